@@ -1,0 +1,1 @@
+"""Train and study language agents that plan with knowledge."""

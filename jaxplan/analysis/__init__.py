@@ -1,0 +1,1 @@
+"""The layer lens, plots and tables."""

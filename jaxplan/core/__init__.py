@@ -1,0 +1,1 @@
+"""Plain records, the protocols, chat rendering and errors. Never imports JAX."""

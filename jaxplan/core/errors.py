@@ -1,0 +1,31 @@
+"""The errors that jaxplan raises on purpose."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class JaxplanError(Exception):
+    """A failure whose message says all there is to say, so commands print no traceback."""
+
+
+class InputError(JaxplanError):
+    """A mistake in a file, key or argument. The message names it and the fix."""
+
+
+class ContextOverflowError(JaxplanError):
+    """A prompt left the model no room to answer."""
+
+
+class DivergedError(JaxplanError):
+    """Training met a value that is not finite."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among `known`, with the nearest one."""
+    names = sorted(known)
+    message = f"Unknown {kind} {name!r}."
+    for nearest in difflib.get_close_matches(name, names, n=1, cutoff=0.4):
+        message += f" Did you mean {nearest!r}?"
+    if len(names) <= 12:
+        message += f" Choose from: {', '.join(names)}."
+    return InputError(message)

@@ -1,0 +1,31 @@
+"""Progress as log lines, which read the same in a terminal, a notebook and a job's log."""
+
+import logging
+import time
+
+logger = logging.getLogger("jaxplan")
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+class Progress:
+    """Counts work towards `total`, and logs a line now and then and at the end."""
+
+    def __init__(self, label: str, total: int, done: int = 0) -> None:
+        self._label, self._total = label, total
+        self._done = self._done_before = done
+        self._started = self._last_line = time.monotonic()
+
+    def advance(self, amount: int = 1, note: str = "") -> None:
+        self._done += amount
+        now = time.monotonic()
+        elapsed = now - self._started
+        if self._done >= self._total:
+            timing = f"in {elapsed:.0f} s"
+        elif now - self._last_line >= _SECONDS_BETWEEN_LINES:
+            pace = elapsed / (self._done - self._done_before)
+            timing = f"{pace * (self._total - self._done):.0f} s left"
+        else:
+            return
+        self._last_line = now
+        logger.info(f"  {self._label}: {self._done}/{self._total}, {timing}  {note}".rstrip())

@@ -1,0 +1,113 @@
+"""The seams: environments and their experts, language models, and agents."""
+
+import abc
+import dataclasses
+import random
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Protocol, Self
+
+from jaxplan.core import turns
+from jaxplan.core.errors import InputError
+from jaxplan.core.records import Advice, History, Outcome, Turn
+
+
+class Expert(abc.ABC):
+    """Follows one episode of its environment. It makes training data and never sees a test."""
+
+    @abc.abstractmethod
+    def advise(self) -> Advice:
+        """The right move from the present state, whatever mistakes led to it."""
+
+    def critique(self, action: str | None) -> str:
+        """One sentence on why `action` would be wrong now."""
+        return "That is not the right action."
+
+    def slip(self, rng: random.Random, rate: float) -> str | None:
+        """About `rate` of the time, a plausibly mistaken turn, to show how to recover from it."""
+        return None
+
+
+class Environment(abc.ABC):
+    """Plays one episode at a time. The rollout loop makes an instance for each episode."""
+
+    name: str
+    splits: tuple[str, ...]
+    max_steps: int = 40
+
+    @abc.abstractmethod
+    def tasks(self, split: str) -> Sequence[str]:
+        """The names of a split's tasks, in a fixed order."""
+
+    @abc.abstractmethod
+    def reset(self, task: str) -> str:
+        """Starts a task and returns its opening observation."""
+
+    @abc.abstractmethod
+    def step(self, action: str) -> Outcome:
+        """Takes any text as an action."""
+
+    @abc.abstractmethod
+    def instruction(self) -> str:
+        """What the agent is told before the task that was last reset."""
+
+    def origin(self) -> str:
+        """Where the tasks come from, as results will say."""
+        return self.name
+
+    def task_type(self, task: str) -> str:
+        return "all"
+
+    def agent_view(self, observation: str) -> str:
+        """The part of an observation that an agent is shown."""
+        return observation
+
+    def parse_action(self, text: str) -> str | None:
+        """The action in an agent's turn, in the one spelling that makes equal actions equal."""
+        return turns.last_action(text)
+
+    def admissible_actions(self) -> Sequence[str]:
+        """The actions that would work now, if they can be listed. No agent is shown them."""
+        return ()
+
+    def clone(self) -> Self:
+        """An independent copy of the episode in play."""
+        raise NotImplementedError(f"The environment {self.name!r} can't be cloned.")
+
+    def expert(self) -> Expert:
+        """An expert for the episode in play."""
+        raise InputError(f"The environment {self.name!r} has no expert: give it an `expert` method.")
+
+    def close(self) -> None:  # noqa: B027
+        """Frees whatever the episode held."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Sampling:
+    """How to generate. Temperature 0 is greedy. The same seed and prompt give the same text."""
+
+    max_tokens: int = 256
+    temperature: float = 0.0
+    stop: tuple[str, ...] = ()
+    seed: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Completion:
+    """Generated text, without its stop string. `cut` says that it ran out of tokens."""
+
+    text: str
+    cut: bool = False
+
+
+class LanguageModel(Protocol):
+    """Any role (agent, teacher, selector) can be played by a local engine or by a server."""
+
+    async def generate(self, messages: History, sampling: Sampling) -> Completion:
+        """The next assistant turn, or the rest of it if `messages` ends with its start."""
+
+    async def score(self, messages: History, continuations: Sequence[str]) -> list[float]:
+        """The summed log-probability of each text at the point where `generate` would start."""
+
+
+Agent = Callable[[History], Awaitable[Turn]]
+MakeEnvironment = Callable[[], Environment]

@@ -1,0 +1,130 @@
+"""The plain records that pass between environments, agents and trainers."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+Role = Literal["system", "user", "assistant"]
+Situation = Literal["fast", "slow", "knowledgeable"]
+SITUATIONS: tuple[Situation, ...] = ("fast", "slow", "knowledgeable")
+
+
+@dataclasses.dataclass(frozen=True)
+class Message:
+    """One turn of a chat. `unscored` lists character ranges that training reads but doesn't learn.
+
+    A range that covers the whole content also covers the token that ends the turn.
+    """
+
+    role: Role
+    content: str
+    unscored: tuple[tuple[int, int], ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        row: dict[str, Any] = {"role": self.role, "content": self.content}
+        return row | {"unscored": self.unscored} if self.unscored else row
+
+
+History = Sequence[Message]
+
+
+@dataclasses.dataclass(frozen=True)
+class Conversation:
+    """An SFT example. `source` says where it came from, for error messages."""
+
+    messages: tuple[Message, ...]
+    source: str = dataclasses.field(default="a conversation", compare=False)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"messages": [message.to_json() for message in self.messages]}
+
+
+@dataclasses.dataclass(frozen=True)
+class Pair:
+    """A preference example: two ways to go on from one prompt."""
+
+    prompt: tuple[Message, ...]
+    chosen: tuple[Message, ...]
+    rejected: tuple[Message, ...]
+    source: str = dataclasses.field(default="a pair", compare=False)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            part: [message.to_json() for message in getattr(self, part)]
+            for part in ("prompt", "chosen", "rejected")
+        }
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """An environment's answer to an action. `reward` is the episode's, were it to end here."""
+
+    observation: str
+    reward: float = 0.0
+    done: bool = False
+    success: bool = False
+    valid: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class Advice:
+    """What an expert would do now, and why.
+
+    `cue` and `remedy` give the reason with no particular object or place in it, so that
+    "When <cue>, <remedy>." reads as a rule. `alternatives` are as good as `action`.
+    """
+
+    thought: str
+    action: str
+    cue: str
+    remedy: str
+    alternatives: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Turn:
+    """What an agent said at one step, and the kind of thinking that it used."""
+
+    text: str
+    situation: Situation = "fast"
+    rule: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """What the agent saw and then said. `action` is None if the text held none."""
+
+    observation: str
+    text: str
+    action: str | None
+    situation: Situation = "fast"
+    valid: bool = True
+    rule: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Episode:
+    """One attempt at a task."""
+
+    env: str
+    split: str
+    task: str
+    task_type: str
+    reward: float
+    success: bool
+    steps: tuple[Step, ...]
+    ending: Literal["done", "step_limit", "context_limit", "error"]
+    last_observation: str = ""
+    error: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, row: dict[str, Any]) -> Self:
+        return cls(**row | {"steps": tuple(Step(**step) for step in row["steps"])})
+
+    def __str__(self) -> str:
+        lines = [f"{step.observation}\n{step.text}\n" for step in self.steps]
+        verdict = f"{'Won' if self.success else 'Lost'} in {len(self.steps)} steps ({self.ending})."
+        return "\n".join([*lines, self.last_observation, verdict])

@@ -1,0 +1,47 @@
+"""The text protocol between agents and environments, which follows the papers' harness."""
+
+import re
+
+from jaxplan.core.records import Message
+
+REFLECTION, REFLECTION_OPEN, REFLECTION_CLOSE = "[Reflection]", "<reflection>", "</reflection>"
+KNOWLEDGE, KNOWLEDGE_OPEN, KNOWLEDGE_CLOSE = "[Knowledge]", "<knowledge>", "</knowledge>"
+SITUATION_TOKENS = (
+    *(REFLECTION, REFLECTION_OPEN, REFLECTION_CLOSE),
+    *(KNOWLEDGE, KNOWLEDGE_OPEN, KNOWLEDGE_CLOSE),
+)
+
+# Models like to go on and write the environment's reply. Generation stops where that starts.
+OBSERVATION = "Observation:"
+NO_ACTION = 'That turn had no action. End it with a line that starts with "Action:".'
+
+_ASIDES = re.compile(
+    f"{REFLECTION_OPEN}.*?(?:{REFLECTION_CLOSE}|$)|{KNOWLEDGE_OPEN}.*?(?:{KNOWLEDGE_CLOSE}|$)",
+    re.DOTALL,
+)
+_MARKERS = re.compile("|".join(map(re.escape, SITUATION_TOKENS)))
+
+
+def plain_turn(thought: str, action: str) -> str:
+    return f"Thought: {thought}\nAction: {action}"
+
+
+def last_action(text: str) -> str | None:
+    """The rest of the line after the last `Action:` outside a rule or a reflection."""
+    _, found, rest = _ASIDES.sub("\n", text).rpartition("Action:")
+    action = _MARKERS.sub("\n", rest.partition("\n")[0]).partition("\n")[0].strip()
+    return action if found and action else None
+
+
+def without_markers(text: str) -> str:
+    """Text that is safe to put between two situation markers."""
+    return " ".join(_MARKERS.sub(" ", text).split())
+
+
+def opening(instruction: str, observation: str) -> list[Message]:
+    """The start of every episode. It has no system turn, because some model families have none."""
+    return [Message("user", instruction), Message("assistant", "OK"), Message("user", observation)]
+
+
+def observed(observation: str) -> Message:
+    return Message("user", f"{OBSERVATION} {observation}")

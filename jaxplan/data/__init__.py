@@ -1,0 +1,1 @@
+"""Readers, tokenised examples and forest batches."""

@@ -1,0 +1,27 @@
+"""The environments, by name. Never imports JAX."""
+
+import functools
+import inspect
+
+from jaxplan.core import plugins
+from jaxplan.core.errors import InputError
+from jaxplan.core.protocols import MakeEnvironment
+
+ENVIRONMENTS = {
+    "alfworld": "jaxplan.envs.alfworld.env:AlfWorld",
+    "alfworld-official": "jaxplan.envs.alfworld.official:OfficialAlfWorld",
+    "households": "jaxplan.envs.alfworld.env:Households",
+}
+DOWNLOADS = {"alfworld": "jaxplan.envs.alfworld.download:download"}
+
+
+def environment_maker(name: str, data_dir: str | None = None) -> MakeEnvironment:
+    """Makes instances of a built-in environment, or of a user's `package:Class`."""
+    environment = plugins.resolve("environment", name, ENVIRONMENTS)
+    if not data_dir:
+        return environment
+    try:
+        inspect.signature(environment).bind(data_dir=data_dir)
+    except TypeError:
+        raise InputError(f"The environment {name!r} reads no data. Drop --data-dir.") from None
+    return functools.partial(environment, data_dir=data_dir)

@@ -1,0 +1,149 @@
+"""ALFWorld as an Environment: over the official games, and over generated households."""
+
+import copy
+import functools
+import re
+from collections.abc import Sequence
+from typing import Protocol, Self
+
+from jaxplan.core.errors import unknown
+from jaxplan.core.progress import logger
+from jaxplan.core.protocols import Environment, Expert
+from jaxplan.core.records import Outcome
+from jaxplan.envs.alfworld import households
+from jaxplan.envs.alfworld.expert import AlfWorldExpert
+from jaxplan.envs.alfworld.game import GRAMMARS, Game
+from jaxplan.envs.alfworld.habits import Habits
+from jaxplan.envs.alfworld.library import data_folder, open_library
+from jaxplan.envs.alfworld.world import BANNER, NOTHING_HAPPENS, World
+
+_INSTRUCTION = """\
+You are in a household and have a task to finish. Each turn, you are told what you observe. \
+Reply with a line that starts with "Thought:" and then a line that starts with "Action:". \
+The actions are:
+go to RECEPTACLE
+open RECEPTACLE
+close RECEPTACLE
+examine RECEPTACLE
+take OBJECT from RECEPTACLE
+{put}
+use OBJECT
+clean OBJECT with RECEPTACLE
+heat OBJECT with RECEPTACLE
+cool OBJECT with RECEPTACLE
+Name things with their numbers. You can hold one object at a time. \
+"Nothing happens" means that the action was not possible."""
+
+_SPOT = re.compile(r"^You arrive at loc \d+\. ")
+
+
+class _Games(Protocol):
+    def tasks(self, split: str) -> Sequence[str]: ...
+
+    def game(self, task: str) -> Game: ...
+
+
+class _HouseholdTasks(Environment):
+    """All that doesn't depend on where the games come from."""
+
+    splits = ("train", "valid_seen", "valid_unseen")
+    _world: World
+    _transcript: list[str]
+
+    def __init__(self, games: _Games) -> None:
+        self.games = games
+
+    def tasks(self, split: str) -> Sequence[str]:
+        if split not in self.splits:
+            raise unknown("split", split, self.splits)
+        return self.games.tasks(split)
+
+    def reset(self, task: str) -> str:
+        self._world = World(self.games.game(task))
+        self._transcript = [self._world.intro()]
+        return self._transcript[0]
+
+    def step(self, action: str) -> Outcome:
+        feedback = self._world.step(action)
+        if feedback is None:
+            self._warn_of_other_grammar(action)
+        self._transcript.append(feedback or NOTHING_HAPPENS)
+        won = self._world.won()
+        return Outcome(self._transcript[-1], float(won), won, won, valid=feedback is not None)
+
+    def instruction(self) -> str:
+        put = self._world.game.grammar.put_command.format(o="OBJECT", r="RECEPTACLE")
+        return _INSTRUCTION.format(put=put)
+
+    def task_type(self, task: str) -> str:
+        goal = self.games.game(task).goal
+        if goal.under_lamp:
+            return "examine"
+        return goal.treatment or ("put_two" if goal.count > 1 else "put")
+
+    def agent_view(self, observation: str) -> str:
+        return _SPOT.sub("", observation.removeprefix(BANNER))
+
+    def parse_action(self, text: str) -> str | None:
+        return (super().parse_action(text) or "").lower().rstrip(".,;:!? ") or None
+
+    def admissible_actions(self) -> Sequence[str]:
+        return self._world.admissible_commands()
+
+    def clone(self) -> Self:
+        twin = copy.copy(self)
+        twin._world, twin._transcript = self._world.clone(), list(self._transcript)
+        return twin
+
+    def expert(self) -> Expert:
+        return AlfWorldExpert(
+            goal=self._world.game.goal,
+            grammar=self._world.game.grammar,
+            habits=_habits(self.games),
+            transcript=self._transcript,
+            in_reach=self._world.in_reach,
+        )
+
+    def _warn_of_other_grammar(self, action: str) -> None:
+        ours = self._world.game.grammar
+        for grammar in GRAMMARS:
+            if grammar != ours and grammar.put_arguments(action.strip()):
+                _warn_once(
+                    f"An action is in ALFWorld's {grammar.name!r} grammar, but these games only "
+                    f"accept {ours.put_command.format(o='X', r='Y')!r}. To play the other release: "
+                    f"jaxplan data get alfworld --grammar {grammar.name} --data-dir DIR"
+                )
+
+
+class AlfWorld(_HouseholdTasks):
+    """The official games. `data_dir` holds `json_2.1.1`, and defaults to `$ALFWORLD_DATA`."""
+
+    name = "alfworld"
+
+    def __init__(self, data_dir: str | None = None) -> None:
+        super().__init__(open_library(data_folder(data_dir)))
+
+    def origin(self) -> str:
+        return f"official ALFWorld games, {self._world.game.grammar.name!r} grammar"
+
+
+class Households(_HouseholdTasks):
+    """Generated games in ALFWorld's form, which need no download."""
+
+    name = "households"
+
+    def __init__(self) -> None:
+        super().__init__(households)
+
+    def origin(self) -> str:
+        return "generated households, not the official ALFWorld games"
+
+
+@functools.cache
+def _habits(games: _Games) -> Habits:
+    return Habits(map(games.game, games.tasks("train")))
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    logger.warning(message)

@@ -1,0 +1,56 @@
+"""The official engine as a second back end. It is slow, and the oracle for the native one."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from jaxplan.core.errors import InputError
+from jaxplan.core.protocols import Expert
+from jaxplan.core.records import Outcome
+from jaxplan.envs.alfworld.env import AlfWorld
+from jaxplan.envs.alfworld.library import GAME_FILE, data_folder, open_library
+from jaxplan.envs.alfworld.world import NOTHING_HAPPENS
+
+try:
+    import textworld
+    from alfworld.agents.environment.alfred_tw_env import AlfredDemangler
+except ImportError:
+    raise InputError(
+        "The official engine is not installed. Install jaxplan with its `alfworld` extra."
+    ) from None
+
+
+class OfficialAlfWorld(AlfWorld):
+    """Shares the tasks and the protocol of `AlfWorld`. Every observation is the official one."""
+
+    name = "alfworld-official"
+
+    def __init__(self, data_dir: str | None = None) -> None:
+        super().__init__(data_dir)
+        self._root = open_library(data_folder(data_dir)).root
+
+    def reset(self, task: str) -> str:
+        super().reset(task)
+        wanted = textworld.EnvInfos(won=True, admissible_commands=True)
+        path = str(self._root / task / GAME_FILE)
+        self._engine = textworld.start(path, wanted, wrappers=[AlfredDemangler])
+        self._state = self._engine.reset()
+        return self._state.feedback
+
+    def step(self, action: str) -> Outcome:
+        self._state, _, _ = self._engine.step(action)
+        won, feedback = bool(self._state.won), self._state.feedback
+        if feedback == NOTHING_HAPPENS:
+            self._warn_of_other_grammar(action)
+        return Outcome(feedback, float(won), won, won, valid=feedback != NOTHING_HAPPENS)
+
+    def admissible_actions(self) -> Sequence[str]:
+        return self._state.admissible_commands
+
+    def origin(self) -> str:
+        return f"{super().origin()}, official engine"
+
+    def clone(self) -> Self:
+        raise NotImplementedError("The official engine can't be cloned. Use the `alfworld` one.")
+
+    def expert(self) -> Expert:
+        raise InputError("The expert plays on the native engine. Use the environment `alfworld`.")

@@ -1,0 +1,1 @@
+"""Language models: the batched local engine and the client for servers."""

@@ -1,0 +1,1 @@
+"""The decoder, its attention, its sharding and its tokenizer."""

@@ -1,0 +1,1 @@
+"""Configs, workdirs, and the stages that the commands run."""

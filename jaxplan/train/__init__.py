@@ -1,0 +1,1 @@
+"""Losses, the sharded step, the loop and checkpoints."""

@@ -90,6 +90,9 @@ class Sampling:
     stop: tuple[str, ...] = ()
     seed: int = 0
 
+    def until_stop(self, text: str) -> str:
+        return text[: min((text.index(s) for s in self.stop if s in text), default=len(text))]
+
 
 @dataclasses.dataclass(frozen=True)
 class Completion:

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 Role = Literal["system", "user", "assistant"]
 Situation = Literal["fast", "slow", "knowledgeable"]
+Ending = Literal["done", "step_limit", "context_limit", "error"]
 SITUATIONS: tuple[Situation, ...] = ("fast", "slow", "knowledgeable")
 
 
@@ -113,7 +114,7 @@ class Episode:
     reward: float
     success: bool
     steps: tuple[Step, ...]
-    ending: Literal["done", "step_limit", "context_limit", "error"]
+    ending: Ending
     last_observation: str = ""
     error: str | None = None
 

@@ -1,0 +1,115 @@
+"""Forest batches: a list of examples as the arrays that a compiled step takes."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxplan.data.examples import Example
+from jaxplan.data.forest import grow
+from jaxplan.data.packing import SCORED_PER_TOKEN, pack
+
+SIDES = 2
+_MIN_MICRO_BATCHES = 8
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Layout:
+    """The shape of a micro-batch. It decides memory and speed, never a result."""
+
+    row_tokens: int = 1024
+    rows_per_device: int = 1
+
+
+class Rows(NamedTuple):
+    """A micro-batch. Each row is a forest that holds whole examples."""
+
+    tokens: Int[Array, "rows tokens"]
+    positions: Int[Array, "rows tokens"]
+    ends: Int[Array, "rows tokens"]
+    # The distinct predictions: the index of the token before, and the token that follows it.
+    parents: Int[Array, "rows tokens"]
+    targets: Int[Array, "rows tokens"]
+    prediction_count: Int[Array, " rows"]
+    # The scored tokens: their prediction, their example's slot and side, and their weight.
+    predictions: Int[Array, "rows scored"]
+    segments: Int[Array, "rows scored"]
+    weights: Float[Array, "rows scored"]
+    # Each slot's index in the batch (-1 if it is empty), and its reference log-probabilities.
+    examples: Int[Array, "rows slots"]
+    reference: Float[Array, "rows slots 2"]
+
+    def sum_by_side(self, values: Float[Array, "rows scored"]) -> Float[Array, "rows slots 2"]:
+        """Weighted sums over each example's scored tokens: chosen or only side, then rejected."""
+        rows, slots = self.examples.shape
+        sums = jax.vmap(lambda v, s: jax.ops.segment_sum(v, s, slots * SIDES))
+        return sums(values * self.weights, self.segments).reshape(rows, slots, SIDES)
+
+    def tokens_by_side(self) -> Float[Array, "rows slots 2"]:
+        return self.sum_by_side(jnp.ones_like(self.weights))
+
+
+class Batch(NamedTuple):
+    """Micro-batches stacked on a first axis. Only the first `count` of them are computed."""
+
+    rows: Rows
+    count: np.ndarray
+
+    def micro_batch(self, index: int | Array) -> Rows:
+        return jax.tree.map(lambda array: array[index], self.rows)
+
+
+def forest_batch(examples: Sequence[Example], layout: Layout, *, shards: int, slots: int) -> Batch:
+    """`slots` is the most examples that any batch will have, so that all have the same shape."""
+    height = shards * layout.rows_per_device
+    length, plan = pack(examples, row_tokens=layout.row_tokens, rows_at_once=height)
+    count = -(-len(plan) // height)
+    capacity = max(_MIN_MICRO_BATCHES, 1 << (count - 1).bit_length())
+    rows = [_row(examples, members, length, slots) for members in plan]
+    rows += [_row(examples, [], length, slots)] * (capacity * height - len(rows))
+    stacked = (np.stack(column) for column in zip(*rows, strict=True))
+    return Batch(Rows(*(a.reshape(capacity, height, *a.shape[1:]) for a in stacked)), np.int32(count))
+
+
+def _row(
+    examples: Sequence[Example], members: list[int], length: int, slots: int
+) -> tuple[np.ndarray, ...]:
+    """The fields of `Rows` for one row."""
+    sequences = [
+        (slot * SIDES + side, sequence)
+        for slot, index in enumerate(members)
+        for side, side_sequences in enumerate(examples[index].sides)
+        for sequence in side_sequences
+    ]
+    forest = grow([sequence.tokens for _, sequence in sequences], length)
+    parent_of = np.zeros(length, np.int32)
+    nodes, segments = np.zeros((2, SCORED_PER_TOKEN * length), np.int32)
+    weights = np.zeros(len(nodes), np.float32)
+    used = 0
+    for (segment, sequence), path in zip(sequences, forest.paths, strict=True):
+        parent_of[path[1:]] = path[:-1]
+        scored = np.flatnonzero(sequence.weights)
+        span = slice(used, used + len(scored))
+        nodes[span], segments[span], weights[span] = path[scored], segment, sequence.weights[scored]
+        used = span.stop
+    distinct, predictions = np.unique(nodes[:used], return_inverse=True)
+    reference = np.zeros((slots, SIDES), np.float32)
+    for slot, index in enumerate(members):
+        reference[slot, : len(examples[index].reference)] = examples[index].reference
+    return (
+        *(forest.tokens, forest.positions, forest.ends),
+        *(_padded(parent_of[distinct], length), _padded(forest.tokens[distinct], length)),
+        np.array(len(distinct), np.int32),
+        *(_padded(predictions, len(nodes)), segments, weights),
+        *(_padded(members, slots, fill=-1), reference),
+    )
+
+
+def _padded(values: np.ndarray | list[int], length: int, fill: int = 0) -> np.ndarray:
+    padded = np.full(length, fill, np.int32)
+    padded[: len(values)] = values
+    return padded

@@ -1,0 +1,94 @@
+"""Decides which examples share a row, and how long the rows are. It never changes a gradient."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxplan.data.examples import Example
+from jaxplan.data.forest import shared_prefix, trie_order
+from jaxplan.model.attention import BLOCK
+
+# A row has room for this many scored tokens for each of its own, as a shared one can count twice.
+SCORED_PER_TOKEN = 2
+# Few lengths, so that few programs are compiled: 1, 2, 3, 4, 6, 8, 12, ... blocks.
+_ROW_LENGTHS = sorted({BLOCK * base << power for base in (1, 3) for power in range(14)})
+
+
+@dataclasses.dataclass
+class _Row:
+    examples: list[int] = dataclasses.field(default_factory=list)
+    sequences: list[int] = dataclasses.field(default_factory=list)
+    tokens: int = 0
+    scored: int = 0
+
+    def fits(self, length: int) -> bool:
+        return self.tokens <= length and self.scored <= SCORED_PER_TOKEN * length
+
+
+class _Packer:
+    def __init__(self, examples: Sequence[Example]) -> None:
+        sequences, self._members, self._scored = [], [], []
+        self._episodes: dict[int, list[int]] = {}
+        for index, example in enumerate(examples):
+            own = [sequence for side in example.sides for sequence in side]
+            self._members.append(range(len(sequences), len(sequences) + len(own)))
+            self._scored.append(sum(np.count_nonzero(sequence.weights) for sequence in own))
+            self._episodes.setdefault(example.episode, []).append(index)
+            sequences += [sequence.tokens for sequence in own]
+        self._lengths = [len(sequence) for sequence in sequences]
+        self._shared = _shared_prefixes(sequences)
+
+    def extended(self, row: _Row, examples: list[int]) -> _Row:
+        sequences, tokens = list(row.sequences), row.tokens
+        for member in (member for index in examples for member in self._members[index]):
+            tokens += self._lengths[member] - int(self._shared[member, sequences].max(initial=0))
+            sequences.append(member)
+        scored = row.scored + sum(self._scored[index] for index in examples)
+        return _Row(row.examples + examples, sequences, tokens, scored)
+
+    def rows(self, length: int) -> list[_Row]:
+        """First fit, largest first. An episode is split only if it is larger than a row."""
+        parts: list[_Row] = []
+        for examples in self._episodes.values():
+            parts.append(_Row())
+            for index in examples:
+                if (larger := self.extended(parts[-1], [index])).fits(length):
+                    parts[-1] = larger
+                else:
+                    parts.append(self.extended(_Row(), [index]))
+        rows: list[_Row] = []
+        for part in sorted(parts, key=lambda part: -part.tokens):
+            for n, row in enumerate(rows):
+                if (larger := self.extended(row, part.examples)).fits(length):
+                    rows[n] = larger
+                    break
+            else:
+                rows.append(part)
+        return rows
+
+
+def pack(
+    examples: Sequence[Example], *, row_tokens: int, rows_at_once: int
+) -> tuple[int, list[list[int]]]:
+    """The row length that wastes least, and the indices of each row's examples.
+
+    Rows are from half of `row_tokens` to all of it, or as long as the largest example needs.
+    """
+    packer = _Packer(examples)
+    alone = [packer.extended(_Row(), [index]) for index in range(len(examples))]
+    possible = [n for n in _ROW_LENGTHS if all(row.fits(n) for row in alone) and 2 * n >= row_tokens]
+    plans = {n: packer.rows(n) for n in possible if n <= max(row_tokens, possible[0])}
+    length = min(plans, key=lambda n: (n * -(-len(plans[n]) // rows_at_once), -n))
+    return length, [row.examples for row in plans[length]]
+
+
+def _shared_prefixes(sequences: list[np.ndarray]) -> np.ndarray:
+    """For every two sequences, the tokens they share: the least that neighbours between them do."""
+    order = np.array(trie_order(sequences))
+    ordered = [sequences[n] for n in order]
+    neighbours = np.array(list(map(shared_prefix, ordered, ordered[1:])), np.int32)
+    shared = np.zeros((len(order), len(order)), np.int32)
+    for rank, n in enumerate(order):
+        shared[n, order[rank + 1 :]] = np.minimum.accumulate(neighbours[rank:])
+    return shared + shared.T

@@ -1,0 +1,77 @@
+"""Reads training data: JSON Lines of `messages`, or of `prompt`, `chosen` and `rejected`."""
+
+from typing import Any, get_args
+
+from etils import epath
+
+from jaxplan.core import files
+from jaxplan.core.errors import InputError
+from jaxplan.core.records import Conversation, Message, Pair, Role
+
+_PAIR_KEYS = ("prompt", "chosen", "rejected")
+
+
+def read_examples(path: epath.PathLike) -> list[Conversation | Pair]:
+    """Every row of a file. The first malformed one is an error that names its line."""
+    examples = [_example(row, where) for where, row in files.json_lines(path)]
+    if not examples:
+        raise InputError(f"{path} holds no examples.")
+    return examples
+
+
+def _example(row: dict[str, Any], where: str) -> Conversation | Pair:
+    if all(key in row for key in _PAIR_KEYS):
+        prompt, chosen, rejected = (_messages(row, key, where) for key in _PAIR_KEYS)
+        _require_reply(prompt, chosen, "chosen", where)
+        _require_reply(prompt, rejected, "rejected", where)
+        if chosen == rejected:
+            raise InputError(f"{where}: chosen and rejected are the same. Remove the row.")
+        return Pair(prompt, chosen, rejected, where)
+    if "messages" in row:
+        messages = _messages(row, "messages", where)
+        _require_reply((), messages, "messages", where)
+        return Conversation(messages, where)
+    raise InputError(
+        f'{where}: a row needs "messages", or "prompt", "chosen" and "rejected". '
+        f"This one has {sorted(row)}."
+    )
+
+
+def _require_reply(
+    before: tuple[Message, ...], messages: tuple[Message, ...], key: str, where: str
+) -> None:
+    if not any(message.role == "assistant" for message in messages):
+        raise InputError(f'{where}: "{key}" has no assistant turn, so nothing would be learned.')
+    if (before + messages)[0].role == "assistant":
+        raise InputError(f"{where}: the first turn is the assistant's. Put a user turn before it.")
+
+
+def _messages(row: dict[str, Any], key: str, where: str) -> tuple[Message, ...]:
+    if not isinstance(row[key], list):
+        raise InputError(f'{where}: "{key}" must be a list of {{"role", "content"}} objects.')
+    return tuple(
+        _message(turn, f'{where}: turn {number} of "{key}"')
+        for number, turn in enumerate(row[key], start=1)
+    )
+
+
+def _message(turn: Any, where: str) -> Message:
+    if not isinstance(turn, dict) or not isinstance(turn.get("content"), str):
+        raise InputError(f'{where} must be an object whose "content" is a string.')
+    role, content, spans = turn.get("role"), turn["content"], turn.get("unscored") or []
+    if role not in get_args(Role):
+        raise InputError(f"{where} has the role {role!r}. Use one of {', '.join(get_args(Role))}.")
+    try:
+        content.encode()
+    except UnicodeEncodeError:
+        raise InputError(f"{where} holds half of a surrogate pair. Remove it.") from None
+    if not isinstance(spans, list) or not all(_is_span(span, len(content)) for span in spans):
+        raise InputError(f'{where}: "unscored" must list [start, end] ranges inside the content.')
+    return Message(role, content, tuple((start, end) for start, end in spans))
+
+
+def _is_span(span: Any, length: int) -> bool:
+    match span:
+        case [int(start), int(end)]:
+            return 0 <= start <= end <= length
+    return False

@@ -1,0 +1,136 @@
+"""The compiled half of the engine: filling the KV cache, and decoding from it."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
+from jaxtyping import Array, Float, Int
+
+from jaxplan.model.attention import BLOCK, RunningSoftmax
+from jaxplan.model.decoder import Activations, Params
+from jaxplan.model.model import Network
+
+BURST = 8
+NO_TOKEN = -1
+
+
+class Cache(NamedTuple):
+    keys: Float[Array, "layers slots kv_heads tokens head_dim"]
+    values: Float[Array, "layers slots kv_heads tokens head_dim"]
+
+
+class Decoding(NamedTuple):
+    """A group of sequences. `token` is each one's last, and is not in the cache yet."""
+
+    slot: Int[Array, " rows"]
+    token: Int[Array, " rows"]
+    position: Int[Array, " rows"]
+    allowance: Int[Array, " rows"]
+    temperature: Float[Array, " rows"]
+    seed: Int[Array, " rows"]
+
+
+def empty_cache(network: Network, slots: int) -> Cache:
+    config = network.config
+    length = -(-config.context // BLOCK) * BLOCK
+    shape = (config.layers, slots, config.kv_heads, length, config.head_dim)
+    by_head = NamedSharding(network.mesh, P(None, None, "tensor"))
+    return Cache(*(jnp.zeros(shape, network.compute.dtype, device=by_head) for _ in range(2)))
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def copy_slot(cache: Cache, source: int, target: int) -> Cache:
+    return Cache(*(part.at[:, target].set(part[:, source]) for part in cache))
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
+def prefill(
+    network: Network,
+    params: Params,
+    cache: Cache,
+    slots: Int[Array, " rows"],
+    tokens: Int[Array, "rows chunk"],
+    starts: Int[Array, " rows"],
+) -> Cache:
+    """Padding leaves junk after a row's tokens, which is overwritten before anything reads it."""
+    positions = starts[:, None] + jnp.arange(tokens.shape[1])
+    return _extend(network, params, cache, slots, tokens, positions).cache
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=3)
+def decode(
+    network: Network, stop_ids: tuple[int, ...], params: Params, cache: Cache, group: Decoding
+) -> tuple[Cache, Int[Array, "burst rows"]]:
+    """Up to `BURST` tokens for each row without leaving the device, then `NO_TOKEN`."""
+    State = tuple[Array, Cache, Decoding, Array]
+
+    def unfinished(state: State) -> Array:
+        step, _, group, _ = state
+        return (step < BURST) & (group.allowance > 0).any()
+
+    def advance(state: State) -> State:
+        step, cache, group, written = state
+        tokens, positions = group.token[:, None], group.position[:, None]
+        hidden, _, cache = _extend(network, params, cache, group.slot, tokens, positions)
+        token = _sample(network.bind(params).logits(hidden[:, 0]), group)
+        live = group.allowance > 0
+        group = group._replace(
+            token=jnp.where(live, token, group.token),
+            position=group.position + live,
+            allowance=jnp.where(jnp.isin(token, jnp.array(stop_ids)), 0, group.allowance - live),
+        )
+        return step + 1, cache, group, written.at[step].set(jnp.where(live, token, NO_TOKEN))
+
+    nothing = jnp.full((BURST, len(group.slot)), NO_TOKEN)
+    _, cache, _, written = jax.lax.while_loop(unfinished, advance, (jnp.int32(0), cache, group, nothing))
+    return cache, written
+
+
+def _sample(logits: Float[Array, "rows vocab"], group: Decoding) -> Int[Array, " rows"]:
+    """The noise depends on the seed and the position, and not on who else is in the group."""
+
+    def noise(seed: Array, position: Array) -> Array:
+        key = jax.random.fold_in(jax.random.key(seed), position)
+        return jax.random.gumbel(key, logits.shape[1:])
+
+    def noisy() -> Array:
+        return logits + group.temperature[:, None] * jax.vmap(noise)(group.seed, group.position)
+
+    return jax.lax.cond((group.temperature > 0).any(), noisy, lambda: logits).argmax(-1)
+
+
+def _extend(
+    network: Network, params: Params, cache: Cache, slots: Array, tokens: Array, positions: Array
+) -> Activations:
+    rows, chunk = tokens.shape
+    kv_heads, length, head_dim = cache.keys.shape[2:]
+    # Only the blocks that the longest row reaches are read.
+    blocks = jnp.minimum(positions.max(), length - 1) // BLOCK + 1
+
+    def attend(q: Array, k: Array, v: Array, layer: Array, cache: Cache) -> tuple[Array, Cache]:
+        cache = Cache(
+            *(
+                part.at[layer, slots[:, None], :, positions].set(new, mode="drop")
+                for part, new in zip(cache, (k, v), strict=True)
+            )
+        )
+        queries = q.reshape(rows, chunk, kv_heads, -1, head_dim).transpose(0, 2, 3, 1, 4)
+        tall = queries.reshape(rows, kv_heads, -1, head_dim)
+        reach = jnp.tile(positions, queries.shape[2])[:, None, :, None]
+
+        def read(part: Array, block: Array) -> Array:
+            size = (1, 1, kv_heads, BLOCK, head_dim)
+            one = functools.partial(jax.lax.dynamic_slice, part, slice_sizes=size)
+            return jax.vmap(lambda slot: one((layer, slot, 0, block * BLOCK, 0))[0, 0])(slots)
+
+        def add_keys(block: Array, softmax: RunningSoftmax) -> RunningSoftmax:
+            mask = block * BLOCK + jnp.arange(BLOCK) <= reach
+            return softmax.add(tall, read(cache.keys, block), read(cache.values, block), mask)
+
+        attended = jax.lax.fori_loop(0, blocks, add_keys, RunningSoftmax.empty(tall)).result()
+        return attended.reshape(queries.shape).transpose(0, 3, 1, 2, 4).reshape(q.shape), cache
+
+    return network.bind(params)(tokens, positions, attend, cache)

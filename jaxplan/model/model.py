@@ -1,0 +1,93 @@
+"""A model: a decoder's weights on a mesh, and the tokenizer that goes with them."""
+
+import copy
+import dataclasses
+import functools
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+
+from jaxplan.core.chat import ChatFormat
+from jaxplan.core.errors import InputError
+from jaxplan.core.turns import SITUATION_TOKENS
+from jaxplan.model.decoder import Compute, Decoder, DecoderConfig, Params, bind, initial_params
+from jaxplan.model.decoder import param_shapes as shapes_of
+from jaxplan.model.sharding import shardings
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerFast
+
+
+@dataclasses.dataclass(frozen=True)
+class Network:
+    """All of a model but its weights. Compiled functions take it as a static argument."""
+
+    config: DecoderConfig
+    compute: Compute
+    mesh: Mesh
+
+    def __post_init__(self) -> None:
+        if self.config.kv_heads % self.mesh.shape["tensor"]:
+            raise InputError(
+                f"mesh.tensor={self.mesh.shape['tensor']} doesn't divide the model's "
+                f"{self.config.kv_heads} key-value heads. Choose a divisor."
+            )
+
+    def bind(self, params: Params) -> Decoder:
+        return bind(self.config, self.compute, params)
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    network: Network
+    params: Params
+    chat: ChatFormat
+
+    @property
+    def context(self) -> int:
+        return self.network.config.context
+
+    @property
+    def size(self) -> int:
+        return sum(leaf.size for leaf in jax.tree.leaves(self.params))
+
+
+def new_model(
+    tokenizer: "PreTrainedTokenizerFast", *, compute: Compute, mesh: Mesh, seed: int, **shape: Any
+) -> Model:
+    """An untrained model, born sharded. `shape` holds the fields of `DecoderConfig`."""
+    config = DecoderConfig(vocab_size=len(tokenizer), **shape)
+    network = Network(config, compute, mesh)
+    initialise = jax.jit(
+        functools.partial(initial_params, config), out_shardings=shardings(shapes_of(config), mesh)
+    )
+    return Model(network, initialise(jax.random.key(seed)), ChatFormat(tokenizer))
+
+
+def with_situation_tokens(model: Model) -> Model:
+    """Makes each situation marker one token, whose rows start as the mean of its old spelling's.
+
+    They are not special tokens, because decoders and servers strip those.
+    """
+    spellings = {marker: model.chat.encode(marker) for marker in SITUATION_TOKENS}
+    spellings = {marker: ids for marker, ids in spellings.items() if len(ids) > 1}
+    if not spellings:
+        return model
+    tokenizer = copy.deepcopy(model.chat.tokenizer)
+    tokenizer.add_tokens(list(spellings))
+    old = model.network.config
+    config = dataclasses.replace(old, vocab_size=max(old.vocab_size, len(tokenizer)))
+
+    def grown(table: jax.Array) -> jax.Array:
+        table = jnp.pad(table, ((0, config.padded_vocab_size - len(table)), (0, 0)))
+        for marker, ids in spellings.items():
+            start = table[jnp.array(ids)].mean(0)
+            table = table.at[tokenizer.convert_tokens_to_ids(marker)].set(start)
+        return table
+
+    tables = {name: grown(model.params[name]) for name in {"embedding", "head"} & set(model.params)}
+    params = model.params | tables
+    params = jax.device_put(params, shardings(params, model.network.mesh))
+    return Model(dataclasses.replace(model.network, config=config), params, ChatFormat(tokenizer))

@@ -1,0 +1,107 @@
+"""A tokenizer trained on the spot, for models too small to spell.
+
+Each frequent word is one token, and so is each stock phrase, such as "You pick up the". Anything
+else falls back to bytes, so no text is ever lost.
+"""
+
+import collections
+import itertools
+import re
+from collections.abc import Iterable
+
+import tokenizers
+from tokenizers import decoders, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
+
+from jaxplan.core.turns import SITUATION_TOKENS
+
+_END, _ROLES = "<|end|>", ("<|system|>", "<|user|>", "<|assistant|>")
+_TEMPLATE = (
+    "{% for m in messages %}<|{{ m['role'] }}|>{{ m['content'] }}<|end|>{% endfor %}"
+    "{% if add_generation_prompt %}<|assistant|>{% endif %}"
+)
+_WORD = r" ?[^\W\d]+| ?\d{1,3}| ?[^\w\s]|\s"
+_ADDED = re.compile("|".join(map(re.escape, (_END, *_ROLES, *SITUATION_TOKENS))))
+_MIN_PHRASE_COUNT = 10
+_MAX_PHRASE_LENGTH = 64
+_MAX_LINES = 20_000
+
+
+def train_tokenizer(texts: Iterable[str], max_words: int = 4096) -> PreTrainedTokenizerFast:
+    pieces = collections.Counter(piece for text in texts for piece in _ADDED.split(text))
+    words = collections.Counter(
+        {tuple(re.findall(_WORD, piece)): count for piece, count in pieces.items()}
+    )
+    # An even sample is enough to find what is frequent.
+    sample = collections.Counter(dict(list(words.items())[:: len(words) // _MAX_LINES + 1]))
+    phrases = sorted(_phrases(sample), key=lambda phrase: (-len(phrase), phrase))
+    pattern = "|".join([*map(_phrase_pattern, phrases), _WORD])
+    split = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    counts: collections.Counter[str] = collections.Counter()
+    for sentence, count in words.items():
+        for word in sentence:
+            counts[word] += count
+    # Words inside phrases keep their own tokens too, for when they turn up elsewhere.
+    units = [*phrases, *(word for word, _ in counts.most_common(max_words))]
+    spelled = (token for unit in units for token, _ in split.pre_tokenize_str(unit))
+    vocabulary = dict.fromkeys([*sorted(pre_tokenizers.ByteLevel.alphabet()), *spelled])
+    backend = tokenizers.Tokenizer(
+        models.BPE({token: n for n, token in enumerate(vocabulary)}, [], ignore_merges=True)
+    )
+    backend.pre_tokenizer, backend.decoder = split, decoders.ByteLevel()
+    backend.add_special_tokens([_END, *_ROLES])
+    return PreTrainedTokenizerFast(tokenizer_object=backend, eos_token=_END, chat_template=_TEMPLATE)
+
+
+def _phrase_pattern(phrase: str) -> str:
+    escaped = re.sub(r"([\\^$.|?*+()\[\]{}])", r"\\\1", phrase)
+    return escaped + (r"(?!\w)" if phrase[-1].isalpha() else "")
+
+
+def _phrases(sentences: collections.Counter[tuple[str, ...]]) -> set[str]:
+    """Joins neighbours for as long as one all but determines the other.
+
+    Joining by frequency, as BPE does, would give a name one token in "a mug" and another in "the
+    mug", and a tiny model could no longer copy it. Numbers stay apart for the same reason.
+    """
+    words = {word for sentence in sentences for word in sentence}
+    while True:
+        units: collections.Counter[str] = collections.Counter()
+        pairs: collections.Counter[tuple[str, str]] = collections.Counter()
+        for sentence, count in sentences.items():
+            for unit in sentence:
+                units[unit] += count
+            for pair in itertools.pairwise(sentence):
+                pairs[pair] += count
+        joins, taken = set(), set()
+        for (left, right), count in pairs.most_common():
+            weaker, stronger = sorted((count / units[left], count / units[right]))
+            bound = stronger >= 0.99 or weaker >= 0.5
+            short = len(left + right) <= _MAX_PHRASE_LENGTH
+            wordy = not any(map(str.isdigit, left + right))
+            # A unit joins on one side only in each round, so that joins never overlap.
+            free = (left, "right") not in taken and (right, "left") not in taken
+            if count >= _MIN_PHRASE_COUNT and bound and short and wordy and free:
+                joins.add((left, right))
+                taken |= {(left, "left"), (right, "right")}
+        if not joins:
+            return set(units) - words
+        joined: collections.Counter[tuple[str, ...]] = collections.Counter()
+        for sentence, count in sentences.items():
+            joined[_join(sentence, joins)] += count
+        sentences = joined
+
+
+def _join(sentence: tuple[str, ...], joins: set[tuple[str, str]]) -> tuple[str, ...]:
+    units: list[str] = []
+    for unit in sentence:
+        if units and (units[-1], unit) in joins:
+            units[-1] += unit
+        else:
+            units.append(unit)
+    return tuple(units)

@@ -1,0 +1,83 @@
+"""Plays episodes. The agent is shown the history and nothing else of its environment."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from etils import epath
+
+from jaxplan.core import turns
+from jaxplan.core.errors import ContextOverflowError
+from jaxplan.core.progress import logger
+from jaxplan.core.protocols import Agent, MakeEnvironment
+from jaxplan.core.records import Ending, Episode, Message, Outcome, Step
+from jaxplan.rollout.jobs import Row, run_jobs
+
+
+class _EnvironmentFailedError(Exception):
+    pass
+
+
+@contextlib.contextmanager
+def _in_environment() -> Iterator[None]:
+    """An environment's error costs one episode. An agent's would recur, so it stops the run."""
+    try:
+        yield
+    except Exception as error:
+        raise _EnvironmentFailedError(f"{type(error).__name__}: {error}") from error
+
+
+async def play_episode(
+    make_env: MakeEnvironment, agent: Agent, *, split: str, task: str, max_steps: int | None = None
+) -> Episode:
+    env, outcome = make_env(), Outcome("")
+    steps: list[Step] = []
+    ending: Ending = "step_limit"
+    seen, task_type, error = "", "unknown", None
+    try:
+        with _in_environment():
+            task_type, seen = env.task_type(task), env.agent_view(env.reset(task))
+            history = turns.opening(env.instruction(), seen)
+        for _ in range(max_steps or env.max_steps):
+            turn = await agent(tuple(history))
+            text = turn.text.partition(turns.OBSERVATION)[0].strip()
+            with _in_environment():
+                action = env.parse_action(text)
+                no_action = Outcome(turns.NO_ACTION, outcome.reward, valid=False)
+                outcome = no_action if action is None else env.step(action)
+                steps.append(Step(seen, text, action, turn.situation, outcome.valid, turn.rule))
+                seen = env.agent_view(outcome.observation)
+            if outcome.done:
+                ending = "done"
+                break
+            history += [Message("assistant", text), turns.observed(seen)]
+    except ContextOverflowError:
+        ending = "context_limit"
+    except _EnvironmentFailedError as failure:
+        ending, error, outcome = "error", str(failure), Outcome("")
+        logger.warning(f"The environment failed on {task}, which counts as lost. {error}")
+    finally:
+        with contextlib.suppress(Exception):  # The episode's result stands either way.
+            env.close()
+    return Episode(
+        env.name, split, task, task_type, outcome.reward, outcome.success, tuple(steps), ending, seen, error
+    )
+
+
+def play_episodes(
+    make_env: MakeEnvironment,
+    agent: Agent,
+    *,
+    split: str,
+    tasks: Sequence[str],
+    max_steps: int | None = None,
+    concurrency: int = 64,
+    path: epath.Path | None = None,
+) -> list[Episode]:
+    """One episode for each task, in order. With a `path` they are stored, and a rerun resumes."""
+
+    async def play(task: str) -> Row:
+        episode = await play_episode(make_env, agent, split=split, task=task, max_steps=max_steps)
+        return episode.to_json()
+
+    rows = run_jobs(play, tasks, label=f"{split} episodes", concurrency=concurrency, path=path)
+    return [Episode.from_json(row) for row in rows]

@@ -1,0 +1,75 @@
+"""What a training run is told, and the optimiser that follows from it."""
+
+import dataclasses
+import math
+from typing import Any, Literal
+
+import jax
+import optax
+
+from jaxplan.data.batch import Layout
+from jaxplan.data.examples import Shuffle
+from jaxplan.model.decoder import Params
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainSettings:
+    """`steps`, if given, overrides `epochs`. `warmup` is a share of the steps."""
+
+    learning_rate: float
+    batch_size: int = 8
+    epochs: float = 1.0
+    steps: int | None = None
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    schedule: Literal["cosine", "linear", "constant"] = "cosine"
+    warmup: float = 0.0
+    weight_decay: float = 0.0
+    clip_norm: float = 1.0
+    shuffle: Shuffle = "episodes"
+    checkpoint_every: int = 200
+    seed: int = 0
+    layout: Layout = dataclasses.field(default_factory=Layout)
+
+    def total_steps(self, examples: int) -> int:
+        return self.steps or math.ceil(self.epochs * math.ceil(examples / self.batch_size))
+
+    def learning_rate_at(self, step: int, total_steps: int) -> float:
+        """For steps counted from 1. No step has a rate of 0."""
+        warmup = math.ceil(self.warmup * total_steps)
+        if step <= warmup:
+            return self.learning_rate * step / warmup
+        done = (step - 1 - warmup) / (total_steps - warmup)
+        decay = {"cosine": (1 + math.cos(math.pi * done)) / 2, "linear": 1 - done, "constant": 1}
+        return self.learning_rate * decay[self.schedule]
+
+
+@dataclasses.dataclass(frozen=True)
+class Optimizer:
+    """Gives updates for a learning rate of 1, so that one compiled step serves every schedule."""
+
+    name: str
+    weight_decay: float
+    clip_norm: float
+
+    def transformation(self) -> optax.GradientTransformation:
+        if self.name == "muon":
+            # Scaled to the size of Adam's updates, so that both can share a learning rate.
+            descent = optax.contrib.muon(
+                1.0,
+                weight_decay=self.weight_decay,
+                consistent_rms=0.2,
+                muon_weight_dimension_numbers=_muon_axes,
+            )
+        else:
+            descent = optax.adamw(1.0, weight_decay=self.weight_decay, mask=_kernels)
+        return optax.chain(optax.clip_by_global_norm(self.clip_norm or math.inf), descent)
+
+
+def _kernels(params: Params) -> Any:
+    return jax.tree.map_with_path(lambda path, _: path[-1].key == "kernel", params)
+
+
+def _muon_axes(params: Params) -> Any:
+    """Muon takes each layer's matrices. Embeddings and norms are left to Adam."""
+    matrix = optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=2)
+    return jax.tree.map(lambda is_kernel: matrix if is_kernel else None, _kernels(params))

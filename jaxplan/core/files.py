@@ -36,14 +36,18 @@ def write_jsonl(path: epath.PathLike, rows: Iterable[dict[str, Any]]) -> None:
     write_bytes(path, "".join(lines).encode())
 
 
+def read_bytes(path: epath.PathLike) -> bytes:
+    return _existing(path).read_bytes()
+
+
 def read_json(path: epath.PathLike) -> dict[str, Any]:
     """Reads a record that `write_json` wrote."""
-    return _without_version(_parse(_existing(path).read_bytes(), str(path)), str(path))
+    return without_version(_parse(read_bytes(path), str(path)), str(path))
 
 
 def read_jsonl(path: epath.PathLike) -> list[dict[str, Any]]:
     """Reads the records that `write_jsonl` wrote."""
-    return [_without_version(row, where) for where, row in json_lines(path)]
+    return [without_version(row, where) for where, row in json_lines(path)]
 
 
 def json_lines(path: epath.PathLike) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -83,7 +87,7 @@ def _parse(content: bytes, where: str) -> dict[str, Any]:
     return record
 
 
-def _without_version(record: dict[str, Any], where: str) -> dict[str, Any]:
+def without_version(record: dict[str, Any], where: str) -> dict[str, Any]:
     version = record.pop("version", None)
     if version is None:
         raise InputError(f"{where} has no format version, so jaxplan did not write it.")

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import hashlib
 import random
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol, Self
@@ -50,9 +51,13 @@ class Environment(abc.ABC):
     def instruction(self) -> str:
         """What the agent is told before the task that was last reset."""
 
-    def origin(self) -> str:
-        """Where the tasks come from, as results will say."""
+    def origin(self, split: str) -> str:
+        """Where a split's tasks come from, as results will say."""
         return self.name
+
+    def fingerprint(self, split: str) -> str:
+        """A hash that changes with the split's tasks, so that a resumed run can't mix two sets."""
+        return hashlib.sha256("\n".join(self.tasks(split)).encode()).hexdigest()
 
     def task_type(self, task: str) -> str:
         return "all"

@@ -25,6 +25,11 @@ class Message:
         row: dict[str, Any] = {"role": self.role, "content": self.content}
         return row | {"unscored": self.unscored} if self.unscored else row
 
+    @classmethod
+    def from_json(cls, row: dict[str, Any]) -> Self:
+        spans = tuple((start, end) for start, end in row.get("unscored") or ())
+        return cls(row["role"], row["content"], spans)
+
 
 History = Sequence[Message]
 
@@ -80,6 +85,9 @@ class Advice:
     cue: str
     remedy: str
     alternatives: tuple[str, ...] = ()
+
+    def accepts(self, action: str | None) -> bool:
+        return action == self.action or action in self.alternatives
 
 
 @dataclasses.dataclass(frozen=True)

@@ -67,7 +67,7 @@ def _message(turn: Any, where: str) -> Message:
         raise InputError(f"{where} holds half of a surrogate pair. Remove it.") from None
     if not isinstance(spans, list) or not all(_is_span(span, len(content)) for span in spans):
         raise InputError(f'{where}: "unscored" must list [start, end] ranges inside the content.')
-    return Message(role, content, tuple((start, end) for start, end in spans))
+    return Message.from_json(turn)
 
 
 def _is_span(span: Any, length: int) -> bool:

@@ -1,7 +1,7 @@
 """Plays episodes. The agent is shown the history and nothing else of its environment."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from etils import epath
 
@@ -66,18 +66,18 @@ async def play_episode(
 def play_episodes(
     make_env: MakeEnvironment,
     agent: Agent,
+    tasks: Mapping[str, Sequence[str]],
     *,
-    split: str,
-    tasks: Sequence[str],
     max_steps: int | None = None,
     concurrency: int = 64,
     path: epath.Path | None = None,
 ) -> list[Episode]:
-    """One episode for each task, in order. With a `path` they are stored, and a rerun resumes."""
+    """An episode for each split's tasks, in order. With a `path` they are stored, and resume."""
 
-    async def play(task: str) -> Row:
-        episode = await play_episode(make_env, agent, split=split, task=task, max_steps=max_steps)
+    async def play(item: tuple[str, str]) -> Row:
+        episode = await play_episode(make_env, agent, split=item[0], task=item[1], max_steps=max_steps)
         return episode.to_json()
 
-    rows = run_jobs(play, tasks, label=f"{split} episodes", concurrency=concurrency, path=path)
+    items = [(split, task) for split, names in tasks.items() for task in names]
+    rows = run_jobs(play, items, label="episodes", concurrency=concurrency, path=path)
     return [Episode.from_json(row) for row in rows]

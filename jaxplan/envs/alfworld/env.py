@@ -2,10 +2,12 @@
 
 import copy
 import functools
+import hashlib
 import re
 from collections.abc import Sequence
 from typing import Protocol, Self
 
+from jaxplan.core import files
 from jaxplan.core.errors import unknown
 from jaxplan.core.progress import logger
 from jaxplan.core.protocols import Environment, Expert
@@ -14,7 +16,7 @@ from jaxplan.envs.alfworld import households
 from jaxplan.envs.alfworld.expert import AlfWorldExpert
 from jaxplan.envs.alfworld.game import GRAMMARS, Game
 from jaxplan.envs.alfworld.habits import Habits
-from jaxplan.envs.alfworld.library import data_folder, open_library
+from jaxplan.envs.alfworld.library import GAME_FILE, data_folder, open_library
 from jaxplan.envs.alfworld.world import BANNER, NOTHING_HAPPENS, World
 
 _INSTRUCTION = """\
@@ -121,10 +123,17 @@ class AlfWorld(_HouseholdTasks):
     name = "alfworld"
 
     def __init__(self, data_dir: str | None = None) -> None:
-        super().__init__(open_library(data_folder(data_dir)))
+        library = open_library(data_folder(data_dir))
+        super().__init__(library)
+        self._root = library.root
 
-    def origin(self) -> str:
-        return f"official ALFWorld games, {self._world.game.grammar.name!r} grammar"
+    def fingerprint(self, split: str) -> str:
+        hashes = (files.sha256(self._root / task / GAME_FILE) for task in self.tasks(split))
+        return hashlib.sha256("".join(hashes).encode()).hexdigest()
+
+    def origin(self, split: str) -> str:
+        grammars = sorted({self.games.game(task).grammar.name for task in self.tasks(split)})
+        return f"official ALFWorld games ({' and '.join(grammars)} grammar)"
 
 
 class Households(_HouseholdTasks):
@@ -135,7 +144,7 @@ class Households(_HouseholdTasks):
     def __init__(self) -> None:
         super().__init__(households)
 
-    def origin(self) -> str:
+    def origin(self, split: str) -> str:
         return "generated households, not the official ALFWorld games"
 
 

@@ -7,7 +7,7 @@ from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import Expert
 from jaxplan.core.records import Outcome
 from jaxplan.envs.alfworld.env import AlfWorld
-from jaxplan.envs.alfworld.library import GAME_FILE, data_folder, open_library
+from jaxplan.envs.alfworld.library import GAME_FILE
 from jaxplan.envs.alfworld.world import NOTHING_HAPPENS
 
 try:
@@ -23,10 +23,6 @@ class OfficialAlfWorld(AlfWorld):
     """Shares the tasks and the protocol of `AlfWorld`. Every observation is the official one."""
 
     name = "alfworld-official"
-
-    def __init__(self, data_dir: str | None = None) -> None:
-        super().__init__(data_dir)
-        self._root = open_library(data_folder(data_dir)).root
 
     def reset(self, task: str) -> str:
         super().reset(task)
@@ -46,8 +42,8 @@ class OfficialAlfWorld(AlfWorld):
     def admissible_actions(self) -> Sequence[str]:
         return self._state.admissible_commands
 
-    def origin(self) -> str:
-        return f"{super().origin()}, official engine"
+    def origin(self, split: str) -> str:
+        return f"{super().origin(split)} in the official engine"
 
     def clone(self) -> Self:
         raise NotImplementedError("The official engine can't be cloned. Use the `alfworld` one.")

@@ -1,0 +1,10 @@
+"""KnowSelf on the official ALFWorld games, with a tiny model trained from scratch on a CPU."""
+
+from ml_collections import ConfigDict
+
+from jaxplan.recipes.knowself_config import tiny_knowself_config
+
+
+def get_config() -> ConfigDict:
+    config = tiny_knowself_config(env="alfworld")
+    return config

@@ -1,0 +1,99 @@
+"""The command line's grammar."""
+
+import argparse
+import importlib.metadata
+from collections.abc import Callable, Sequence
+
+from jaxplan.cli import environments, learning
+from jaxplan.core.errors import InputError
+from jaxplan.envs import DOWNLOADS, ENVIRONMENTS
+
+_CONFIG = "--config."
+_OPTIONS = {
+    "--workdir": "where everything is stored; the same command on it resumes",
+    "--model": "a workdir, or a folder in its `checkpoints`",
+    "--data": "a JSON Lines file of examples",
+    "--env": f"{', '.join(ENVIRONMENTS)}, or your own as package:Class",
+}
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """The arguments, with `command` to call and the `overrides` from --config.KEY=VALUE."""
+    overrides, rest, words = {}, [], iter(argv)
+    for word in words:
+        if word.startswith(_CONFIG):
+            key, equals, value = word.removeprefix(_CONFIG).partition("=")
+            overrides[key] = value if equals else next(words, "")
+            if not overrides[key]:
+                raise InputError(f"{_CONFIG}{key} has no value. Write {_CONFIG}{key}=VALUE.")
+        else:
+            rest.append(word)
+    arguments = _parser().parse_args(rest)
+    if overrides and not arguments.configurable:
+        raise InputError(f"This command has no config. Drop {_CONFIG}{next(iter(overrides))}.")
+    arguments.overrides = overrides
+    return arguments
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="jaxplan", description="Train and study language agents that know when to ask for help."
+    )
+    parser.add_argument("--version", action="version", version=importlib.metadata.version("jaxplan"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    run = _command(commands, "run", learning.run, "--workdir", configurable=True)
+    run.add_argument("recipe", help="quickstart, alfworld_tiny, or the path of a config")
+
+    for name, function in (("sft", learning.sft), ("rpo", learning.rpo)):
+        train = _command(commands, name, function, "--data", "--workdir", configurable=True)
+        train.add_argument("--model", required=True, help=f"{_OPTIONS['--model']}; `tiny` for a new one")
+    _command(commands, "score", learning.score, "--model", "--data", configurable=True)
+
+    evaluate = _command(commands, "eval", learning.evaluate, "--env", "--workdir", configurable=True)
+    source = evaluate.add_mutually_exclusive_group(required=True)
+    source.add_argument("--model", help=_OPTIONS["--model"])
+    source.add_argument("--endpoint", help="the URL of an OpenAI-compatible server, ending in /v1")
+    evaluate.add_argument("--split", required=True, help="such as valid_seen or valid_unseen")
+    evaluate.add_argument("--method", required=True, help="plain, knowself, or package:function")
+
+    lens = _command(commands, "lens", learning.lens)
+    lens.add_argument("workdirs", nargs="+", metavar="WORKDIR")
+    lens.add_argument("--run", help="knowself_sft, to see the model before stage 2")
+
+    replay = _command(commands, "replay", environments.replay, "--env")
+    replay.add_argument("file", help='JSON Lines of {"task", "actions"}, or a file of episodes')
+
+    play = _command(commands, "play", environments.play, "--env")
+    play.add_argument("--split", help="the split to draw a task from; by default the last")
+    play.add_argument("--task", help="the task to play; by default a random one")
+
+    data = commands.add_parser("data", help="Fetch an environment's data.")
+    get = _command(data.add_subparsers(required=True, metavar="ACTION"), "get", environments.get)
+    get.add_argument("name", help=", ".join(DOWNLOADS))
+    get.add_argument("--grammar", help="for alfworld: put (the papers', and the default) or move")
+    get.add_argument("--mirror", help="a URL that has the publisher's files under the same paths")
+
+    for command in (run, evaluate, replay, play, get):
+        command.add_argument("--data-dir", help="the environment's data; for alfworld, $ALFWORLD_DATA")
+    return parser
+
+
+def _command(
+    commands: "argparse._SubParsersAction[argparse.ArgumentParser]",
+    name: str,
+    function: Callable[[argparse.Namespace], None],
+    *required: str,
+    configurable: bool = False,
+) -> argparse.ArgumentParser:
+    command = commands.add_parser(
+        name,
+        help=function.__doc__,
+        description=function.__doc__,
+        epilog=f"Set any config key with {_CONFIG}KEY=VALUE." if configurable else None,
+        allow_abbrev=False,
+    )
+    command.set_defaults(command=function, configurable=configurable)
+    for option in required:
+        command.add_argument(option, required=True, help=_OPTIONS[option])
+    return command

@@ -1,0 +1,85 @@
+"""The commands that need only an environment."""
+
+import argparse
+import contextlib
+import json
+import random
+from typing import Any
+
+from jaxplan.core import files, plugins
+from jaxplan.core.errors import InputError
+from jaxplan.core.protocols import Environment
+from jaxplan.core.records import Outcome
+from jaxplan.envs import DOWNLOADS, environment_maker
+
+_PLAY_HELP = "Type an action. Or: ? for the possible actions, ! for the expert's advice, quit."
+
+
+def get(arguments: argparse.Namespace) -> None:
+    """Download an environment's official data."""
+    download = plugins.resolve("data set", arguments.name, DOWNLOADS)
+    options = {"grammar": arguments.grammar} if arguments.grammar else {}
+    print(download(arguments.data_dir, mirror=arguments.mirror, **options))
+
+
+def replay(arguments: argparse.Namespace) -> None:
+    """Take the listed actions, and print what the environment answers."""
+    make_env = environment_maker(arguments.env, arguments.data_dir)
+    scripts = [(where, *_script(row, where)) for where, row in files.json_lines(arguments.file)]
+    for where, task, actions in scripts:
+        with contextlib.closing(make_env()) as env:
+            try:
+                opening = env.reset(task)
+            except InputError as error:
+                raise InputError(f"{where}: {error}") from None
+            outcomes = [env.step(action) for action in actions]
+        row = {
+            "task": task,
+            "observations": [opening, *(outcome.observation for outcome in outcomes)],
+            "rewards": [outcome.reward for outcome in outcomes],
+            "done": bool(outcomes) and outcomes[-1].done,
+        }
+        print(json.dumps(row), flush=True)
+
+
+def _script(row: dict[str, Any], where: str) -> tuple[str, list[str]]:
+    task, actions, steps = row.get("task"), row.get("actions"), row.get("steps")
+    if actions is None and isinstance(steps, list) and all(isinstance(s, dict) for s in steps):
+        actions = [step["action"] for step in steps if step.get("action") is not None]
+    listed = isinstance(actions, list) and all(isinstance(action, str) for action in actions)
+    if not (isinstance(task, str) and isinstance(actions, list) and listed):
+        raise InputError(f'{where}: a row needs a "task" and a list of strings, "actions".')
+    return task, actions
+
+
+def play(arguments: argparse.Namespace) -> None:
+    """Play a task yourself."""
+    with contextlib.closing(environment_maker(arguments.env, arguments.data_dir)()) as env:
+        task = arguments.task or random.choice(env.tasks(arguments.split or env.splits[-1]))
+        print(f"{task}\n\n{env.reset(task)}\n\n{_PLAY_HELP}")
+        outcome, steps = Outcome(""), 0
+        while not outcome.done:
+            try:
+                typed = input("> ").strip()
+            except EOFError:
+                typed = "quit"
+            if typed == "quit":
+                return
+            if typed in ("", "?", "!"):
+                print(_hint(env, typed))
+                continue
+            outcome, steps = env.step(env.parse_action(f"Action: {typed}") or typed), steps + 1
+            print(outcome.observation)
+        print(f"You {'won' if outcome.success else 'lost'} in {steps} steps. Reward: {outcome.reward:g}")
+
+
+def _hint(env: Environment, typed: str) -> str:
+    if typed == "?":
+        return "\n".join(env.admissible_actions()) or "This environment can't list its actions."
+    if typed == "!":
+        try:
+            advice = env.expert().advise()
+        except InputError as error:
+            return str(error)
+        return f"{advice.thought}\nTry: {advice.action}"
+    return _PLAY_HELP

@@ -1,0 +1,78 @@
+"""The commands that need a model. Each imports JAX only when it runs, so `--help` is instant."""
+
+import argparse
+import json
+
+from jaxplan.cli import tables
+
+
+def run(arguments: argparse.Namespace) -> None:
+    """Run a recipe from start to end."""
+    from jaxplan.recipes.config import configured, recipe_config
+
+    config = configured(recipe_config(arguments.recipe), arguments.overrides)
+
+    from jaxplan.recipes.run import run_recipe
+
+    workdir = run_recipe(config, arguments.workdir, arguments.data_dir)
+    tables.print_results(workdir.results())
+    for plot in workdir.path.glob("lens/*.png"):
+        print(f"Layer lens: {plot}")
+
+
+def sft(arguments: argparse.Namespace) -> None:
+    """Fine-tune a model on conversations."""
+    _finetune("sft", arguments)
+
+
+def rpo(arguments: argparse.Namespace) -> None:
+    """Train a model on preference pairs, by RPO or DPO."""
+    _finetune("rpo", arguments)
+
+
+def _finetune(objective: str, arguments: argparse.Namespace) -> None:
+    from jaxplan.recipes.config import PAPER_RPO, base_config, configured
+
+    config = base_config()
+    config.train.update(PAPER_RPO if objective == "rpo" else {})
+    config = configured(config, arguments.overrides)
+
+    from jaxplan.recipes.training import finetune
+
+    workdir = finetune(
+        objective, config, model=arguments.model, data=arguments.data, workdir=arguments.workdir
+    )
+    print(f"Model: {workdir.path}")
+
+
+def score(arguments: argparse.Namespace) -> None:
+    """Print the log-probability of each example's scored tokens."""
+    from jaxplan.recipes import training
+    from jaxplan.recipes.config import base_config, configured
+
+    config = configured(base_config(), arguments.overrides)
+    for row in training.score(config, model=arguments.model, data=arguments.data):
+        print(json.dumps(row))
+
+
+def evaluate(arguments: argparse.Namespace) -> None:
+    """Evaluate an agent on a split."""
+    from jaxplan.recipes import evaluation
+    from jaxplan.recipes.config import base_config, configured
+
+    names = ("model", "endpoint", "env", "split", "method", "workdir", "data_dir")
+    workdir = evaluation.evaluate(
+        configured(base_config(), arguments.overrides), **{n: getattr(arguments, n) for n in names}
+    )
+    tables.print_results(workdir.results())
+
+
+def lens(arguments: argparse.Namespace) -> None:
+    """Print and plot the probability of each situation token at each layer."""
+    from jaxplan.recipes.lens import write_lens
+    from jaxplan.recipes.workdir import Workdir
+
+    for path in arguments.workdirs:
+        rows, plot = write_lens(Workdir(path), arguments.run)
+        tables.print_lens(rows)
+        print(f"Layer lens: {plot}")

@@ -1,0 +1,33 @@
+"""The `jaxplan` command. Results go to standard output and progress to standard error."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from jaxplan.cli.arguments import parse
+from jaxplan.core.errors import InputError, JaxplanError
+from jaxplan.core.progress import logger
+
+_MISTAKE, _FAILURE, _INTERRUPTED = 2, 1, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    # Otherwise `transformers` warns that PyTorch is missing, which jaxplan does not need.
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    handler = logging.StreamHandler(sys.stderr)
+    logger.handlers, logger.propagate = [handler], False
+    logger.setLevel(logging.INFO)
+    try:
+        arguments = parse(sys.argv[1:] if argv is None else argv)
+        arguments.command(arguments)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (JaxplanError, OSError) as error:
+        print(f"jaxplan: {error}", file=sys.stderr)
+        mistakes = (InputError, PermissionError, NotADirectoryError, FileNotFoundError)
+        return _MISTAKE if isinstance(error, mistakes) else _FAILURE
+    except KeyboardInterrupt:
+        print("\njaxplan: interrupted. The same command goes on from here.", file=sys.stderr)
+        return _INTERRUPTED
+    return 0

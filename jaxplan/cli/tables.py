@@ -1,0 +1,58 @@
+"""Results as tables on standard output."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+_WIDE_ENOUGH = 400  # A table keeps its own width, and a narrow terminal never cuts a figure.
+
+
+def print_results(runs: Sequence[dict[str, Any]]) -> None:
+    rates = ("knowledge_rate", "reflection_rate", "invalid_rate")
+    _print(
+        ("run", "split"),
+        ("games", "won", "95% CI", "know", "reflect", "invalid"),
+        (
+            [
+                *(run["name"], run["split"], str(run["episodes"]), f"{run['success']:.1%}"),
+                "{:.0%}-{:.0%}".format(*run["ci95"]),
+                *(f"{run[rate]:.1%}" for rate in rates),
+            ]
+            for run in sorted(runs, key=lambda run: run["split"])
+        ),
+    )
+    for games in dict.fromkeys(run["games"] for run in runs):
+        print(f"Games: {games}")
+    roles = ("rethink", "writer", "selector")
+    for parts in {", ".join(f"{r} {run[r]}" for r in roles) for run in runs if "selector" in run}:
+        print(f"KnowSelf's parts: {parts}")
+    for run in runs:
+        for ending, cause in (("error", "an error"), ("context_limit", "a full context")):
+            if count := run["endings"].get(ending):
+                print(f"{run['name']}, {run['split']}: {count} lost to {cause}")
+
+
+def print_lens(rows: Sequence[dict[str, Any]]) -> None:
+    _print(
+        ("position", "choice", "situation"),
+        ("steps", *(f"layer {layer}" for layer in range(1, len(rows[0]["mean"]) + 1))),
+        (
+            [
+                *(row["position"], row["choice"], row["situation"], str(row["steps"])),
+                *(f"{mean:.3f}" for mean in row["mean"]),
+            ]
+            for row in sorted(rows, key=lambda row: (row["position"] != "opening", row["choice"]))
+        ),
+    )
+
+
+def _print(names: Sequence[str], figures: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(*names, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
+    for heading in figures:
+        table.add_column(heading, justify="right")
+    for row in rows:
+        table.add_row(*row)
+    Console(width=_WIDE_ENOUGH, markup=False).print(table)

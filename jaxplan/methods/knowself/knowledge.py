@@ -1,0 +1,40 @@
+"""A knowledge folder: `rules.json`, and `selector.json`, which says how to pick among them."""
+
+from collections.abc import Sequence
+
+from etils import epath
+
+from jaxplan.core import files
+from jaxplan.core.errors import InputError
+from jaxplan.core.protocols import LanguageModel
+from jaxplan.methods.knowself.probe import ProbedEpisode
+from jaxplan.methods.knowself.rules import Rule, load_rules, save_rules
+from jaxplan.methods.knowself.selectors import Bm25Selector, LlmSelector, Selector
+from jaxplan.methods.knowself.trained_selector import TrainedSelector
+
+
+def save_knowledge(
+    folder: epath.Path,
+    rules: Sequence[Rule],
+    episodes: Sequence[ProbedEpisode],
+    *,
+    selector: str,
+    seed: int,
+) -> None:
+    save_rules(folder / "rules.json", rules)
+    if selector == "trained":
+        cases = [case for episode in episodes for case in episode.cases()]
+        TrainedSelector.fit(rules, cases, seed).save(folder / "selector.npz")
+    files.write_json(folder / "selector.json", {"selector": selector})
+
+
+def load_selector(folder: epath.Path, teacher: LanguageModel | None) -> Selector:
+    rules = load_rules(folder / "rules.json")
+    selector = files.read_json(folder / "selector.json")["selector"]
+    if selector == "trained":
+        return TrainedSelector.load(rules, folder / "selector.npz")
+    if selector == "bm25":
+        return Bm25Selector(rules)
+    if teacher is None:
+        raise InputError(f"The rules in {folder} are selected by an LLM. Set teacher.url.")
+    return LlmSelector(rules, teacher)

@@ -1,0 +1,82 @@
+"""The knowledge base: a few general rules, built from the agent's failures."""
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Literal, Protocol
+
+from etils import epath
+
+from jaxplan.core import files
+from jaxplan.core.errors import JaxplanError
+from jaxplan.core.progress import Progress
+from jaxplan.methods.knowself.probe import Case, ProbedEpisode
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """Agents see only `text`. The rest is what it was learned from.
+
+    That is the expert's cues and remedies at those steps, and the verbs of the wrong actions.
+    """
+
+    text: str
+    kind: Literal["error", "process"] = "error"
+    cues: tuple[str, ...] = ()
+    remedies: tuple[str, ...] = ()
+    wrong_verbs: tuple[str, ...] = ()
+
+
+class RuleWriter(Protocol):
+    """Each call returns the whole new list of rules."""
+
+    async def learn(self, rules: list[Rule], failure: Case) -> list[Rule]:
+        """Writes a rule, or updates one."""
+
+    async def summarise(self, rules: list[Rule], success: ProbedEpisode) -> list[Rule]:
+        """Writes a rule for the process that finished a task."""
+
+    async def merge(self, rules: list[Rule]) -> list[Rule]:
+        """Makes two rules into one."""
+
+
+async def build_rules(
+    episodes: Sequence[ProbedEpisode], writer: RuleWriter, *, cases_per_type: int, max_rules: int
+) -> list[Rule]:
+    by_type = collections.defaultdict(list)
+    for episode in episodes:
+        by_type[episode.task_type].append(episode)
+    rules: list[Rule] = []
+    progress = Progress("task types", len(by_type))
+    for _, group in sorted(by_type.items()):
+        for failure in _varied_failures(group)[:cases_per_type]:
+            rules = await writer.learn(rules, failure)
+        rules = await writer.summarise(rules, min(group, key=lambda e: len(e.messages)))
+        progress.advance(note=f"{len(rules)} rules")
+    while len(rules) > max_rules:
+        rules = await writer.merge(rules)
+    if not rules:
+        raise JaxplanError("The teacher wrote no usable rule. Use a stronger teacher.")
+    return rules
+
+
+def _varied_failures(episodes: Sequence[ProbedEpisode]) -> list[Case]:
+    """One of each kind before a second of any, the commonest kinds first."""
+    by_cue = collections.defaultdict(list)
+    for case in (case for episode in episodes for case in episode.cases()):
+        if case.label.situation != "fast":
+            by_cue[case.label.advice.cue].append(case)
+    rounds = itertools.zip_longest(*sorted(by_cue.values(), key=len, reverse=True))
+    return [case for cases in rounds for case in cases if case]
+
+
+def save_rules(path: epath.Path, rules: Sequence[Rule]) -> None:
+    files.write_json(path, {"rules": [dataclasses.asdict(rule) for rule in rules]})
+
+
+def load_rules(path: epath.Path) -> list[Rule]:
+    return [
+        Rule(**{key: tuple(value) if isinstance(value, list) else value for key, value in row.items()})
+        for row in files.read_json(path)["rules"]
+    ]

@@ -1,0 +1,67 @@
+"""Selectors pick the rule for a step. Only while training data is made do they see its label."""
+
+import re
+from collections.abc import Sequence
+from typing import Protocol
+
+import bm25s
+
+from jaxplan.core.protocols import LanguageModel
+from jaxplan.core.records import History
+from jaxplan.methods.knowself import prompts
+from jaxplan.methods.knowself.probe import Label
+from jaxplan.methods.knowself.rules import Rule
+
+
+class Selector(Protocol):
+    async def select(self, history: History, label: Label | None = None) -> Rule: ...
+
+
+class Bm25Selector:
+    """The rule that shares the most telling words with the last turn and observation."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._rules = rules
+        self._index = bm25s.BM25()
+        self._index.index([words(rule.text) for rule in rules], show_progress=False)
+
+    async def select(self, history: History, label: Label | None = None) -> Rule:
+        if label and (known := rule_for_cue(self._rules, label.advice.cue)) is not None:
+            return self._rules[known]
+        query = words(" ".join(message.content for message in history[-2:]))
+        return self._rules[int(self._index.get_scores(query).argmax()) if query else 0]
+
+
+class LlmSelector:
+    """The paper's selector. If its replies name no rule, that is logged and BM25 picks one."""
+
+    def __init__(self, rules: Sequence[Rule], teacher: LanguageModel) -> None:
+        self._rules, self._teacher, self._last_resort = rules, teacher, Bm25Selector(rules)
+
+    async def select(self, history: History, label: Label | None = None) -> Rule:
+        hint = ""
+        if label:
+            wrong = label.attempted_action or "no action"
+            hint = prompts.SELECTION_HINT.format(wrong=wrong, right=label.advice.action)
+        prompt = prompts.SELECT_RULE.format(
+            episode=prompts.transcript(history),
+            hint=hint,
+            rules=prompts.numbered([rule.text for rule in self._rules]),
+        )
+        rule = await prompts.ask(self._teacher, prompt, self._parse, about="which rule to give")
+        return rule or await self._last_resort.select(history, label)
+
+    def _parse(self, reply: str) -> Rule | None:
+        numbers = re.findall(r"RULE\W*(\d{1,4})", reply)
+        in_range = numbers and 1 <= int(numbers[-1]) <= len(self._rules)
+        return self._rules[int(numbers[-1]) - 1] if in_range else None
+
+
+def rule_for_cue(rules: Sequence[Rule], cue: str) -> int | None:
+    """The index of the most specific rule that was learned from steps with this cue."""
+    covering = [index for index, rule in enumerate(rules) if cue in rule.cues]
+    return min(covering, key=lambda index: len(rules[index].cues), default=None)
+
+
+def words(text: str) -> list[str]:
+    return re.findall(r"\w+", text.lower())

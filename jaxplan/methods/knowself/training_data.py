@@ -1,0 +1,70 @@
+"""KnowSelf's training data: situation-marked turns for stage 1, and pairs for stage 2."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+
+from jaxplan.core import turns
+from jaxplan.core.protocols import Agent, MakeEnvironment
+from jaxplan.core.records import Message, Pair
+from jaxplan.methods.knowself.agent import knowledge_opening
+from jaxplan.methods.knowself.probe import Label, ProbedEpisode
+from jaxplan.methods.knowself.selectors import Selector
+from jaxplan.methods.knowself.writers import induced_rule
+from jaxplan.rollout.demonstrate import Demonstration, Script
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Scored:
+    """Whether the loss covers a slow turn's wrong attempt, and the text of a rule."""
+
+    attempt: bool = True
+    rule: bool = True
+
+
+def slow_turn(label: Label, scored: Scored) -> Message:
+    reflection = f"{turns.REFLECTION_OPEN}{label.reflection}{turns.REFLECTION_CLOSE}"
+    text = f"{label.attempt}\n{turns.REFLECTION}{reflection}\nAction: {label.advice.action}"
+    return Message("assistant", text, () if scored.attempt else ((0, len(label.attempt)),))
+
+
+def knowledgeable_turn(text: str, rule: str, scored: Scored) -> Message:
+    start = len(turns.KNOWLEDGE + turns.KNOWLEDGE_OPEN)
+    return Message("assistant", text, () if scored.rule else ((start, len(knowledge_opening(rule))),))
+
+
+async def mark_situations(episode: ProbedEpisode, selector: Selector, scored: Scored) -> ProbedEpisode:
+    """The episode with each expert turn rewritten for its situation."""
+    messages = list(episode.messages)
+    for history, label in episode.cases():
+        if label.situation == "slow":
+            messages[label.index] = slow_turn(label, scored)
+        elif label.situation == "knowledgeable":
+            rule = (await selector.select(history, label)).text
+            text = f"{knowledge_opening(rule)}\n{messages[label.index].content}"
+            messages[label.index] = knowledgeable_turn(text, rule, scored)
+    return dataclasses.replace(episode, messages=tuple(messages))
+
+
+async def collect_pairs(
+    episode: ProbedEpisode, agent: Agent, parse_action: Callable[[str], str | None], scored: Scored
+) -> list[Pair]:
+    """Each turn that the stage-1 agent gets wrong, against the marked turn that it should give."""
+    pairs = []
+    for history, label in episode.cases():
+        turn = await agent(history)
+        if not label.advice.accepts(parse_action(turn.text)):
+            rejected = Message("assistant", turn.text)
+            if turn.rule is not None:
+                rejected = knowledgeable_turn(turn.text, turn.rule, scored)
+            pairs.append(Pair(tuple(history), (episode.messages[label.index],), (rejected,)))
+    return pairs
+
+
+def likely_texts(make_env: MakeEnvironment, scripts: Sequence[Script]) -> Iterator[str]:
+    """Rules and reflections like those to come, for a tokenizer that is trained before any is."""
+    for script in scripts:
+        env = make_env()
+        for step in Demonstration(env, script):
+            wrong = env.parse_action(step.slip or step.history[-2].content)
+            yield induced_rule(step.advice, wrong).text
+            yield f"{step.expert.critique(wrong)} {step.advice.thought}"

@@ -1,0 +1,127 @@
+"""Two rule writers: an LLM, as in the paper, and induction from the expert's reasons."""
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+
+from jaxplan.core import turns
+from jaxplan.core.errors import JaxplanError
+from jaxplan.core.protocols import LanguageModel
+from jaxplan.core.records import Advice
+from jaxplan.methods.knowself import prompts
+from jaxplan.methods.knowself.probe import Case, ProbedEpisode
+from jaxplan.methods.knowself.rules import Rule
+
+
+class InducedWriter:
+    """Failures with one cue make one rule, which also warns against the verbs that were tried."""
+
+    async def learn(self, rules: list[Rule], failure: Case) -> list[Rule]:
+        new = induced_rule(failure.label.advice, failure.label.attempted_action)
+        for index, rule in enumerate(rules):
+            if rule.kind == "error" and new.cues[0] in rule.cues:
+                return _replaced(rules, [index], _worded(_combined("", [rule, new])))
+        return [*rules, new]
+
+    async def summarise(self, rules: list[Rule], success: ProbedEpisode) -> list[Rule]:
+        verbs = (_verb(label.advice.action) for label in success.labels)
+        text = f"When the task is of this kind, the steps are to {_in_order(verbs)}."
+        return [*rules, _process_rule(text, success)]
+
+    async def merge(self, rules: list[Rule]) -> list[Rule]:
+        def overlap(pair: tuple[int, int]) -> tuple[bool, float]:
+            a, b = (rules[index] for index in pair)
+            words, others = (set(" ".join(rule.remedies).split()) for rule in (a, b))
+            return a.kind == b.kind, len(words & others) / len(words | others)
+
+        pair = max(itertools.combinations(range(len(rules)), 2), key=overlap)
+        merged = _combined(" ".join(rules[i].text for i in pair), [rules[i] for i in pair])
+        return _replaced(rules, pair, _worded(merged) if len(merged.remedies) == 1 else merged)
+
+
+class LlmWriter:
+    """A reply that is not in the asked form never becomes a rule."""
+
+    def __init__(self, teacher: LanguageModel) -> None:
+        self._teacher = teacher
+
+    async def learn(self, rules: list[Rule], failure: Case) -> list[Rule]:
+        label = failure.label
+        prompt = prompts.WRITE_RULE.format(
+            episode=prompts.transcript(failure.history),
+            wrong=label.attempted_action or "no action",
+            right=label.advice.action,
+            rules=prompts.numbered([rule.text for rule in rules]),
+        )
+        if not (edit := await self._ask(prompt, r"NEW|UPDATE \d+", rules)):
+            return rules
+        sources = [*(rules[index] for index in edit[0]), induced_rule(label.advice, None)]
+        return _replaced(rules, edit[0], _combined(edit[1], sources))
+
+    async def summarise(self, rules: list[Rule], success: ProbedEpisode) -> list[Rule]:
+        prompt = prompts.WRITE_PROCESS.format(episode=prompts.transcript(success.messages))
+        edit = await self._ask(prompt, "NEW", rules)
+        return [*rules, _process_rule(edit[1], success)] if edit else rules
+
+    async def merge(self, rules: list[Rule]) -> list[Rule]:
+        prompt = prompts.MERGE_RULES.format(rules=prompts.numbered([rule.text for rule in rules]))
+        if not (edit := await self._ask(prompt, r"MERGE \d+,? \d+", rules)):
+            raise JaxplanError(
+                f"The teacher could not merge {len(rules)} rules down to the cap. "
+                "Use a stronger teacher, or raise knowself.max_rules."
+            )
+        return _replaced(rules, edit[0], _combined(edit[1], [rules[index] for index in edit[0]]))
+
+    async def _ask(self, prompt: str, verbs: str, rules: list[Rule]) -> tuple[list[int], str] | None:
+        """The indices of the rules to replace, and the new text."""
+
+        def parse(reply: str) -> tuple[list[int], str] | None:
+            edits = re.findall(rf"^\W*({verbs}):\**(.*)$", reply, re.MULTILINE)
+            command, text = edits[-1] if edits else ("", "")
+            indices = [int(number) - 1 for number in re.findall(r"\d+", command)]
+            known = len(set(indices) & set(range(len(rules)))) == len(indices)
+            text = turns.without_markers(text)
+            return (indices, text) if known and text and not text.startswith("<") else None
+
+        return await prompts.ask(self._teacher, prompt, parse, about="a rule")
+
+
+def induced_rule(advice: Advice, wrong_action: str | None) -> Rule:
+    """The rule that one failure gives."""
+    wrong_verbs = {_verb(wrong_action or advice.action)} - {_verb(advice.action)}
+    return _worded(Rule("", "error", (advice.cue,), (advice.remedy,), tuple(wrong_verbs)))
+
+
+def _worded(rule: Rule) -> Rule:
+    text = f"When {', or '.join(rule.cues)}, {rule.remedies[0]}."
+    if verbs := [verb for verb in rule.wrong_verbs if verb.isalpha()][:3]:
+        text += f" Do not {' or '.join(verbs)}."
+    return dataclasses.replace(rule, text=turns.without_markers(text))
+
+
+def _process_rule(text: str, success: ProbedEpisode) -> Rule:
+    steps = [induced_rule(label.advice, None) for label in success.labels]
+    return dataclasses.replace(_combined(text, steps), kind="process")
+
+
+def _combined(text: str, sources: Sequence[Rule]) -> Rule:
+    def union(field: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(value for rule in sources for value in getattr(rule, field)))
+
+    kind = sources[0].kind if sources else "error"
+    return Rule(text, kind, union("cues"), union("remedies"), union("wrong_verbs"))
+
+
+def _replaced(rules: list[Rule], indices: Sequence[int], new: Rule) -> list[Rule]:
+    kept = [rule for index, rule in enumerate(rules) if index not in indices]
+    kept.insert(min(indices, default=len(kept)), new)
+    return kept
+
+
+def _verb(action: str) -> str:
+    return re.split(r"\W", action, maxsplit=1)[0]
+
+
+def _in_order(verbs: Iterable[str]) -> str:
+    return ", then ".join(verb for verb, _ in itertools.groupby(verbs))

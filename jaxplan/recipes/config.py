@@ -1,0 +1,151 @@
+"""Configs: the keys that all commands share, overrides from the command line, and their checks."""
+
+import math
+import pathlib
+import runpy
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
+
+from jaxplan.core.errors import InputError, unknown
+
+# These go by a key's last part, so that they hold in every section that has such a key.
+_CHOICES = {
+    "dtype": ("auto", "float32", "bfloat16"),
+    "remat": ("none", "matmuls", "full"),
+    "optimizer": ("adamw", "muon"),
+    "schedule": ("cosine", "linear", "constant"),
+    "shuffle": ("episodes", "examples", "none"),
+    "rethink": ("llm", "resample"),
+    "writer": ("llm", "induced"),
+    "selector": ("llm", "trained", "bm25"),
+}
+_SHARES = {"warmup", "slip_rate", "warm_share"}
+_MAY_BE_ZERO = {"seed", "learning_rate", "weight_decay", "clip_norm", "alpha", "observation_weight"}
+
+
+def base_config() -> ConfigDict:
+    """The defaults are the KnowSelf paper's, for stage 1."""
+    return ConfigDict(
+        {
+            "seed": 0,
+            "model": {"dtype": "auto", "remat": "none", "context": placeholder(int)},
+            "tiny": {"width": 128, "layers": 4, "heads": 4, "kv_heads": 2, "head_dim": 32}
+            | {"mlp_width": 384},
+            "mesh": {"data": 1, "fsdp": -1, "tensor": 1},
+            "train": {
+                "steps": placeholder(int),
+                "epochs": 3.0,
+                "batch_size": 8,
+                "optimizer": "adamw",
+                "learning_rate": 2e-5,
+                "schedule": "cosine",
+                "warmup": 0.0,
+                "weight_decay": 0.0,
+                "clip_norm": 1.0,
+                "shuffle": "episodes",
+                "observation_weight": 0.0,
+                "checkpoint_every": 200,
+                "row_tokens": 1024,
+                "rows_per_device": 1,
+                "loss": placeholder(str),
+            },
+            "rpo": {"beta": 0.5, "alpha": 1.0, "length_normalise": True},
+            "eval": {
+                "episodes": placeholder(int),
+                "max_steps": placeholder(int),
+                "max_tokens": 256,
+                "concurrency": 64,
+                "knowledge": placeholder(str),
+            },
+            "endpoint": {"model": placeholder(str)},
+            "teacher": {"url": placeholder(str), "model": placeholder(str)},
+        }
+    )
+
+
+# What the paper's stage 2 changes in `train`.
+PAPER_RPO = {"learning_rate": 5e-7, "schedule": "constant", "warmup": 0.1, "batch_size": 3, "epochs": 1.0}
+
+
+def stage_section(**values: Any) -> ConfigDict:
+    """Settings for one stage of a recipe. A key that is left at None takes `train`'s value."""
+    train = base_config().train
+    keys = ("steps", "epochs", "batch_size", "optimizer", "learning_rate", "schedule", "warmup")
+    section = ConfigDict({key: placeholder(train.get_type(key)) for key in keys})
+    section.update(values)
+    return section
+
+
+def recipe_config(name: str) -> ConfigDict:
+    """The config that `get_config()` returns, in `configs/<name>.py` or in the file at a path."""
+    built_in = {path.stem: path for path in _configs_folder().glob("*.py")}
+    path = built_in.get(name, pathlib.Path(name))
+    if not path.is_file():
+        raise InputError(f"{unknown('recipe', name, built_in)} Or give the path of a config file.")
+    try:
+        config = runpy.run_path(str(path))["get_config"]()
+    except Exception as error:
+        raise InputError(f"{path} must define a working get_config(): {error!r}") from None
+    if not isinstance(config, ConfigDict) or "recipe" not in config:
+        raise InputError(f"get_config() in {path} must return a recipe's ConfigDict.")
+    return config
+
+
+def configured(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
+    """Applies overrides by dotted key, checks every value, and locks the config."""
+    keys = dict(flatten(config.to_dict()))
+    for key, value in overrides.items():
+        if key not in keys:
+            raise unknown("config key", key, keys)
+        *parents, name = key.split(".")
+        section = config
+        for parent in parents:
+            section = section[parent]
+        section[name] = _parsed(key, str(value), section.get_type(name), keys[key] is None)
+    for key, value in flatten(config.to_dict()):
+        _check(key, value)
+    return config.lock()
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _configs_folder() -> pathlib.Path:
+    """Inside the package in a wheel, and beside it in a checkout."""
+    package = pathlib.Path(__file__).parents[1]
+    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+
+
+def _parsed(key: str, text: str, kind: type, optional: bool) -> Any:
+    if optional and text == "None":
+        return None
+    try:
+        if kind is bool:
+            return {"true": True, "false": False}[text.lower()]
+        return tuple(text.split(",")) if kind is tuple else kind(text)
+    except (KeyError, ValueError):
+        expected = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
+        raise InputError(f"{key} must be {expected}, not {text!r}.") from None
+
+
+def _check(key: str, value: Any) -> None:
+    name = key.rpartition(".")[2]
+    if value is None or isinstance(value, bool) or key.startswith("mesh."):
+        return
+    if name in _CHOICES and value not in _CHOICES[name]:
+        raise unknown(f"value for {key}", value, _CHOICES[name])
+    if not isinstance(value, int | float):
+        return
+    if name in _SHARES and not 0 <= value <= 1:
+        raise InputError(f"{key} is a share, so it must be from 0 to 1, not {value}.")
+    may_be_zero = name in _MAY_BE_ZERO | _SHARES
+    if not math.isfinite(value) or value < 0 or (value == 0 and not may_be_zero):
+        raise InputError(f"{key} must be {'0 or more' if may_be_zero else 'above 0'}, not {value}.")

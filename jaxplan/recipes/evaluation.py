@@ -1,0 +1,103 @@
+"""Evaluating an agent: as a stage of a recipe, and as `jaxplan eval`."""
+
+import random
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from etils import epath
+from ml_collections import ConfigDict
+
+from jaxplan.core import plugins
+from jaxplan.core.errors import unknown
+from jaxplan.core.protocols import Agent, Environment, LanguageModel, MakeEnvironment
+from jaxplan.envs import environment_maker
+from jaxplan.methods import METHODS, AgentSetup
+from jaxplan.recipes import models
+from jaxplan.recipes.workdir import Workdir, absolute
+from jaxplan.rollout.episodes import play_episodes
+from jaxplan.rollout.metrics import summarise
+
+
+def evaluate(
+    config: ConfigDict,
+    *,
+    model: str | None,
+    endpoint: str | None,
+    env: str,
+    split: str,
+    method: str,
+    workdir: epath.PathLike,
+    data_dir: str | None = None,
+) -> Workdir:
+    """Plays a split with a local `model`, or with the one at `endpoint`."""
+    make_env = environment_maker(env, data_dir)
+    tasks = {split: some_tasks(make_env(), split, config.eval.episodes)}
+    if model:
+        agent = stored_agent(model, method, config)
+    else:
+        served = models.endpoint(endpoint or "", config.endpoint.model)
+        agent = make_agent(method, served, config, knowledge=None)
+    source = models.model_name(model) if model else endpoint
+    command = {"name": "eval", "model": source, "env": env, "split": split, "method": method}
+    opened = Workdir.start(workdir, config, command=command, data={split: make_env().fingerprint(split)})
+    name = re.split(r"\W", method)[-1]
+    opened.run([("eval", lambda: record_run(opened, name, agent, make_env, tasks, config))])
+    return opened
+
+
+def stored_agent(source: epath.PathLike, method: str, config: ConfigDict) -> Agent:
+    """An agent from a stored model, with the knowledge of the workdir that it is in."""
+    plugins.resolve("method", method, METHODS)  # A wrong name fails before the weights load.
+    knowledge = Workdir(models.model_folder(source).parent.parent).knowledge
+    engine = models.engine(models.open_model(source, config), config)
+    return make_agent(method, engine, config, knowledge if knowledge.exists() else None)
+
+
+def make_agent(
+    method: str, model: LanguageModel, config: ConfigDict, knowledge: epath.Path | None
+) -> Agent:
+    setup = AgentSetup(
+        model=model,
+        max_tokens=config.eval.max_tokens,
+        knowledge=absolute(config.eval.knowledge) if config.eval.knowledge else knowledge,
+        teacher=models.teacher(config),
+    )
+    return plugins.resolve("method", method, METHODS)(setup)
+
+
+def some_tasks(env: Environment, split: str, count: int | None) -> list[str]:
+    """All of a split, or the same random part of it for every agent and seed."""
+    if split not in env.splits:
+        raise unknown("split", split, env.splits)
+    tasks = list(env.tasks(split))
+    chosen = set(random.Random(0).sample(tasks, len(tasks))[:count])
+    return [task for task in tasks if task in chosen]
+
+
+def record_run(
+    workdir: Workdir,
+    name: str,
+    agent: Agent,
+    make_env: MakeEnvironment,
+    tasks: Mapping[str, Sequence[str]],
+    config: ConfigDict,
+    details: Mapping[str, Any] | None = None,
+) -> None:
+    """Writes `episodes/<name>.jsonl`, and a row of results for each split, with `details` in it."""
+    episodes = play_episodes(
+        make_env,
+        agent,
+        tasks,
+        max_steps=config.eval.max_steps,
+        concurrency=config.eval.concurrency,
+        path=workdir.episodes(name),
+    )
+    workdir.record(
+        [
+            {"name": name}
+            | summarise([episode for episode in episodes if episode.split == split])
+            | {"games": make_env().origin(split), **(details or {})}
+            for split in tasks
+        ]
+    )

@@ -1,0 +1,210 @@
+"""KnowSelf from start to end, beside a `base` agent that gets as many training tokens."""
+
+import collections
+import dataclasses
+import functools
+import itertools
+import random
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxplan.core import files
+from jaxplan.core.errors import InputError, JaxplanError
+from jaxplan.core.progress import logger
+from jaxplan.core.records import Conversation
+from jaxplan.data.readers import read_examples
+from jaxplan.envs import environment_maker
+from jaxplan.methods.knowself import training_data
+from jaxplan.methods.knowself.knowledge import load_selector, save_knowledge
+from jaxplan.methods.knowself.probe import RETHINKERS, ProbedEpisode, probe
+from jaxplan.methods.knowself.rules import RuleWriter, build_rules
+from jaxplan.methods.knowself.writers import InducedWriter, LlmWriter
+from jaxplan.model.model import Model, with_situation_tokens
+from jaxplan.recipes import evaluation, models, training
+from jaxplan.recipes.lens import LENS_DATA, write_lens
+from jaxplan.recipes.workdir import Stage, Workdir
+from jaxplan.rollout.demonstrate import Script, demonstrate
+from jaxplan.rollout.jobs import Row, run_jobs, wait_for
+from jaxplan.train.loop import steps_for_tokens
+from jaxplan.train.metrics import MetricsLog
+
+_METHOD_OF_RUN = {"base": "plain", "knowself_sft": "knowself", "knowself": "knowself"}
+_TOKENIZER_EPISODES = 500
+
+
+class KnowSelfRecipe:
+    final_model = "knowself"
+
+    def __init__(self, config: ConfigDict, data_dir: str | None) -> None:
+        self._config, self._how = config, config.knowself
+        self._make_env = environment_maker(config.env, data_dir)
+        env = self._make_env()
+        self._test_tasks = {
+            split: evaluation.some_tasks(env, split, config.eval.episodes)
+            for split in config.eval.splits
+        }
+        tasks = evaluation.some_tasks(env, "train", config.expert.tasks)
+        random.Random(config.seed).shuffle(tasks)
+        # The agent is probed on games that it has not trained on, or nearly every step is fast.
+        warm = round(config.expert.warm_share * len(tasks))
+        self._warm_tasks, self._probe_tasks = tasks[:warm], tasks[warm:]
+        if not self._probe_tasks or (config.model.source == models.TINY and not self._warm_tasks):
+            raise InputError("expert.warm_share must leave tasks for the warm start and the probe.")
+        self._teacher = models.teacher(config)
+        if self._teacher is None and "llm" in (self._how.writer, self._how.selector):
+            raise InputError("An `llm` writer or selector needs a teacher. Set teacher.url.")
+        self._scored = training_data.Scored(attempt=self._how.score_attempt, rule=self._how.score_rule)
+
+    def fingerprints(self) -> dict[str, str]:
+        return {split: self._make_env().fingerprint(split) for split in ("train", *self._test_tasks)}
+
+    def stages(self, workdir: Workdir) -> list[Stage]:
+        self._workdir = workdir
+        return [
+            ("expert", self._demonstrate),
+            *([("warm", self._warm_start)] if self._warm_tasks else []),
+            ("probe", self._probed),
+            ("rules", self._build_knowledge),
+            ("turns", self._write_turns),
+            ("knowself_sft", self._stage_1),
+            ("negatives", self._collect_negatives),
+            ("knowself", self._stage_2),
+            ("base", self._train_base),
+            *((f"eval_{run}", functools.partial(self._evaluate, run)) for run in _METHOD_OF_RUN),
+            ("lens", self._lens),
+        ]
+
+    def _demonstrate(self) -> None:
+        for name, tasks in (("warm", self._warm_tasks), ("expert", self._probe_tasks)):
+            if tasks:
+                won = demonstrate(self._make_env, self._scripts(tasks, self._config.expert.repeats))
+                rows = (chat.to_json() | {"script": dataclasses.asdict(s)} for s, chat in won.items())
+                files.write_jsonl(self._workdir.data(name), rows)
+
+    def _warm_start(self) -> None:
+        records = read_examples(self._workdir.data("warm"))
+        scripts = self._scripts(self._warm_tasks[:_TOKENIZER_EPISODES], repeats=1)
+        texts = itertools.chain(
+            (m.content for r in records if isinstance(r, Conversation) for m in r.messages),
+            training_data.likely_texts(self._make_env, scripts),
+        )
+        model = models.starting_model(self._config.model.source, self._config, texts)
+        # An episode too long for the context is better found now than after the warm start.
+        training.examples_for(model, read_examples(self._workdir.data("expert")), self._config)
+        self._fit("warm", model, "warm", self._config.warm)
+
+    def _probed(self) -> list[ProbedEpisode]:
+        scripts = [Script(**row["script"]) for row in files.read_jsonl(self._workdir.data("expert"))]
+        return self._probe(scripts, "probes")
+
+    def _build_knowledge(self) -> None:
+        episodes, how = self._probed(), self._how
+        counts = collections.Counter(label.situation for e in episodes for label in e.labels)
+        logger.info(f"  labels: {', '.join(f'{n} {name}' for name, n in counts.most_common())}")
+        writer: RuleWriter = InducedWriter()
+        if how.writer == "llm" and self._teacher:
+            writer = LlmWriter(self._teacher)
+        rules = wait_for(
+            build_rules(episodes, writer, cases_per_type=how.cases_per_type, max_rules=how.max_rules)
+        )
+        folder = self._workdir.knowledge
+        save_knowledge(folder, rules, episodes, selector=how.selector, seed=self._config.seed)
+
+    def _write_turns(self) -> None:
+        self._mark(self._probed(), "turns")
+
+    def _stage_1(self) -> None:
+        self._fit("knowself_sft", with_situation_tokens(self._probed_model()), "turns")
+
+    def _collect_negatives(self) -> None:
+        agent = evaluation.stored_agent(self._workdir.checkpoint("knowself_sft"), "knowself", self._config)
+        parse = self._make_env().parse_action
+
+        async def collect(row: Row) -> Row:
+            episode = ProbedEpisode.from_json(row)
+            pairs = await training_data.collect_pairs(episode, agent, parse, self._scored)
+            return {"pairs": [pair.to_json() for pair in pairs]}
+
+        rows = self._jobs(collect, files.read_jsonl(self._workdir.data("turns")), "negatives")
+        pairs = [pair for row in rows for pair in row["pairs"]]
+        if not pairs:
+            raise JaxplanError("The stage-1 agent got no step wrong, so stage 2 has no pairs.")
+        logger.info(f"  {len(pairs)} pairs")
+        files.write_jsonl(self._workdir.data("pairs"), pairs)
+
+    def _stage_2(self) -> None:
+        reference = models.open_model(self._workdir.checkpoint("knowself_sft"), self._config)
+        self._fit("knowself", reference, "pairs", self._config.stage2)
+
+    def _train_base(self) -> None:
+        """From the same start, on the same episodes, with the expert's plain turns."""
+        config, model = self._config, self._probed_model()
+        examples = training.examples_for(model, read_examples(self._workdir.data("expert")), config)
+        how = training.settings(config)
+        steps = steps_for_tokens(examples, how, self._tokens("knowself_sft", "knowself"))
+        how = dataclasses.replace(how, steps=steps)
+        training.fit(self._workdir, "base", model, examples, config, how)
+
+    def _evaluate(self, run: str) -> None:
+        method = _METHOD_OF_RUN[run]
+        agent = evaluation.stored_agent(self._workdir.checkpoint(run), method, self._config)
+        stages = {"warm", run} | ({"knowself_sft"} if method == "knowself" else set())
+        details: dict[str, Any] = {"training_tokens": self._tokens(*stages)}
+        if method == "knowself":
+            details |= {role: self._how[role] for role in ("rethink", "writer", "selector")}
+        evaluation.record_run(
+            self._workdir, run, agent, self._make_env, self._test_tasks, self._config, details
+        )
+
+    def _lens(self) -> None:
+        """On steps that no model has trained on, labelled as the training steps were."""
+        split = self._config.eval.splits[0]
+        tasks = evaluation.some_tasks(self._make_env(), split, self._config.lens.episodes)
+        self._mark(self._probe(self._scripts(tasks, repeats=1), "lens_probes"), LENS_DATA)
+        write_lens(self._workdir)
+
+    def _scripts(self, tasks: Sequence[str], repeats: int) -> list[Script]:
+        seeds = range(self._config.seed * repeats, (self._config.seed + 1) * repeats)
+        return [Script(task, seed, self._config.expert.slip_rate) for seed in seeds for task in tasks]
+
+    def _probed_model(self) -> Model:
+        source = self._workdir.checkpoint("warm") if self._warm_tasks else self._config.model.source
+        return models.open_model(source, self._config)
+
+    def _probe(self, scripts: Sequence[Script], name: str) -> list[ProbedEpisode]:
+        engine = functools.cache(lambda: models.engine(self._probed_model(), self._config))
+
+        async def job(script: Script) -> Row:
+            episode = await probe(
+                engine(),
+                self._make_env(),
+                script,
+                rethink=RETHINKERS[self._how.rethink],
+                exact_match=self._how.exact_match,
+                max_tokens=self._config.eval.max_tokens,
+            )
+            return episode.to_json()
+
+        return [ProbedEpisode.from_json(row) for row in self._jobs(job, scripts, name)]
+
+    def _mark(self, episodes: Sequence[ProbedEpisode], name: str) -> None:
+        selector = load_selector(self._workdir.knowledge, self._teacher)
+
+        async def job(episode: ProbedEpisode) -> Row:
+            return (await training_data.mark_situations(episode, selector, self._scored)).to_json()
+
+        self._jobs(job, episodes, name)
+
+    def _jobs(self, job: Callable[[Any], Awaitable[Row]], items: Sequence[Any], name: str) -> list[Row]:
+        concurrency, path = self._config.eval.concurrency, self._workdir.data(name)
+        return run_jobs(job, items, label=name, concurrency=concurrency, path=path)
+
+    def _fit(self, name: str, model: Model, data: str, section: ConfigDict | None = None) -> None:
+        config = self._config
+        examples = training.examples_for(model, read_examples(self._workdir.data(data)), config)
+        training.fit(self._workdir, name, model, examples, config, training.settings(config, section))
+
+    def _tokens(self, *stages: str) -> int:
+        return sum(int(MetricsLog(self._workdir.path, stage).total("tokens")) for stage in stages)

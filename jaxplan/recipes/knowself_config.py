@@ -1,0 +1,42 @@
+"""The config of the KnowSelf recipe: the paper's settings, and those for a tiny model."""
+
+from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
+
+from jaxplan.recipes.config import PAPER_RPO, base_config, stage_section
+
+
+def knowself_config(*, env: str, model: str) -> ConfigDict:
+    """The paper's settings, for a `model` that follows instructions and a teacher at a URL."""
+    config = base_config()
+    config.recipe, config.env, config.model.source = "knowself", env, model
+    config.eval.splits = ("valid_seen", "valid_unseen")
+    config.expert = {"tasks": placeholder(int), "repeats": 1, "slip_rate": 0.0, "warm_share": 0.0}
+    config.knowself = {
+        "rethink": "llm",
+        "writer": "llm",
+        "selector": "llm",
+        "exact_match": True,
+        "score_attempt": True,
+        "score_rule": True,
+        "cases_per_type": 6,
+        "max_rules": 24,
+    }
+    config.warm = stage_section()
+    config.stage2 = stage_section(**PAPER_RPO)
+    config.lens = {"episodes": 140}
+    return config
+
+
+def tiny_knowself_config(*, env: str) -> ConfigDict:
+    """A model of a million parameters from scratch, with the parts that need no LLM."""
+    config = knowself_config(env=env, model="tiny")
+    config.expert.update(slip_rate=0.1, warm_share=0.5)
+    config.knowself.update(rethink="resample", writer="induced", selector="trained")
+    config.knowself.update(exact_match=False, score_attempt=False, score_rule=False)
+    config.train.update(optimizer="muon", schedule="linear", warmup=0.03, weight_decay=0.05)
+    config.train.update(learning_rate=2e-3, epochs=1.0, observation_weight=0.1)
+    config.warm.update(learning_rate=4e-3)
+    config.stage2.update(optimizer="adamw", learning_rate=1e-4, schedule="linear", batch_size=8)
+    config.eval.max_tokens = 128
+    return config

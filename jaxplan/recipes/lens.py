@@ -1,0 +1,44 @@
+"""The layer lens of a workdir's model, as numbers and as a plot."""
+
+from typing import Any
+
+from etils import epath
+
+from jaxplan.analysis import lens, plots
+from jaxplan.core import files
+from jaxplan.core.errors import InputError
+from jaxplan.methods.knowself.probe import ProbedEpisode
+from jaxplan.recipes import models
+from jaxplan.recipes.config import base_config
+from jaxplan.recipes.workdir import Workdir
+
+LENS_DATA = "lens_turns"
+
+
+def measure_lens(workdir: Workdir, run: str | None = None) -> tuple[str, lens.Lens]:
+    """Reads the checkpoint `run`, or the last, at the held-out steps that the recipe labelled."""
+    stored = workdir.description()
+    if not workdir.data(LENS_DATA).exists():
+        raise InputError(
+            f"{workdir.path} has no labelled steps. The lens needs a finished KnowSelf recipe."
+        )
+    run = run or stored["model"]
+    config = base_config()
+    config.model.update(stored["config"]["model"])
+    episodes = [ProbedEpisode.from_json(row) for row in files.read_jsonl(workdir.data(LENS_DATA))]
+    model = models.open_model(workdir.checkpoint(run), config)
+    return run, lens.measure(model, episodes, models.layout(config))
+
+
+def write_lens(workdir: Workdir, run: str | None = None) -> tuple[list[dict[str, Any]], epath.Path]:
+    """Writes `lens/<run>.json` and `lens/<run>.png`. Returns the rows and the plot's path."""
+    run, measured = measure_lens(workdir, run)
+    rows, plot = measured.summary(), lens_plot(workdir, run)
+    files.write_json(plot.with_suffix(".json"), {"rows": rows})
+    title = f"Situation tokens by layer: {run}, in {workdir.path.name}"
+    files.write_bytes(plot, plots.png(plots.lens_figure(rows, title)))
+    return rows, plot
+
+
+def lens_plot(workdir: Workdir, run: str) -> epath.Path:
+    return workdir.path / "lens" / f"{run}.png"

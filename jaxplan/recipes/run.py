@@ -1,0 +1,30 @@
+"""Runs a recipe: a list of named stages, of which a rerun skips the finished ones."""
+
+from typing import Protocol
+
+from etils import epath
+from ml_collections import ConfigDict
+
+from jaxplan.core import plugins
+from jaxplan.recipes.workdir import Stage, Workdir
+
+# Each takes the config and the data folder, and checks them before any workdir is made.
+RECIPES = {"knowself": "jaxplan.recipes.knowself:KnowSelfRecipe"}
+
+
+class Recipe(Protocol):
+    final_model: str
+
+    def fingerprints(self) -> dict[str, str]:
+        """A hash of each set of data that the recipe reads."""
+
+    def stages(self, workdir: Workdir) -> list[Stage]: ...
+
+
+def run_recipe(config: ConfigDict, workdir: epath.PathLike, data_dir: str | None = None) -> Workdir:
+    recipe: Recipe = plugins.resolve("recipe", config.recipe, RECIPES)(config, data_dir)
+    opened = Workdir.start(
+        workdir, config, command={"name": "run"}, data=recipe.fingerprints(), model=recipe.final_model
+    )
+    opened.run(recipe.stages(opened))
+    return opened

@@ -1,0 +1,116 @@
+"""Training on a file of examples: as a stage of a recipe, and as `sft`, `rpo` and `score`."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from etils import epath
+from ml_collections import ConfigDict
+
+from jaxplan.core import files, plugins, turns
+from jaxplan.core.errors import InputError
+from jaxplan.core.records import Conversation, Message, Pair
+from jaxplan.data.examples import Example, tokenise
+from jaxplan.data.readers import read_examples
+from jaxplan.data.scoring import score_examples
+from jaxplan.model.model import Model, with_situation_tokens
+from jaxplan.recipes import models
+from jaxplan.recipes.workdir import Workdir
+from jaxplan.train.loop import train
+from jaxplan.train.losses import Loss, RpoLoss, sft_loss
+from jaxplan.train.metrics import MetricsLog
+from jaxplan.train.settings import TrainSettings
+
+Record = Conversation | Pair
+_LAYOUTS = {"sft": (Conversation, '"messages"'), "rpo": (Pair, '"prompt", "chosen" and "rejected"')}
+
+
+def finetune(
+    objective: str, config: ConfigDict, *, model: str, data: epath.PathLike, workdir: epath.PathLike
+) -> Workdir:
+    """Trains by `sft` or `rpo`. All of the data is checked before the workdir is made."""
+    records = read_examples(data)
+    kind, keys = _LAYOUTS[objective]
+    for record in records:
+        if not isinstance(record, kind):
+            raise InputError(f"{record.source}: `jaxplan {objective}` needs rows with {keys}.")
+    texts = [message.content for record in records for message in _messages(record)]
+    start = models.starting_model(model, config, texts)
+    if any(token in text for text in texts for token in turns.SITUATION_TOKENS):
+        start = with_situation_tokens(start)
+    examples = examples_for(start, records, config)
+    _loss(config, examples)
+    command = {"name": objective, "model": models.model_name(model)}
+    opened = Workdir.start(
+        workdir, config, command=command, data={"examples": files.sha256(data)}, model=objective
+    )
+    opened.run([(objective, lambda: fit(opened, objective, start, examples, config, settings(config)))])
+    return opened
+
+
+def score(config: ConfigDict, *, model: str, data: epath.PathLike) -> list[dict[str, Any]]:
+    """The summed log-probability and the count of each row's scored tokens."""
+    records, scorer = read_examples(data), models.open_model(model, config)
+    examples = tokenise(records, scorer.chat, context=scorer.context)
+    rows: list[dict[str, Any]] = []
+    sums = score_examples(scorer, examples, models.layout(config), "scoring")
+    for example, logprobs in zip(examples, sums, strict=True):
+        sides = [
+            {"logprob": float(logprob), "tokens": sum(int(s.weights.sum()) for s in side)}
+            for side, logprob in zip(example.sides, logprobs, strict=False)
+        ]
+        rows.append(sides[0] if len(sides) == 1 else {"chosen": sides[0], "rejected": sides[1]})
+    return rows
+
+
+def examples_for(model: Model, records: Sequence[Record], config: ConfigDict) -> list[Example]:
+    weight = config.train.observation_weight
+    return tokenise(records, model.chat, context=model.context, observation_weight=weight)
+
+
+def settings(config: ConfigDict, stage: ConfigDict | None = None) -> TrainSettings:
+    """`config.train`, under whatever a stage's own section sets."""
+    own = {key: value for key, value in (stage or {}).items() if value is not None}
+    values = config.train.to_dict() | own | {"seed": config.seed, "layout": models.layout(config)}
+    return TrainSettings(**{field.name: values[field.name] for field in dataclasses.fields(TrainSettings)})
+
+
+def fit(
+    workdir: Workdir,
+    name: str,
+    model: Model,
+    examples: list[Example],
+    config: ConfigDict,
+    how: TrainSettings,
+) -> None:
+    """Trains into the checkpoint `name`: by SFT, or on pairs with `model` as the reference."""
+    if len(examples[0].sides) == 2:
+        examples = _with_reference(workdir.data(f"{name}_reference"), model, examples, how)
+    log = MetricsLog(workdir.path, name)
+    train(model, examples, _loss(config, examples), how, folder=workdir.checkpoint(name), log=log)
+
+
+def _loss(config: ConfigDict, examples: list[Example]) -> Loss:
+    if config.train.loss:
+        return plugins.resolve("loss", config.train.loss, {})
+    return RpoLoss(**config.rpo) if len(examples[0].sides) == 2 else sft_loss
+
+
+def _with_reference(
+    path: epath.Path, model: Model, examples: list[Example], how: TrainSettings
+) -> list[Example]:
+    """Scored once and stored, so that training holds only one model."""
+    if not path.exists():
+        scores: np.ndarray = score_examples(model, examples, how.layout, "reference")
+        files.write_jsonl(path, ({"chosen": w, "rejected": r} for w, r in scores.tolist()))
+    return [
+        dataclasses.replace(example, reference=(row["chosen"], row["rejected"]))
+        for example, row in zip(examples, files.read_jsonl(path), strict=True)
+    ]
+
+
+def _messages(record: Record) -> tuple[Message, ...]:
+    if isinstance(record, Conversation):
+        return record.messages
+    return record.prompt + record.chosen + record.rejected

@@ -1,0 +1,122 @@
+"""A workdir: everything one command made, and what it needs to go on after being killed."""
+
+import importlib.metadata
+import json
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import jax
+from etils import epath
+from ml_collections import ConfigDict
+
+from jaxplan.core import files
+from jaxplan.core.errors import InputError
+from jaxplan.core.progress import logger
+from jaxplan.recipes.config import flatten
+
+Stage = tuple[str, Callable[[], object]]
+
+_LIBRARIES = ("jaxplan", "jax", "flax", "optax", "orbax-checkpoint", "transformers")
+# These change how the work is laid out or saved, and never what comes of it.
+_MAY_CHANGE = (
+    *("config.mesh.", "config.model.remat", "config.eval.concurrency"),
+    *("config.train.row_tokens", "config.train.rows_per_device", "config.train.checkpoint_every"),
+)
+
+
+def absolute(path: epath.PathLike) -> epath.Path:
+    return epath.Path(path) if "://" in str(path) else epath.Path(path).expanduser().resolve()
+
+
+class Workdir:
+    def __init__(self, path: epath.PathLike) -> None:
+        self.path = absolute(path)
+        self.config_file = self.path / "config.json"
+        self.results_file = self.path / "results.json"
+        self.knowledge = self.path / "knowledge"
+
+    @classmethod
+    def start(
+        cls,
+        path: epath.PathLike,
+        config: ConfigDict,
+        *,
+        command: dict[str, Any],
+        data: dict[str, str],
+        model: str | None = None,
+    ) -> Self:
+        """Makes a workdir, or reopens one that has the same config, command and hashes of data.
+
+        `model` names the checkpoint that stands for the workdir once it is finished.
+        """
+        workdir = cls(path)
+        identity = {"command": command, "config": config.to_dict(), "data": data}
+        if workdir.config_file.exists():
+            workdir._require_same(json.loads(json.dumps(identity)))
+            return workdir
+        if workdir.path.exists() and not _is_empty_folder(workdir.path):
+            raise InputError(f"{workdir.path} is not a workdir, and not empty. Give a new folder.")
+        machine = {
+            "libraries": {name: importlib.metadata.version(name) for name in _LIBRARIES},
+            "devices": [device.device_kind for device in jax.devices()],
+        }
+        files.write_json(workdir.config_file, identity | {"model": model} | machine)
+        return workdir
+
+    def description(self) -> dict[str, Any]:
+        if not self.config_file.exists():
+            raise InputError(f"{self.path} is not a workdir: it has no config.json.")
+        return files.read_json(self.config_file)
+
+    def checkpoint(self, name: str) -> epath.Path:
+        return self.path / "checkpoints" / name
+
+    def data(self, name: str) -> epath.Path:
+        return self.path / "data" / f"{name}.jsonl"
+
+    def episodes(self, run: str) -> epath.Path:
+        return self.path / "episodes" / f"{run}.jsonl"
+
+    def finished(self, stage: str) -> bool:
+        return self._marker(stage).exists()
+
+    def run(self, stages: Sequence[Stage]) -> None:
+        """Runs each stage that has not finished before."""
+        for number, (name, stage) in enumerate(stages, 1):
+            done = self.finished(name)
+            logger.info(f"[{number}/{len(stages)}] {name}{': done before' if done else ''}")
+            if not done:
+                started = time.monotonic()
+                stage()
+                files.write_json(self._marker(name), {"seconds": round(time.monotonic() - started, 1)})
+
+    def results(self) -> list[dict[str, Any]]:
+        return files.read_json(self.results_file)["runs"] if self.results_file.exists() else []
+
+    def record(self, runs: Sequence[dict[str, Any]]) -> None:
+        """Adds rows to `results.json`, in place of any with the same name and split."""
+        rows = {(run["name"], run["split"]): run for run in [*self.results(), *runs]}
+        files.write_json(self.results_file, {"runs": list(rows.values())})
+
+    def _marker(self, stage: str) -> epath.Path:
+        return self.path / "stages" / f"{stage}.json"
+
+    def _require_same(self, identity: dict[str, Any]) -> None:
+        stored = self.description()
+        old, new = dict(flatten({key: stored[key] for key in identity})), dict(flatten(identity))
+        # A key that only one side has came with another release, or with another command.
+        changes = [
+            f"  {key.removeprefix('config.')}: was {old[key]!r}, now {new[key]!r}"
+            for key in sorted(old.keys() & new.keys())
+            if old[key] != new[key] and not key.startswith(_MAY_CHANGE)
+        ]
+        if changes:
+            raise InputError(
+                "\n".join([f"{self.path} holds a different run.", *changes])
+                + "\nRepeat its command to resume it, or give a new --workdir."
+            )
+
+
+def _is_empty_folder(path: epath.Path) -> bool:
+    return path.is_dir() and all(f.name.endswith(files.TEMPORARY_SUFFIX) for f in path.iterdir())

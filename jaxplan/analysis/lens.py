@@ -64,7 +64,9 @@ def measure(model: Model, episodes: Sequence[ProbedEpisode], layout: Layout) -> 
             situations.append(label.situation)
             openers.add(chat.encode(turns.plain_turn(label.advice.thought, label.advice.action))[0])
 
-    knowledge, reflection = (chat.encode(token)[-1] for token in (turns.KNOWLEDGE, turns.REFLECTION))
+    knowledge, reflection = (
+        chat.encode(token)[-1] for token in (turns.KNOWLEDGE, turns.REFLECTION)
+    )
     newline = chat.encode(f"\n{turns.REFLECTION}")[-2]
     config = model.network.config
     watched = np.zeros((len(POSITIONS), config.padded_vocab_size, len(CHOICES)), np.float32)
@@ -74,7 +76,9 @@ def measure(model: Model, episodes: Sequence[ProbedEpisode], layout: Layout) -> 
 
     probabilities = np.zeros((len(examples), config.layers, len(POSITIONS), len(CHOICES)))
     for rows in micro_batches(model, examples, layout, "lens"):
-        values, index = jax.device_get((_read(model.network, model.params, rows, watched), rows.examples))
+        values, index = jax.device_get(
+            (_read(model.network, model.params, rows, watched), rows.examples)
+        )
         probabilities[index[index >= 0]] = values[index >= 0]
     return Lens(probabilities, tuple(situations))
 

@@ -34,7 +34,9 @@ def lens_figure(summary: Sequence[dict[str, Any]], title: str) -> Figure:
         axes.spines[["top", "right"]].set_visible(False)
     first = figure.axes[0]
     first.set_ylabel("mean probability")
-    figure.legend(*first.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(
+        *first.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
+    )
     figure.suptitle(title)
     return figure
 

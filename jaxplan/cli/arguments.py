@@ -37,9 +37,12 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="jaxplan", description="Train and study language agents that know when to ask for help."
+        prog="jaxplan",
+        description="Train and study language agents that know when to ask for help.",
     )
-    parser.add_argument("--version", action="version", version=importlib.metadata.version("jaxplan"))
+    parser.add_argument(
+        "--version", action="version", version=importlib.metadata.version("jaxplan")
+    )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     run = _command(commands, "run", learning.run, "--workdir", configurable=True)
@@ -47,10 +50,14 @@ def _parser() -> argparse.ArgumentParser:
 
     for name, function in (("sft", learning.sft), ("rpo", learning.rpo)):
         train = _command(commands, name, function, "--data", "--workdir", configurable=True)
-        train.add_argument("--model", required=True, help=f"{_OPTIONS['--model']}; `tiny` for a new one")
+        train.add_argument(
+            "--model", required=True, help=f"{_OPTIONS['--model']}; `tiny` for a new one"
+        )
     _command(commands, "score", learning.score, "--model", "--data", configurable=True)
 
-    evaluate = _command(commands, "eval", learning.evaluate, "--env", "--workdir", configurable=True)
+    evaluate = _command(
+        commands, "eval", learning.evaluate, "--env", "--workdir", configurable=True
+    )
     source = evaluate.add_mutually_exclusive_group(required=True)
     source.add_argument("--model", help=_OPTIONS["--model"])
     source.add_argument("--endpoint", help="the URL of an OpenAI-compatible server, ending in /v1")
@@ -75,7 +82,9 @@ def _parser() -> argparse.ArgumentParser:
     get.add_argument("--mirror", help="a URL that has the publisher's files under the same paths")
 
     for command in (run, evaluate, replay, play, get):
-        command.add_argument("--data-dir", help="the environment's data; for alfworld, $ALFWORLD_DATA")
+        command.add_argument(
+            "--data-dir", help="the environment's data; for alfworld, $ALFWORLD_DATA"
+        )
     return parser
 
 

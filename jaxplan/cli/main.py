@@ -1,13 +1,12 @@
 """The `jaxplan` command. Results go to standard output and progress to standard error."""
 
-import logging
 import os
 import sys
 from collections.abc import Sequence
 
 from jaxplan.cli.arguments import parse
 from jaxplan.core.errors import InputError, JaxplanError
-from jaxplan.core.progress import logger
+from jaxplan.core.progress import show_progress
 
 _MISTAKE, _FAILURE, _INTERRUPTED = 2, 1, 130
 
@@ -15,9 +14,7 @@ _MISTAKE, _FAILURE, _INTERRUPTED = 2, 1, 130
 def main(argv: Sequence[str] | None = None) -> int:
     # Otherwise `transformers` warns that PyTorch is missing, which jaxplan does not need.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    handler = logging.StreamHandler(sys.stderr)
-    logger.handlers, logger.propagate = [handler], False
-    logger.setLevel(logging.INFO)
+    show_progress()
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
         arguments.command(arguments)

@@ -50,7 +50,9 @@ def print_lens(rows: Sequence[dict[str, Any]]) -> None:
 
 
 def _print(names: Sequence[str], figures: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = Table(*names, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
+    table = Table(
+        *names, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0)
+    )
     for heading in figures:
         table.add_column(heading, justify="right")
     for row in rows:

@@ -100,7 +100,9 @@ class ChatFormat:
         rows = [
             {
                 "role": m.role,
-                "content": _guard(self._special if m.role == "assistant" else self._added, m.content),
+                "content": _guard(
+                    self._special if m.role == "assistant" else self._added, m.content
+                ),
             }
             for m in messages
         ]

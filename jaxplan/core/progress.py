@@ -1,11 +1,27 @@
 """Progress as log lines, which read the same in a terminal, a notebook and a job's log."""
 
 import logging
+import sys
 import time
 
 logger = logging.getLogger("jaxplan")
 
 _SECONDS_BETWEEN_LINES = 10
+
+
+def show_progress() -> None:
+    """Sends progress to standard error, unless the user has given our logger a level."""
+    if logger.level == logging.NOTSET:
+        logger.setLevel(logging.INFO)
+        logger.addHandler(_StandardError())
+        logger.propagate = False
+
+
+class _StandardError(logging.Handler):
+    """Looks the stream up each time, because notebooks replace it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr, flush=True)
 
 
 class Progress:

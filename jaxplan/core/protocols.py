@@ -80,7 +80,9 @@ class Environment(abc.ABC):
 
     def expert(self) -> Expert:
         """An expert for the episode in play."""
-        raise InputError(f"The environment {self.name!r} has no expert: give it an `expert` method.")
+        raise InputError(
+            f"The environment {self.name!r} has no expert: give it an `expert` method."
+        )
 
     def close(self) -> None:  # noqa: B027
         """Frees whatever the episode held."""

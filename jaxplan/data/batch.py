@@ -72,7 +72,9 @@ def forest_batch(examples: Sequence[Example], layout: Layout, *, shards: int, sl
     rows = [_row(examples, members, length, slots) for members in plan]
     rows += [_row(examples, [], length, slots)] * (capacity * height - len(rows))
     stacked = (np.stack(column) for column in zip(*rows, strict=True))
-    return Batch(Rows(*(a.reshape(capacity, height, *a.shape[1:]) for a in stacked)), np.int32(count))
+    return Batch(
+        Rows(*(a.reshape(capacity, height, *a.shape[1:]) for a in stacked)), np.int32(count)
+    )
 
 
 def _row(

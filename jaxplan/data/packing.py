@@ -77,7 +77,9 @@ def pack(
     """
     packer = _Packer(examples)
     alone = [packer.extended(_Row(), [index]) for index in range(len(examples))]
-    possible = [n for n in _ROW_LENGTHS if all(row.fits(n) for row in alone) and 2 * n >= row_tokens]
+    possible = [
+        n for n in _ROW_LENGTHS if all(row.fits(n) for row in alone) and 2 * n >= row_tokens
+    ]
     plans = {n: packer.rows(n) for n in possible if n <= max(row_tokens, possible[0])}
     length = min(plans, key=lambda n: (n * -(-len(plans[n]) // rows_at_once), -n))
     return length, [row.examples for row in plans[length]]

@@ -44,7 +44,9 @@ class Endpoint:
         choice = response.choices[0]
         text = choice.message.content or ""
         kept = sampling.until_stop(text)  # Some servers ignore `stop`.
-        return Completion(kept, kept == text and choice.finish_reason in ("length", "content_filter"))
+        return Completion(
+            kept, kept == text and choice.finish_reason in ("length", "content_filter")
+        )
 
     async def score(self, messages: History, continuations: Sequence[str]) -> list[float]:
         raise InputError(

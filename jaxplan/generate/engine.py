@@ -162,8 +162,15 @@ class Engine:
     def _decoding(self, group: list[_Request]) -> kernels.Decoding:
         rows = []
         for request in group:
-            slot, position, sampling = request.slot, self._slots.cached[request.slot], request.sampling
-            token, left = self._slots.tokens[slot, position], request.allowance - len(request.generated)
+            slot, position, sampling = (
+                request.slot,
+                self._slots.cached[request.slot],
+                request.sampling,
+            )
+            token, left = (
+                self._slots.tokens[slot, position],
+                request.allowance - len(request.generated),
+            )
             rows.append((slot, token, position, left, sampling.temperature, sampling.seed % 2**31))
         height = next(height for height in _DECODE_ROWS if height >= len(rows))
         rows += [(self._slot_count, 0, 0, 0, 0.0, 0)] * (height - len(rows))

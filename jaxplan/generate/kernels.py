@@ -85,7 +85,9 @@ def decode(
         return step + 1, cache, group, written.at[step].set(jnp.where(live, token, NO_TOKEN))
 
     nothing = jnp.full((BURST, len(group.slot)), NO_TOKEN)
-    _, cache, _, written = jax.lax.while_loop(unfinished, advance, (jnp.int32(0), cache, group, nothing))
+    _, cache, _, written = jax.lax.while_loop(
+        unfinished, advance, (jnp.int32(0), cache, group, nothing)
+    )
     return cache, written
 
 

@@ -55,7 +55,9 @@ def train_tokenizer(texts: Iterable[str], max_words: int = 4096) -> PreTrainedTo
     )
     backend.pre_tokenizer, backend.decoder = split, decoders.ByteLevel()
     backend.add_special_tokens([_END, *_ROLES])
-    return PreTrainedTokenizerFast(tokenizer_object=backend, eos_token=_END, chat_template=_TEMPLATE)
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend, eos_token=_END, chat_template=_TEMPLATE
+    )
 
 
 def _phrase_pattern(phrase: str) -> str:

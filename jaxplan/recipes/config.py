@@ -67,7 +67,13 @@ def base_config() -> ConfigDict:
 
 
 # What the paper's stage 2 changes in `train`.
-PAPER_RPO = {"learning_rate": 5e-7, "schedule": "constant", "warmup": 0.1, "batch_size": 3, "epochs": 1.0}
+PAPER_RPO = {
+    "learning_rate": 5e-7,
+    "schedule": "constant",
+    "warmup": 0.1,
+    "batch_size": 3,
+    "epochs": 1.0,
+}
 
 
 def stage_section(**values: Any) -> ConfigDict:

@@ -1,6 +1,5 @@
 """Evaluating an agent: as a stage of a recipe, and as `jaxplan eval`."""
 
-import random
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,13 +8,12 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from jaxplan.core import plugins
-from jaxplan.core.errors import unknown
-from jaxplan.core.protocols import Agent, Environment, LanguageModel, MakeEnvironment
+from jaxplan.core.protocols import Agent, LanguageModel, MakeEnvironment
 from jaxplan.envs import environment_maker
 from jaxplan.methods import METHODS, AgentSetup
 from jaxplan.recipes import models
 from jaxplan.recipes.workdir import Workdir, absolute
-from jaxplan.rollout.episodes import play_episodes
+from jaxplan.rollout.episodes import play_episodes, some_tasks
 from jaxplan.rollout.metrics import summarise
 
 
@@ -40,7 +38,9 @@ def evaluate(
         agent = make_agent(method, served, config, knowledge=None)
     source = models.model_name(model) if model else endpoint
     command = {"name": "eval", "model": source, "env": env, "split": split, "method": method}
-    opened = Workdir.start(workdir, config, command=command, data={split: make_env().fingerprint(split)})
+    opened = Workdir.start(
+        workdir, config, command=command, data={split: make_env().fingerprint(split)}
+    )
     name = re.split(r"\W", method)[-1]
     opened.run([("eval", lambda: record_run(opened, name, agent, make_env, tasks, config))])
     return opened
@@ -64,15 +64,6 @@ def make_agent(
         teacher=models.teacher(config),
     )
     return plugins.resolve("method", method, METHODS)(setup)
-
-
-def some_tasks(env: Environment, split: str, count: int | None) -> list[str]:
-    """All of a split, or the same random part of it for every agent and seed."""
-    if split not in env.splits:
-        raise unknown("split", split, env.splits)
-    tasks = list(env.tasks(split))
-    chosen = set(random.Random(0).sample(tasks, len(tasks))[:count])
-    return [task for task in tasks if task in chosen]
 
 
 def record_run(

@@ -26,6 +26,7 @@ from jaxplan.recipes import evaluation, models, training
 from jaxplan.recipes.lens import LENS_DATA, write_lens
 from jaxplan.recipes.workdir import Stage, Workdir
 from jaxplan.rollout.demonstrate import Script, demonstrate
+from jaxplan.rollout.episodes import some_tasks
 from jaxplan.rollout.jobs import Row, run_jobs, wait_for
 from jaxplan.train.loop import steps_for_tokens
 from jaxplan.train.metrics import MetricsLog
@@ -42,10 +43,9 @@ class KnowSelfRecipe:
         self._make_env = environment_maker(config.env, data_dir)
         env = self._make_env()
         self._test_tasks = {
-            split: evaluation.some_tasks(env, split, config.eval.episodes)
-            for split in config.eval.splits
+            split: some_tasks(env, split, config.eval.episodes) for split in config.eval.splits
         }
-        tasks = evaluation.some_tasks(env, "train", config.expert.tasks)
+        tasks = some_tasks(env, "train", config.expert.tasks)
         random.Random(config.seed).shuffle(tasks)
         # The agent is probed on games that it has not trained on, or nearly every step is fast.
         warm = round(config.expert.warm_share * len(tasks))
@@ -55,10 +55,14 @@ class KnowSelfRecipe:
         self._teacher = models.teacher(config)
         if self._teacher is None and "llm" in (self._how.writer, self._how.selector):
             raise InputError("An `llm` writer or selector needs a teacher. Set teacher.url.")
-        self._scored = training_data.Scored(attempt=self._how.score_attempt, rule=self._how.score_rule)
+        self._scored = training_data.Scored(
+            attempt=self._how.score_attempt, rule=self._how.score_rule
+        )
 
     def fingerprints(self) -> dict[str, str]:
-        return {split: self._make_env().fingerprint(split) for split in ("train", *self._test_tasks)}
+        return {
+            split: self._make_env().fingerprint(split) for split in ("train", *self._test_tasks)
+        }
 
     def stages(self, workdir: Workdir) -> list[Stage]:
         self._workdir = workdir
@@ -80,7 +84,9 @@ class KnowSelfRecipe:
         for name, tasks in (("warm", self._warm_tasks), ("expert", self._probe_tasks)):
             if tasks:
                 won = demonstrate(self._make_env, self._scripts(tasks, self._config.expert.repeats))
-                rows = (chat.to_json() | {"script": dataclasses.asdict(s)} for s, chat in won.items())
+                rows = (
+                    chat.to_json() | {"script": dataclasses.asdict(s)} for s, chat in won.items()
+                )
                 files.write_jsonl(self._workdir.data(name), rows)
 
     def _warm_start(self) -> None:
@@ -96,7 +102,9 @@ class KnowSelfRecipe:
         self._fit("warm", model, "warm", self._config.warm)
 
     def _probed(self) -> list[ProbedEpisode]:
-        scripts = [Script(**row["script"]) for row in files.read_jsonl(self._workdir.data("expert"))]
+        scripts = [
+            Script(**row["script"]) for row in files.read_jsonl(self._workdir.data("expert"))
+        ]
         return self._probe(scripts, "probes")
 
     def _build_knowledge(self) -> None:
@@ -107,7 +115,9 @@ class KnowSelfRecipe:
         if how.writer == "llm" and self._teacher:
             writer = LlmWriter(self._teacher)
         rules = wait_for(
-            build_rules(episodes, writer, cases_per_type=how.cases_per_type, max_rules=how.max_rules)
+            build_rules(
+                episodes, writer, cases_per_type=how.cases_per_type, max_rules=how.max_rules
+            )
         )
         folder = self._workdir.knowledge
         save_knowledge(folder, rules, episodes, selector=how.selector, seed=self._config.seed)
@@ -119,7 +129,9 @@ class KnowSelfRecipe:
         self._fit("knowself_sft", with_situation_tokens(self._probed_model()), "turns")
 
     def _collect_negatives(self) -> None:
-        agent = evaluation.stored_agent(self._workdir.checkpoint("knowself_sft"), "knowself", self._config)
+        agent = evaluation.stored_agent(
+            self._workdir.checkpoint("knowself_sft"), "knowself", self._config
+        )
         parse = self._make_env().parse_action
 
         async def collect(row: Row) -> Row:
@@ -161,13 +173,15 @@ class KnowSelfRecipe:
     def _lens(self) -> None:
         """On steps that no model has trained on, labelled as the training steps were."""
         split = self._config.eval.splits[0]
-        tasks = evaluation.some_tasks(self._make_env(), split, self._config.lens.episodes)
+        tasks = some_tasks(self._make_env(), split, self._config.lens.episodes)
         self._mark(self._probe(self._scripts(tasks, repeats=1), "lens_probes"), LENS_DATA)
         write_lens(self._workdir)
 
     def _scripts(self, tasks: Sequence[str], repeats: int) -> list[Script]:
         seeds = range(self._config.seed * repeats, (self._config.seed + 1) * repeats)
-        return [Script(task, seed, self._config.expert.slip_rate) for seed in seeds for task in tasks]
+        return [
+            Script(task, seed, self._config.expert.slip_rate) for seed in seeds for task in tasks
+        ]
 
     def _probed_model(self) -> Model:
         source = self._workdir.checkpoint("warm") if self._warm_tasks else self._config.model.source
@@ -197,14 +211,18 @@ class KnowSelfRecipe:
 
         self._jobs(job, episodes, name)
 
-    def _jobs(self, job: Callable[[Any], Awaitable[Row]], items: Sequence[Any], name: str) -> list[Row]:
+    def _jobs(
+        self, job: Callable[[Any], Awaitable[Row]], items: Sequence[Any], name: str
+    ) -> list[Row]:
         concurrency, path = self._config.eval.concurrency, self._workdir.data(name)
         return run_jobs(job, items, label=name, concurrency=concurrency, path=path)
 
     def _fit(self, name: str, model: Model, data: str, section: ConfigDict | None = None) -> None:
         config = self._config
         examples = training.examples_for(model, read_examples(self._workdir.data(data)), config)
-        training.fit(self._workdir, name, model, examples, config, training.settings(config, section))
+        training.fit(
+            self._workdir, name, model, examples, config, training.settings(config, section)
+        )
 
     def _tokens(self, *stages: str) -> int:
         return sum(int(MetricsLog(self._workdir.path, stage).total("tokens")) for stage in stages)

@@ -24,7 +24,11 @@ class Recipe(Protocol):
 def run_recipe(config: ConfigDict, workdir: epath.PathLike, data_dir: str | None = None) -> Workdir:
     recipe: Recipe = plugins.resolve("recipe", config.recipe, RECIPES)(config, data_dir)
     opened = Workdir.start(
-        workdir, config, command={"name": "run"}, data=recipe.fingerprints(), model=recipe.final_model
+        workdir,
+        config,
+        command={"name": "run"},
+        data=recipe.fingerprints(),
+        model=recipe.final_model,
     )
     opened.run(recipe.stages(opened))
     return opened

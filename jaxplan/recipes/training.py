@@ -45,7 +45,9 @@ def finetune(
     opened = Workdir.start(
         workdir, config, command=command, data={"examples": files.sha256(data)}, model=objective
     )
-    opened.run([(objective, lambda: fit(opened, objective, start, examples, config, settings(config)))])
+    opened.run(
+        [(objective, lambda: fit(opened, objective, start, examples, config, settings(config)))]
+    )
     return opened
 
 
@@ -73,7 +75,9 @@ def settings(config: ConfigDict, stage: ConfigDict | None = None) -> TrainSettin
     """`config.train`, under whatever a stage's own section sets."""
     own = {key: value for key, value in (stage or {}).items() if value is not None}
     values = config.train.to_dict() | own | {"seed": config.seed, "layout": models.layout(config)}
-    return TrainSettings(**{field.name: values[field.name] for field in dataclasses.fields(TrainSettings)})
+    return TrainSettings(
+        **{field.name: values[field.name] for field in dataclasses.fields(TrainSettings)}
+    )
 
 
 def fit(

@@ -89,7 +89,9 @@ class Workdir:
             if not done:
                 started = time.monotonic()
                 stage()
-                files.write_json(self._marker(name), {"seconds": round(time.monotonic() - started, 1)})
+                files.write_json(
+                    self._marker(name), {"seconds": round(time.monotonic() - started, 1)}
+                )
 
     def results(self) -> list[dict[str, Any]]:
         return files.read_json(self.results_file)["runs"] if self.results_file.exists() else []

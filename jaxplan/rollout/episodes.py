@@ -1,14 +1,15 @@
 """Plays episodes. The agent is shown the history and nothing else of its environment."""
 
 import contextlib
+import random
 from collections.abc import Iterator, Mapping, Sequence
 
 from etils import epath
 
 from jaxplan.core import turns
-from jaxplan.core.errors import ContextOverflowError
+from jaxplan.core.errors import ContextOverflowError, unknown
 from jaxplan.core.progress import logger
-from jaxplan.core.protocols import Agent, MakeEnvironment
+from jaxplan.core.protocols import Agent, Environment, MakeEnvironment
 from jaxplan.core.records import Ending, Episode, Message, Outcome, Step
 from jaxplan.rollout.jobs import Row, run_jobs
 
@@ -24,6 +25,15 @@ def _in_environment() -> Iterator[None]:
         yield
     except Exception as error:
         raise _EnvironmentFailedError(f"{type(error).__name__}: {error}") from error
+
+
+def some_tasks(env: Environment, split: str, count: int | None) -> list[str]:
+    """All of a split, or the same random part of it for every agent and seed."""
+    if split not in env.splits:
+        raise unknown("split", split, env.splits)
+    tasks = list(env.tasks(split))
+    chosen = set(random.Random(0).sample(tasks, len(tasks))[:count])
+    return [task for task in tasks if task in chosen]
 
 
 async def play_episode(
@@ -59,7 +69,16 @@ async def play_episode(
         with contextlib.suppress(Exception):  # The episode's result stands either way.
             env.close()
     return Episode(
-        env.name, split, task, task_type, outcome.reward, outcome.success, tuple(steps), ending, seen, error
+        env.name,
+        split,
+        task,
+        task_type,
+        outcome.reward,
+        outcome.success,
+        tuple(steps),
+        ending,
+        seen,
+        error,
     )
 
 
@@ -75,7 +94,9 @@ def play_episodes(
     """An episode for each split's tasks, in order. With a `path` they are stored, and resume."""
 
     async def play(item: tuple[str, str]) -> Row:
-        episode = await play_episode(make_env, agent, split=item[0], task=item[1], max_steps=max_steps)
+        episode = await play_episode(
+            make_env, agent, split=item[0], task=item[1], max_steps=max_steps
+        )
         return episode.to_json()
 
     items = [(split, task) for split, names in tasks.items() for task in names]

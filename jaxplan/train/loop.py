@@ -48,10 +48,15 @@ def train(
         log.start_after(done)
         progress = Progress("step", total, done)
         with contextlib.closing(log):
-            for step, some in itertools.islice(enumerate(_batches(examples, settings), 1), done, total):
+            for step, some in itertools.islice(
+                enumerate(_batches(examples, settings), 1), done, total
+            ):
                 started, rate = time.monotonic(), settings.learning_rate_at(step, total)
                 batch = forest_batch(
-                    some, settings.layout, shards=row_shards(network.mesh), slots=settings.batch_size
+                    some,
+                    settings.layout,
+                    shards=row_shards(network.mesh),
+                    slots=settings.batch_size,
                 )
                 state, results = step_function(state, batch, rate)
                 metrics = {name: float(value) for name, value in jax.device_get(results).items()}
@@ -85,7 +90,11 @@ def _batches(examples: Sequence[Example], settings: TrainSettings) -> Iterator[l
 def _require_finite(metrics: dict[str, float], step: int, saved_step: int) -> None:
     for name, value in sorted(metrics.items(), key=lambda item: item[0] != "loss"):
         if not math.isfinite(value):
-            kept = f"The checkpoint of step {saved_step} is kept" if saved_step else "Nothing was saved"
+            kept = (
+                f"The checkpoint of step {saved_step} is kept"
+                if saved_step
+                else "Nothing was saved"
+            )
             raise DivergedError(
                 f"Training stopped at step {step}, where {name} is {value}. {kept}. "
                 "Try a lower learning rate in a new workdir."

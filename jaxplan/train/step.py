@@ -71,7 +71,9 @@ def compiled_step(
 
     def step(state: TrainState, batch: Batch, learning_rate: Array) -> tuple[TrainState, Metrics]:
         metrics, gradients = loss_and_gradient(network, loss, state.params, batch)
-        updates, moments = optimizer.transformation().update(gradients, state.optimizer, state.params)
+        updates, moments = optimizer.transformation().update(
+            gradients, state.optimizer, state.params
+        )
         params = optax.tree.add_scale(state.params, learning_rate, updates)
         norms = {"grad_norm": optax.tree.norm(gradients), "param_norm": optax.tree.norm(params)}
         return TrainState(params, moments), metrics | norms

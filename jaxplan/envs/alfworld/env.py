@@ -97,11 +97,12 @@ class _HouseholdTasks(Environment):
         twin._world, twin._transcript = self._world.clone(), list(self._transcript)
         return twin
 
-    def expert(self) -> Expert:
+    def expert(self, learned_from: "_HouseholdTasks | None" = None) -> Expert:
+        """It knows where things usually are from the `train` split: ours, or another's."""
         return AlfWorldExpert(
             goal=self._world.game.goal,
             grammar=self._world.game.grammar,
-            habits=_habits(self.games),
+            habits=_habits((learned_from or self).games),
             transcript=self._transcript,
             in_reach=self._world.in_reach,
         )

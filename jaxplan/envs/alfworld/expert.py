@@ -102,7 +102,9 @@ class AlfWorldExpert(Expert):
         # `go to` does nothing for a receptacle that shares the player's spot.
         reason = reasons.SAME_SPOT if target in reach else reason
         good = [r for r in left if promise[r] >= _AS_GOOD * promise[target]]
-        return self._say(status, reason, [f"{'examine' if r in reach else 'go to'} {r}" for r in good])
+        return self._say(
+            status, reason, [f"{'examine' if r in reach else 'go to'} {r}" for r in good]
+        )
 
     def _treat(self, held: str, treatment: Treatment) -> Advice:
         status = f". I hold {held}, not yet {ADJECTIVES[treatment]}."
@@ -169,7 +171,9 @@ class AlfWorldExpert(Expert):
         return f"{failure}For the {goal.place} I need {amount} {goal.item}"
 
     def _all(self, receptacle_kind: str) -> list[str]:
-        return sorted((r for r in self._memory.receptacles if kind(r) == receptacle_kind), key=_number)
+        return sorted(
+            (r for r in self._memory.receptacles if kind(r) == receptacle_kind), key=_number
+        )
 
     def _lamps(self) -> list[tuple[str, str]]:
         lamp = self._goal.place if self._goal.under_lamp else None

@@ -117,7 +117,9 @@ def _furnish(room: _Room, rng: random.Random) -> dict[str, str]:
         for number in range(rng.randint(fewest, most), 0, -1):
             neighbour = spots.get(f"{furniture} {number + 1}")
             shares = neighbour and rng.random() < _SHARED_SPOT_RATE
-            spots[f"{furniture} {number}"] = neighbour if neighbour and shares else f"loc {len(spots) + 1}"
+            spots[f"{furniture} {number}"] = (
+                neighbour if neighbour and shares else f"loc {len(spots) + 1}"
+            )
     return spots
 
 

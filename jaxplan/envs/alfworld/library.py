@@ -39,7 +39,9 @@ class Library:
 
     def game(self, task: str) -> Game:
         if (game := self._read(task)) is None:
-            raise InputError(f"The game {task} is not marked solvable, so it is not an ALFWorld task.")
+            raise InputError(
+                f"The game {task} is not marked solvable, so it is not an ALFWorld task."
+            )
         return game
 
     def _read(self, task: str) -> Game | None:

@@ -48,5 +48,5 @@ class OfficialAlfWorld(AlfWorld):
     def clone(self) -> Self:
         raise NotImplementedError("The official engine can't be cloned. Use the `alfworld` one.")
 
-    def expert(self) -> Expert:
+    def expert(self, learned_from: object = None) -> Expert:
         raise InputError("The expert plays on the native engine. Use the environment `alfworld`.")

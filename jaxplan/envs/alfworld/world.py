@@ -169,7 +169,9 @@ class World:
         return self._describe_object(name) if name == self._held else None
 
     def _inventory(self) -> str:
-        return f"You are carrying: a {self._held}." if self._held else "You are not carrying anything."
+        return (
+            f"You are carrying: a {self._held}." if self._held else "You are not carrying anything."
+        )
 
     def _help(self) -> str | None:
         return self.game.help_text
@@ -196,7 +198,9 @@ class World:
 
     def _describe_object(self, name: str) -> str:
         if self.game.has("isreceptacleobject", name):
-            return f"This is a normal {name}. In it, you see {_some(self.game.nested.get(name, ()))}."
+            return (
+                f"This is a normal {name}. In it, you see {_some(self.game.nested.get(name, ()))}."
+            )
         states = [state for state in ("hot", "cool", "clean") if self._is(state, name)]
         if self._is("sliced", name):
             return f"This is a {' '.join([' and '.join(states), 'sliced']).lstrip()} {name}."

@@ -55,7 +55,9 @@ class ProbedEpisode:
 
 
 # (model, step, wrong turn, its action, sampling) -> (reflection, text that holds a second action)
-Rethink = Callable[[LanguageModel, ExpertStep, str, str | None, Sampling], Awaitable[tuple[str, str]]]
+Rethink = Callable[
+    [LanguageModel, ExpertStep, str, str | None, Sampling], Awaitable[tuple[str, str]]
+]
 
 
 async def rethink_when_told(

@@ -77,6 +77,11 @@ def save_rules(path: epath.Path, rules: Sequence[Rule]) -> None:
 
 def load_rules(path: epath.Path) -> list[Rule]:
     return [
-        Rule(**{key: tuple(value) if isinstance(value, list) else value for key, value in row.items()})
+        Rule(
+            **{
+                key: tuple(value) if isinstance(value, list) else value
+                for key, value in row.items()
+            }
+        )
         for row in files.read_json(path)["rules"]
     ]

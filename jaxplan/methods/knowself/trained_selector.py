@@ -51,7 +51,9 @@ class TrainedSelector:
         @jax.jit
         def step(weights: Weights, state: Any, x: jax.Array, y: jax.Array) -> tuple[Any, Any]:
             def loss(weights: Weights) -> jax.Array:
-                return optax.softmax_cross_entropy_with_integer_labels(_logits(weights, x), y).mean()
+                return optax.softmax_cross_entropy_with_integer_labels(
+                    _logits(weights, x), y
+                ).mean()
 
             updates, state = optimizer.update(jax.grad(loss)(weights), state, weights)
             return optax.apply_updates(weights, updates), state

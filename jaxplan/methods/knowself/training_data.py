@@ -29,10 +29,14 @@ def slow_turn(label: Label, scored: Scored) -> Message:
 
 def knowledgeable_turn(text: str, rule: str, scored: Scored) -> Message:
     start = len(turns.KNOWLEDGE + turns.KNOWLEDGE_OPEN)
-    return Message("assistant", text, () if scored.rule else ((start, len(knowledge_opening(rule))),))
+    return Message(
+        "assistant", text, () if scored.rule else ((start, len(knowledge_opening(rule))),)
+    )
 
 
-async def mark_situations(episode: ProbedEpisode, selector: Selector, scored: Scored) -> ProbedEpisode:
+async def mark_situations(
+    episode: ProbedEpisode, selector: Selector, scored: Scored
+) -> ProbedEpisode:
     """The episode with each expert turn rewritten for its situation."""
     messages = list(episode.messages)
     for history, label in episode.cases():

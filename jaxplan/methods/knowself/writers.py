@@ -73,7 +73,9 @@ class LlmWriter:
             )
         return _replaced(rules, edit[0], _combined(edit[1], [rules[index] for index in edit[0]]))
 
-    async def _ask(self, prompt: str, verbs: str, rules: list[Rule]) -> tuple[list[int], str] | None:
+    async def _ask(
+        self, prompt: str, verbs: str, rules: list[Rule]
+    ) -> tuple[list[int], str] | None:
         """The indices of the rules to replace, and the new text."""
 
         def parse(reply: str) -> tuple[list[int], str] | None:

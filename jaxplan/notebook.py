@@ -1,0 +1,74 @@
+"""The commands as functions. Each imports JAX only when it is called.
+
+`config` holds what `--config.KEY=VALUE` would, as in `{"train.epochs": 2}`.
+"""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from jaxplan.core.progress import show_progress
+from jaxplan.core.protocols import Agent, Environment
+from jaxplan.core.records import Episode
+from jaxplan.envs import environment_maker
+from jaxplan.rollout.episodes import play_episodes, some_tasks
+
+Path = str | os.PathLike[str]
+
+
+def run(
+    recipe: Path,
+    workdir: Path,
+    *,
+    data_dir: Path | None = None,
+    config: Mapping[str, Any] | None = None,
+) -> list[dict[str, Any]]:
+    """Runs or resumes a recipe, and returns the rows of its `results.json`."""
+    from jaxplan.recipes.config import configured, recipe_config
+    from jaxplan.recipes.run import run_recipe
+
+    show_progress()
+    settings = configured(recipe_config(os.fspath(recipe)), config or {})
+    return run_recipe(settings, workdir, _text(data_dir)).results()
+
+
+def load_agent(
+    model: Path, *, method: str = "knowself", config: Mapping[str, Any] | None = None
+) -> Agent:
+    """The agent of a workdir, or of a folder in its `checkpoints`."""
+    from jaxplan.recipes.config import base_config, configured
+    from jaxplan.recipes.evaluation import stored_agent
+
+    return stored_agent(model, method, configured(base_config(), config or {}))
+
+
+def make_env(name: str, *, data_dir: Path | None = None) -> Environment:
+    return environment_maker(name, _text(data_dir))()
+
+
+def play(
+    agent: Agent,
+    env: str,
+    split: str,
+    *,
+    episodes: int | None = None,
+    max_steps: int | None = None,
+    data_dir: Path | None = None,
+) -> list[Episode]:
+    """Plays a split, or that many of its tasks. Print an episode to read it."""
+    maker = environment_maker(env, _text(data_dir))
+    return play_episodes(
+        maker, agent, {split: some_tasks(maker(), split, episodes)}, max_steps=max_steps
+    )
+
+
+def layer_lens(workdir: Path, *, run: str | None = None) -> list[dict[str, Any]]:
+    """The rows that `jaxplan lens` stores: a mean and its error for each layer."""
+    from jaxplan.recipes.lens import measure_lens
+    from jaxplan.recipes.workdir import Workdir
+
+    return measure_lens(Workdir(workdir), run)[1].summary()
+
+
+def _text(path: Path | None) -> str | None:
+    return None if path is None else os.fspath(path)

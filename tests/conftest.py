@@ -1,0 +1,41 @@
+import logging
+import os
+import pathlib
+
+import hypothesis
+import jax
+import pytest
+
+jax.config.update("jax_num_cpu_devices", 8)
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_caches(tmp_path_factory):
+    """Keeps compiled programs, ours and subprocesses', out of the user's home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def logs_reach_pytest():
+    """With a level set, the commands leave our logger's handlers alone."""
+    logging.getLogger("jaxplan").setLevel(logging.INFO)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """A folder that holds `alfworld` and `alfworld_move_grammar`, the two official releases."""
+    if not (folder := os.environ.get("JAXPLAN_TEST_DATA")):
+        pytest.skip("set JAXPLAN_TEST_DATA to test on the official games")
+    return pathlib.Path(folder)
+
+
+@pytest.fixture(scope="session")
+def model():
+    from tests.helpers import random_model
+
+    return random_model()

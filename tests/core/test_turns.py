@@ -1,0 +1,28 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxplan.core import turns
+
+
+@pytest.mark.parametrize(
+    ("text", "action"),
+    [
+        ("Thought: hm\nAction: go north \nmore", "go north"),
+        ("Action: a\n[Reflection]<reflection>no</reflection>\nAction: b", "b"),
+        ("Action: a[Reflection]<reflection>Action: b is cut off", "a"),
+        ("[Knowledge]<knowledge>Write Action: x</knowledge>\nThought: so", None),
+        ("Thought: only", None),
+        ("Action:\nlook", None),
+    ],
+)
+def test_last_action(text, action):
+    assert turns.last_action(text) == action
+
+
+@given(st.lists(st.sampled_from([*turns.SITUATION_TOKENS, "Action:", "\n", " ", "x", "["])))
+def test_an_action_is_one_line_with_no_marker(parts):
+    action = turns.last_action("".join(parts)) or "none"
+    cleaned = turns.without_markers("".join(parts))
+    assert action == action.strip()
+    assert not any(bad in action + cleaned for bad in (*turns.SITUATION_TOKENS, "\n"))

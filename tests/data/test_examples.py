@@ -1,0 +1,82 @@
+import itertools
+import json
+
+import pytest
+
+from jaxplan.core.errors import InputError
+from jaxplan.core.records import Conversation, Message, Pair
+from jaxplan.data.examples import Example, batches, tokenise
+from jaxplan.data.readers import read_examples
+from tests.helpers import chat, write_rows
+
+USER, REPLY = ({"role": role, "content": "mug"} for role in ("user", "assistant"))
+GOOD = {"messages": [USER, REPLY]}
+
+
+def test_both_layouts_round_trip(tmp_path):
+    reply = Message("assistant", "oops fine", ((0, 4),))
+    records = [Conversation((*chat("a"), reply)), Pair(chat("a"), (reply,), chat("", "no")[1:])]
+    assert read_examples(write_rows(tmp_path / "a", [r.to_json() for r in records])) == records
+
+
+def test_a_byte_order_mark_windows_line_ends_and_blank_lines_change_nothing(tmp_path):
+    (tmp_path / "a").write_bytes(f"\ufeff{json.dumps(GOOD)}\r\n\r\n{json.dumps(GOOD)}".encode())
+    assert read_examples(tmp_path / "a") == [Conversation(chat("mug", "mug"))] * 2
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ('{"messages": [', "not valid JSON"),
+        ([], "expected a JSON object"),
+        ({"text": "hi"}, 'a row needs "messages"'),
+        ({"messages": "hi"}, "must be a list"),
+        ({"messages": [USER]}, "no assistant turn"),
+        ({"messages": [REPLY]}, "first turn is the assistant's"),
+        ({"messages": [USER, {"role": "assistant", "content": None}]}, 'turn 2 of "messages"'),
+        ({"messages": [USER, {"role": "robot", "content": ""}]}, "the role 'robot'"),
+        ({"messages": [USER, REPLY | {"content": "\ud800"}]}, "surrogate"),
+        ({"messages": [USER, REPLY | {"unscored": [[0, 9]]}]}, "unscored"),
+        ({"prompt": [USER], "chosen": [REPLY], "rejected": [REPLY]}, "are the same"),
+        ({"prompt": [USER], "chosen": [REPLY], "rejected": []}, '"rejected" has no assistant'),
+    ],
+)
+def test_a_malformed_row_is_named_by_its_line(tmp_path, row, cause):
+    line = row if isinstance(row, str) else json.dumps(row)
+    (tmp_path / "a.jsonl").write_text(f"{json.dumps(GOOD)}\n\n{line}\n")
+    with pytest.raises(InputError, match=rf"a\.jsonl, line 3: .*{cause}"):
+        read_examples(tmp_path / "a.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        ({"content": " mug" * 99}, "105 tokens long.*context is 64"),
+        ({"unscored": [[0, 3]]}, "no scored"),
+    ],
+)
+def test_an_example_is_never_truncated_or_left_with_nothing_to_learn(model, tmp_path, reply, cause):
+    rows = [GOOD, {"messages": [{"role": "user", "content": "go go"}, REPLY | reply]}]
+    with pytest.raises(InputError, match=f"line 2: .*{cause}"):
+        tokenise(read_examples(write_rows(tmp_path / "a", rows)), model.chat, context=64)
+
+
+def test_pairs_are_grouped_by_episode_though_all_share_the_instruction(model):
+    talks = [chat("instruction", "OK", task, "go", "box", "take") for task in ("red", "blue")]
+    pairs = [Pair(talk[:n], talk[n : n + 1], talk[1:2]) for n in (3, 5) for talk in talks]
+    assert [e.episode for e in tokenise(pairs, model.chat, context=99)] == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize("shuffle", ["episodes", "examples", "none"])
+def test_each_epoch_has_every_example_once(shuffle):
+    examples = [Example((), episode=n % 10, reference=(n,)) for n in range(30)]
+    stream = batches(examples, batch_size=4, shuffle=shuffle, seed=1)
+    first, second = (list(itertools.chain(*itertools.islice(stream, 8))) for _ in range(2))
+    assert (
+        sorted(first, key=lambda e: e.reference)
+        == sorted(second, key=lambda e: e.reference)
+        == examples
+    )
+    assert (first == second == examples) == (shuffle == "none")
+    together = len(list(itertools.groupby(e.episode for e in first))) == 10
+    assert together == (shuffle == "episodes")

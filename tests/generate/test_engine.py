@@ -1,0 +1,130 @@
+import asyncio
+import dataclasses
+import random
+
+import numpy as np
+import pytest
+
+from jaxplan.core.chat import ScoredTokens
+from jaxplan.core.errors import ContextOverflowError
+from jaxplan.core.protocols import Completion, Sampling
+from jaxplan.core.records import Message
+from jaxplan.generate.engine import Engine
+from jaxplan.model.sharding import make_mesh
+from tests.helpers import WORDS, chat, padded, plain_logprobs, plain_score, random_model
+
+
+def uncached(model, messages, max_tokens):
+    """Greedy decoding that runs the whole sequence again for every token."""
+    tokens, new = model.chat.prompt(messages), []
+    while len(new) < max_tokens:
+        logprobs = plain_logprobs(model.network.config, model.params, padded(tokens + new))
+        token = int(np.asarray(logprobs)[-1, len(tokens + new) - 1].argmax())
+        if token in model.chat.stop_ids:
+            return Completion(model.chat.decode(new))
+        new.append(token)
+    return Completion(model.chat.decode(new), cut=True)
+
+
+def sentence(rng, length):
+    return " " + " ".join(rng.choices(WORDS, k=length))
+
+
+def together(*coroutines):
+    async def gather():
+        return await asyncio.gather(*coroutines)
+
+    return asyncio.run(gather())
+
+
+@pytest.mark.parametrize(("seed", "slots"), [(0, 3), (1, 3), (2, 40)])
+def test_cached_generation_gives_the_tokens_of_uncached(model, seed, slots):
+    """More episodes than slots, with a shared opening, and histories that are sometimes rewritten."""
+    engine, instruction = Engine(model, slots=slots), sentence(random.Random(seed), 30)
+
+    async def episode(number):
+        rng = random.Random(f"{seed} {number}")
+        history = list(chat(instruction, "OK", sentence(rng, rng.choice([2, 60, 170]))))
+        for _ in range(3):
+            limit = rng.choice([1, 5, 11])
+            reply = await engine.generate(history, Sampling(max_tokens=limit))
+            assert reply == uncached(model, history, limit)
+            said = reply.text if rng.random() < 0.7 else "go"
+            history += [
+                Message("assistant", said),
+                Message("user", sentence(rng, rng.randint(1, 40))),
+            ]
+
+    together(*map(episode, range(7)))
+
+
+def test_generation_is_the_same_on_a_sharded_model(model):
+    engine = Engine(random_model(mesh=make_mesh(data=2, fsdp=2, tensor=2)), slots=2)
+    (reply,) = together(engine.generate(chat("go to the box"), Sampling(max_tokens=12)))
+    assert reply == uncached(model, chat("go to the box"), 12)
+
+
+def test_the_instruction_is_computed_once_and_a_turn_computes_only_what_is_new(model):
+    engine, instruction = Engine(model, slots=3), " mug" * 200
+
+    async def episode(task):
+        history = chat(instruction, "OK", task * 20)
+        for _ in range(3):
+            await engine.generate(history, Sampling(max_tokens=2))
+            history += chat("", "go", " box")[1:]
+
+    together(*map(episode, [" red", " blue", " the", " to", " open", " take"]))
+    distinct = 208 + 6 * (22 + 2 * 6)
+    assert engine.prefilled_tokens <= distinct + 6 * 3
+
+
+def test_generation_ends_at_the_end_of_the_turn_and_at_a_stop_string(model):
+    prompt = chat("go to the box")
+    whole = uncached(model, prompt, 20).text
+    stop = next(char for char in whole[3:] if char.isascii() and char not in whole[:3])
+    (stopped,) = together(Engine(model, slots=3).generate(prompt, Sampling(stop=(stop,))))
+    assert stopped == Completion(whole.partition(stop)[0])
+
+    logprobs = plain_logprobs(model.network.config, model.params, padded(model.chat.prompt(prompt)))
+    likeliest = int(logprobs[-1, len(model.chat.prompt(prompt)) - 1].argmax())
+    table = model.params["embedding"]
+    eager = model.params | {"embedding": table.at[model.chat.end_of_turn].set(9 * table[likeliest])}
+    ending = dataclasses.replace(model, params=eager)
+    (reply,) = together(Engine(ending, slots=3).generate(prompt, Sampling(max_tokens=50)))
+    assert reply == uncached(ending, prompt, 50)
+    assert not reply.cut
+
+
+def test_samples_follow_the_distribution_and_depend_only_on_the_seed(model):
+    engine, prompt = Engine(model, slots=40), chat("take the mug")
+
+    def sample(seed):
+        return engine.generate(prompt, Sampling(max_tokens=1, temperature=0.5, seed=seed))
+
+    texts = [reply.text for reply in together(*map(sample, range(1000)))]
+    assert [together(sample(seed))[0].text for seed in range(5)] == texts[:5]
+    ids = model.chat.prompt(prompt)
+    logprobs = np.asarray(plain_logprobs(model.network.config, model.params, padded(ids)))
+    weights = np.exp(logprobs[-1, len(ids) - 1] / 0.5)
+    top = model.chat.decode([weights.argmax()])
+    expected = sum(w for token, w in enumerate(weights) if model.chat.decode([token]) == top)
+    assert texts.count(top) / 1000 == pytest.approx(expected / weights.sum(), abs=0.05)
+
+
+def test_a_prompt_that_fills_the_context_is_refused_and_one_that_nearly_does_is_cut(model):
+    engine = Engine(model, slots=3)
+    with pytest.raises(ContextOverflowError):
+        together(engine.generate(chat(" mug" * 509), Sampling()))
+    (reply,) = together(engine.generate(chat(" mug" * 506), Sampling()))
+    assert reply == uncached(model, chat(" mug" * 506), 3)
+
+
+def test_candidates_are_scored_after_the_prompt(model):
+    prompt, candidates = chat("go to", "take the"), [" red mug", " red box 1", ""]
+    (scores,) = together(Engine(model, slots=3).score(prompt, candidates))
+    for text, score in zip(candidates, scores, strict=True):
+        ids, new = model.chat.prompt(prompt), model.chat.encode(text)
+        sequence = ScoredTokens(np.array(ids + new), np.array([0] * len(ids) + [1] * len(new)))
+        assert score == pytest.approx(
+            plain_score(model.network.config, model.params, sequence), 1e-5
+        )

@@ -1,0 +1,135 @@
+import asyncio
+import dataclasses
+
+import pytest
+
+from jaxplan.core.protocols import Completion
+from jaxplan.core.records import Turn
+from jaxplan.envs.alfworld.env import Households
+from jaxplan.methods.knowself.agent import knowself_agent
+from jaxplan.methods.knowself.probe import RETHINKERS, ProbedEpisode, probe
+from jaxplan.methods.knowself.rules import Rule
+from jaxplan.methods.knowself.training_data import Scored, collect_pairs, mark_situations
+from jaxplan.rollout.demonstrate import Demonstration, Script
+from tests.helpers import Scripted, chat
+
+SCRIPT = Script("train/household-1")
+WRONG = "Thought: hm\nAction: go to castle 1"
+
+
+class OneRule:
+    def __init__(self):
+        self.labels = []
+
+    async def select(self, history, label=None):
+        self.labels.append(label)
+        return Rule("When lost, look.")
+
+
+@pytest.fixture(scope="module")
+def expert_steps():
+    return list(Demonstration(Households(), SCRIPT))
+
+
+def probed(model, rethink="resample", exact_match=False):
+    options = {"rethink": RETHINKERS[rethink], "exact_match": exact_match, "max_tokens": 99}
+    return asyncio.run(probe(model, Households(), SCRIPT, **options))
+
+
+@pytest.fixture(scope="module")
+def episode(expert_steps):
+    """Right at once, right on second thought, wrong twice, and then always right."""
+    right = [step.turn.content for step in expert_steps]
+    return probed(Scripted(right[0], WRONG, right[1], WRONG, "no action", *right[3:]))
+
+
+def test_steps_are_labelled_by_what_the_agent_needed(episode, expert_steps):
+    assert [label.situation for label in episode.labels[:4]] == [
+        "fast",
+        "slow",
+        "knowledgeable",
+        "fast",
+    ]
+    assert [case.history for case in episode.cases()] == [step.history for step in expert_steps]
+    assert ProbedEpisode.from_json(episode.to_json()) == episode
+
+
+@pytest.mark.parametrize(("exact_match", "situation"), [(False, "fast"), (True, "knowledgeable")])
+def test_an_equally_good_action_is_wrong_only_by_exact_match(expert_steps, exact_match, situation):
+    step = next(step for step in expert_steps if step.advice.alternatives)
+    model = Scripted(lambda *_: f"Action: {step.advice.alternatives[0]}")
+    assert (
+        probed(model, exact_match=exact_match).labels[expert_steps.index(step)].situation
+        == situation
+    )
+
+
+@pytest.mark.parametrize(("cut", "situation"), [(False, "slow"), (True, "knowledgeable")])
+def test_a_prompted_agent_writes_its_own_reflection(expert_steps, cut, situation):
+    second = f"Reflection: No </reflection>castle.\nAction: {expert_steps[0].advice.action}"
+    model = Scripted(lambda m, _: Completion(second, cut) if m[-2].content == WRONG else WRONG)
+    label = probed(model, "llm").labels[0]
+    assert (label.situation, label.reflection) == (situation, "" if cut else "No castle.")
+    assert expert_steps[0].advice.action not in model.prompts[1][-1].content
+
+
+def test_training_turns_have_the_papers_form(episode, expert_steps):
+    selector = OneRule()
+    marked = asyncio.run(mark_situations(episode, selector, Scored()))
+    fast, slow, knowledgeable = marked.messages[3:8:2]
+    advice = expert_steps[1].advice
+    assert fast == expert_steps[0].turn
+    assert slow.content == (
+        f"{WRONG}\n[Reflection]<reflection>This room has no castle 1. {advice.thought}</reflection>"
+        f"\nAction: {advice.action}"
+    )
+    assert knowledgeable.content == (
+        f"[Knowledge]<knowledge>When lost, look.</knowledge>\n{expert_steps[2].turn.content}"
+    )
+    assert slow.unscored == knowledgeable.unscored == ()
+    assert selector.labels == [episode.labels[2]]
+
+
+def test_the_attempt_and_the_rule_can_be_left_out_of_the_loss(episode):
+    marked = asyncio.run(mark_situations(episode, OneRule(), Scored(attempt=False, rule=False)))
+    hidden = [m.content[start:end] for m in marked.messages for start, end in m.unscored]
+    assert hidden == [WRONG, "When lost, look.</knowledge>"]
+
+
+def test_only_turns_that_end_in_a_wrong_action_become_negatives(episode):
+    marked = asyncio.run(mark_situations(episode, OneRule(), Scored()))
+
+    async def agent(history):
+        right = marked.messages[len(history)].content
+        return Turn(WRONG if len(history) == 7 else f"{WRONG}\n{right}")
+
+    (pair,) = asyncio.run(collect_pairs(marked, agent, Households().parse_action, Scored()))
+    assert pair.prompt + pair.chosen == marked.messages[:8]
+    assert pair.rejected == (dataclasses.replace(pair.chosen[0], content=WRONG),)
+
+
+@pytest.mark.parametrize(
+    ("replies", "turn"),
+    [
+        (["Action: a\nObservation: x"], Turn("Action: a\n")),
+        (
+            ["Action: a\n[Reflection]r\nAction: b"],
+            Turn("Action: a\n[Reflection]r\nAction: b", "slow"),
+        ),
+        (["Thought: [Knowledge]<knowledge>my own rule"], Turn("Thought: [Knowledge]")),
+    ],
+)
+def test_the_agent_acts_or_reflects_with_no_rule(replies, turn):
+    selector = OneRule()
+    agent = knowself_agent(Scripted(*replies), selector, max_tokens=9)
+    assert asyncio.run(agent(chat("task"))) == turn
+    assert selector.labels == []
+
+
+def test_the_agent_is_given_a_rule_that_it_did_not_write_by_a_selector_that_sees_no_answer():
+    model, selector = Scripted("[Knowledge]<knowledge>my own rule", "\nAction: look"), OneRule()
+    turn = asyncio.run(knowself_agent(model, selector, max_tokens=9)(chat("task")))
+    opening = "[Knowledge]<knowledge>When lost, look.</knowledge>"
+    assert turn == Turn(f"{opening}\nAction: look", "knowledgeable", "When lost, look.")
+    assert model.prompts[1] == list(chat("task", opening))
+    assert selector.labels == [None]

@@ -1,0 +1,68 @@
+import jax
+import numpy as np
+import pytest
+
+from jaxplan.core.errors import InputError
+from jaxplan.core.turns import SITUATION_TOKENS
+from jaxplan.data.batch import Layout
+from jaxplan.data.scoring import score_examples
+from jaxplan.model.decoder import Compute
+from jaxplan.model.devices import default_dtype
+from jaxplan.model.model import new_model, with_situation_tokens
+from jaxplan.model.sharding import make_mesh
+from jaxplan.model.tokenizer import train_tokenizer
+from tests.helpers import SHAPE, branching_examples, plain_score, random_model
+
+
+@pytest.mark.parametrize(
+    ("options", "tolerance"),
+    [
+        ({"tied_head": False, "kv_heads": 4}, 1e-5),
+        ({"kv_heads": 1}, 1e-5),
+        ({"dtype": "bfloat16"}, 0.05),
+    ],
+)
+def test_the_decoder_equals_one_written_apart(options, tolerance):
+    model, examples = random_model(**options), branching_examples(0, count=4, sides=1)
+    config = model.network.config
+    expected = [sum(plain_score(config, model.params, s) for s in e.sides[0]) for e in examples]
+    np.testing.assert_allclose(
+        score_examples(model, examples, Layout())[:, 0], expected, rtol=tolerance
+    )
+    assert {leaf.dtype for leaf in jax.tree.leaves(model.params)} == {np.dtype("float32")}
+
+
+def test_situation_tokens_get_rows_from_their_old_spelling_even_past_the_padding():
+    letters = "abcdefghijkl"
+    words = [f" {a}{b}" for a in letters for b in letters][:122]
+    options = {"compute": Compute(), "mesh": make_mesh(data=1), "seed": 0, "context": 64}
+    before = new_model(train_tokenizer(words), tied_head=False, **options, **SHAPE)
+    after, size = with_situation_tokens(before), before.network.config.vocab_size
+    assert (size, len(before.params["head"]), len(after.params["head"])) == (382, 384, 512)
+    for table in ("embedding", "head"):
+        old, new = np.asarray(before.params[table]), np.asarray(after.params[table])
+        np.testing.assert_array_equal(new[:size], old[:size])
+        for marker in SITUATION_TOKENS:
+            (token,) = after.chat.encode(marker)
+            np.testing.assert_allclose(
+                new[token], old[before.chat.encode(marker)].mean(0), atol=1e-7
+            )
+    assert with_situation_tokens(after) is after
+
+
+@pytest.mark.parametrize(
+    ("sizes", "message"),
+    [
+        ({"fsdp": 3}, "don't fit 8 devices"),
+        ({"data": 4, "fsdp": 4}, "don't fit 8 devices"),
+        ({"data": 1, "fsdp": 3}, "mesh.fsdp=3 doesn't divide embedding"),
+        ({"tensor": 4}, "2 key-value heads"),
+    ],
+)
+def test_a_mesh_that_does_not_fit_is_refused(sizes, message):
+    with pytest.raises(InputError, match=message):
+        random_model(mesh=make_mesh(**sizes))
+
+
+def test_a_cpu_computes_in_float32():
+    assert default_dtype() == "float32"

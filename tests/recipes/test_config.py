@@ -1,0 +1,45 @@
+import pytest
+
+from jaxplan.core.errors import InputError
+from jaxplan.recipes import training
+from jaxplan.recipes.config import configured, recipe_config
+
+
+def test_overrides_take_their_keys_types():
+    overrides = {"train.epochs": "2", "train.steps": "7", "rpo.length_normalise": "False"}
+    config = configured(recipe_config("alfworld_tiny"), overrides | {"eval.splits": "valid_seen"})
+    assert (config.train.epochs, config.train.steps, config.rpo.length_normalise) == (2.0, 7, False)
+    assert config.eval.splits == ("valid_seen",)
+
+
+def test_a_stage_takes_from_train_what_it_does_not_set():
+    config = configured(
+        recipe_config("quickstart"), {"train.steps": 7, "stage2.learning_rate": 0.5}
+    )
+    settings = training.settings(config, config.stage2)
+    assert (settings.steps, settings.learning_rate) == (7, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("train.lerning_rate", "1", "Did you mean 'train.learning_rate'"),
+        ("train", "1", "Unknown config key 'train'"),
+        ("train.steps", "1.5", "train.steps must be a whole number"),
+        ("train.batch_size", "0", "train.batch_size must be above 0"),
+        ("rpo.beta", "nan", "rpo.beta must be above 0"),
+        ("stage2.warmup", "100", "from 0 to 1"),
+        ("model.dtype", "float16", "Choose from: auto, bfloat16, float32"),
+    ],
+)
+def test_a_bad_override_is_named(key, value, message):
+    with pytest.raises(InputError, match=message):
+        configured(recipe_config("quickstart"), {key: value})
+
+
+def test_a_recipe_is_a_name_or_a_path(tmp_path):
+    with pytest.raises(InputError, match="Did you mean 'quickstart'"):
+        recipe_config("quick_start")
+    (tmp_path / "mine.py").write_text("get_config = lambda: 1 / 0")
+    with pytest.raises(InputError, match=r"mine\.py.*ZeroDivisionError"):
+        recipe_config(str(tmp_path / "mine.py"))

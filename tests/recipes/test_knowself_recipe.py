@@ -1,0 +1,148 @@
+"""The whole recipe, at a size that only just learns the form of a turn."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import jaxplan
+from jaxplan.cli.main import main
+from jaxplan.core import files
+from tests.helpers import chat_server
+
+SMALL = {
+    "mesh.fsdp": 1,
+    "tiny.width": 32,
+    "tiny.layers": 2,
+    "tiny.heads": 2,
+    "tiny.head_dim": 16,
+    "tiny.mlp_width": 64,
+    "expert.tasks": 36,
+    "expert.repeats": 1,
+    "warm.steps": 60,
+    "warm.learning_rate": 0.02,
+    "train.steps": 8,
+    "train.batch_size": 2,
+    "train.row_tokens": 2048,
+    "train.checkpoint_every": 5,
+    "eval.episodes": 3,
+    "eval.max_steps": 4,
+    "eval.max_tokens": 24,
+    "eval.concurrency": 8,
+    "lens.episodes": 3,
+}
+
+
+def command(workdir, **changes):
+    flags = [f"--config.{key}={value}" for key, value in (SMALL | changes).items()]
+    return ["run", "quickstart", "--workdir", str(workdir), *flags]
+
+
+@pytest.fixture(scope="module")
+def workdir(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("recipe") / "run"
+    jaxplan.run("quickstart", folder, config=SMALL)
+    return folder
+
+
+def losses(workdir):
+    return [(r["stage"], r["step"], r["loss"]) for r in files.read_jsonl(workdir / "metrics.jsonl")]
+
+
+def test_the_results_have_every_run_and_base_has_as_many_tokens(workdir):
+    runs = {(r["name"], r["split"]): r for r in files.read_json(workdir / "results.json")["runs"]}
+    splits = ("valid_seen", "valid_unseen")
+    assert set(runs) == {(n, s) for n in ("base", "knowself_sft", "knowself") for s in splits}
+    base, stage_1, knowself = (runs[n, splits[0]] for n in ("base", "knowself_sft", "knowself"))
+    assert stage_1["training_tokens"] < knowself["training_tokens"] <= base["training_tokens"]
+    assert base["training_tokens"] - knowself["training_tokens"] < 1500
+    assert (knowself["selector"], knowself["episodes"]) == ("trained", 3)
+    assert knowself["games"].startswith("generated households")
+
+
+def test_the_agent_is_probed_on_games_that_it_has_not_seen(workdir):
+    warm = {row["script"]["task"] for row in files.read_jsonl(workdir / "data/warm.jsonl")}
+    probed = {row["task"] for row in files.read_jsonl(workdir / "data/probes.jsonl")}
+    assert len(warm | probed) == len(warm) + len(probed) == 36
+
+
+def test_a_finished_run_prints_its_table_again_and_refuses_another_config(workdir, capsys):
+    before = losses(workdir)
+    assert main(command(workdir)) == 0
+    printed = capsys.readouterr().out
+    assert printed.count("knowself_sft") == 2
+    assert printed.endswith(f"Layer lens: {workdir}/lens/knowself.png\n")
+    assert main(command(workdir, **{"rpo.beta": 0.1})) == 2
+    assert "rpo.beta: was 0.5, now 0.1" in capsys.readouterr().err
+    assert losses(workdir) == before
+
+
+def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(workdir, tmp_path):
+    """Each process is killed once the work that it is waited on for has begun."""
+    killed = tmp_path / "run"
+    arguments = [sys.executable, "-m", "jaxplan", *command(killed)]
+    for sign in (
+        "checkpoints/warm/10",
+        "stages/warm.json",
+        "data/pairs.jsonl",
+        "episodes/base.jsonl",
+    ):
+        with subprocess.Popen(arguments, stderr=subprocess.DEVNULL) as process:
+            while not (killed / sign).exists():
+                with pytest.raises(subprocess.TimeoutExpired):
+                    process.wait(0.01)
+            process.kill()
+        assert process.returncode == -signal.SIGKILL
+    subprocess.run(arguments, check=True, capture_output=True)
+    assert losses(killed) == losses(workdir)
+    for name in ("results.json", "episodes/knowself.jsonl", "lens/knowself.json"):
+        assert (killed / name).read_text() == (workdir / name).read_text()
+
+
+def test_the_stored_agent_plays_as_it_did_in_the_recipe(workdir, tmp_path, capsys):
+    options = {key: value for key, value in SMALL.items() if key.startswith(("mesh", "eval"))}
+    agent = jaxplan.load_agent(workdir, config=options)
+    episodes = jaxplan.play(agent, "households", "valid_unseen", episodes=3, max_steps=4)
+    stored = files.read_jsonl(workdir / "episodes/knowself.jsonl")[3:]
+    assert episodes == [jaxplan.Episode.from_json(row) for row in stored]
+    assert episodes[0].steps[0].text in str(episodes[0])
+
+    flags = [f"--config.{key}={value}" for key, value in options.items()]
+    where = ["--env", "households", "--split", "valid_unseen", "--workdir", str(tmp_path)]
+    assert main(["eval", "--model", str(workdir), "--method", "knowself", *where, *flags]) == 0
+    assert files.read_jsonl(tmp_path / "episodes/knowself.jsonl") == stored
+
+
+def test_the_lens_command_measures_again_what_the_recipe_stored(workdir, capsys):
+    stored = json.loads((workdir / "lens/knowself.json").read_text())["rows"]
+    assert main(["lens", str(workdir)]) == 0
+    assert "layer 2" in capsys.readouterr().out
+    for row, expected in zip(jaxplan.layer_lens(workdir), stored, strict=True):
+        assert row["mean"] == pytest.approx(expected["mean"], abs=1e-5)
+    assert (workdir / "lens/knowself.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_llm_driven_form_runs_from_a_stored_model_with_a_teacher_on_a_server(workdir, tmp_path):
+    def teacher(request):
+        prompt = request["messages"][0]["content"]
+        if "MERGE" in prompt:
+            return "MERGE 1 2: When in doubt, look."
+        return "RULE 1" if "RULE <number>" in prompt else "NEW: When lost, look."
+
+    roles = {f"knowself.{role}": "llm" for role in ("rethink", "writer", "selector")}
+    start = {
+        "model.source": workdir / "checkpoints/warm",
+        "expert.warm_share": 0,
+        "expert.tasks": 4,
+    }
+    with chat_server(teacher) as url:
+        config = SMALL | roles | start | {"teacher.url": url, "knowself.max_rules": 2}
+        runs = jaxplan.run("quickstart", tmp_path, config=config)
+    assert runs[-1]["writer"] == "llm"
+    rules = files.read_json(tmp_path / "knowledge/rules.json")["rules"]
+    assert [rule["text"] for rule in rules] == ["When in doubt, look.", "When lost, look."]
+    assert (
+        "<knowledge>When in doubt, look.</knowledge>" in (tmp_path / "data/turns.jsonl").read_text()
+    )

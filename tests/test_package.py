@@ -1,0 +1,29 @@
+import pathlib
+import subprocess
+import sys
+import zipfile
+
+import jaxplan
+
+ROOT = pathlib.Path(__file__).parents[1]
+
+
+def test_every_public_name_exists_and_is_documented():
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    for name in jaxplan.__all__:
+        assert getattr(jaxplan, name).__name__ == name
+        assert name in manual
+
+
+def test_the_wheel_finds_its_recipes_outside_the_checkout(tmp_path):
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    program = (
+        "from jaxplan.recipes import config;"
+        "print(config.__file__, config.recipe_config('quickstart').env)"
+    )
+    printed = subprocess.check_output(
+        [sys.executable, "-c", program], cwd=tmp_path / "site", text=True
+    )
+    assert printed == f"{tmp_path}/site/jaxplan/recipes/config.py households\n"

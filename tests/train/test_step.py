@@ -1,0 +1,123 @@
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxplan.data.batch import Layout, forest_batch
+from jaxplan.data.scoring import score_examples
+from jaxplan.model.sharding import make_mesh, row_shards
+from jaxplan.train.losses import RpoLoss, sft_loss
+from jaxplan.train.settings import Optimizer, TrainSettings
+from jaxplan.train.step import compiled_step, initial_state, loss_and_gradient
+from tests.helpers import branching_examples, plain_score, random_model
+
+forest_gradient = jax.jit(loss_and_gradient, static_argnums=(0, 1))
+
+
+def one_at_a_time(loss, config, params, examples):
+    """The papers' formulas, with each sequence run alone."""
+    scores = [
+        [sum(plain_score(config, params, s) for s in side) for side in e.sides] for e in examples
+    ]
+    lengths = [sum(s.weights.sum() for s in e.sides[0]) for e in examples]
+    if loss is sft_loss:
+        return -sum(score for (score,) in scores) / sum(lengths)
+    total = 0
+    for (chosen, rejected), length, example in zip(scores, lengths, examples, strict=True):
+        d = (chosen - example.reference[0]) - (rejected - example.reference[1])
+        nll = -chosen / length if loss.length_normalise else -chosen
+        total += jnp.logaddexp(0, -loss.beta * d) + loss.alpha * nll
+    return total / len(examples)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    "loss",
+    [sft_loss, RpoLoss(beta=0.01, alpha=0.7), RpoLoss(beta=0.02, length_normalise=False)],
+    ids=["sft", "rpo", "unnormalised"],
+)
+def test_forests_give_the_loss_and_gradient_of_one_sequence_at_a_time(model, loss, seed):
+    examples = branching_examples(seed, count=7, sides=1 if loss is sft_loss else 2, longest=100)
+    expected, expected_gradient = jax.value_and_grad(one_at_a_time, 2)(
+        loss, model.network.config, model.params, examples
+    )
+    # Short rows split the trees over several micro-batches of unlike sizes.
+    layout = Layout(row_tokens=256) if seed % 2 else Layout(row_tokens=768, rows_per_device=2)
+    batch = forest_batch(examples, layout, shards=1, slots=7)
+    metrics, gradient = forest_gradient(model.network, loss, model.params, batch)
+    np.testing.assert_allclose(metrics["loss"], expected, rtol=1e-5)
+    for ours, theirs in zip(*map(jax.tree.leaves, (gradient, expected_gradient)), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4 * np.abs(theirs).max())
+
+
+def run_steps(model, loss, examples, optimizer, steps=3):
+    network = model.network
+    batch = forest_batch(
+        examples, Layout(row_tokens=128), shards=row_shards(network.mesh), slots=12
+    )
+    state, history = initial_state(network, optimizer, model.params), []
+    for _ in range(steps):
+        state, metrics = compiled_step(network, loss, optimizer)(state, batch, 1e-2)
+        history.append(jax.device_get(metrics))
+    return state, history
+
+
+@pytest.mark.parametrize(
+    ("sizes", "loss", "optimizer", "remat"),
+    [
+        ({"data": 2, "fsdp": 2, "tensor": 2}, RpoLoss(beta=0.01), "adamw", "full"),
+        ({"data": 1, "fsdp": 8}, sft_loss, "muon", "matmuls"),
+    ],
+)
+def test_eight_devices_give_the_losses_of_one(model, sizes, loss, optimizer, remat):
+    examples = branching_examples(5, count=12, sides=1 if loss is sft_loss else 2, longest=40)
+    sharded = random_model(mesh=make_mesh(**sizes), remat=remat)
+    (_, one), (state, eight) = (
+        run_steps(m, loss, examples, Optimizer(optimizer, 0.1, 1.0)) for m in (model, sharded)
+    )
+    np.testing.assert_allclose([m["loss"] for m in eight], [m["loss"] for m in one], rtol=2e-5)
+    assert one[-1]["loss"] < one[0]["loss"]
+    large = [leaf for leaf in jax.tree.leaves(state) if leaf.size >= 512]
+    assert len(large) > 10
+    assert not any(leaf.sharding.is_fully_replicated for leaf in large)
+
+
+@pytest.mark.parametrize("alpha", [0.0, 2.0])
+def test_the_dpo_term_starts_at_ln_2_and_falls_and_alpha_weights_only_the_nll(model, alpha):
+    examples = branching_examples(6, count=6, sides=2, longest=20)
+    scores = score_examples(model, examples, Layout(row_tokens=128))
+    examples = [
+        dataclasses.replace(e, reference=tuple(s)) for e, s in zip(examples, scores, strict=True)
+    ]
+    _, (first, *_, last) = run_steps(
+        model, RpoLoss(alpha=alpha), examples, Optimizer("adamw", 0, 1)
+    )
+    assert first["dpo"] == pytest.approx(math.log(2), abs=1e-4)
+    assert first["loss"] == pytest.approx(math.log(2) + alpha * first["nll"], abs=1e-4)
+    assert last["dpo"] < 0.6
+
+
+def test_gradients_are_clipped_and_nothing_decays_unless_told():
+    params = {"a": {"kernel": jnp.ones(4)}}
+    transformation = Optimizer("adamw", 0.0, 0.5).transformation()
+    state = transformation.init(params)
+    _, (_, (adam, *_)) = transformation.update({"a": {"kernel": jnp.full(4, 9.0)}}, state, params)
+    np.testing.assert_allclose(adam.mu["a"]["kernel"], 0.1 * 0.25, rtol=1e-6)
+    updates, _ = transformation.update({"a": {"kernel": jnp.zeros(4)}}, state, params)
+    assert not updates["a"]["kernel"].any()
+
+
+@pytest.mark.parametrize(
+    ("schedule", "rates"),
+    [
+        ("constant", [0.5, 1, 1, 1, 1]),
+        ("linear", [0.5, 1, 1, 2 / 3, 1 / 3]),
+        ("cosine", [0.5, 1, 1, 0.75, 0.25]),
+    ],
+)
+def test_schedules_worked_by_hand(schedule, rates):
+    settings = TrainSettings(learning_rate=1.0, schedule=schedule, warmup=0.4)
+    assert [settings.learning_rate_at(step, 5) for step in range(1, 6)] == pytest.approx(rates)

@@ -137,9 +137,8 @@ def main() -> None:
         official, native = (
             1e3 * tally.seconds[f"{e} {work}"] / count for e in ("official", "native")
         )
-        print(
-            f"{work}: official {official:.1f} ms, native {native:.3f} ms, {official / native:.0f} times"
-        )
+        ratio = official / native
+        print(f"{work}: official {official:.1f} ms, native {native:.3f} ms, {ratio:.0f} times")
 
 
 if __name__ == "__main__":

@@ -145,7 +145,7 @@ class Scripted:
 
 @contextlib.contextmanager
 def local_server(respond):
-    """Serves `respond(path, json_body) -> (status, bytes or JSON[, claimed length])` on loopback."""
+    """Serves `respond(path, json_body) -> (status, bytes or JSON[, length])` on loopback."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):

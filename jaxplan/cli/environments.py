@@ -70,9 +70,8 @@ def play(arguments: argparse.Namespace) -> None:
                 continue
             outcome, steps = env.step(env.parse_action(f"Action: {typed}") or typed), steps + 1
             print(outcome.observation)
-        print(
-            f"You {'won' if outcome.success else 'lost'} in {steps} steps. Reward: {outcome.reward:g}"
-        )
+        verdict = "won" if outcome.success else "lost"
+        print(f"You {verdict} in {steps} steps. Reward: {outcome.reward:g}")
 
 
 def _hint(env: Environment, typed: str) -> str:

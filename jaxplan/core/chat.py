@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import json
 import re
 from collections.abc import Iterable
@@ -117,7 +118,7 @@ class ChatFormat:
         # No token spans the start of an added one, so the pieces can be encoded apart.
         cuts = [0, *(match.start() for match in self._added.finditer(text)), len(text)]
         ids: list[int] = []
-        for begin, end in zip(cuts, cuts[1:], strict=False):
+        for begin, end in itertools.pairwise(cuts):
             ids += self._encode_piece(text[begin:end])
         return ids
 
@@ -140,7 +141,7 @@ class ChatFormat:
         closing = self._render(chat, open_turn=False).rpartition("sentinel")[2]
         if not (token := self._added.search(closing)):
             raise InputError("The model's chat template ends an assistant turn with no token.")
-        return self._backend.token_to_id(token.group())
+        return self._encode_piece(token.group())[0]
 
 
 def _any_of(texts: Iterable[str]) -> re.Pattern[str]:

@@ -131,7 +131,7 @@ class Episode:
 
     @classmethod
     def from_json(cls, row: dict[str, Any]) -> Self:
-        return cls(**row | {"steps": tuple(Step(**step) for step in row["steps"])})
+        return dataclasses.replace(cls(**row), steps=tuple(Step(**step) for step in row["steps"]))
 
     def __str__(self) -> str:
         lines = [f"{step.observation}\n{step.text}\n" for step in self.steps]

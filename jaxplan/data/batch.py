@@ -54,10 +54,10 @@ class Rows(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Micro-batches stacked on a first axis. Only the first `count` of them are computed."""
+    """Micro-batches stacked on a first axis. Only the first `used` of them are computed."""
 
     rows: Rows
-    count: np.ndarray
+    used: np.ndarray
 
     def micro_batch(self, index: int | Array) -> Rows:
         return jax.tree.map(lambda array: array[index], self.rows)
@@ -73,7 +73,8 @@ def forest_batch(examples: Sequence[Example], layout: Layout, *, shards: int, sl
     rows += [_row(examples, [], length, slots)] * (capacity * height - len(rows))
     stacked = (np.stack(column) for column in zip(*rows, strict=True))
     return Batch(
-        Rows(*(a.reshape(capacity, height, *a.shape[1:]) for a in stacked)), np.int32(count)
+        Rows._make(a.reshape(capacity, height, *a.shape[1:]) for a in stacked),
+        np.array(count, np.int32),
     )
 
 

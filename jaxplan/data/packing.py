@@ -28,12 +28,13 @@ class _Row:
 
 class _Packer:
     def __init__(self, examples: Sequence[Example]) -> None:
-        sequences, self._members, self._scored = [], [], []
+        sequences: list[np.ndarray] = []
+        self._members, self._scored = [], []
         self._episodes: dict[int, list[int]] = {}
         for index, example in enumerate(examples):
             own = [sequence for side in example.sides for sequence in side]
             self._members.append(range(len(sequences), len(sequences) + len(own)))
-            self._scored.append(sum(np.count_nonzero(sequence.weights) for sequence in own))
+            self._scored.append(sum(int(np.count_nonzero(s.weights)) for s in own))
             self._episodes.setdefault(example.episode, []).append(index)
             sequences += [sequence.tokens for sequence in own]
         self._lengths = [len(sequence) for sequence in sequences]

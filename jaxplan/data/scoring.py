@@ -74,7 +74,7 @@ def micro_batches(
     for start in range(0, len(examples), _EXAMPLES_AT_ONCE):
         some = examples[start : start + _EXAMPLES_AT_ONCE]
         batch = forest_batch(some, layout, shards=row_shards(mesh), slots=_EXAMPLES_AT_ONCE)
-        for index in range(batch.count):
+        for index in range(batch.used):
             rows = batch.micro_batch(index)
             rows = rows._replace(examples=rows.examples + start * (rows.examples >= 0))
             yield jax.device_put(rows, NamedSharding(mesh, P(ROWS)))

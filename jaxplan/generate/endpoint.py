@@ -50,7 +50,7 @@ class Endpoint:
 
     async def score(self, messages: History, continuations: Sequence[str]) -> list[float]:
         raise InputError(
-            f"{self._url} can't score a given text: the chat API has no such call. Use a local model."
+            f"{self._url} can't score a given text through the chat API. Use a local model."
         )
 
     async def _model_name(self, client: openai.AsyncOpenAI) -> str:

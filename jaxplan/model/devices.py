@@ -16,7 +16,7 @@ def default_dtype() -> Literal["float32", "bfloat16"]:
 
 def keep_compiled_programs() -> None:
     """Turns on JAX's persistent cache, unless the user has placed it already."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         home = os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache"
         folder = pathlib.Path(home, "jaxplan", "compiled")
         try:

@@ -12,8 +12,16 @@ from jax.sharding import Mesh
 from jaxplan.core.chat import ChatFormat
 from jaxplan.core.errors import InputError
 from jaxplan.core.turns import SITUATION_TOKENS
-from jaxplan.model.decoder import Compute, Decoder, DecoderConfig, Params, bind, initial_params
-from jaxplan.model.decoder import param_shapes as shapes_of
+from jaxplan.model.copying import with_copying_heads
+from jaxplan.model.decoder import (
+    Compute,
+    Decoder,
+    DecoderConfig,
+    Params,
+    bind,
+    initial_params,
+    param_shapes,
+)
 from jaxplan.model.sharding import shardings
 
 if TYPE_CHECKING:
@@ -55,14 +63,23 @@ class Model:
 
 
 def new_model(
-    tokenizer: "PreTrainedTokenizerFast", *, compute: Compute, mesh: Mesh, seed: int, **shape: Any
+    tokenizer: "PreTrainedTokenizerFast",
+    *,
+    compute: Compute,
+    mesh: Mesh,
+    seed: int,
+    copying_heads: bool = False,
+    **shape: Any,
 ) -> Model:
     """An untrained model, born sharded. `shape` holds the fields of `DecoderConfig`."""
     config = DecoderConfig(vocab_size=len(tokenizer), **shape)
     network = Network(config, compute, mesh)
-    initialise = jax.jit(
-        functools.partial(initial_params, config), out_shardings=shardings(shapes_of(config), mesh)
-    )
+
+    @functools.partial(jax.jit, out_shardings=shardings(param_shapes(config), mesh))
+    def initialise(key: jax.Array) -> Params:
+        params = initial_params(config, key)
+        return with_copying_heads(config, params) if copying_heads else params
+
     return Model(network, initialise(jax.random.key(seed)), ChatFormat(tokenizer))
 
 

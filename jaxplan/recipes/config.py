@@ -33,7 +33,7 @@ def base_config() -> ConfigDict:
             "seed": 0,
             "model": {"dtype": "auto", "remat": "none", "context": placeholder(int)},
             "tiny": {"width": 128, "layers": 4, "heads": 4, "kv_heads": 2, "head_dim": 32}
-            | {"mlp_width": 384},
+            | {"mlp_width": 256, "copying_heads": True},
             "mesh": {"data": 1, "fsdp": -1, "tensor": 1},
             "train": {
                 "steps": placeholder(int),

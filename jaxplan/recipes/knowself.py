@@ -52,6 +52,7 @@ class KnowSelfRecipe:
         self._warm_tasks, self._probe_tasks = tasks[:warm], tasks[warm:]
         if not self._probe_tasks or (config.model.source == models.TINY and not self._warm_tasks):
             raise InputError("expert.warm_share must leave tasks for the warm start and the probe.")
+        models.check_source(config.model.source, config)
         self._teacher = models.teacher(config)
         if self._teacher is None and "llm" in (self._how.writer, self._how.selector):
             raise InputError("An `llm` writer or selector needs a teacher. Set teacher.url.")

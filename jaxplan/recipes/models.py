@@ -20,6 +20,7 @@ from jaxplan.model.tokenizer import train_tokenizer
 from jaxplan.recipes.workdir import Workdir, absolute
 
 TINY = "tiny"
+_TINY = {"tied_head": False, "rope_theta": 1e5}
 _TINY_CONTEXT = 3072
 
 
@@ -47,6 +48,13 @@ def model_name(source: str) -> str:
     return source if source == TINY else str(absolute(source))
 
 
+def check_source(source: str, config: ConfigDict) -> None:
+    """Finds a wrong path, or a mesh that doesn't fit the devices, without loading anything."""
+    make_mesh(**config.mesh)
+    if source != TINY:
+        model_folder(source)
+
+
 def open_model(source: epath.PathLike, config: ConfigDict) -> Model:
     model = load_model(model_folder(source), **_placement(config))
     if config.model.context is None:
@@ -59,7 +67,7 @@ def starting_model(source: str, config: ConfigDict, texts: Iterable[str]) -> Mod
     """The model to train: a stored one, or a new tiny one with a tokenizer made from `texts`."""
     if source != TINY:
         return open_model(source, config)
-    shape = config.tiny.to_dict() | {"context": config.model.context or _TINY_CONTEXT}
+    shape = _TINY | config.tiny.to_dict() | {"context": config.model.context or _TINY_CONTEXT}
     return new_model(train_tokenizer(texts), seed=config.seed, **_placement(config), **shape)
 
 

@@ -11,7 +11,8 @@ from etils import epath
 from jaxplan.core import files
 from jaxplan.core.progress import Progress
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 Row = dict[str, Any]
 
 _SECONDS_BETWEEN_SAVES = 15

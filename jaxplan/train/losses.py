@@ -12,10 +12,10 @@ from jaxplan.data.batch import Rows
 
 
 class LossSums(NamedTuple):
-    """Sums, not means: the step adds them over all micro-batches and divides once, by `count`."""
+    """Sums, not means: the step adds them over all micro-batches and then divides once."""
 
     loss: Float[Array, ""]
-    count: Float[Array, ""]
+    divisor: Float[Array, ""]
     metrics: dict[str, Float[Array, ""]]
 
 

@@ -42,8 +42,8 @@ def loss_and_gradient(
 
     rows = batch.micro_batch(0)
     zeros = jax.tree.map(jnp.zeros_like, (params, jax.eval_shape(loss, rows.weights, rows)))
-    gradients, sums = jax.lax.fori_loop(0, batch.count, accumulate, zeros)
-    return jax.tree.map(lambda x: x / sums.count, ({"loss": sums.loss} | sums.metrics, gradients))
+    gradients, sums = jax.lax.fori_loop(0, batch.used, accumulate, zeros)
+    return jax.tree.map(lambda x: x / sums.divisor, ({"loss": sums.loss} | sums.metrics, gradients))
 
 
 def state_shapes(network: Network, optimizer: Optimizer) -> TrainState:

@@ -28,10 +28,10 @@ def test_each_token_attends_to_exactly_its_own_prefix(lists):
 def test_every_example_is_laid_out_once_with_all_of_its_weight(seed, row_tokens, shards):
     examples = branching_examples(seed, count=9, sides=2)
     batch = forest_batch(examples, Layout(row_tokens=row_tokens), shards=shards, slots=9)
-    placed = batch.rows.examples[: batch.count]
+    placed = batch.rows.examples[: batch.used]
     assert sorted(placed[placed >= 0]) == list(range(9))
     weight = sum(s.weights.sum() for e in examples for side in e.sides for s in side)
-    assert batch.rows.weights[: batch.count].sum() == weight
+    assert batch.rows.weights[: batch.used].sum() == weight
 
 
 def episode_pairs(model, steps):
@@ -45,7 +45,7 @@ def test_an_episodes_pairs_share_one_row(model):
     examples = episode_pairs(model, 6)
     batch = forest_batch(examples, Layout(row_tokens=512), shards=1, slots=6)
     separate = sum(len(side[0].tokens) for example in examples for side in example.sides)
-    assert batch.count == 1
+    assert batch.used == 1
     assert separate > 4 * batch.rows.tokens.shape[-1]
 
 

@@ -39,7 +39,7 @@ def together(*coroutines):
 
 @pytest.mark.parametrize(("seed", "slots"), [(0, 3), (1, 3), (2, 40)])
 def test_cached_generation_gives_the_tokens_of_uncached(model, seed, slots):
-    """More episodes than slots, with a shared opening, and histories that are sometimes rewritten."""
+    """More episodes than slots, a shared opening, and histories that are sometimes rewritten."""
     engine, instruction = Engine(model, slots=slots), sentence(random.Random(seed), 30)
 
     async def episode(number):

@@ -11,7 +11,14 @@ from jaxplan.model.devices import default_dtype
 from jaxplan.model.model import new_model, with_situation_tokens
 from jaxplan.model.sharding import make_mesh
 from jaxplan.model.tokenizer import train_tokenizer
-from tests.helpers import SHAPE, branching_examples, plain_score, random_model
+from tests.helpers import (
+    SHAPE,
+    branching_examples,
+    padded,
+    plain_logprobs,
+    plain_score,
+    random_model,
+)
 
 
 @pytest.mark.parametrize(
@@ -62,6 +69,21 @@ def test_situation_tokens_get_rows_from_their_old_spelling_even_past_the_padding
 def test_a_mesh_that_does_not_fit_is_refused(sizes, message):
     with pytest.raises(InputError, match=message):
         random_model(mesh=make_mesh(**sizes))
+
+
+def test_a_new_model_with_copying_heads_predicts_a_repeated_sequence_before_any_training():
+    shape = SHAPE | {"width": 128, "head_dim": 32, "tied_head": False, "rope_theta": 1e5}
+    options = {"compute": Compute(), "mesh": make_mesh(data=1), "seed": 0, "context": 512}
+    tokens = np.tile(np.random.default_rng(0).permutation(256)[:40], 2)
+
+    def share_copied(copying_heads):
+        model = new_model(train_tokenizer([]), copying_heads=copying_heads, **options, **shape)
+        logprobs = plain_logprobs(model.network.config, model.params, padded(tokens))[-1, 40:79]
+        ranks = (logprobs > logprobs[np.arange(39), tokens[41:], None]).sum(-1)
+        return (ranks < 5).mean()
+
+    assert share_copied(False) < 0.2
+    assert share_copied(True) > 0.6
 
 
 def test_a_cpu_computes_in_float32():

@@ -4,7 +4,7 @@ import copy
 import functools
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Protocol, Self
 
 from jaxplan.core import files
@@ -39,7 +39,7 @@ Name things with their numbers. You can hold one object at a time. \
 _SPOT = re.compile(r"^You arrive at loc \d+\. ")
 
 
-class _Games(Protocol):
+class _Games(Hashable, Protocol):
     def tasks(self, split: str) -> Sequence[str]: ...
 
     def game(self, task: str) -> Game: ...

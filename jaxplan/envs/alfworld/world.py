@@ -165,7 +165,7 @@ class World:
     def _examine(self, name: str) -> str | None:
         if self._reaches(name):
             return self._describe_receptacle(name)
-        # The domain means to allow any object in sight, but in the official engine that never holds.
+        # The domain means to allow any object in sight, but the official engine does not.
         return self._describe_object(name) if name == self._held else None
 
     def _inventory(self) -> str:

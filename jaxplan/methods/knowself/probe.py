@@ -48,7 +48,7 @@ class ProbedEpisode:
     def from_json(cls, row: dict[str, Any]) -> Self:
         def label(fields: dict[str, Any]) -> Label:
             advice = fields["advice"] | {"alternatives": tuple(fields["advice"]["alternatives"])}
-            return Label(**fields | {"advice": Advice(**advice)})
+            return dataclasses.replace(Label(**fields), advice=Advice(**advice))
 
         messages = tuple(map(Message.from_json, row["messages"]))
         return cls(row["task"], row["task_type"], messages, tuple(map(label, row["labels"])))

@@ -76,12 +76,8 @@ def save_rules(path: epath.Path, rules: Sequence[Rule]) -> None:
 
 
 def load_rules(path: epath.Path) -> list[Rule]:
+    sources = ("cues", "remedies", "wrong_verbs")
     return [
-        Rule(
-            **{
-                key: tuple(value) if isinstance(value, list) else value
-                for key, value in row.items()
-            }
-        )
+        Rule(row["text"], row.get("kind", "error"), *(tuple(row.get(key, ())) for key in sources))
         for row in files.read_json(path)["rules"]
     ]

@@ -16,7 +16,7 @@ from jaxplan.core.protocols import Completion
 from jaxplan.core.records import Message
 from jaxplan.data.examples import Example
 from jaxplan.model.decoder import Compute
-from jaxplan.model.model import new_model, with_situation_tokens
+from jaxplan.model.model import new_model
 from jaxplan.model.sharding import make_mesh
 from jaxplan.model.tokenizer import train_tokenizer
 
@@ -34,7 +34,7 @@ def random_model(*, mesh=None, context=512, dtype="float32", remat="none", **sha
         context=context,
         **SHAPE | shape,
     )
-    model, rng = with_situation_tokens(model), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     params = jax.tree.map(lambda p: p + rng.normal(0, 0.3, p.shape).astype("f"), model.params)
     return dataclasses.replace(model, params=params)
 

@@ -28,9 +28,14 @@ def plain_turn(thought: str, action: str) -> str:
 
 def last_action(text: str) -> str | None:
     """The rest of the line after the last `Action:` outside a rule or a reflection."""
-    _, found, rest = _ASIDES.sub("\n", text).rpartition("Action:")
-    action = _MARKERS.sub("\n", rest.partition("\n")[0]).partition("\n")[0].strip()
+    _, found, rest = without_asides(text).rpartition("Action:")
+    action = rest.partition("\n")[0].strip()
     return action if found and action else None
+
+
+def without_asides(text: str) -> str:
+    """A turn without its rule and its reflection."""
+    return _MARKERS.sub("\n", _ASIDES.sub("\n", text))
 
 
 def without_markers(text: str) -> str:

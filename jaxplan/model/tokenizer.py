@@ -55,6 +55,7 @@ def train_tokenizer(texts: Iterable[str], max_words: int = 4096) -> PreTrainedTo
     )
     backend.pre_tokenizer, backend.decoder = split, decoders.ByteLevel()
     backend.add_special_tokens([_END, *_ROLES])
+    backend.add_tokens(list(SITUATION_TOKENS))
     return PreTrainedTokenizerFast(
         tokenizer_object=backend, eos_token=_END, chat_template=_TEMPLATE
     )

@@ -22,7 +22,7 @@ _CHOICES = {
     "writer": ("llm", "induced"),
     "selector": ("llm", "trained", "bm25"),
 }
-_SHARES = {"warmup", "slip_rate", "warm_share"}
+_SHARES = {"warmup", "slip_rate", "follow_rate", "warm_share"}
 _MAY_BE_ZERO = {"seed", "learning_rate", "weight_decay", "clip_norm", "alpha", "observation_weight"}
 
 

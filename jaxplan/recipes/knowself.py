@@ -18,7 +18,7 @@ from jaxplan.data.readers import read_examples
 from jaxplan.envs import environment_maker
 from jaxplan.methods.knowself import training_data
 from jaxplan.methods.knowself.knowledge import load_selector, save_knowledge
-from jaxplan.methods.knowself.probe import RETHINKERS, ProbedEpisode, probe
+from jaxplan.methods.knowself.probe import RETHINKERS, Probe, ProbedEpisode
 from jaxplan.methods.knowself.rules import RuleWriter, build_rules
 from jaxplan.methods.knowself.writers import InducedWriter, LlmWriter
 from jaxplan.model.model import Model, with_situation_tokens
@@ -191,16 +191,16 @@ class KnowSelfRecipe:
     def _probe(self, scripts: Sequence[Script], name: str) -> list[ProbedEpisode]:
         engine = functools.cache(lambda: models.engine(self._probed_model(), self._config))
 
+        probe = Probe(
+            rethink=RETHINKERS[self._how.rethink],
+            second_tries=self._how.second_tries,
+            exact_match=self._how.exact_match,
+            follow_rate=self._how.follow_rate,
+            max_tokens=self._config.eval.max_tokens,
+        )
+
         async def job(script: Script) -> Row:
-            episode = await probe(
-                engine(),
-                self._make_env(),
-                script,
-                rethink=RETHINKERS[self._how.rethink],
-                exact_match=self._how.exact_match,
-                max_tokens=self._config.eval.max_tokens,
-            )
-            return episode.to_json()
+            return (await probe(engine(), self._make_env(), script)).to_json()
 
         return [ProbedEpisode.from_json(row) for row in self._jobs(job, scripts, name)]
 

@@ -16,7 +16,9 @@ def knowself_config(*, env: str, model: str) -> ConfigDict:
         "rethink": "llm",
         "writer": "llm",
         "selector": "llm",
+        "second_tries": 1,
         "exact_match": True,
+        "follow_rate": 0.0,
         "score_attempt": True,
         "score_rule": True,
         "cases_per_type": 6,
@@ -34,9 +36,10 @@ def tiny_knowself_config(*, env: str) -> ConfigDict:
     config.expert.update(slip_rate=0.1, warm_share=0.5)
     config.knowself.update(rethink="resample", writer="induced", selector="trained")
     config.knowself.update(exact_match=False, score_attempt=False, score_rule=False)
+    config.knowself.update(second_tries=6, follow_rate=0.4, cases_per_type=12)
     config.train.update(optimizer="muon", schedule="linear", warmup=0.03, weight_decay=0.05)
     config.train.update(learning_rate=2e-3, epochs=1.0, observation_weight=0.1)
     config.warm.update(learning_rate=4e-3)
-    config.stage2.update(optimizer="adamw", learning_rate=1e-4, schedule="linear", batch_size=8)
-    config.eval.max_tokens = 128
+    config.stage2.update(optimizer="adamw", learning_rate=1e-5, schedule="linear", batch_size=8)
+    config.eval.max_tokens = 96
     return config

@@ -21,7 +21,7 @@ from jaxplan.recipes.workdir import Workdir, absolute
 
 TINY = "tiny"
 _TINY = {"tied_head": False, "rope_theta": 1e5}
-_TINY_CONTEXT = 3072
+_TINY_CONTEXT = 4096
 
 
 def model_folder(source: epath.PathLike) -> epath.Path:

@@ -11,9 +11,9 @@ from jaxplan.core.protocols import Environment, Expert, MakeEnvironment
 from jaxplan.core.records import Advice, Conversation, Message
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class ExpertStep:
-    """The expert's position. `slip` is a staged mistake that is played instead of its advice."""
+    """The expert's position. `slip` is a mistaken turn to play instead, which a caller may set."""
 
     history: tuple[Message, ...]
     advice: Advice

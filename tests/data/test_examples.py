@@ -51,12 +51,12 @@ def test_a_malformed_row_is_named_by_its_line(tmp_path, row, cause):
 @pytest.mark.parametrize(
     ("reply", "cause"),
     [
-        ({"content": " mug" * 99}, "105 tokens long.*context is 64"),
+        ({"content": " mug" * 99}, "104 tokens long.*context is 64"),
         ({"unscored": [[0, 3]]}, "no scored"),
     ],
 )
 def test_an_example_is_never_truncated_or_left_with_nothing_to_learn(model, tmp_path, reply, cause):
-    rows = [GOOD, {"messages": [{"role": "user", "content": "go go"}, REPLY | reply]}]
+    rows = [GOOD, {"messages": [{"role": "user", "content": "go"}, REPLY | reply]}]
     with pytest.raises(InputError, match=f"line 2: .*{cause}"):
         tokenise(read_examples(write_rows(tmp_path / "a", rows)), model.chat, context=64)
 

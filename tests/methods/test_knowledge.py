@@ -9,7 +9,7 @@ from jaxplan.core.protocols import Completion
 from jaxplan.envs.alfworld.env import Households
 from jaxplan.envs.alfworld.memory import NAMES
 from jaxplan.methods.knowself.knowledge import load_selector, save_knowledge
-from jaxplan.methods.knowself.probe import probe, rethink_by_resampling
+from jaxplan.methods.knowself.probe import Probe, rethink_by_resampling
 from jaxplan.methods.knowself.rules import Rule, build_rules, load_rules
 from jaxplan.methods.knowself.selectors import Bm25Selector, LlmSelector
 from jaxplan.methods.knowself.writers import InducedWriter, LlmWriter
@@ -21,8 +21,8 @@ RULES = [Rule("When it is closed, open it."), Rule("When you hold a thing, carry
 
 def always_wrong(tasks):
     model = Scripted(lambda *_: "Action: dance")
-    options = {"rethink": rethink_by_resampling, "exact_match": True, "max_tokens": 9}
-    return [asyncio.run(probe(model, Households(), Script(task), **options)) for task in tasks]
+    probe = Probe(rethink=rethink_by_resampling)
+    return [asyncio.run(probe(model, Households(), Script(task))) for task in tasks]
 
 
 @pytest.fixture(scope="module")

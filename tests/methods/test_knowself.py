@@ -7,7 +7,7 @@ from jaxplan.core.protocols import Completion
 from jaxplan.core.records import Turn
 from jaxplan.envs.alfworld.env import Households
 from jaxplan.methods.knowself.agent import knowself_agent
-from jaxplan.methods.knowself.probe import RETHINKERS, ProbedEpisode, probe
+from jaxplan.methods.knowself.probe import RETHINKERS, Probe, ProbedEpisode
 from jaxplan.methods.knowself.rules import Rule
 from jaxplan.methods.knowself.training_data import Scored, collect_pairs, mark_situations
 from jaxplan.rollout.demonstrate import Demonstration, Script
@@ -31,9 +31,8 @@ def expert_steps():
     return list(Demonstration(Households(), SCRIPT))
 
 
-def probed(model, rethink="resample", exact_match=False):
-    options = {"rethink": RETHINKERS[rethink], "exact_match": exact_match, "max_tokens": 99}
-    return asyncio.run(probe(model, Households(), SCRIPT, **options))
+def probed(model, rethink="resample", **options):
+    return asyncio.run(Probe(rethink=RETHINKERS[rethink], **options)(model, Households(), SCRIPT))
 
 
 @pytest.fixture(scope="module")
@@ -71,6 +70,21 @@ def test_a_prompted_agent_writes_its_own_reflection(expert_steps, cut, situation
     label = probed(model, "llm").labels[0]
     assert (label.situation, label.reflection) == (situation, "" if cut else "No castle.")
     assert expert_steps[0].advice.action not in model.prompts[1][-1].content
+
+
+def test_any_of_several_second_tries_makes_a_step_slow(expert_steps):
+    right = [step.turn.content for step in expert_steps]
+    episode = probed(Scripted(WRONG, WRONG, WRONG, *right), second_tries=3)
+    assert episode.labels[0].situation == "slow"
+
+
+def test_a_followed_mistake_is_played_unscored_and_the_recovery_is_labelled():
+    episode = probed(Scripted(WRONG, WRONG, lambda *_: "no action"), follow_rate=1.0)
+    mistake, answer, recovery = episode.messages[3:6]
+    assert (mistake.content, mistake.unscored) == (WRONG, ((0, len(WRONG)),))
+    assert answer.content == "Observation: Nothing happens."
+    assert recovery.content.startswith("Thought: That did nothing.")
+    assert episode.labels[0].index == 5
 
 
 def test_training_turns_have_the_papers_form(episode, expert_steps):

@@ -1,7 +1,7 @@
 """Labels each step of an expert's episode by what the agent needs to get it right."""
 
 import dataclasses
-import zlib
+import random
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, NamedTuple, Self
 
@@ -81,33 +81,53 @@ async def rethink_by_resampling(
 RETHINKERS: dict[str, Rethink] = {"llm": rethink_when_told, "resample": rethink_by_resampling}
 
 
-async def probe(
-    model: LanguageModel,
-    env: Environment,
-    script: Script,
-    *,
-    rethink: Rethink,
-    exact_match: bool,
-    max_tokens: int,
-) -> ProbedEpisode:
-    """Fast if the agent is right at once, slow if it is on second thought, else knowledgeable."""
-    labels = []
-    for step in Demonstration(env, script):
-        if step.slip:
-            continue
-        advice = dataclasses.replace(step.advice, alternatives=()) if exact_match else step.advice
-        seed = zlib.crc32(f"{script} {len(step.history)}".encode())
-        sampling = Sampling(max_tokens=max_tokens, stop=(turns.OBSERVATION,), seed=seed)
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Probe:
+    """The defaults are the paper's: one second try, exact match, and the expert's history alone.
+
+    `follow_rate` of the agent's wrong turns are played instead of labelled, so that the steps
+    after them show how to recover from its own mistakes.
+    """
+
+    rethink: Rethink = rethink_when_told
+    second_tries: int = 1
+    exact_match: bool = True
+    follow_rate: float = 0.0
+    max_tokens: int = 256
+
+    async def __call__(
+        self, model: LanguageModel, env: Environment, script: Script
+    ) -> ProbedEpisode:
+        labels, rng = [], random.Random(f"probe {script}")
+        for step in Demonstration(env, script):
+            if step.slip:
+                continue
+            label = await self._label(model, env, step, rng)
+            wrong = label.situation != "fast" and label.attempted_action
+            if wrong and rng.random() < self.follow_rate:
+                step.slip = label.attempt
+            else:
+                labels.append(label)
+        messages = (*step.history, step.turn)
+        return ProbedEpisode(script.task, env.task_type(script.task), messages, tuple(labels))
+
+    async def _label(
+        self, model: LanguageModel, env: Environment, step: ExpertStep, rng: random.Random
+    ) -> Label:
+        """Fast if the agent is right at once, slow if on second thought, else knowledgeable."""
+        advice = (
+            dataclasses.replace(step.advice, alternatives=()) if self.exact_match else step.advice
+        )
+        sampling = Sampling(max_tokens=self.max_tokens, stop=(turns.OBSERVATION,))
         attempt = (await model.generate(step.history, sampling)).text.strip()
         action = env.parse_action(attempt)
         label = Label(len(step.history), "fast", advice, attempt, action)
-        if not advice.accepts(action):
-            reflection, second = await rethink(model, step, attempt, action, sampling)
+        if advice.accepts(action):
+            return label
+        for _ in range(self.second_tries):
+            seeded = dataclasses.replace(sampling, seed=rng.getrandbits(31))
+            reflection, second = await self.rethink(model, step, attempt, action, seeded)
             reflection = turns.without_markers(reflection)
             if reflection and advice.accepts(env.parse_action(second)):
-                label = dataclasses.replace(label, situation="slow", reflection=reflection)
-            else:
-                label = dataclasses.replace(label, situation="knowledgeable")
-        labels.append(label)
-    messages = (*step.history, step.turn)
-    return ProbedEpisode(script.task, env.task_type(script.task), messages, tuple(labels))
+                return dataclasses.replace(label, situation="slow", reflection=reflection)
+        return dataclasses.replace(label, situation="knowledgeable")

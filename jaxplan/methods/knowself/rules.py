@@ -52,7 +52,7 @@ async def build_rules(
     for _, group in sorted(by_type.items()):
         for failure in _varied_failures(group)[:cases_per_type]:
             rules = await writer.learn(rules, failure)
-        rules = await writer.summarise(rules, min(group, key=lambda e: len(e.messages)))
+        rules = await writer.summarise(rules, _typical(group))
         progress.advance(note=f"{len(rules)} rules")
     while len(rules) > max_rules:
         rules = await writer.merge(rules)
@@ -69,6 +69,14 @@ def _varied_failures(episodes: Sequence[ProbedEpisode]) -> list[Case]:
             by_cue[case.label.advice.cue].append(case)
     rounds = itertools.zip_longest(*sorted(by_cue.values(), key=len, reverse=True))
     return [case for cases in rounds for case in cases if case]
+
+
+def _typical(episodes: Sequence[ProbedEpisode]) -> ProbedEpisode:
+    """An episode that went the commonest way."""
+    by_course = collections.defaultdict(list)
+    for episode in episodes:
+        by_course[tuple(label.advice.cue for label in episode.labels)].append(episode)
+    return max(by_course.values(), key=len)[0]
 
 
 def save_rules(path: epath.Path, rules: Sequence[Rule]) -> None:

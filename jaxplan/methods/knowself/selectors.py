@@ -6,6 +6,7 @@ from typing import Protocol
 
 import bm25s
 
+from jaxplan.core import turns
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.records import History
 from jaxplan.methods.knowself import prompts
@@ -28,7 +29,7 @@ class Bm25Selector:
     async def select(self, history: History, label: Label | None = None) -> Rule:
         if label and (known := rule_for_cue(self._rules, label.advice.cue)) is not None:
             return self._rules[known]
-        query = words(" ".join(message.content for message in history[-2:]))
+        query = words(" ".join(turns.without_asides(message.content) for message in history[-2:]))
         return self._rules[int(self._index.get_scores(query).argmax()) if query else 0]
 
 

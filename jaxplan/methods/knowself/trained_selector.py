@@ -96,7 +96,7 @@ def _features(history: History) -> np.ndarray:
     texts = {
         "task": task,
         "observation": words("".join(seen[-1:])),
-        "turn": words("".join(said[-1:])),
+        "turn": words(turns.without_asides("".join(said[-1:]))),
         "action": actions[-1] if actions else [],
     }
     names = ["bias", *(f"{part} {word}" for part, text in texts.items() for word in text)]

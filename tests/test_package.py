@@ -3,16 +3,7 @@ import subprocess
 import sys
 import zipfile
 
-import jaxplan
-
 ROOT = pathlib.Path(__file__).parents[1]
-
-
-def test_every_public_name_exists_and_is_documented():
-    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    for name in jaxplan.__all__:
-        assert getattr(jaxplan, name).__name__ == name
-        assert name in manual
 
 
 def test_the_wheel_finds_its_recipes_outside_the_checkout(tmp_path):

@@ -27,7 +27,8 @@ def print_results(runs: Sequence[dict[str, Any]]) -> None:
     for games in dict.fromkeys(run["games"] for run in runs):
         print(f"Games: {games}")
     roles = ("rethink", "writer", "selector")
-    for parts in {", ".join(f"{r} {run[r]}" for r in roles) for run in runs if "selector" in run}:
+    described = (", ".join(f"{role} {run[role]}" for role in roles if role in run) for run in runs)
+    for parts in filter(None, dict.fromkeys(described)):
         print(f"KnowSelf's parts: {parts}")
     for run in runs:
         for ending, cause in (("error", "an error"), ("context_limit", "a full context")):

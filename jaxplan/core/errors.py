@@ -1,7 +1,8 @@
 """The errors that jaxplan raises on purpose."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class JaxplanError(Exception):
@@ -20,12 +21,24 @@ class DivergedError(JaxplanError):
     """Training met a value that is not finite."""
 
 
+class EnvironmentFailedError(JaxplanError):
+    """An environment raised. That costs one episode, where an agent's error would stop the run."""
+
+
+@contextlib.contextmanager
+def in_environment() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise EnvironmentFailedError(f"{type(error).__name__}: {error}") from error
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, with the nearest one."""
     names = sorted(known)
     message = f"Unknown {kind} {name!r}."
     for nearest in difflib.get_close_matches(name, names, n=1, cutoff=0.4):
         message += f" Did you mean {nearest!r}?"
-    if len(names) <= 12:
+    if 0 < len(names) <= 12:
         message += f" Choose from: {', '.join(names)}."
     return InputError(message)

@@ -39,8 +39,8 @@ def without_asides(text: str) -> str:
 
 
 def without_markers(text: str) -> str:
-    """Text that is safe to put between two situation markers."""
-    return " ".join(_MARKERS.sub(" ", text).split())
+    """Text that is safe to put between two situation markers: nothing in it ends a turn."""
+    return " ".join(_MARKERS.sub(" ", text).replace(OBSERVATION, "Observation,").split())
 
 
 def opening(instruction: str, observation: str) -> list[Message]:

@@ -1,5 +1,6 @@
 """Tokenised examples, and the order in which training meets them."""
 
+import collections
 import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
@@ -84,20 +85,28 @@ def _check(side: tuple[ScoredTokens, ...], context: int) -> None:
     if (length := max(len(sequence.tokens) for sequence in side)) > context:
         raise InputError(
             f"it is {length} tokens long, and the model's context is {context}. "
-            "Shorten it, or use a model with a longer context (model.context)."
+            "Shorten it, or raise model.context in a new workdir."
         )
 
 
 def _episodes(records: Sequence[Conversation | Pair]) -> list[int]:
-    """Numbers episodes by their first message after those that all examples share: the task."""
+    """A pair's episode is its opening, up to the task: where those that open like it part ways."""
     chats = [r.messages if isinstance(r, Conversation) else r.prompt + r.chosen for r in records]
-    shared = 0
-    for column in zip(*chats, strict=False):
-        if len(set(column)) > 1:
-            break
-        shared += 1
+    alike = collections.defaultdict(list)
+    for chat in chats:
+        alike[chat[0]].append(chat)
+    shared = {
+        first: sum(1 for _ in itertools.takewhile(_all_equal, zip(*group, strict=False)))
+        for first, group in alike.items()
+    }
     numbers: dict[tuple[Message, ...], int] = {}
     return [
-        numbers.setdefault(chat[: shared + 1] if isinstance(record, Pair) else chat, len(numbers))
+        numbers.setdefault(
+            chat[: shared[chat[0]] + 1] if isinstance(record, Pair) else chat, len(numbers)
+        )
         for record, chat in zip(records, chats, strict=True)
     ]
+
+
+def _all_equal(messages: tuple[Message, ...]) -> bool:
+    return len(set(messages)) == 1

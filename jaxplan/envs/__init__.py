@@ -5,7 +5,7 @@ import inspect
 
 from jaxplan.core import plugins
 from jaxplan.core.errors import InputError
-from jaxplan.core.protocols import MakeEnvironment
+from jaxplan.core.protocols import Environment, MakeEnvironment
 
 ENVIRONMENTS = {
     "alfworld": "jaxplan.envs.alfworld.env:AlfWorld",
@@ -18,6 +18,10 @@ DOWNLOADS = {"alfworld": "jaxplan.envs.alfworld.download:download"}
 def environment_maker(name: str, data_dir: str | None = None) -> MakeEnvironment:
     """Makes instances of a built-in environment, or of a user's `package:Class`."""
     environment = plugins.resolve("environment", name, ENVIRONMENTS)
+    if not (isinstance(environment, type) and issubclass(environment, Environment)):
+        raise InputError(f"{name} must be a subclass of jaxplan.Environment.")
+    if missing := sorted(environment.__abstractmethods__):
+        raise InputError(f"The environment {name} must define {', '.join(missing)}.")
     if not data_dir:
         return environment
     try:

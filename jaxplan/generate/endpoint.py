@@ -58,8 +58,8 @@ class Endpoint:
             names = [model.id for model in (await client.models.list()).data]
             if len(names) != 1:
                 raise InputError(
-                    f"{self._url} serves {len(names)} models. Name one with "
-                    "--config.endpoint.model=NAME."
+                    f"{self._url} serves {len(names)} models. Name one in endpoint.model, "
+                    "or for a teacher in teacher.model."
                 )
             self._model = names[0]
         return self._model
@@ -78,7 +78,7 @@ class Endpoint:
         except openai.NotFoundError:
             raise InputError(
                 f"{self._url} doesn't know the path or the model {self._model!r}. "
-                "Check that the URL ends in /v1, and endpoint.model."
+                "Check that the URL ends in /v1, and the model's name."
             ) from None
         except openai.APIError as error:
             if isinstance(error, openai.BadRequestError) and _TOO_LONG.search(error.message):

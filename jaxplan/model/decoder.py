@@ -41,7 +41,7 @@ class DecoderConfig:
 
     def __post_init__(self) -> None:
         if self.heads % self.kv_heads or self.head_dim % 2:
-            raise InputError("model.heads must be a multiple of kv_heads, and head_dim be even.")
+            raise InputError("tiny.heads must be a multiple of kv_heads, and head_dim be even.")
 
     @property
     def padded_vocab_size(self) -> int:

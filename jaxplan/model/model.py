@@ -57,10 +57,6 @@ class Model:
     def context(self) -> int:
         return self.network.config.context
 
-    @property
-    def size(self) -> int:
-        return sum(leaf.size for leaf in jax.tree.leaves(self.params))
-
 
 def new_model(
     tokenizer: "PreTrainedTokenizerFast",

@@ -23,7 +23,15 @@ _CHOICES = {
     "selector": ("llm", "trained", "bm25"),
 }
 _SHARES = {"warmup", "slip_rate", "follow_rate", "warm_share"}
-_MAY_BE_ZERO = {"seed", "learning_rate", "weight_decay", "clip_norm", "alpha", "observation_weight"}
+_MAY_BE_ZERO = {
+    "seed",
+    "second_tries",
+    "learning_rate",
+    "weight_decay",
+    "clip_norm",
+    "alpha",
+    "observation_weight",
+}
 
 
 def base_config() -> ConfigDict:
@@ -152,6 +160,8 @@ def _check(key: str, value: Any) -> None:
         return
     if name in _SHARES and not 0 <= value <= 1:
         raise InputError(f"{key} is a share, so it must be from 0 to 1, not {value}.")
+    if name == "seed" and value >= 2**31:
+        raise InputError(f"seed must be below {2**31}, not {value}.")
     may_be_zero = name in _MAY_BE_ZERO | _SHARES
     if not math.isfinite(value) or value < 0 or (value == 0 and not may_be_zero):
         raise InputError(f"{key} must be {'0 or more' if may_be_zero else 'above 0'}, not {value}.")

@@ -7,7 +7,7 @@ from typing import Any
 from etils import epath
 from ml_collections import ConfigDict
 
-from jaxplan.core import plugins
+from jaxplan.core import files, plugins
 from jaxplan.core.protocols import Agent, LanguageModel, MakeEnvironment
 from jaxplan.envs import environment_maker
 from jaxplan.methods import METHODS, AgentSetup
@@ -31,36 +31,51 @@ def evaluate(
     """Plays a split with a local `model`, or with the one at `endpoint`."""
     make_env = environment_maker(env, data_dir)
     tasks = {split: some_tasks(make_env(), split, config.eval.episodes)}
+    hashes = {split: make_env().fingerprint(split)}
     if model:
-        agent = stored_agent(model, method, config)
+        agent, knowledge = stored_agent(model, method, config), _knowledge(model, config)
+        hashes["model"] = models.fingerprint(model)
     else:
-        served = models.endpoint(endpoint or "", config.endpoint.model)
-        agent = make_agent(method, served, config, knowledge=None)
-    source = models.model_name(model) if model else endpoint
-    command = {"name": "eval", "model": source, "env": env, "split": split, "method": method}
-    opened = Workdir.start(
-        workdir, config, command=command, data={split: make_env().fingerprint(split)}
+        served, knowledge = (
+            models.endpoint(endpoint or "", config.endpoint.model),
+            _knowledge(None, config),
+        )
+        agent = _make_agent(method, served, config, knowledge)
+    for file in sorted(knowledge.glob("*.json")) if knowledge else ():
+        hashes[file.name] = files.sha256(file)
+    command = {"name": "eval", "endpoint": endpoint, "env": env, "split": split, "method": method}
+    opened = Workdir.start(workdir, config, command=command, data=hashes)
+    details = (
+        files.read_json(knowledge / "selector.json") if knowledge and method == "knowself" else {}
     )
     name = re.split(r"\W", method)[-1]
-    opened.run([("eval", lambda: record_run(opened, name, agent, make_env, tasks, config))])
+    opened.run(
+        [("eval", lambda: record_run(opened, name, agent, make_env, tasks, config, details))]
+    )
     return opened
 
 
 def stored_agent(source: epath.PathLike, method: str, config: ConfigDict) -> Agent:
     """An agent from a stored model, with the knowledge of the workdir that it is in."""
     plugins.resolve("method", method, METHODS)  # A wrong name fails before the weights load.
-    knowledge = Workdir(models.model_folder(source).parent.parent).knowledge
     engine = models.engine(models.open_model(source, config), config)
-    return make_agent(method, engine, config, knowledge if knowledge.exists() else None)
+    return _make_agent(method, engine, config, _knowledge(source, config))
 
 
-def make_agent(
+def _knowledge(source: epath.PathLike | None, config: ConfigDict) -> epath.Path | None:
+    if config.eval.knowledge:
+        return absolute(config.eval.knowledge)
+    beside = Workdir(models.model_folder(source).parent.parent).knowledge if source else None
+    return beside if beside and beside.exists() else None
+
+
+def _make_agent(
     method: str, model: LanguageModel, config: ConfigDict, knowledge: epath.Path | None
 ) -> Agent:
     setup = AgentSetup(
         model=model,
         max_tokens=config.eval.max_tokens,
-        knowledge=absolute(config.eval.knowledge) if config.eval.knowledge else knowledge,
+        knowledge=knowledge,
         teacher=models.teacher(config),
     )
     return plugins.resolve("method", method, METHODS)(setup)
@@ -86,7 +101,7 @@ def record_run(
     )
     workdir.record(
         [
-            {"name": name}
+            {"name": name, "env": make_env().name}
             | summarise([episode for episode in episodes if episode.split == split])
             | {"games": make_env().origin(split), **(details or {})}
             for split in tasks

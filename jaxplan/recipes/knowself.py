@@ -11,7 +11,12 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxplan.core import files
-from jaxplan.core.errors import InputError, JaxplanError
+from jaxplan.core.errors import (
+    ContextOverflowError,
+    EnvironmentFailedError,
+    InputError,
+    JaxplanError,
+)
 from jaxplan.core.progress import logger
 from jaxplan.core.records import Conversation
 from jaxplan.data.readers import read_examples
@@ -22,6 +27,7 @@ from jaxplan.methods.knowself.probe import RETHINKERS, Probe, ProbedEpisode
 from jaxplan.methods.knowself.rules import RuleWriter, build_rules
 from jaxplan.methods.knowself.writers import InducedWriter, LlmWriter
 from jaxplan.model.model import Model, with_situation_tokens
+from jaxplan.model.sharding import make_mesh
 from jaxplan.recipes import evaluation, models, training
 from jaxplan.recipes.lens import LENS_DATA, write_lens
 from jaxplan.recipes.workdir import Stage, Workdir
@@ -31,7 +37,8 @@ from jaxplan.rollout.jobs import Row, run_jobs, wait_for
 from jaxplan.train.loop import steps_for_tokens
 from jaxplan.train.metrics import MetricsLog
 
-_METHOD_OF_RUN = {"base": "plain", "knowself_sft": "knowself", "knowself": "knowself"}
+# `control` has KnowSelf's episodes, recoveries and all, but none of its situation tokens.
+_BASELINE_DATA = {"base": "expert", "control": "probes"}
 _TOKENIZER_EPISODES = 500
 
 
@@ -52,7 +59,9 @@ class KnowSelfRecipe:
         self._warm_tasks, self._probe_tasks = tasks[:warm], tasks[warm:]
         if not self._probe_tasks or (config.model.source == models.TINY and not self._warm_tasks):
             raise InputError("expert.warm_share must leave tasks for the warm start and the probe.")
-        models.check_source(config.model.source, config)
+        make_mesh(**config.mesh)
+        if config.train.loss:
+            raise InputError("This recipe has its own losses. train.loss is for `sft` and `rpo`.")
         self._teacher = models.teacher(config)
         if self._teacher is None and "llm" in (self._how.writer, self._how.selector):
             raise InputError("An `llm` writer or selector needs a teacher. Set teacher.url.")
@@ -61,12 +70,15 @@ class KnowSelfRecipe:
         )
 
     def fingerprints(self) -> dict[str, str]:
-        return {
-            split: self._make_env().fingerprint(split) for split in ("train", *self._test_tasks)
+        env, start = self._make_env(), models.fingerprint(self._config.model.source)
+        return {split: env.fingerprint(split) for split in ("train", *self._test_tasks)} | {
+            "model": start
         }
 
     def stages(self, workdir: Workdir) -> list[Stage]:
         self._workdir = workdir
+        baselines = ["base", "control"] if self._how.control else ["base"]
+        runs = [*baselines, "knowself_sft", "knowself"]
         return [
             ("expert", self._demonstrate),
             *([("warm", self._warm_start)] if self._warm_tasks else []),
@@ -76,23 +88,21 @@ class KnowSelfRecipe:
             ("knowself_sft", self._stage_1),
             ("negatives", self._collect_negatives),
             ("knowself", self._stage_2),
-            ("base", self._train_base),
-            *((f"eval_{run}", functools.partial(self._evaluate, run)) for run in _METHOD_OF_RUN),
+            *((run, functools.partial(self._train_baseline, run)) for run in baselines),
+            *((f"eval_{run}", functools.partial(self._evaluate, run)) for run in runs),
             ("lens", self._lens),
         ]
 
     def _demonstrate(self) -> None:
         for name, tasks in (("warm", self._warm_tasks), ("expert", self._probe_tasks)):
             if tasks:
-                won = demonstrate(self._make_env, self._scripts(tasks, self._config.expert.repeats))
-                rows = (
-                    chat.to_json() | {"script": dataclasses.asdict(s)} for s, chat in won.items()
-                )
+                won = demonstrate(self._make_env, [Script(task) for task in tasks])
+                rows = (chat.to_json() | {"task": script.task} for script, chat in won.items())
                 files.write_jsonl(self._workdir.data(name), rows)
 
     def _warm_start(self) -> None:
         records = read_examples(self._workdir.data("warm"))
-        scripts = self._scripts(self._warm_tasks[:_TOKENIZER_EPISODES], repeats=1)
+        scripts = self._scripts(self._won("warm")[:_TOKENIZER_EPISODES], passes=1)
         texts = itertools.chain(
             (m.content for r in records if isinstance(r, Conversation) for m in r.messages),
             training_data.likely_texts(self._make_env, scripts),
@@ -103,10 +113,7 @@ class KnowSelfRecipe:
         self._fit("warm", model, "warm", self._config.warm)
 
     def _probed(self) -> list[ProbedEpisode]:
-        scripts = [
-            Script(**row["script"]) for row in files.read_jsonl(self._workdir.data("expert"))
-        ]
-        return self._probe(scripts, "probes")
+        return self._probe(self._scripts(self._won("expert"), self._how.passes), "probes")
 
     def _build_knowledge(self) -> None:
         episodes, how = self._probed(), self._how
@@ -140,7 +147,10 @@ class KnowSelfRecipe:
             pairs = await training_data.collect_pairs(episode, agent, parse, self._scored)
             return {"pairs": [pair.to_json() for pair in pairs]}
 
-        rows = self._jobs(collect, files.read_jsonl(self._workdir.data("turns")), "negatives")
+        one_for_each_task = {
+            row["task"]: row for row in files.read_jsonl(self._workdir.data("turns"))
+        }
+        rows = self._jobs(collect, list(one_for_each_task.values()), "negatives")
         pairs = [pair for row in rows for pair in row["pairs"]]
         if not pairs:
             raise JaxplanError("The stage-1 agent got no step wrong, so stage 2 has no pairs.")
@@ -151,17 +161,18 @@ class KnowSelfRecipe:
         reference = models.open_model(self._workdir.checkpoint("knowself_sft"), self._config)
         self._fit("knowself", reference, "pairs", self._config.stage2)
 
-    def _train_base(self) -> None:
-        """From the same start, on the same episodes, with the expert's plain turns."""
+    def _train_baseline(self, run: str) -> None:
+        """Plain SFT from the model that was probed, for as many tokens as both of KnowSelf's stages."""
         config, model = self._config, self._probed_model()
-        examples = training.examples_for(model, read_examples(self._workdir.data("expert")), config)
-        how = training.settings(config)
+        records = read_examples(self._workdir.data(_BASELINE_DATA[run]))
+        examples, how = training.examples_for(model, records, config), training.settings(config)
         steps = steps_for_tokens(examples, how, self._tokens("knowself_sft", "knowself"))
-        how = dataclasses.replace(how, steps=steps)
-        training.fit(self._workdir, "base", model, examples, config, how)
+        training.fit(
+            self._workdir, run, model, examples, config, dataclasses.replace(how, steps=steps)
+        )
 
     def _evaluate(self, run: str) -> None:
-        method = _METHOD_OF_RUN[run]
+        method = "plain" if run in _BASELINE_DATA else "knowself"
         agent = evaluation.stored_agent(self._workdir.checkpoint(run), method, self._config)
         stages = {"warm", run} | ({"knowself_sft"} if method == "knowself" else set())
         details: dict[str, Any] = {"training_tokens": self._tokens(*stages)}
@@ -175,14 +186,15 @@ class KnowSelfRecipe:
         """On steps that no model has trained on, labelled as the training steps were."""
         split = self._config.eval.splits[0]
         tasks = some_tasks(self._make_env(), split, self._config.lens.episodes)
-        self._mark(self._probe(self._scripts(tasks, repeats=1), "lens_probes"), LENS_DATA)
+        self._mark(self._probe(self._scripts(tasks, passes=1), "lens_probes"), LENS_DATA)
         write_lens(self._workdir)
 
-    def _scripts(self, tasks: Sequence[str], repeats: int) -> list[Script]:
-        seeds = range(self._config.seed * repeats, (self._config.seed + 1) * repeats)
-        return [
-            Script(task, seed, self._config.expert.slip_rate) for seed in seeds for task in tasks
-        ]
+    def _won(self, name: str) -> list[str]:
+        return [row["task"] for row in files.read_jsonl(self._workdir.data(name))]
+
+    def _scripts(self, tasks: Sequence[str], passes: int) -> list[Script]:
+        seeds = range(self._config.seed * passes, (self._config.seed + 1) * passes)
+        return [Script(task, seed, self._how.slip_rate) for seed in seeds for task in tasks]
 
     def _probed_model(self) -> Model:
         source = self._workdir.checkpoint("warm") if self._warm_tasks else self._config.model.source
@@ -200,7 +212,11 @@ class KnowSelfRecipe:
         )
 
         async def job(script: Script) -> Row:
-            return (await probe(engine(), self._make_env(), script)).to_json()
+            try:
+                return (await probe(engine(), self._make_env(), script)).to_json()
+            except (ContextOverflowError, EnvironmentFailedError) as error:
+                logger.warning(f"{script.task} could not be probed, and is left out. {error}")
+                return {}
 
         return [ProbedEpisode.from_json(row) for row in self._jobs(job, scripts, name)]
 

@@ -11,7 +11,7 @@ def knowself_config(*, env: str, model: str) -> ConfigDict:
     config = base_config()
     config.recipe, config.env, config.model.source = "knowself", env, model
     config.eval.splits = ("valid_seen", "valid_unseen")
-    config.expert = {"tasks": placeholder(int), "repeats": 1, "slip_rate": 0.0, "warm_share": 0.0}
+    config.expert = {"tasks": placeholder(int), "warm_share": 0.0}
     config.knowself = {
         "rethink": "llm",
         "writer": "llm",
@@ -19,27 +19,30 @@ def knowself_config(*, env: str, model: str) -> ConfigDict:
         "second_tries": 1,
         "exact_match": True,
         "follow_rate": 0.0,
+        "slip_rate": 0.0,
+        "passes": 1,
         "score_attempt": True,
         "score_rule": True,
         "cases_per_type": 6,
         "max_rules": 24,
+        "control": False,
     }
     config.warm = stage_section()
     config.stage2 = stage_section(**PAPER_RPO)
     config.lens = {"episodes": 140}
-    return config
+    return config.lock()
 
 
 def tiny_knowself_config(*, env: str) -> ConfigDict:
     """A model of a million parameters from scratch, with the parts that need no LLM."""
     config = knowself_config(env=env, model="tiny")
-    config.expert.update(slip_rate=0.1, warm_share=0.5)
+    config.expert.warm_share = 0.5
     config.knowself.update(rethink="resample", writer="induced", selector="trained")
     config.knowself.update(exact_match=False, score_attempt=False, score_rule=False)
-    config.knowself.update(second_tries=6, follow_rate=0.4, cases_per_type=12)
+    config.knowself.update(second_tries=6, follow_rate=0.5, slip_rate=0.1, cases_per_type=12)
     config.train.update(optimizer="muon", schedule="linear", warmup=0.03, weight_decay=0.05)
     config.train.update(learning_rate=2e-3, epochs=1.0, observation_weight=0.1)
-    config.warm.update(learning_rate=4e-3)
+    config.warm.update(learning_rate=4e-3, epochs=2.0)
     config.stage2.update(optimizer="adamw", learning_rate=1e-5, schedule="linear", batch_size=8)
     config.eval.max_tokens = 96
     return config

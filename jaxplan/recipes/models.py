@@ -15,9 +15,9 @@ from jaxplan.model.decoder import Compute
 from jaxplan.model.devices import default_dtype, keep_compiled_programs
 from jaxplan.model.model import Model, new_model
 from jaxplan.model.sharding import make_mesh
-from jaxplan.model.storage import MODEL_FILE, load_model
+from jaxplan.model.storage import MODEL_FILE, load_model, weights_fingerprint
 from jaxplan.model.tokenizer import train_tokenizer
-from jaxplan.recipes.workdir import Workdir, absolute
+from jaxplan.recipes.workdir import Workdir
 
 TINY = "tiny"
 _TINY = {"tied_head": False, "rope_theta": 1e5}
@@ -43,16 +43,9 @@ def model_folder(source: epath.PathLike) -> epath.Path:
     return workdir.checkpoint(name)
 
 
-def model_name(source: str) -> str:
-    """A source as `config.json` records it, the same from whatever folder it is given."""
-    return source if source == TINY else str(absolute(source))
-
-
-def check_source(source: str, config: ConfigDict) -> None:
-    """Finds a wrong path, or a mesh that doesn't fit the devices, without loading anything."""
-    make_mesh(**config.mesh)
-    if source != TINY:
-        model_folder(source)
+def fingerprint(source: str) -> str:
+    """Stands for a model in `config.json`, so that a run resumes only from the same weights."""
+    return source if source == TINY else weights_fingerprint(model_folder(source))
 
 
 def open_model(source: epath.PathLike, config: ConfigDict) -> Model:

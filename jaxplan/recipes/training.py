@@ -41,9 +41,9 @@ def finetune(
         start = with_situation_tokens(start)
     examples = examples_for(start, records, config)
     _loss(config, examples)
-    command = {"name": objective, "model": models.model_name(model)}
+    hashes = {"examples": files.sha256(data), "model": models.fingerprint(model)}
     opened = Workdir.start(
-        workdir, config, command=command, data={"examples": files.sha256(data)}, model=objective
+        workdir, config, command={"name": objective}, data=hashes, model=objective
     )
     opened.run(
         [(objective, lambda: fit(opened, objective, start, examples, config, settings(config)))]

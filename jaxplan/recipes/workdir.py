@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 from jaxplan.core import files
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
+from jaxplan.model.storage import is_final
 from jaxplan.recipes.config import flatten
 
 Stage = tuple[str, Callable[[], object]]
@@ -79,7 +80,9 @@ class Workdir:
         return self.path / "episodes" / f"{run}.jsonl"
 
     def finished(self, stage: str) -> bool:
-        return self._marker(stage).exists()
+        """A stage that trained counts only while its last checkpoint is there."""
+        trained = self.checkpoint(stage)
+        return self._marker(stage).exists() and (not trained.exists() or is_final(trained))
 
     def run(self, stages: Sequence[Stage]) -> None:
         """Runs each stage that has not finished before."""

@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterator, Sequence
 
 from jaxplan.core import turns
-from jaxplan.core.errors import InputError
+from jaxplan.core.errors import EnvironmentFailedError, InputError, in_environment
 from jaxplan.core.progress import Progress, logger
 from jaxplan.core.protocols import Environment, Expert, MakeEnvironment
 from jaxplan.core.records import Advice, Conversation, Message
@@ -48,6 +48,10 @@ class Demonstration:
         self.success = False
 
     def __iter__(self) -> Iterator[ExpertStep]:
+        with in_environment():
+            yield from self._play()
+
+    def _play(self) -> Iterator[ExpertStep]:
         env, rng = self._env, random.Random(str(self._script))
         observation = env.agent_view(env.reset(self._script.task))
         history = turns.opening(env.instruction(), observation)
@@ -72,12 +76,17 @@ def demonstrate(make_env: MakeEnvironment, scripts: Sequence[Script]) -> dict[Sc
     won = {}
     for script in scripts:
         demonstration = Demonstration(make_env(), script)
-        *_, last = demonstration
+        try:
+            *_, last = demonstration
+        except EnvironmentFailedError as error:
+            if isinstance(error.__cause__, InputError):
+                raise error.__cause__ from None
+            logger.warning(f"The environment failed on {script.task}, which is left out. {error}")
         if demonstration.success:
             won[script] = Conversation((*last.history, last.turn), source=f"episode {script}")
         progress.advance()
     if not won:
         raise InputError(f"The expert won none of {len(scripts)} episodes, so there is no data.")
     if lost := len(scripts) - len(won):
-        logger.info(f"  left out {lost} episodes that the expert did not win in time")
+        logger.info(f"  left out {lost} episodes that the expert did not win")
     return won

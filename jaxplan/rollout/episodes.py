@@ -2,36 +2,30 @@
 
 import contextlib
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from etils import epath
 
 from jaxplan.core import turns
-from jaxplan.core.errors import ContextOverflowError, unknown
+from jaxplan.core.errors import (
+    ContextOverflowError,
+    EnvironmentFailedError,
+    InputError,
+    in_environment,
+    unknown,
+)
 from jaxplan.core.progress import logger
 from jaxplan.core.protocols import Agent, Environment, MakeEnvironment
 from jaxplan.core.records import Ending, Episode, Message, Outcome, Step
 from jaxplan.rollout.jobs import Row, run_jobs
 
 
-class _EnvironmentFailedError(Exception):
-    pass
-
-
-@contextlib.contextmanager
-def _in_environment() -> Iterator[None]:
-    """An environment's error costs one episode. An agent's would recur, so it stops the run."""
-    try:
-        yield
-    except Exception as error:
-        raise _EnvironmentFailedError(f"{type(error).__name__}: {error}") from error
-
-
 def some_tasks(env: Environment, split: str, count: int | None) -> list[str]:
     """All of a split, or the same random part of it for every agent and seed."""
     if split not in env.splits:
         raise unknown("split", split, env.splits)
-    tasks = list(env.tasks(split))
+    if not (tasks := list(env.tasks(split))):
+        raise InputError(f"The split {split!r} of {env.name!r} has no tasks. Check its data.")
     chosen = set(random.Random(0).sample(tasks, len(tasks))[:count])
     return [task for task in tasks if task in chosen]
 
@@ -39,18 +33,19 @@ def some_tasks(env: Environment, split: str, count: int | None) -> list[str]:
 async def play_episode(
     make_env: MakeEnvironment, agent: Agent, *, split: str, task: str, max_steps: int | None = None
 ) -> Episode:
-    env, outcome = make_env(), Outcome("")
     steps: list[Step] = []
     ending: Ending = "step_limit"
-    seen, task_type, error = "", "unknown", None
+    name, task_type, seen, outcome, error = "unknown", "unknown", "", Outcome(""), None
     try:
-        with _in_environment():
+        with in_environment():
+            env = make_env()
+            name = env.name
             task_type, seen = env.task_type(task), env.agent_view(env.reset(task))
             history = turns.opening(env.instruction(), seen)
         for _ in range(max_steps or env.max_steps):
             turn = await agent(tuple(history))
             text = turn.text.partition(turns.OBSERVATION)[0].strip()
-            with _in_environment():
+            with in_environment():
                 action = env.parse_action(text)
                 no_action = Outcome(turns.NO_ACTION, outcome.reward, valid=False)
                 outcome = no_action if action is None else env.step(action)
@@ -62,14 +57,14 @@ async def play_episode(
             history += [Message("assistant", text), turns.observed(seen)]
     except ContextOverflowError:
         ending = "context_limit"
-    except _EnvironmentFailedError as failure:
+    except EnvironmentFailedError as failure:
         ending, error, outcome = "error", str(failure), Outcome("")
         logger.warning(f"The environment failed on {task}, which counts as lost. {error}")
     finally:
-        with contextlib.suppress(Exception):  # The episode's result stands either way.
+        with contextlib.suppress(Exception):  # The result stands, even if no `env` was made.
             env.close()
     return Episode(
-        env.name,
+        name,
         split,
         task,
         task_type,

@@ -26,7 +26,10 @@ def run_jobs(
     concurrency: int,
     path: epath.Path | None = None,
 ) -> list[Row]:
-    """Each item's row, in order. They are stored at `path`, and no stored row is made again."""
+    """Each item's row, in order. They are stored at `path`, and no stored row is made again.
+
+    A job returns an empty row to leave its item out.
+    """
     if path and path.exists():
         return files.read_jsonl(path)
     partial = path.with_name(f"{path.name}.partial") if path else None
@@ -56,7 +59,7 @@ def run_jobs(
     except BaseException:
         save()
         raise
-    ordered = [rows[index] for index in range(len(items))]
+    ordered = [rows[index] for index in range(len(items)) if rows[index]]
     if path and partial:
         files.write_jsonl(path, ordered)
         partial.unlink(missing_ok=True)

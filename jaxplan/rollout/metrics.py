@@ -19,7 +19,6 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
     for episode in episodes:
         by_type[episode.task_type].append(episode.success)
     return {
-        "env": episodes[0].env,
         "split": episodes[0].split,
         "episodes": len(episodes),
         "success": wins / len(episodes),

@@ -38,7 +38,7 @@ def train(
     network, total = model.network, settings.total_steps(len(examples))
     optimizer = Optimizer(settings.optimizer, settings.weight_decay, settings.clip_norm)
     step_function = compiled_step(network, loss, optimizer)
-    save_description(model, folder)
+    save_description(model, folder, steps=total)
     with contextlib.closing(Checkpoints(folder)) as checkpoints:
         if done := checkpoints.latest_step():
             logger.info(f"  resuming after step {done}")

@@ -125,6 +125,5 @@ def test_candidates_are_scored_after_the_prompt(model):
     for text, score in zip(candidates, scores, strict=True):
         ids, new = model.chat.prompt(prompt), model.chat.encode(text)
         sequence = ScoredTokens(np.array(ids + new), np.array([0] * len(ids) + [1] * len(new)))
-        assert score == pytest.approx(
-            plain_score(model.network.config, model.params, sequence), 1e-5
-        )
+        expected = float(plain_score(model.network.config, model.params, sequence))
+        assert score == pytest.approx(expected, rel=1e-5)

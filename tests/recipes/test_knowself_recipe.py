@@ -20,7 +20,6 @@ SMALL = {
     "tiny.head_dim": 16,
     "tiny.mlp_width": 64,
     "expert.tasks": 36,
-    "expert.repeats": 1,
     "warm.steps": 60,
     "warm.learning_rate": 0.02,
     "train.steps": 8,
@@ -63,7 +62,7 @@ def test_the_results_have_every_run_and_base_has_as_many_tokens(workdir):
 
 
 def test_the_agent_is_probed_on_games_that_it_has_not_seen(workdir):
-    warm = {row["script"]["task"] for row in files.read_jsonl(workdir / "data/warm.jsonl")}
+    warm = {row["task"] for row in files.read_jsonl(workdir / "data/warm.jsonl")}
     probed = {row["task"] for row in files.read_jsonl(workdir / "data/probes.jsonl")}
     assert len(warm | probed) == len(warm) + len(probed) == 36
 

@@ -12,7 +12,8 @@ from jaxplan.envs.alfworld.game_file import read_game
 
 RELEASE_FOLDER = "json_2.1.1"
 GAME_FILE = "game.tw-pddl"
-_OFFICIAL_COUNTS = {"valid_seen": 140, "valid_unseen": 134}
+# The releases differ by one training game.
+_OFFICIAL_COUNTS = {"train": (3553, 3554), "valid_seen": (140,), "valid_unseen": (134,)}
 _FIX = "Fetch the games with `jaxplan data get alfworld`, or give --data-dir or $ALFWORLD_DATA."
 
 
@@ -66,10 +67,10 @@ class Library:
             progress.advance()
         if not tasks:
             raise InputError(f"{self.root / split} holds no solvable games. {_FIX}")
-        if (expected := _OFFICIAL_COUNTS.get(split, len(tasks))) != len(tasks):
+        if len(tasks) not in _OFFICIAL_COUNTS[split]:
             logger.warning(
                 f"{self.root / split} holds {len(tasks)} solvable games, and the official split "
-                f"{expected}. Results on it can't be compared with published ones."
+                f"{_OFFICIAL_COUNTS[split][-1]}. Results on it can't be compared with published ones."
             )
         return tasks
 

@@ -12,7 +12,7 @@ import optax
 from etils import epath
 
 from jaxplan.core import files, turns
-from jaxplan.core.progress import logger
+from jaxplan.core.errors import InputError
 from jaxplan.core.records import History
 from jaxplan.methods.knowself.probe import Case, Label
 from jaxplan.methods.knowself.rules import Rule
@@ -20,7 +20,6 @@ from jaxplan.methods.knowself.selectors import rule_for_cue, words
 
 _BUCKETS, _HIDDEN = 4096, 64
 _STEPS, _BATCH, _LEARNING_RATE = 1500, 128, 3e-3
-_HELD_OUT = 0.1
 
 Weights = dict[str, Any]
 
@@ -41,7 +40,7 @@ class TrainedSelector:
         known = [(case, rule_for_cue(rules, case.label.advice.cue)) for case in cases]
         x = np.stack([_features(case.history) for case, index in known if index is not None])
         y = np.array([index for _, index in known if index is not None])
-        rng, fitted = np.random.default_rng(seed), len(y) - int(_HELD_OUT * len(y))
+        rng = np.random.default_rng(seed)
         weights = {
             "hidden": rng.normal(0, 0.05, (_BUCKETS, _HIDDEN)).astype(np.float32),
             "output": rng.normal(0, 0.05, (_HIDDEN, len(rules))).astype(np.float32),
@@ -59,23 +58,29 @@ class TrainedSelector:
             return optax.apply_updates(weights, updates), state
 
         state = optimizer.init(weights)
-        for batch in rng.integers(fitted, size=(_STEPS, _BATCH)):
+        for batch in rng.integers(len(y), size=(_STEPS, _BATCH)):
             weights, state = step(weights, state, x[batch], y[batch])
-        weights = jax.device_get(weights)
-        if fitted < len(y):
-            right = _logits(weights, x[fitted:]).argmax(-1) == y[fitted:]
-            logger.info(f"  the selector is right on {right.mean():.1%} of held-out steps")
-        return cls(rules, weights)
+        return cls(rules, jax.device_get(weights))
 
     def save(self, path: epath.Path) -> None:
         buffer = io.BytesIO()
-        np.savez(buffer, version=files.FORMAT_VERSION, **self._weights)
+        np.savez(buffer, version=files.FORMAT_VERSION, cues=_cues(self._rules), **self._weights)
         files.write_bytes(path, buffer.getvalue())
 
     @classmethod
     def load(cls, rules: Sequence[Rule], path: epath.Path) -> Self:
         with np.load(io.BytesIO(files.read_bytes(path))) as stored:
-            return cls(rules, files.without_version(dict(stored), str(path)))
+            weights = files.without_version(dict(stored), str(path))
+        if weights.pop("cues").tolist() != _cues(rules):
+            raise InputError(
+                f"{path} was trained on other rules. A rule's text may be edited, but to add, "
+                'remove or reorder rules, set "bm25" or "llm" in selector.json.'
+            )
+        return cls(rules, weights)
+
+
+def _cues(rules: Sequence[Rule]) -> list[str]:
+    return ["; ".join(rule.cues) for rule in rules]
 
 
 def _logits(weights: Weights, features: Any) -> Any:

@@ -60,15 +60,20 @@ async def collect_pairs(
             rejected = Message("assistant", turn.text)
             if turn.rule is not None:
                 rejected = knowledgeable_turn(turn.text, turn.rule, scored)
-            pairs.append(Pair(tuple(history), (episode.messages[label.index],), (rejected,)))
+            chosen = episode.messages[label.index]
+            if label.situation == "slow":
+                # The rejected turn's first attempt is scored, so this one's must be, to cancel it.
+                chosen = slow_turn(label, Scored())
+            pairs.append(Pair(tuple(history), (chosen,), (rejected,)))
     return pairs
 
 
 def likely_texts(make_env: MakeEnvironment, scripts: Sequence[Script]) -> Iterator[str]:
-    """Rules and reflections like those to come, for a tokenizer that is trained before any is."""
+    """Recoveries, rules and reflections like those to come, for a tokenizer made before them."""
     for script in scripts:
         env = make_env()
         for step in Demonstration(env, script):
             wrong = env.parse_action(step.slip or step.history[-2].content)
+            yield from (step.history[-1].content, step.turn.content)
             yield induced_rule(step.advice, wrong).text
             yield f"{step.expert.critique(wrong)} {step.advice.thought}"

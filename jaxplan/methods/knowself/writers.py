@@ -69,7 +69,7 @@ class LlmWriter:
         if not (edit := await self._ask(prompt, r"MERGE \d+,? \d+", rules)):
             raise JaxplanError(
                 f"The teacher could not merge {len(rules)} rules down to the cap. "
-                "Use a stronger teacher, or raise knowself.max_rules."
+                "Use a stronger teacher, or raise knowself.max_rules, in a new workdir."
             )
         return _replaced(rules, edit[0], _combined(edit[1], [rules[index] for index in edit[0]]))
 

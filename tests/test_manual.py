@@ -1,0 +1,53 @@
+"""The manual's examples run, and its tables name every config key."""
+
+import pathlib
+import re
+
+import jax.numpy as jnp
+import pytest
+
+import jaxplan
+from jaxplan.data.batch import Layout, forest_batch
+from jaxplan.generate.engine import Engine
+from jaxplan.recipes.config import flatten, recipe_config
+from jaxplan.rollout.episodes import play_episodes
+from tests.helpers import branching_examples
+
+DOCS = pathlib.Path(__file__).parents[1] / "docs"
+
+
+@pytest.fixture(scope="module")
+def examples():
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.S)[1:]:
+        exec(block, names)
+    return names
+
+
+def test_the_example_method_plays_the_example_environment(examples, model):
+    async def always_odd(history):
+        return jaxplan.Turn("Action: odd")
+
+    sampler = examples["best_of_three"](
+        jaxplan.AgentSetup(model=Engine(model, slots=3), max_tokens=4)
+    )
+    for agent, wins in ((always_odd, [False, True]), (sampler, [False, False])):
+        episodes = play_episodes(examples["Parity"], agent, {"test": ["90", "91"]})
+        assert [(len(e.steps), e.success) for e in episodes] == [(1, won) for won in wins]
+
+
+def test_the_example_loss(examples):
+    pairs = branching_examples(0, count=3, sides=2, longest=9)
+    rows = forest_batch(pairs, Layout(), shards=1, slots=5).micro_batch(0)
+    sums = examples["hinge"](jnp.zeros_like(rows.weights), rows)
+    expected = sum(max(0, 1 + pair.reference[0] - pair.reference[1]) for pair in pairs)
+    assert (float(sums.loss), int(sums.divisor)) == (pytest.approx(expected, rel=1e-5), 3)
+
+
+def test_every_public_name_and_config_key_is_documented():
+    manual = "".join(page.read_text() for page in DOCS.glob("*.md"))
+    for name in jaxplan.__all__:
+        assert getattr(jaxplan, name).__name__ == name
+        assert name in manual
+    for key, _ in flatten(recipe_config("alfworld_tiny").to_dict()):
+        assert re.search(rf"[`.]{key.rpartition('.')[2]}`", manual), key

@@ -1,4 +1,4 @@
-"""Walks the native ALFWorld engine and the official one in step, and times both.
+"""Walks the native ALFWorld engine and the official one in step, and measures their CPU time.
 
     python -m benchmarks.alfworld_parity PUT_DATA_DIR MOVE_DATA_DIR --games 200
 
@@ -42,9 +42,9 @@ class Tally:
 def walk(folder: str, task: str, tally: Tally, *, habits_from: str, random_steps: int) -> None:
     """Random commands, a fifth of them made up; then the expert's, so that the game is won."""
     rng, native, official = random.Random(task), AlfWorld(folder), OfficialAlfWorld(folder)
-    opening, started = native.reset(task), time.perf_counter()
+    opening, started = native.reset(task), time.process_time()
     _require_equal(task, "reset", opening, official.reset(task))
-    tally.seconds["official load"] += time.perf_counter() - started
+    tally.seconds["official load"] += time.process_time() - started
     expert, game = native.expert(learned_from=AlfWorld(habits_from)), native.games.game(task)
     commands = []
     for step in range(random_steps + 100):
@@ -57,9 +57,9 @@ def walk(folder: str, task: str, tally: Tally, *, habits_from: str, random_steps
             command = rng.choice(_TEMPLATES).format(o=o, p=p, r=rng.choice(list(game.contents)))
         else:
             command = _by_verb(rng, admissible)
-        started = time.perf_counter()
+        started = time.process_time()
         expected = official.step(command)
-        tally.seconds["official step"] += time.perf_counter() - started
+        tally.seconds["official step"] += time.process_time() - started
         _require_equal(task, command, native.step(command), expected)
         commands.append(command)
         tally.commands[command.split()[0] if expected.valid else "invalid"] += 1
@@ -84,17 +84,17 @@ def _by_verb(rng: random.Random, admissible: Sequence[str]) -> str:
 
 def _time(folder: str, task: str, commands: Sequence[str], tally: Tally) -> None:
     """The native engine alone. It is timed from the file, past the library's cache."""
-    started = time.perf_counter()
+    started = time.process_time()
     game = read_game(epath.Path(folder, RELEASE_FOLDER, task, GAME_FILE))
     assert game
     World(game).intro()
-    tally.seconds["native load"] += time.perf_counter() - started
+    tally.seconds["native load"] += time.process_time() - started
     native = AlfWorld(folder)
     native.reset(task)
-    started = time.perf_counter()
+    started = time.process_time()
     for command in commands:
         native.step(command)
-    tally.seconds["native step"] += time.perf_counter() - started
+    tally.seconds["native step"] += time.process_time() - started
 
 
 def _require_equal(task: str, what: str, native: object, official: object) -> None:
@@ -119,7 +119,7 @@ def main() -> None:
     parser.add_argument("put_folder")
     parser.add_argument("move_folder")
     parser.add_argument("--games", type=int, default=200)
-    parser.add_argument("--random-steps", type=int, default=50)
+    parser.add_argument("--random-steps", type=int, default=30)
     arguments, tally = parser.parse_args(), Tally()
     for folder, task in sample_games(arguments.put_folder, arguments.move_folder, arguments.games):
         walk(

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from collections.abc import Callable
 
 from jaxplan.core import plugins
 from jaxplan.core.errors import InputError
@@ -28,4 +29,5 @@ def environment_maker(name: str, data_dir: str | None = None) -> MakeEnvironment
         inspect.signature(environment).bind(data_dir=data_dir)
     except TypeError:
         raise InputError(f"The environment {name!r} reads no data. Drop --data-dir.") from None
-    return functools.partial(environment, data_dir=data_dir)
+    make: Callable[..., Environment] = environment
+    return functools.partial(make, data_dir=data_dir)

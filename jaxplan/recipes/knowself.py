@@ -162,7 +162,7 @@ class KnowSelfRecipe:
         self._fit("knowself", reference, "pairs", self._config.stage2)
 
     def _train_baseline(self, run: str) -> None:
-        """Plain SFT from the model that was probed, for as many tokens as both of KnowSelf's stages."""
+        """Plain SFT from the probed model, for as many tokens as KnowSelf's two stages take."""
         config, model = self._config, self._probed_model()
         records = read_examples(self._workdir.data(_BASELINE_DATA[run]))
         examples, how = training.examples_for(model, records, config), training.settings(config)

@@ -78,6 +78,19 @@ def test_a_loss_can_come_from_another_package(folder, tmp_path):
     assert theirs == pytest.approx(2 * ours)
 
 
+def test_a_run_that_lost_its_last_checkpoint_is_unfinished_until_it_is_repeated(
+    folder, tmp_path, capsys
+):
+    command = [*sft_command(folder, tmp_path), "--config.train.checkpoint_every=4"]
+    assert main(command) == 0
+    expected = scores(capsys, tmp_path, folder / "talks.jsonl")
+    shutil.rmtree(tmp_path / "checkpoints/sft/6")
+    assert main(["score", "--model", str(tmp_path), "--data", str(folder / "talks.jsonl")]) == 2
+    assert "has not finished" in capsys.readouterr().err
+    assert main(command) == 0
+    assert scores(capsys, tmp_path, folder / "talks.jsonl") == expected
+
+
 def test_changed_data_does_not_resume(folder, capsys):
     write_rows(folder / "fewer.jsonl", [Conversation(TALKS[0]).to_json()])
     assert main(sft_command(folder, folder / "sft", "fewer.jsonl")) == 2
@@ -109,6 +122,7 @@ EVAL = ["eval", "--endpoint", "http://127.0.0.1:1", "--env", "households", "--sp
             "line 1: it is 8 tokens",
         ),
         (["rpo", "--model", "nowhere", "--data", "pairs.jsonl"], "no model at nowhere"),
+        (["run", "quickstart", "--config.env=json:loads"], "subclass of jaxplan.Environment"),
         ([*EVAL, "test", "--method", "plain"], "Unknown split 'test'"),
         ([*EVAL, "train", "--method", "know"], "Did you mean 'knowself'"),
         ([*EVAL, "train", "--method", "knowself"], "needs rules"),

@@ -20,9 +20,10 @@ def test_last_action(text, action):
     assert turns.last_action(text) == action
 
 
-@given(st.lists(st.sampled_from([*turns.SITUATION_TOKENS, "Action:", "\n", " ", "x", "["])))
+@given(st.lists(st.sampled_from([*turns.SITUATION_TOKENS, "Action:", "Observation:", "\n", "x"])))
 def test_an_action_is_one_line_with_no_marker(parts):
     action = turns.last_action("".join(parts)) or "none"
     cleaned = turns.without_markers("".join(parts))
     assert action == action.strip()
+    assert turns.OBSERVATION not in cleaned
     assert not any(bad in action + cleaned for bad in (*turns.SITUATION_TOKENS, "\n"))

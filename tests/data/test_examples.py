@@ -64,7 +64,8 @@ def test_an_example_is_never_truncated_or_left_with_nothing_to_learn(model, tmp_
 def test_pairs_are_grouped_by_episode_though_all_share_the_instruction(model):
     talks = [chat("instruction", "OK", task, "go", "box", "take") for task in ("red", "blue")]
     pairs = [Pair(talk[:n], talk[n : n + 1], talk[1:2]) for n in (3, 5) for talk in talks]
-    assert [e.episode for e in tokenise(pairs, model.chat, context=99)] == [0, 1, 0, 1]
+    pairs.append(Pair(chat("another instruction"), talks[0][1:2], talks[0][3:4]))
+    assert [e.episode for e in tokenise(pairs, model.chat, context=99)] == [0, 1, 0, 1, 2]
 
 
 @pytest.mark.parametrize("shuffle", ["episodes", "examples", "none"])

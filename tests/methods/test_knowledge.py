@@ -10,7 +10,7 @@ from jaxplan.envs.alfworld.env import Households
 from jaxplan.envs.alfworld.memory import NAMES
 from jaxplan.methods.knowself.knowledge import load_selector, save_knowledge
 from jaxplan.methods.knowself.probe import Probe, rethink_by_resampling
-from jaxplan.methods.knowself.rules import Rule, build_rules, load_rules
+from jaxplan.methods.knowself.rules import Rule, build_rules, load_rules, save_rules
 from jaxplan.methods.knowself.selectors import Bm25Selector, LlmSelector
 from jaxplan.methods.knowself.writers import InducedWriter, LlmWriter
 from jaxplan.rollout.demonstrate import Script
@@ -112,6 +112,10 @@ def test_a_stored_trained_selector_picks_the_right_rule_in_new_households(episod
     cases = [c for e in always_wrong(Households().tasks("valid_unseen")[:40]) for c in e.cases()]
     right = [c.label.advice.cue in asyncio.run(selector.select(c.history)).cues for c in cases]
     assert sum(right) / len(right) > 0.8
+
+    save_rules(folder / "rules.json", rules[::-1])
+    with pytest.raises(InputError, match="trained on other rules"):
+        load_selector(folder, teacher=None)
 
 
 def test_rules_that_an_llm_selects_need_a_teacher(tmp_path):

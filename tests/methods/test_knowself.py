@@ -122,6 +122,18 @@ def test_only_turns_that_end_in_a_wrong_action_become_negatives(episode):
     assert pair.rejected == (dataclasses.replace(pair.chosen[0], content=WRONG),)
 
 
+def test_a_slow_pair_scores_the_first_attempt_on_both_sides_so_that_it_cancels(episode):
+    scored = Scored(attempt=False, rule=False)
+    marked = asyncio.run(mark_situations(episode, OneRule(), scored))
+
+    async def agent(history):
+        return Turn(WRONG)
+
+    slow = asyncio.run(collect_pairs(marked, agent, Households().parse_action, scored))[1]
+    assert slow.chosen[0].content.startswith(f"{WRONG}\n[Reflection]")
+    assert slow.chosen[0].unscored == slow.rejected[0].unscored == ()
+
+
 @pytest.mark.parametrize(
     ("replies", "turn"),
     [

@@ -43,3 +43,15 @@ def test_a_recipe_is_a_name_or_a_path(tmp_path):
     (tmp_path / "mine.py").write_text("get_config = lambda: 1 / 0")
     with pytest.raises(InputError, match=r"mine\.py.*ZeroDivisionError"):
         recipe_config(str(tmp_path / "mine.py"))
+
+
+def test_a_mistyped_key_in_a_config_file_is_refused(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from jaxplan.recipes.config import recipe_config\n"
+        "def get_config():\n"
+        "    config = recipe_config('quickstart')\n"
+        "    config.train.learnig_rate = 0.5\n"
+        "    return config\n"
+    )
+    with pytest.raises(InputError, match="learning_rate"):
+        recipe_config(str(tmp_path / "mine.py"))

@@ -1,6 +1,7 @@
 """The whole recipe, at a size that only just learns the form of a turn."""
 
 import json
+import math
 import signal
 import subprocess
 import sys
@@ -41,8 +42,9 @@ def command(workdir, **changes):
 
 @pytest.fixture(scope="module")
 def workdir(tmp_path_factory):
+    """Made in a process of its own, as the killed run is: the last bits depend on the threads."""
     folder = tmp_path_factory.mktemp("recipe") / "run"
-    jaxplan.run("quickstart", folder, config=SMALL)
+    subprocess.run([sys.executable, "-m", "jaxplan", *command(folder)], check=True)
     return folder
 
 
@@ -59,6 +61,14 @@ def test_the_results_have_every_run_and_base_has_as_many_tokens(workdir):
     assert base["training_tokens"] - knowself["training_tokens"] < 1500
     assert (knowself["selector"], knowself["episodes"]) == ("trained", 3)
     assert knowself["games"].startswith("generated households")
+
+
+def test_the_warm_start_learns_and_stage_2_starts_from_its_reference(workdir):
+    rows = files.read_jsonl(workdir / "metrics.jsonl")
+    warm = [row["loss"] for row in rows if row["stage"] == "warm"]
+    assert warm[-1] < warm[0] / 3
+    first = next(row for row in rows if row["stage"] == "knowself")
+    assert first["dpo"] == pytest.approx(math.log(2), abs=1e-3)
 
 
 def test_the_agent_is_probed_on_games_that_it_has_not_seen(workdir):
@@ -112,6 +122,9 @@ def test_the_stored_agent_plays_as_it_did_in_the_recipe(workdir, tmp_path, capsy
     where = ["--env", "households", "--split", "valid_unseen", "--workdir", str(tmp_path)]
     assert main(["eval", "--model", str(workdir), "--method", "knowself", *where, *flags]) == 0
     assert files.read_jsonl(tmp_path / "episodes/knowself.jsonl") == stored
+    other = str(workdir / "checkpoints/knowself_sft")
+    assert main(["eval", "--model", other, "--method", "knowself", *where, *flags]) == 2
+    assert "data.model: was" in capsys.readouterr().err
 
 
 def test_the_lens_command_measures_again_what_the_recipe_stored(workdir, capsys):
@@ -137,9 +150,15 @@ def test_the_llm_driven_form_runs_from_a_stored_model_with_a_teacher_on_a_server
         "expert.tasks": 4,
     }
     with chat_server(teacher) as url:
-        config = SMALL | roles | start | {"teacher.url": url, "knowself.max_rules": 2}
+        config = (
+            SMALL
+            | roles
+            | start
+            | {"teacher.url": url, "knowself.max_rules": 2, "knowself.control": True}
+        )
         runs = jaxplan.run("quickstart", tmp_path, config=config)
     assert runs[-1]["writer"] == "llm"
+    assert runs[2]["name"] == "control"
     rules = files.read_json(tmp_path / "knowledge/rules.json")["rules"]
     assert [rule["text"] for rule in rules] == ["When in doubt, look.", "When lost, look."]
     assert (

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from jaxplan.core.errors import ContextOverflowError
-from jaxplan.core.protocols import Environment
-from jaxplan.core.records import Outcome, Turn
+from jaxplan.core.protocols import Environment, Expert
+from jaxplan.core.records import Advice, Outcome, Turn
 from jaxplan.envs.alfworld.env import Households
+from jaxplan.rollout.demonstrate import Script, demonstrate
 from jaxplan.rollout.episodes import play_episodes
 from jaxplan.rollout.metrics import summarise, wilson_interval
 
@@ -53,6 +54,31 @@ def test_every_ending_counts_and_only_a_win_is_a_success():
     summary = summarise(episodes)
     assert (summary["episodes"], summary["success"], summary["reward"]) == (4, 0.25, 0.25)
     assert (summary["invalid_rate"], summary["reflection_rate"]) == (3 / 5, 1)
+
+
+def test_an_environment_that_cannot_start_costs_one_episode():
+    makers = iter([lambda: 1 / 0, Doors])
+    episodes = play_episodes(lambda: next(makers)(), obedient, {"test": ["good", "good"]})
+    assert [episode.ending for episode in episodes] == ["error", "done"]
+
+
+def test_a_demonstration_that_raises_or_loses_is_left_out_and_reported(caplog):
+    class Guided(Doors, Expert):
+        def reset(self, task):
+            self.task = task
+            return task
+
+        def expert(self):
+            return self
+
+        def advise(self):
+            return Advice("easy", self.task, "", "")
+
+    assert list(demonstrate(Guided, [Script(task) for task in Doors().tasks("test")])) == [
+        Script("good")
+    ]
+    assert "the floor gave way" in caplog.text
+    assert "left out 3" in caplog.text
 
 
 def test_an_episode_that_outgrows_the_context_is_a_counted_failure():

@@ -70,7 +70,7 @@ class Library:
         if len(tasks) not in _OFFICIAL_COUNTS[split]:
             logger.warning(
                 f"{self.root / split} holds {len(tasks)} solvable games, and the official split "
-                f"{_OFFICIAL_COUNTS[split][-1]}. Results on it can't be compared with published ones."
+                f"{_OFFICIAL_COUNTS[split][-1]}. Results won't compare with published ones."
             )
         return tasks
 

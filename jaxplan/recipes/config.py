@@ -6,7 +6,7 @@ import runpy
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FieldReference
 from ml_collections.config_dict import placeholder
 
 from jaxplan.core.errors import InputError, unknown
@@ -118,7 +118,9 @@ def configured(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
         section = config
         for parent in parents:
             section = section[parent]
-        section[name] = _parsed(key, str(value), section.get_type(name), keys[key] is None)
+        declared = dict(section.items(preserve_field_references=True))[name]
+        optional = isinstance(declared, FieldReference)  # A placeholder, even if it has a value.
+        section[name] = _parsed(key, str(value), section.get_type(name), optional)
     for key, value in flatten(config.to_dict()):
         _check(key, value)
     return config.lock()

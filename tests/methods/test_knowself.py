@@ -79,12 +79,24 @@ def test_any_of_several_second_tries_makes_a_step_slow(expert_steps):
 
 
 def test_a_followed_mistake_is_played_unscored_and_the_recovery_is_labelled():
-    episode = probed(Scripted(WRONG, WRONG, lambda *_: "no action"), follow_rate=1.0)
+    episode = probed(Scripted(WRONG, lambda *_: "no action"), follow_rate=1.0)
     mistake, answer, recovery = episode.messages[3:6]
     assert (mistake.content, mistake.unscored) == (WRONG, ((0, len(WRONG)),))
     assert answer.content == "Observation: Nothing happens."
     assert recovery.content.startswith("Thought: That did nothing.")
     assert episode.labels[0].index == 5
+
+
+def test_a_staged_mistake_is_a_first_try_unless_only_its_thought_is_wrong(monkeypatch):
+    env = Households()
+    env.reset(SCRIPT.task)
+    first = env.expert().advise().action
+    slips = iter([f"Thought: hm\nAction: {first}", WRONG])
+    monkeypatch.setattr(type(env.expert()), "slip", lambda *_: next(slips, None))
+    episode = probed(Scripted(lambda *_: "no action"))
+    assert episode.messages[3].unscored == ((0, len(episode.messages[3].content)),)
+    assert (episode.labels[0].index, episode.labels[0].attempt) == (5, WRONG)
+    assert not any(message.unscored for message in episode.messages[4:])
 
 
 def test_training_turns_have_the_papers_form(episode, expert_steps):

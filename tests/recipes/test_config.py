@@ -20,9 +20,15 @@ def test_a_stage_takes_from_train_what_it_does_not_set():
     assert (settings.steps, settings.learning_rate) == (7, 0.5)
 
 
+def test_an_optional_key_that_a_recipe_sets_can_be_unset():
+    config = configured(recipe_config("quickstart"), {"warm.learning_rate": None})
+    assert training.settings(config, config.warm).learning_rate == config.train.learning_rate
+
+
 @pytest.mark.parametrize(
     ("key", "value", "message"),
     [
+        ("train.batch_size", "None", "train.batch_size must be a whole number"),
         ("train.lerning_rate", "1", "Did you mean 'train.learning_rate'"),
         ("train", "1", "Unknown config key 'train'"),
         ("train.steps", "1.5", "train.steps must be a whole number"),

@@ -79,13 +79,14 @@ class AlfWorldExpert(Expert):
         if place in self._memory.closed:
             return self._open(".", place)
         takes = [f"take {other} from {place}" for other, where in sightings if where == place]
-        return self._say(f", and here is {name}.", reasons.TAKE, takes, besides=name)
+        return self._say(f", and here is {name}.", reasons.TAKE, takes)
 
     def _search(self, item: str, status: str) -> Advice:
         memory, reach = self._memory, self._in_reach()
         promise = {r: self._habits.promise(item, r) for r in memory.receptacles}
         # If all was searched in vain, the item was seen nowhere, and a second round does no harm.
-        left = [r for r in memory.receptacles if r not in memory.seen] or memory.receptacles
+        searched = memory.seen.keys() - self._worth_another_look()
+        left = [r for r in memory.receptacles if r not in searched] or memory.receptacles
         left = [r for r in left if promise[r] > 0] or left
         left = sorted(left, key=lambda r: (-promise[r], kind(r), -_number(r)))
         if memory.facing in left and memory.facing in memory.closed:
@@ -97,7 +98,7 @@ class AlfWorldExpert(Expert):
         else:
             highest = {kind(r): r for r in sorted(left, key=_number)}
             order = dict.fromkeys(highest[kind(r)] for r in left)
-            status += f" Left to search, counting down: {', '.join(order)}."
+            status += f" {reasons.PLAN} {', '.join(order)}."
             reason = reasons.NEXT_KIND if memory.facing else reasons.START
         # `go to` does nothing for a receptacle that shares the player's spot.
         reason = reasons.SAME_SPOT if target in reach else reason
@@ -149,16 +150,8 @@ class AlfWorldExpert(Expert):
     def _open(self, status: str, receptacle: str) -> Advice:
         return self._say(f"{status} It is closed.", reasons.OPEN, [f"open {receptacle}"])
 
-    def _say(
-        self, status: str, reason: reasons.Reason, actions: list[str], besides: str | None = None
-    ) -> Advice:
+    def _say(self, status: str, reason: reasons.Reason, actions: list[str]) -> Advice:
         thought = self._need() + status
-        for lamp, place in self._lamps()[:1]:
-            thought += f" I saw {lamp} on {place}."
-        in_hand = besides or self._memory.held
-        if in_hand and self._still_needed() > 1:
-            others = [place for name, place in self._spare_items() if name != in_hand]
-            thought += f" Another is on {others[0]}." if others else ""
         return Advice(thought, actions[0], reason.cue, reason.remedy, tuple(actions[1:]))
 
     def _need(self) -> str:
@@ -168,7 +161,9 @@ class AlfWorldExpert(Expert):
         else:
             amount = f"a {ADJECTIVES[goal.treatment]}" if goal.treatment else "a"
         failure = "That did nothing. " if self._memory.just_failed else ""
-        return f"{failure}For the {goal.place} I need {amount} {goal.item}"
+        # A lamp's place follows its name, where a tiny model can look the name up and so notice it.
+        purpose = next((f"{lamp} on {place}" for lamp, place in self._lamps()), goal.place)
+        return f"{failure}For the {purpose} I need {amount} {goal.item}"
 
     def _all(self, receptacle_kind: str) -> list[str]:
         return sorted(
@@ -203,12 +198,19 @@ class AlfWorldExpert(Expert):
         return self._goal.count - len(self._delivered())
 
     def _spare_items(self) -> list[tuple[str, str]]:
-        delivered = self._delivered()
+        delivered, unsure = self._delivered(), self._worth_another_look()
         return [
             (name, place)
             for name, place in self._memory.whereabouts()
-            if kind(name) == self._goal.item and name not in delivered
+            if kind(name) == self._goal.item and name not in delivered and place not in unsure
         ]
+
+    def _worth_another_look(self) -> set[str]:
+        """The search for a second item starts where the first was.
+
+        That can waste a step, and spares a tiny model having to count what it saw there.
+        """
+        return self._memory.picked_over if self._delivered() else set()
 
 
 def _number(name: str) -> int:

@@ -21,6 +21,7 @@ class Memory:
         self.facing: str | None = None
         self.held: str | None = None
         self.taken_from: str | None = None
+        self.picked_over: set[str] = set()  # Taken from, and not looked at since.
         self.placed: dict[str, str] = {}
         self.treated: set[tuple[str, str]] = set()
         self.just_failed = False
@@ -33,11 +34,13 @@ class Memory:
             self.facing, self.just_looked = match[1], True
             self.seen[match[1]] = NAMES.findall(match[2])
             self.closed.discard(match[1])
+            self.picked_over.discard(match[1])
         elif match := _CLOSED.search(observation):
             self.facing = match[1] or match[2]
             self.closed.add(match[1] or match[2])
         elif match := _TAKEN.match(observation):
             self.held, self.taken_from = match[1], match[2]
+            self.picked_over.add(match[2])
             self.placed.pop(match[1], None)
             if match[1] in self.seen.get(match[2], ()):
                 self.seen[match[2]].remove(match[1])

@@ -9,6 +9,9 @@ from jaxplan.envs.alfworld.game import Goal, kind
 from jaxplan.envs.alfworld.habits import Habits
 from jaxplan.envs.alfworld.memory import NAMES, Memory
 
+# In a new room, a tiny agent's commonest mistake is a plan that leaves places out.
+_FORGETFULNESS = 1.5
+
 
 def critique(
     action: str | None, advice: Advice, memory: Memory, goal: Goal, in_reach: list[str]
@@ -51,6 +54,9 @@ def slip(
     if advice.cue == reasons.SAME_SPOT.cue:
         # No observation says which receptacles share a spot, so every player makes this mistake.
         return plain_turn(advice.thought, advice.action.replace("examine", "go to"))
+    status, _, plan = advice.thought.partition(reasons.PLAN)
+    if "," in plan and rng.random() < rate * _FORGETFULNESS:
+        return plain_turn(f"{status}{reasons.PLAN}{plan.partition(',')[0]}.", advice.action)
     if rng.random() >= rate:
         return None
 
@@ -60,15 +66,19 @@ def slip(
     def taking(name: str) -> str:
         return plain_turn(f"{need}, and here is {name}.", f"take {name} from {memory.facing}")
 
+    def searching(place: str) -> str:
+        thought = advice.thought.replace(reasons.PLAN, f"{reasons.PLAN} {place},")
+        return plain_turn(thought, f"go to {place}")
+
     subject = NAMES.findall(advice.action)[0]
-    options = [swapped(subject, f"{kind(subject)} {rng.randint(1, 4)}")]
-    if advice.action.startswith("go"):
-        options.append(swapped(subject, f"{rng.choice(habits.receptacle_kinds)} 1"))
-        options.append(swapped(subject, rng.choice(list(memory.seen) or memory.receptacles)))
+    if plan:
+        absent = sorted(set(habits.receptacle_kinds) - set(map(kind, memory.receptacles)))
+        places = [memory.facing, absent and f"{rng.choice(absent)} {rng.choice((1, 1, 2))}"]
+        options = [searching(place) for place in places if place]
+    else:
+        options = [swapped(subject, f"{kind(subject)} {rng.randint(1, 4)}")]
     if memory.just_looked and not memory.held:
         options.append(taking(f"{goal.item} {rng.randint(1, 3)}"))
-        if in_sight := memory.seen[memory.facing or ""]:
-            options.append(taking(rng.choice(in_sight)))
     right = tuple(f"Action: {action}" for action in (advice.action, *advice.alternatives))
     wrong = [option for option in options if not option.endswith(right)]
     return rng.choice(wrong) if wrong else None

@@ -8,6 +8,8 @@ class Reason(NamedTuple):
     remedy: str
 
 
+PLAN = "Left to search, counting down:"
+
 _LIKELIEST = "go to the likeliest kind of place that is in this room and not yet searched"
 _CARRY = "carry it to where it is needed"
 

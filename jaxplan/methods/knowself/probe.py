@@ -85,8 +85,8 @@ RETHINKERS: dict[str, Rethink] = {"llm": rethink_when_told, "resample": rethink_
 class Probe:
     """The defaults are the paper's: one second try, exact match, and the expert's history alone.
 
-    `follow_rate` of the agent's wrong turns are played instead of labelled, so that the steps
-    after them show how to recover from its own mistakes.
+    A mistake that the expert stages counts as the agent's first try. `follow_rate` of all wrong
+    tries are played instead of labelled, so that the steps after them show how to recover.
     """
 
     rethink: Rethink = rethink_when_told
@@ -100,34 +100,42 @@ class Probe:
     ) -> ProbedEpisode:
         labels, rng = [], random.Random(f"probe {script}")
         for step in Demonstration(env, script):
-            if step.slip:
-                continue
-            label = await self._label(model, env, step, rng)
-            wrong = label.situation != "fast" and label.attempted_action
-            if wrong and rng.random() < self.follow_rate:
-                step.slip = label.attempt
-            else:
+            advice = step.advice
+            if self.exact_match:
+                advice = dataclasses.replace(advice, alternatives=())
+            if step.slip and advice.accepts(env.parse_action(step.slip)):
+                continue  # Only its thought is wrong, so there is no action to correct.
+            attempt = step.slip or (await model.generate(step.history, self._sampling)).text.strip()
+            action, step.slip = env.parse_action(attempt), None
+            label = Label(len(step.history), "fast", advice, attempt, action)
+            if advice.accepts(action):
                 labels.append(label)
+            elif action and rng.random() < self.follow_rate:
+                step.slip = attempt
+            else:
+                labels.append(await self._on_second_thought(model, env, step, label, rng))
         messages = (*step.history, step.turn)
         return ProbedEpisode(script.task, env.task_type(script.task), messages, tuple(labels))
 
-    async def _label(
-        self, model: LanguageModel, env: Environment, step: ExpertStep, rng: random.Random
+    @property
+    def _sampling(self) -> Sampling:
+        return Sampling(max_tokens=self.max_tokens, stop=(turns.OBSERVATION,))
+
+    async def _on_second_thought(
+        self,
+        model: LanguageModel,
+        env: Environment,
+        step: ExpertStep,
+        wrong: Label,
+        rng: random.Random,
     ) -> Label:
-        """Fast if the agent is right at once, slow if on second thought, else knowledgeable."""
-        advice = (
-            dataclasses.replace(step.advice, alternatives=()) if self.exact_match else step.advice
-        )
-        sampling = Sampling(max_tokens=self.max_tokens, stop=(turns.OBSERVATION,))
-        attempt = (await model.generate(step.history, sampling)).text.strip()
-        action = env.parse_action(attempt)
-        label = Label(len(step.history), "fast", advice, attempt, action)
-        if advice.accepts(action):
-            return label
+        """Slow if the agent then gets it right, and knowledgeable if it doesn't."""
         for _ in range(self.second_tries):
-            seeded = dataclasses.replace(sampling, seed=rng.getrandbits(31))
-            reflection, second = await self.rethink(model, step, attempt, action, seeded)
+            sampling = dataclasses.replace(self._sampling, seed=rng.getrandbits(31))
+            reflection, second = await self.rethink(
+                model, step, wrong.attempt, wrong.attempted_action, sampling
+            )
             reflection = turns.without_markers(reflection)
-            if reflection and advice.accepts(env.parse_action(second)):
-                return dataclasses.replace(label, situation="slow", reflection=reflection)
-        return dataclasses.replace(label, situation="knowledgeable")
+            if reflection and wrong.advice.accepts(env.parse_action(second)):
+                return dataclasses.replace(wrong, situation="slow", reflection=reflection)
+        return dataclasses.replace(wrong, situation="knowledgeable")

@@ -79,6 +79,14 @@ def new_model(
     return Model(network, initialise(jax.random.key(seed)), ChatFormat(tokenizer))
 
 
+def first_replica(model: Model) -> Model:
+    """The model on one slice of the `data` axis, for work that every slice would only repeat."""
+    whole = model.network.mesh
+    mesh = Mesh(whole.devices[:1], whole.axis_names, whole.axis_types)
+    params = jax.device_put(model.params, shardings(model.params, mesh))
+    return Model(dataclasses.replace(model.network, mesh=mesh), params, model.chat)
+
+
 def with_situation_tokens(model: Model) -> Model:
     """Makes each situation marker one token, whose rows start as the mean of its old spelling's.
 

@@ -22,6 +22,7 @@ _CHOICES = {
     "writer": ("llm", "induced"),
     "selector": ("llm", "trained", "bm25"),
 }
+_MESH_SIZES = {"mesh.data", "mesh.fsdp", "mesh.tensor"}  # `make_mesh` checks these together.
 _SHARES = {"warmup", "slip_rate", "follow_rate", "warm_share"}
 _MAY_BE_ZERO = {
     "seed",
@@ -42,7 +43,7 @@ def base_config() -> ConfigDict:
             "model": {"dtype": "auto", "remat": "none", "context": placeholder(int)},
             "tiny": {"width": 128, "layers": 4, "heads": 4, "kv_heads": 2, "head_dim": 32}
             | {"mlp_width": 256, "copying_heads": True},
-            "mesh": {"data": 1, "fsdp": -1, "tensor": 1},
+            "mesh": {"data": 1, "fsdp": -1, "tensor": 1, "cpu_devices": placeholder(int)},
             "train": {
                 "steps": placeholder(int),
                 "epochs": 3.0,
@@ -154,7 +155,7 @@ def _parsed(key: str, text: str, kind: type, optional: bool) -> Any:
 
 def _check(key: str, value: Any) -> None:
     name = key.rpartition(".")[2]
-    if value is None or isinstance(value, bool) or key.startswith("mesh."):
+    if value is None or isinstance(value, bool) or key in _MESH_SIZES:
         return
     if name in _CHOICES and value not in _CHOICES[name]:
         raise unknown(f"value for {key}", value, _CHOICES[name])

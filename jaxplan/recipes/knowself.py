@@ -27,7 +27,6 @@ from jaxplan.methods.knowself.probe import RETHINKERS, Probe, ProbedEpisode
 from jaxplan.methods.knowself.rules import RuleWriter, build_rules
 from jaxplan.methods.knowself.writers import InducedWriter, LlmWriter
 from jaxplan.model.model import Model, with_situation_tokens
-from jaxplan.model.sharding import make_mesh
 from jaxplan.recipes import evaluation, models, training
 from jaxplan.recipes.lens import LENS_DATA, write_lens
 from jaxplan.recipes.workdir import Stage, Workdir
@@ -59,7 +58,7 @@ class KnowSelfRecipe:
         self._warm_tasks, self._probe_tasks = tasks[:warm], tasks[warm:]
         if not self._probe_tasks or (config.model.source == models.TINY and not self._warm_tasks):
             raise InputError("expert.warm_share must leave tasks for the warm start and the probe.")
-        make_mesh(**config.mesh)
+        models.mesh(config)
         if config.train.loss:
             raise InputError("This recipe has its own losses. train.loss is for `sft` and `rpo`.")
         self._teacher = models.teacher(config)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from etils import epath
+from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from jaxplan.core.errors import InputError
@@ -12,8 +13,8 @@ from jaxplan.core.protocols import LanguageModel
 from jaxplan.data.batch import Layout
 from jaxplan.generate.engine import Engine
 from jaxplan.model.decoder import Compute
-from jaxplan.model.devices import default_dtype, keep_compiled_programs
-from jaxplan.model.model import Model, new_model
+from jaxplan.model.devices import default_dtype, keep_compiled_programs, split_cpu
+from jaxplan.model.model import Model, first_replica, new_model
 from jaxplan.model.sharding import make_mesh
 from jaxplan.model.storage import MODEL_FILE, load_model, weights_fingerprint
 from jaxplan.model.tokenizer import train_tokenizer
@@ -65,7 +66,13 @@ def starting_model(source: str, config: ConfigDict, texts: Iterable[str]) -> Mod
 
 
 def engine(model: Model, config: ConfigDict) -> Engine:
-    return Engine(model, slots=config.eval.concurrency)
+    return Engine(first_replica(model), slots=config.eval.concurrency)
+
+
+def mesh(config: ConfigDict) -> Mesh:
+    if config.mesh.cpu_devices:
+        split_cpu(config.mesh.cpu_devices)
+    return make_mesh(data=config.mesh.data, fsdp=config.mesh.fsdp, tensor=config.mesh.tensor)
 
 
 def endpoint(url: str, name: str | None) -> LanguageModel:
@@ -84,6 +91,7 @@ def layout(config: ConfigDict) -> Layout:
 
 def _placement(config: ConfigDict) -> dict[str, Any]:
     keep_compiled_programs()
+    devices = mesh(config)  # First, because asking JAX for a device settles how many there are.
     dtype = default_dtype() if config.model.dtype == "auto" else config.model.dtype
     compute = Compute(dtype=dtype, remat=config.model.remat)
-    return {"compute": compute, "mesh": make_mesh(**config.mesh)}
+    return {"compute": compute, "mesh": devices}

@@ -12,7 +12,7 @@ from jaxplan.data.batch import Layout
 from jaxplan.data.scoring import score_examples
 from jaxplan.model.decoder import Compute
 from jaxplan.model.devices import default_dtype
-from jaxplan.model.model import new_model, with_situation_tokens
+from jaxplan.model.model import first_replica, new_model, with_situation_tokens
 from jaxplan.model.sharding import make_mesh
 from jaxplan.model.tokenizer import train_tokenizer
 from tests.helpers import (
@@ -96,3 +96,11 @@ def test_a_new_model_with_copying_heads_favours_a_repeat_before_any_training():
 
 def test_a_cpu_computes_in_float32():
     assert default_dtype() == "float32"
+
+
+def test_the_first_replica_holds_the_same_weights_on_one_slice_of_the_data_axis():
+    whole = random_model(mesh=make_mesh(data=4, tensor=2))
+    replica = first_replica(whole)
+    assert dict(replica.network.mesh.shape) == {"data": 1, "fsdp": 1, "tensor": 2}
+    assert len(replica.params["embedding"].devices()) == 2
+    np.testing.assert_array_equal(replica.params["embedding"], whole.params["embedding"])

@@ -14,6 +14,7 @@ from jaxplan.core import files
 from tests.helpers import chat_server
 
 SMALL = {
+    "mesh.data": 2,
     "mesh.fsdp": 1,
     "tiny.width": 32,
     "tiny.layers": 2,
@@ -61,6 +62,10 @@ def test_the_results_have_every_run_and_base_has_as_many_tokens(workdir):
     assert base["training_tokens"] - knowself["training_tokens"] < 1500
     assert (knowself["selector"], knowself["episodes"]) == ("trained", 3)
     assert knowself["games"].startswith("generated households")
+
+
+def test_a_tiny_recipe_splits_the_cpu_into_devices(workdir):
+    assert files.read_json(workdir / "config.json")["devices"] == ["cpu", "cpu"]
 
 
 def test_the_warm_start_learns_and_stage_2_starts_from_its_reference(workdir):

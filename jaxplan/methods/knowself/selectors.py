@@ -4,8 +4,6 @@ import re
 from collections.abc import Sequence
 from typing import Protocol
 
-import bm25s
-
 from jaxplan.core import turns
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.records import History
@@ -22,6 +20,8 @@ class Bm25Selector:
     """The rule that shares the most telling words with the last turn and observation."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
+        import bm25s  # Importing it starts JAX, after which the devices can't be chosen.
+
         self._rules = rules
         self._index = bm25s.BM25()
         self._index.index([words(rule.text) for rule in rules], show_progress=False)

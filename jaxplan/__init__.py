@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.protocols import Completion, Environment, Expert, LanguageModel, Sampling
-from jaxplan.core.records import Advice, Episode, Message, Outcome, Turn
+from jaxplan.core.records import Advice, Episode, Message, Outcome, Slip, Turn
 from jaxplan.methods import AgentSetup
 from jaxplan.notebook import layer_lens, load_agent, make_env, play, run
 
@@ -29,6 +29,7 @@ __all__ = [
     "Message",
     "Outcome",
     "Sampling",
+    "Slip",
     "Turn",
     "layer_lens",
     "load_agent",

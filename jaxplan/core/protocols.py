@@ -9,7 +9,7 @@ from typing import Protocol, Self
 
 from jaxplan.core import turns
 from jaxplan.core.errors import InputError
-from jaxplan.core.records import Advice, History, Outcome, Turn
+from jaxplan.core.records import Advice, History, Outcome, Slip, Turn
 
 
 class Expert(abc.ABC):
@@ -23,8 +23,8 @@ class Expert(abc.ABC):
         """One sentence on why `action` would be wrong now."""
         return "That is not the right action."
 
-    def slip(self, rng: random.Random, rate: float) -> str | None:
-        """About `rate` of the time, a plausibly mistaken turn, to show how to recover from it."""
+    def slip(self, rng: random.Random, rate: float) -> Slip | None:
+        """A plausible mistake to correct or recover from. `rate` scales how often; 0 is never."""
         return None
 
 

@@ -91,6 +91,14 @@ class Advice:
 
 
 @dataclasses.dataclass(frozen=True)
+class Slip:
+    """A mistaken turn. It is `correctable` if a second thought could tell its action is wrong."""
+
+    turn: str
+    correctable: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
 class Turn:
     """What an agent said at one step, and the kind of thinking that it used."""
 

@@ -186,7 +186,7 @@ class KnowSelfRecipe:
         split = self._config.eval.splits[0]
         tasks = some_tasks(self._make_env(), split, self._config.lens.episodes)
         self._mark(self._probe(self._scripts(tasks, passes=1), "lens_probes"), LENS_DATA)
-        write_lens(self._workdir)
+        write_lens(self._workdir, mesh=self._config.mesh)
 
     def _won(self, name: str) -> list[str]:
         return [row["task"] for row in files.read_jsonl(self._workdir.data(name))]

@@ -3,6 +3,7 @@
 from typing import Any
 
 from etils import epath
+from ml_collections import ConfigDict
 
 from jaxplan.analysis import lens, plots
 from jaxplan.core import files
@@ -15,7 +16,9 @@ from jaxplan.recipes.workdir import Workdir
 LENS_DATA = "lens_turns"
 
 
-def measure_lens(workdir: Workdir, run: str | None = None) -> tuple[str, lens.Lens]:
+def measure_lens(
+    workdir: Workdir, run: str | None = None, mesh: ConfigDict | None = None
+) -> tuple[str, lens.Lens]:
     """Reads the checkpoint `run`, or the last, at the held-out steps that the recipe labelled."""
     stored = workdir.description()
     if not workdir.data(LENS_DATA).exists():
@@ -25,14 +28,17 @@ def measure_lens(workdir: Workdir, run: str | None = None) -> tuple[str, lens.Le
     run = run or stored["model"]
     config = base_config()
     config.model.update(stored["config"]["model"])
+    config.mesh.update(mesh or {})
     episodes = [ProbedEpisode.from_json(row) for row in files.read_jsonl(workdir.data(LENS_DATA))]
     model = models.open_model(workdir.checkpoint(run), config)
     return run, lens.measure(model, episodes, models.layout(config))
 
 
-def write_lens(workdir: Workdir, run: str | None = None) -> tuple[list[dict[str, Any]], epath.Path]:
+def write_lens(
+    workdir: Workdir, run: str | None = None, mesh: ConfigDict | None = None
+) -> tuple[list[dict[str, Any]], epath.Path]:
     """Writes `lens/<run>.json` and `lens/<run>.png`. Returns the rows and the plot's path."""
-    run, measured = measure_lens(workdir, run)
+    run, measured = measure_lens(workdir, run, mesh)
     rows, plot = measured.summary(), lens_plot(workdir, run)
     files.write_json(plot.with_suffix(".json"), {"rows": rows})
     title = f"Situation tokens by layer: {run}, in {workdir.path.name}"

@@ -8,7 +8,7 @@ from jaxplan.core import turns
 from jaxplan.core.errors import EnvironmentFailedError, InputError, in_environment
 from jaxplan.core.progress import Progress, logger
 from jaxplan.core.protocols import Environment, Expert, MakeEnvironment
-from jaxplan.core.records import Advice, Conversation, Message
+from jaxplan.core.records import Advice, Conversation, Message, Slip
 
 
 @dataclasses.dataclass
@@ -17,14 +17,14 @@ class ExpertStep:
 
     history: tuple[Message, ...]
     advice: Advice
-    slip: str | None
+    slip: Slip | None
     expert: Expert
 
     @property
     def turn(self) -> Message:
         """What is played. A slip is there to be recovered from, never to be learned."""
         if self.slip:
-            return Message("assistant", self.slip, unscored=((0, len(self.slip)),))
+            return Message("assistant", self.slip.turn, unscored=((0, len(self.slip.turn)),))
         return Message("assistant", turns.plain_turn(self.advice.thought, self.advice.action))
 
 

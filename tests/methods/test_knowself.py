@@ -4,8 +4,9 @@ import dataclasses
 import pytest
 
 from jaxplan.core.protocols import Completion
-from jaxplan.core.records import Turn
+from jaxplan.core.records import Slip, Turn
 from jaxplan.envs.alfworld.env import Households
+from jaxplan.envs.alfworld.expert import AlfWorldExpert
 from jaxplan.methods.knowself.agent import knowself_agent
 from jaxplan.methods.knowself.probe import RETHINKERS, Probe, ProbedEpisode
 from jaxplan.methods.knowself.rules import Rule
@@ -87,16 +88,39 @@ def test_a_followed_mistake_is_played_unscored_and_the_recovery_is_labelled():
     assert episode.labels[0].index == 5
 
 
-def test_a_staged_mistake_is_a_first_try_unless_only_its_thought_is_wrong(monkeypatch):
-    env = Households()
-    env.reset(SCRIPT.task)
-    first = env.expert().advise().action
-    slips = iter([f"Thought: hm\nAction: {first}", WRONG])
-    monkeypatch.setattr(type(env.expert()), "slip", lambda *_: next(slips, None))
-    episode = probed(Scripted(lambda *_: "no action"))
-    assert episode.messages[3].unscored == ((0, len(episode.messages[3].content)),)
-    assert (episode.labels[0].index, episode.labels[0].attempt) == (5, WRONG)
-    assert not any(message.unscored for message in episode.messages[4:])
+@pytest.fixture
+def first_slip(monkeypatch):
+    def stage(slip):
+        slips = iter([slip])
+        monkeypatch.setattr(AlfWorldExpert, "slip", lambda *_: next(slips, None))
+
+    return stage
+
+
+def test_a_slip_that_cannot_be_corrected_is_always_played(first_slip):
+    first_slip(Slip(WRONG, correctable=False))
+    episode = probed(Scripted(lambda *_: "no action"), follow_rate=0.0)
+    assert (episode.messages[3].content, episode.labels[0].index) == (WRONG, 5)
+
+
+def test_a_slip_that_the_agent_corrects_is_a_slow_step_and_never_learned(first_slip, expert_steps):
+    first_slip(Slip(WRONG))
+    episode = probed(Scripted(*(step.turn.content for step in expert_steps)))
+    marked = asyncio.run(mark_situations(episode, OneRule(), Scored(attempt=True)))
+
+    async def agent(history):
+        return Turn("Action: dance")
+
+    pair = asyncio.run(collect_pairs(marked, agent, Households().parse_action, Scored()))[0]
+    for turn in (marked.messages[3], pair.chosen[0]):
+        assert turn.content.startswith(f"{WRONG}\n[Reflection]")
+        assert turn.unscored == ((0, len(WRONG)),)
+
+
+def test_with_no_second_try_a_slip_leaves_the_label_to_the_agent(first_slip, expert_steps):
+    first_slip(Slip(WRONG))
+    episode = probed(Scripted(*(step.turn.content for step in expert_steps)), second_tries=0)
+    assert [label.situation for label in episode.labels] == ["fast"] * len(expert_steps)
 
 
 def test_training_turns_have_the_papers_form(episode, expert_steps):

@@ -9,7 +9,7 @@ import random
 from collections.abc import Callable, Sequence
 
 from jaxplan.core.protocols import Expert
-from jaxplan.core.records import Advice
+from jaxplan.core.records import Advice, Slip
 from jaxplan.envs.alfworld import mistakes, reasons
 from jaxplan.envs.alfworld.game import ADJECTIVES, APPLIANCES, Goal, Grammar, Treatment, kind
 from jaxplan.envs.alfworld.habits import Habits
@@ -56,7 +56,7 @@ class AlfWorldExpert(Expert):
     def critique(self, action: str | None) -> str:
         return mistakes.critique(action, self.advise(), self._memory, self._goal, self._in_reach())
 
-    def slip(self, rng: random.Random, rate: float) -> str | None:
+    def slip(self, rng: random.Random, rate: float) -> Slip | None:
         return mistakes.slip(
             rng,
             rate,
@@ -206,7 +206,7 @@ class AlfWorldExpert(Expert):
         ]
 
     def _worth_another_look(self) -> set[str]:
-        """The search for a second item starts where the first was.
+        """The place of a first item counts as unsearched for the second.
 
         That can waste a step, and spares a tiny model having to count what it saw there.
         """

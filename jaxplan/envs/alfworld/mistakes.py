@@ -2,7 +2,7 @@
 
 import random
 
-from jaxplan.core.records import Advice
+from jaxplan.core.records import Advice, Slip
 from jaxplan.core.turns import plain_turn
 from jaxplan.envs.alfworld import reasons
 from jaxplan.envs.alfworld.game import Goal, kind
@@ -47,16 +47,18 @@ def slip(
     memory: Memory,
     goal: Goal,
     habits: Habits,
-) -> str | None:
+) -> Slip | None:
     """A mistaken turn, with the thought that would lead a player to it."""
     if rate == 0 or memory.just_failed:
         return None
     if advice.cue == reasons.SAME_SPOT.cue:
         # No observation says which receptacles share a spot, so every player makes this mistake.
-        return plain_turn(advice.thought, advice.action.replace("examine", "go to"))
+        walk = advice.action.replace("examine", "go to")
+        return Slip(plain_turn(advice.thought, walk), correctable=False)
     status, _, plan = advice.thought.partition(reasons.PLAN)
     if "," in plan and rng.random() < rate * _FORGETFULNESS:
-        return plain_turn(f"{status}{reasons.PLAN}{plan.partition(',')[0]}.", advice.action)
+        short = f"{status}{reasons.PLAN}{plan.partition(',')[0]}."
+        return Slip(plain_turn(short, advice.action), correctable=False)
     if rng.random() >= rate:
         return None
 
@@ -81,4 +83,4 @@ def slip(
         options.append(taking(f"{goal.item} {rng.randint(1, 3)}"))
     right = tuple(f"Action: {action}" for action in (advice.action, *advice.alternatives))
     wrong = [option for option in options if not option.endswith(right)]
-    return rng.choice(wrong) if wrong else None
+    return Slip(rng.choice(wrong)) if wrong else None

@@ -7,14 +7,17 @@ from typing import Any, NamedTuple, Self
 
 from jaxplan.core import turns
 from jaxplan.core.protocols import Environment, LanguageModel, Sampling
-from jaxplan.core.records import Advice, History, Message, Situation
+from jaxplan.core.records import Advice, History, Message, Situation, Slip
 from jaxplan.methods.knowself import prompts
 from jaxplan.rollout.demonstrate import Demonstration, ExpertStep, Script
 
 
 @dataclasses.dataclass(frozen=True)
 class Label:
-    """The agent's try at the turn `messages[index]`. Only a slow step has a reflection."""
+    """A try at the turn `messages[index]`: the agent's, or if `staged` a slip of the expert's.
+
+    Only a slow step has a reflection.
+    """
 
     index: int
     situation: Situation
@@ -22,6 +25,7 @@ class Label:
     attempt: str
     attempted_action: str | None
     reflection: str = ""
+    staged: bool = False
 
 
 class Case(NamedTuple):
@@ -85,8 +89,9 @@ RETHINKERS: dict[str, Rethink] = {"llm": rethink_when_told, "resample": rethink_
 class Probe:
     """The defaults are the paper's: one second try, exact match, and the expert's history alone.
 
-    A mistake that the expert stages counts as the agent's first try. `follow_rate` of all wrong
-    tries are played instead of labelled, so that the steps after them show how to recover.
+    `follow_rate` of wrong tries are played instead of labelled, so that the steps after them show
+    how to recover. That goes for the expert's slips too, and one that can't be corrected is always
+    played. A slip that is not played makes a slow step if the agent corrects it.
     """
 
     rethink: Rethink = rethink_when_told
@@ -100,18 +105,20 @@ class Probe:
     ) -> ProbedEpisode:
         labels, rng = [], random.Random(f"probe {script}")
         for step in Demonstration(env, script):
-            advice = step.advice
-            if self.exact_match:
-                advice = dataclasses.replace(advice, alternatives=())
-            if step.slip and advice.accepts(env.parse_action(step.slip)):
-                continue  # Only its thought is wrong, so there is no action to correct.
-            attempt = step.slip or (await model.generate(step.history, self._sampling)).text.strip()
-            action, step.slip = env.parse_action(attempt), None
-            label = Label(len(step.history), "fast", advice, attempt, action)
-            if advice.accepts(action):
+            if step.slip:
+                if not step.slip.correctable or rng.random() < self.follow_rate:
+                    continue
+                label, step.slip = self._first_try(env, step, step.slip.turn), None
+                label = await self._on_second_thought(model, env, step, label, rng)
+                if label.situation == "slow":
+                    labels.append(dataclasses.replace(label, staged=True))
+                    continue
+            reply = await model.generate(step.history, self._sampling)
+            label = self._first_try(env, step, reply.text.strip())
+            if label.advice.accepts(label.attempted_action):
                 labels.append(label)
-            elif action and rng.random() < self.follow_rate:
-                step.slip = attempt
+            elif label.attempted_action and rng.random() < self.follow_rate:
+                step.slip = Slip(label.attempt)
             else:
                 labels.append(await self._on_second_thought(model, env, step, label, rng))
         messages = (*step.history, step.turn)
@@ -120,6 +127,12 @@ class Probe:
     @property
     def _sampling(self) -> Sampling:
         return Sampling(max_tokens=self.max_tokens, stop=(turns.OBSERVATION,))
+
+    def _first_try(self, env: Environment, step: ExpertStep, attempt: str) -> Label:
+        advice = step.advice
+        if self.exact_match:
+            advice = dataclasses.replace(advice, alternatives=())
+        return Label(len(step.history), "fast", advice, attempt, env.parse_action(attempt))
 
     async def _on_second_thought(
         self,

@@ -24,7 +24,8 @@ class Scored:
 def slow_turn(label: Label, scored: Scored) -> Message:
     reflection = f"{turns.REFLECTION_OPEN}{label.reflection}{turns.REFLECTION_CLOSE}"
     text = f"{label.attempt}\n{turns.REFLECTION}{reflection}\nAction: {label.advice.action}"
-    return Message("assistant", text, () if scored.attempt else ((0, len(label.attempt)),))
+    learned = scored.attempt and not label.staged
+    return Message("assistant", text, () if learned else ((0, len(label.attempt)),))
 
 
 def knowledgeable_turn(text: str, rule: str, scored: Scored) -> Message:
@@ -61,9 +62,9 @@ async def collect_pairs(
             if turn.rule is not None:
                 rejected = knowledgeable_turn(turn.text, turn.rule, scored)
             chosen = episode.messages[label.index]
-            if label.situation == "slow":
-                # The rejected turn's first attempt is scored, so this one's must be, to cancel it.
-                chosen = slow_turn(label, Scored())
+            if label.situation == "slow" and turn.text.startswith(label.attempt):
+                # The same attempt is scored in the rejected turn. Scored here too, it cancels.
+                chosen = dataclasses.replace(chosen, unscored=())
             pairs.append(Pair(tuple(history), (chosen,), (rejected,)))
     return pairs
 
@@ -73,7 +74,7 @@ def likely_texts(make_env: MakeEnvironment, scripts: Sequence[Script]) -> Iterat
     for script in scripts:
         env = make_env()
         for step in Demonstration(env, script):
-            wrong = env.parse_action(step.slip or step.history[-2].content)
+            wrong = env.parse_action(step.slip.turn if step.slip else step.history[-2].content)
             yield from (step.history[-1].content, step.turn.content)
             yield induced_rule(step.advice, wrong).text
             yield f"{step.expert.critique(wrong)} {step.advice.thought}"

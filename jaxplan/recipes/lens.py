@@ -28,7 +28,7 @@ def measure_lens(
     run = run or stored["model"]
     config = base_config()
     config.model.update(stored["config"]["model"])
-    config.mesh.update(mesh or {})
+    config.mesh = mesh or config.mesh
     episodes = [ProbedEpisode.from_json(row) for row in files.read_jsonl(workdir.data(LENS_DATA))]
     model = models.open_model(workdir.checkpoint(run), config)
     return run, lens.measure(model, episodes, models.layout(config))

@@ -7,5 +7,5 @@ from jaxplan.recipes.knowself_config import tiny_knowself_config
 
 def get_config() -> ConfigDict:
     config = tiny_knowself_config(env="alfworld")
-    config.knowself.passes, config.train.epochs = 2, 2.0
+    config.knowself.passes = 2
     return config

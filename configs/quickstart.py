@@ -8,5 +8,6 @@ from jaxplan.recipes.knowself_config import tiny_knowself_config
 def get_config() -> ConfigDict:
     config = tiny_knowself_config(env="households")
     config.expert.tasks = 1200
+    config.knowself.slip_rate = 0.1
     config.eval.episodes = config.lens.episodes = 60
     return config

@@ -42,7 +42,7 @@ def tiny_knowself_config(*, env: str) -> ConfigDict:
     config.knowself.update(exact_match=False, score_attempt=False, score_rule=False)
     config.knowself.update(second_tries=6, follow_rate=0.5, slip_rate=0.2, cases_per_type=12)
     config.train.update(optimizer="muon", schedule="linear", warmup=0.03, weight_decay=0.05)
-    config.train.update(learning_rate=3e-3, epochs=1.0, observation_weight=0.1)
+    config.train.update(learning_rate=3e-3, epochs=2.0, observation_weight=0.1)
     config.warm.update(learning_rate=4e-3, epochs=2.0)
     config.stage2.update(optimizer="adamw", learning_rate=1e-5, schedule="linear", batch_size=8)
     config.eval.max_tokens = 96

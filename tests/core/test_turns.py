@@ -20,7 +20,10 @@ def test_last_action(text, action):
     assert turns.last_action(text) == action
 
 
-@given(st.lists(st.sampled_from([*turns.SITUATION_TOKENS, "Action:", "Observation:", "\n", "x"])))
+PARTS = [*turns.SITUATION_TOKENS, "Action:", "Observation:", "\n", " ", "x", "["]
+
+
+@given(st.lists(st.sampled_from(PARTS)))
 def test_an_action_is_one_line_with_no_marker(parts):
     action = turns.last_action("".join(parts)) or "none"
     cleaned = turns.without_markers("".join(parts))

@@ -111,7 +111,7 @@ def recipe_config(name: str) -> ConfigDict:
 
 def configured(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
     """Applies overrides by dotted key, checks every value, and locks the config."""
-    keys = dict(flatten(config.to_dict()))
+    keys = [key for key, _ in flatten(config.to_dict())]
     for key, value in overrides.items():
         if key not in keys:
             raise unknown("config key", key, keys)

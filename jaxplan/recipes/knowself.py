@@ -58,7 +58,7 @@ class KnowSelfRecipe:
         self._warm_tasks, self._probe_tasks = tasks[:warm], tasks[warm:]
         if not self._probe_tasks or (config.model.source == models.TINY and not self._warm_tasks):
             raise InputError("expert.warm_share must leave tasks for the warm start and the probe.")
-        models.mesh(config)
+        models.mesh(config)  # Settles the devices, and refuses a bad mesh before any work.
         if config.train.loss:
             raise InputError("This recipe has its own losses. train.loss is for `sft` and `rpo`.")
         self._teacher = models.teacher(config)

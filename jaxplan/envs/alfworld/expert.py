@@ -84,8 +84,8 @@ class AlfWorldExpert(Expert):
     def _search(self, item: str, status: str) -> Advice:
         memory, reach = self._memory, self._in_reach()
         promise = {r: self._habits.promise(item, r) for r in memory.receptacles}
-        # If all was searched in vain, the item was seen nowhere, and a second round does no harm.
         searched = memory.seen.keys() - self._worth_another_look()
+        # If all was searched in vain, the item was seen nowhere, and a second round does no harm.
         left = [r for r in memory.receptacles if r not in searched] or memory.receptacles
         left = [r for r in left if promise[r] > 0] or left
         left = sorted(left, key=lambda r: (-promise[r], kind(r), -_number(r)))

@@ -62,25 +62,22 @@ def slip(
     if rng.random() >= rate:
         return None
 
-    def swapped(old: str, new: str) -> str:
-        return plain_turn(advice.thought, advice.action).replace(old, new)
-
-    def taking(name: str) -> str:
-        return plain_turn(f"{need}, and here is {name}.", f"take {name} from {memory.facing}")
-
-    def searching(place: str) -> str:
-        thought = advice.thought.replace(reasons.PLAN, f"{reasons.PLAN} {place},")
-        return plain_turn(thought, f"go to {place}")
-
-    subject = NAMES.findall(advice.action)[0]
     if plan:
-        absent = sorted(set(habits.receptacle_kinds) - set(map(kind, memory.receptacles)))
-        places = [memory.facing, absent and f"{rng.choice(absent)} {rng.choice((1, 1, 2))}"]
-        options = [searching(place) for place in places if place]
+        places = [memory.facing] if memory.facing else []
+        if absent := sorted(set(habits.receptacle_kinds) - set(map(kind, memory.receptacles))):
+            places.append(f"{rng.choice(absent)} {rng.choice((1, 1, 2))}")
+        options = [
+            plain_turn(f"{status}{reasons.PLAN} {place},{plan}", f"go to {place}")
+            for place in places
+        ]
     else:
-        options = [swapped(subject, f"{kind(subject)} {rng.randint(1, 4)}")]
+        subject = NAMES.findall(advice.action)[0]
+        renumbered = f"{kind(subject)} {rng.randint(1, 4)}"
+        options = [plain_turn(advice.thought, advice.action).replace(subject, renumbered)]
     if memory.just_looked and not memory.held:
-        options.append(taking(f"{goal.item} {rng.randint(1, 3)}"))
+        name = f"{goal.item} {rng.randint(1, 3)}"
+        take = f"take {name} from {memory.facing}"
+        options.append(plain_turn(f"{need}, and here is {name}.", take))
     right = tuple(f"Action: {action}" for action in (advice.action, *advice.alternatives))
     wrong = [option for option in options if not option.endswith(right)]
     return Slip(rng.choice(wrong)) if wrong else None

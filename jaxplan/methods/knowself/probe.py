@@ -105,24 +105,31 @@ class Probe:
     ) -> ProbedEpisode:
         labels, rng = [], random.Random(f"probe {script}")
         for step in Demonstration(env, script):
-            if step.slip:
-                if not step.slip.correctable or rng.random() < self.follow_rate:
-                    continue
-                label, step.slip = self._first_try(env, step, step.slip.turn), None
-                label = await self._on_second_thought(model, env, step, label, rng)
-                if label.situation == "slow":
-                    labels.append(dataclasses.replace(label, staged=True))
-                    continue
-            reply = await model.generate(step.history, self._sampling)
-            label = self._first_try(env, step, reply.text.strip())
-            if label.advice.accepts(label.attempted_action):
+            if label := await self._label(model, env, step, rng):
                 labels.append(label)
-            elif label.attempted_action and rng.random() < self.follow_rate:
-                step.slip = Slip(label.attempt)
-            else:
-                labels.append(await self._on_second_thought(model, env, step, label, rng))
         messages = (*step.history, step.turn)
         return ProbedEpisode(script.task, env.task_type(script.task), messages, tuple(labels))
+
+    async def _label(
+        self, model: LanguageModel, env: Environment, step: ExpertStep, rng: random.Random
+    ) -> Label | None:
+        """None if a mistake is to be played, which is then in `step.slip`."""
+        if slip := step.slip:
+            if not slip.correctable or rng.random() < self.follow_rate:
+                return None
+            step.slip = None
+            wrong = self._first_try(env, step, slip.turn)
+            label = await self._on_second_thought(model, env, step, wrong, rng)
+            if label.situation == "slow":
+                return dataclasses.replace(label, staged=True)
+        reply = await model.generate(step.history, self._sampling)
+        label = self._first_try(env, step, reply.text.strip())
+        if label.advice.accepts(label.attempted_action):
+            return label
+        if label.attempted_action and rng.random() < self.follow_rate:
+            step.slip = Slip(label.attempt)
+            return None
+        return await self._on_second_thought(model, env, step, label, rng)
 
     @property
     def _sampling(self) -> Sampling:

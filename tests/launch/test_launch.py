@@ -219,7 +219,10 @@ def programs(tmp_path_factory):
 @pytest.fixture
 def world(tmp_path, programs):
     world = World(tmp_path, programs)
+    # Under nohup the launchers would inherit an ignored SIGHUP. A handler is not inherited.
+    handler = signal.signal(signal.SIGHUP, lambda *_: None)
     yield world
+    signal.signal(signal.SIGHUP, handler)
     (tmp_path / "hold").unlink(missing_ok=True)
     for process in world.started:
         if process.poll() is None:
@@ -297,7 +300,7 @@ def test_data_comes_first_and_a_second_launch_reuses_it(world, launcher):
 def test_a_run_outlives_its_connection_and_saves_when_stopped(world, launcher):
     process = world.hold(launcher)
     os.killpg(process.pid, signal.SIGHUP)
-    process.wait()
+    process.wait(20)
     assert "still going" in world.launch(launcher, "--", *RUN, status=2)
     world.launch(launcher, "--stop")
     assert len(world.records("saved")) == len(world.records("argv")) == HOSTS[launcher]

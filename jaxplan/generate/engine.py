@@ -19,11 +19,9 @@ from jaxplan.data.batch import Layout
 from jaxplan.data.examples import Example
 from jaxplan.data.scoring import score_examples
 from jaxplan.generate import cache, kernels
-from jaxplan.generate.slots import Prompt, Slots
+from jaxplan.generate.slots import Placement, Prompt, Slots
 from jaxplan.model.model import Model
 from jaxplan.model.replica import for_generation
-
-_WORTH_SHARING = 8
 
 
 class _Shapes(NamedTuple):
@@ -115,44 +113,16 @@ class Engine:
                 raise
 
     def _admit(self) -> list[_Request]:
-        """Running episodes get their own slots back before a new one may take any."""
-        slots, wanted = self._slots, np.zeros_like(self._slots.free)
-        for request in self._waiting:
-            if slots.free.any():
-                matches = slots.matches(request.prompt)
-                if (slot := slots.continued(matches)) is not None:
-                    self._place(request, slot, slot, min(matches[slot], slots.cached[slot]))
-                elif (best := matches == matches.max()).sum() == 1:
-                    wanted |= best
-        for request in self._waiting:
-            if request.slot < 0 and slots.free.any():
-                self._admit_newcomer(request, wanted)
+        for index, placement in self._slots.placements([r.prompt for r in self._waiting]):
+            self._place(self._waiting[index], placement)
         admitted = [request for request in self._waiting if request.slot >= 0]
         self._waiting = [request for request in self._waiting if request.slot < 0]
         self._active |= dict.fromkeys(admitted)
         return admitted
 
-    def _admit_newcomer(self, request: _Request, wanted: np.ndarray) -> None:
-        """A `wanted` slot alone holds the start of a waiting prompt. Only that may take it."""
-        slots = self._slots
-        matches = slots.matches(request.prompt)
-        ready = np.minimum(matches, slots.cached)
-        if matches.max() >= ready.max() + _WORTH_SHARING:
-            return  # Another slot is about to compute this prefix, and it can then be shared.
-        source = int(ready.argmax())
-        if (slots.free & ~wanted).any():
-            slot = slots.idlest(~wanted)
-        elif slots.free[source]:
-            slot = source
-        else:
-            return  # The source is at work, so a slot will soon be free.
-        if ready[source] < ready[slot] + _WORTH_SHARING:
-            source = slot
-        self._place(request, slot, source, ready[source])
-
-    def _place(self, request: _Request, slot: int, source: int, cached: int) -> None:
-        request.slot, room = slot, len(request.prompt) + request.allowance
-        copy = self._slots.take(slot, request.prompt, room=room, source=source, cached=cached)
+    def _place(self, request: _Request, placement: Placement) -> None:
+        request.slot, room = placement.slot, len(request.prompt) + request.allowance
+        copy = self._slots.take(placement, request.prompt, room=room)
         if (needed := self._slots.peak_pages) > self._cache.pages:
             size = next(size for size in self._pool_sizes if size >= needed)
             self._cache = cache.enlarged(self._cache, size)

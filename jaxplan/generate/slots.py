@@ -1,9 +1,22 @@
 """Which tokens each slot holds, in which pages. Prompts find their slot by token ids alone."""
 
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from jaxplan.generate.cache import SCRATCH
 from jaxplan.model.attention.mask import BLOCK
+
+_WORTH_SHARING = 8
+
+
+class Placement(NamedTuple):
+    """A prompt goes into `slot`, and has its first `cached` tokens from the slot `source`."""
+
+    slot: int
+    source: int
+    cached: int
 
 
 class Prompt:
@@ -48,24 +61,33 @@ class Slots:
         inside = np.where(different.any(1), different.argmax(1), BLOCK)
         return np.minimum(whole * BLOCK + inside, np.minimum(self._lengths, len(prompt)))
 
-    def continued(self, matches: np.ndarray) -> int | None:
-        """The free slot whose last prompt this one goes on from, as an episode's next turn does."""
-        lengths = self._prompt_lengths
-        candidates = np.where(self.free & (lengths > 0) & (matches >= lengths), matches, 0)
-        return int(candidates.argmax()) if candidates.any() else None
+    def placements(self, prompts: Sequence[Prompt]) -> Iterator[tuple[int, Placement]]:
+        """Those of `prompts` that can start now, by index. `take` each before asking for the next.
 
-    def idlest(self, among: np.ndarray) -> int:
-        free = np.flatnonzero(self.free & among)
-        return int(free[self._last_used[free].argmin()])
+        Running episodes get their own slots back before a new one may take any.
+        """
+        newcomers, wanted = [], np.zeros_like(self.free)
+        for index, prompt in enumerate(prompts):
+            if not self.free.any():
+                return
+            matches = self.matches(prompt)
+            if (slot := self._continued(matches)) is not None:
+                yield index, Placement(slot, slot, min(matches[slot], self.cached[slot]))
+                continue
+            newcomers.append(index)
+            if (best := matches == matches.max()).sum() == 1:
+                wanted |= best
+        for index in newcomers:
+            if self.free.any() and (placement := self._for_newcomer(prompts[index], wanted)):
+                yield index, placement
 
-    def take(
-        self, slot: int, prompt: Prompt, *, room: int, source: int, cached: int
-    ) -> tuple[int, int] | None:
-        """Gives `slot` pages for `room` tokens, of which the first `cached` are `source`'s.
+    def take(self, placement: Placement, prompt: Prompt, *, room: int) -> tuple[int, int] | None:
+        """Gives the slot pages for `room` tokens.
 
         If the page that it goes on writing in is another's too, returns that and the page to copy
         it to.
         """
+        slot, source, cached = placement
         # The last token is always run again, as its logits aren't kept.
         self.cached[slot] = cached = min(cached, len(prompt) - 1)
         whole, own = cached // BLOCK, self.pages[slot]
@@ -94,6 +116,29 @@ class Slots:
         hashes = Prompt(self.tokens(slot)).hashes
         self._hashes[slot, : len(hashes)] = hashes
         self.free[slot], self._last_used[slot] = True, self._last_used.max() + 1
+
+    def _continued(self, matches: np.ndarray) -> int | None:
+        """The free slot whose last prompt this one goes on from, as an episode's next turn does."""
+        lengths = self._prompt_lengths
+        candidates = np.where(self.free & (lengths > 0) & (matches >= lengths), matches, 0)
+        return int(candidates.argmax()) if candidates.any() else None
+
+    def _for_newcomer(self, prompt: Prompt, wanted: np.ndarray) -> Placement | None:
+        """A `wanted` slot alone holds the start of a waiting prompt. Only that may take it."""
+        matches = self.matches(prompt)  # Each slot taken since the first look may have changed it.
+        ready = np.minimum(matches, self.cached)
+        if matches.max() >= ready.max() + _WORTH_SHARING:
+            return None  # Another slot is about to compute this prefix, and it can then be shared.
+        source = int(ready.argmax())
+        if len(spare := np.flatnonzero(self.free & ~wanted)):
+            slot = int(spare[self._last_used[spare].argmin()])
+        elif self.free[source]:
+            slot = source
+        else:
+            return None  # The source is at work, so a slot will soon be free.
+        if ready[source] < ready[slot] + _WORTH_SHARING:
+            source = slot
+        return Placement(slot, source, ready[source])
 
     def _new_page(self) -> int:
         if not self._spare:

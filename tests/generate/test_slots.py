@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from jaxplan.data.forest import shared_prefix
 from jaxplan.generate.cache import SCRATCH
-from jaxplan.generate.slots import Prompt, Slots
+from jaxplan.generate.slots import Placement, Prompt, Slots
 from jaxplan.model.attention.mask import BLOCK
 
 COUNT, CONTEXT = 3, 4 * BLOCK
@@ -24,7 +24,7 @@ def test_each_slots_pages_hold_its_own_tokens_whatever_the_others_do(requests):
         assert matches.tolist() == [shared_prefix(own, tokens) for own in held]
         ready = np.minimum(matches, slots.cached)
         source = int(ready.argmax())
-        if copy := slots.take(slot, prompt, room=length + new, source=source, cached=ready[source]):
+        if copy := slots.take(Placement(slot, source, ready[source]), prompt, room=length + new):
             pool[copy[1]] = pool[copy[0]]
         written = np.arange(slots.cached[slot], length + new - 1)
         slots.cached[slot] = length - 1

@@ -108,8 +108,12 @@ class Probe:
         if self._steps_are_independent(script):
             # Asked at once, they fill batches. The last goes first, and holds the others' prompts.
             steps = list(Demonstration(env, script))
-            tries = (self._label(model, env, step, rng) for step in reversed(steps))
-            labels = (await asyncio.gather(*tries))[::-1]
+            tries = [asyncio.create_task(self._label(model, env, s, rng)) for s in reversed(steps)]
+            try:
+                labels = (await asyncio.gather(*tries))[::-1]
+            finally:
+                for task in tries:  # If one fails, the episode is dropped.
+                    task.cancel()
         else:
             for step in Demonstration(env, script):
                 steps.append(step)

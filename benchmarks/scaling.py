@@ -22,6 +22,7 @@ from typing import NamedTuple
 from ml_collections import ConfigDict
 
 from benchmarks.peers.job import peak_bytes
+from jaxplan.core.progress import show_progress
 from jaxplan.core.protocols import Sampling
 from jaxplan.core.records import Conversation, Message
 from jaxplan.data.examples import batches
@@ -100,6 +101,7 @@ def roll_out(episodes: int, turns: int) -> Measured:
 
 def train_on_a_large_file(gigabytes: float) -> Measured:
     """Checks and tokenises all of it, and trains for 20 steps. Each row is one step's history."""
+    show_progress()
     with tempfile.TemporaryDirectory(dir=".") as folder:
         with open(data := f"{folder}/talks.jsonl", "w") as file:
             while (size := file.tell()) < gigabytes * 1e9:

@@ -7,5 +7,6 @@ from jaxplan.recipes.knowself_config import tiny_knowself_config
 
 def get_config() -> ConfigDict:
     config = tiny_knowself_config(env="alfworld")
-    config.warm.epochs, config.knowself.passes = 3.0, 3
+    config.expert.practice, config.knowself.round_tasks = 2.0, 1800
+    config.warm.epochs = 1.5
     return config

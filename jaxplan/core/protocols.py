@@ -51,6 +51,10 @@ class Environment(abc.ABC):
     def instruction(self) -> str:
         """What the agent is told before the task that was last reset."""
 
+    def practice_tasks(self, count: int) -> Sequence[str]:
+        """The names of more tasks to train on, made up from the `train` split alone."""
+        return ()
+
     def origin(self, split: str) -> str:
         """Where a split's tasks come from, as results will say."""
         return self.name

@@ -28,6 +28,7 @@ _CHOICES = {
 _MESH_SIZES = {"mesh.data", "mesh.fsdp", "mesh.tensor"}  # `make_mesh` checks these together.
 _SHARES = {"warmup", "slip_rate", "follow_rate", "warm_share"}
 _MAY_BE_ZERO = {
+    "practice",
     "seed",
     "second_tries",
     "learning_rate",

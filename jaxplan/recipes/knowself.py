@@ -11,11 +11,9 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxplan.core import files, hosts
-from jaxplan.core.errors import (
-    InputError,
-    JaxplanError,
-)
+from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.progress import logger
+from jaxplan.core.protocols import Environment
 from jaxplan.core.records import Conversation
 from jaxplan.data.readers import ExampleFile, parse_example, read_examples
 from jaxplan.envs import environment_maker
@@ -52,7 +50,7 @@ class KnowSelfRecipe:
         self._test_tasks = {
             split: some_tasks(env, split, config.eval.episodes) for split in config.eval.splits
         }
-        tasks = some_tasks(env, "train", config.expert.tasks)
+        tasks = _training_tasks(env, config.expert)
         random.Random(config.seed).shuffle(tasks)
         # The agent is probed on games that it has not trained on, or nearly every step is fast.
         warm = round(config.expert.warm_share * len(tasks))
@@ -208,3 +206,11 @@ class KnowSelfRecipe:
 
     def _tokens(self, *stages: str) -> int:
         return sum(int(MetricsLog(self._workdir.path, stage).total("tokens")) for stage in stages)
+
+
+def _training_tasks(env: Environment, expert: ConfigDict) -> list[str]:
+    tasks, wanted = some_tasks(env, "train", expert.tasks), expert.get("practice", 0)
+    practice = env.practice_tasks(round(wanted * len(tasks)))
+    if wanted and not practice:
+        logger.warning(f"{env.name} makes no practice tasks, so expert.practice has no effect.")
+    return [*tasks, *practice]

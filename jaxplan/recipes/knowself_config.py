@@ -11,7 +11,7 @@ def knowself_config(*, env: str, model: str) -> ConfigDict:
     config = base_config()
     config.recipe, config.env, config.model.source = "knowself", env, model
     config.eval.splits = ("valid_seen", "valid_unseen")
-    config.expert = {"tasks": placeholder(int), "warm_share": 0.0}
+    config.expert = {"tasks": placeholder(int), "practice": 0.0, "warm_share": 0.0}
     config.knowself = {
         "rethink": "llm",
         "writer": "llm",

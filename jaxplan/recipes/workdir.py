@@ -31,6 +31,7 @@ _MAY_CHANGE = (
 # What a workdir from before these keys ran with.
 _UNSTATED = {
     "config.lora.rank": None,
+    "config.expert.practice": 0.0,
     "config.knowself.rounds": 1,
     "config.knowself.round_tasks": None,
 }

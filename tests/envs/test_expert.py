@@ -32,6 +32,17 @@ def test_it_wins_with_no_invalid_action_even_where_receptacles_share_a_spot():
     assert examined > 0
 
 
+def test_a_practice_task_is_always_the_same_winnable_game():
+    env = Households()
+    openings = {task: env.reset(task) for task in env.practice_tasks(300)}
+    for task, opening in openings.items():
+        assert env.reset(task) == opening
+        steps = follow(env, limit=40)
+        assert steps[-1][1].success
+        assert all(outcome.valid for _, outcome in steps)
+    assert len(set(openings.values())) > 290
+
+
 @given(st.integers(0, 2999), st.integers(0, 60), st.integers(0, 99))
 def test_it_recovers_from_any_state(index, random_steps, seed):
     env, rng = Households(), random.Random(seed)

@@ -27,6 +27,20 @@ def test_the_expert_wins_nearly_every_training_game_in_few_steps(real_data):
     assert statistics.mean(lengths) < 9
 
 
+def test_practice_rooms_are_new_and_as_winnable_as_the_real_ones(real_data):
+    env = AlfWorld(str(real_data / "alfworld"))
+    real = {env.reset(task).partition("Your task")[0] for task in env.tasks("train")}
+    rooms, wins = set(), 0
+    for task in env.practice_tasks(300):
+        rooms.add(env.reset(task).partition("Your task")[0])
+        steps = follow(env, limit=40)
+        assert all(outcome.valid for _, outcome in steps)
+        assert len(steps) >= 3
+        wins += steps[-1][1].success
+    assert len(rooms - real) > 290
+    assert wins > 290
+
+
 def test_random_walks_equal_the_official_engine_byte_for_byte(real_data):
     from benchmarks import alfworld_parity
 

@@ -22,7 +22,8 @@ SMALL = {
     "tiny.heads": 2,
     "tiny.head_dim": 16,
     "tiny.mlp_width": 64,
-    "expert.tasks": 36,
+    "expert.tasks": 24,
+    "expert.practice": 0.5,
     "warm.steps": 60,
     "warm.learning_rate": 0.02,
     "train.steps": 8,
@@ -81,6 +82,7 @@ def test_the_agent_is_probed_on_games_that_it_has_not_seen(workdir):
     warm = {row["task"] for row in files.read_jsonl(workdir / "data/warm.jsonl")}
     probed = {row["task"] for row in files.read_jsonl(workdir / "data/probes.jsonl")}
     assert len(warm | probed) == len(warm) + len(probed) == 36
+    assert sum(task.startswith("practice/") for task in warm | probed) == 12
 
 
 def test_a_finished_run_prints_its_table_again_and_refuses_another_config(workdir, capsys):
@@ -156,6 +158,7 @@ def test_the_llm_driven_form_runs_from_a_stored_model_with_lora_and_two_rounds(
         "model.source": workdir / "checkpoints/warm",
         "expert.warm_share": 0,
         "expert.tasks": 4,
+        "expert.practice": 0,
         "lora.rank": 2,
         "lora.targets": "query",
         "knowself.rounds": 2,

@@ -1,8 +1,10 @@
 """ALFWorld as an Environment: over the official games, and over generated households."""
 
+import collections
 import copy
 import functools
 import hashlib
+import random
 import re
 from collections.abc import Hashable, Sequence
 from typing import Protocol, Self
@@ -17,6 +19,7 @@ from jaxplan.envs.alfworld.expert import AlfWorldExpert
 from jaxplan.envs.alfworld.game import GRAMMARS, Game
 from jaxplan.envs.alfworld.habits import Habits
 from jaxplan.envs.alfworld.library import GAME_FILE, data_folder, open_library
+from jaxplan.envs.alfworld.practice import refurnished
 from jaxplan.envs.alfworld.world import BANNER, NOTHING_HAPPENS, World
 
 _INSTRUCTION = """\
@@ -36,6 +39,7 @@ cool OBJECT with RECEPTACLE
 Name things with their numbers. You can hold one object at a time. \
 "Nothing happens" means that the action was not possible."""
 
+_PRACTICE = "practice/"
 _SPOT = re.compile(r"^You arrive at loc \d+\. ")
 
 
@@ -60,8 +64,11 @@ class _HouseholdTasks(Environment):
             raise unknown("split", split, self.splits)
         return self.games.tasks(split)
 
+    def practice_tasks(self, count: int) -> Sequence[str]:
+        return [f"{_PRACTICE}{number}" for number in range(count)]
+
     def reset(self, task: str) -> str:
-        self._world = World(self.games.game(task))
+        self._world = World(self._game(task))
         self._transcript = [self._world.intro()]
         return self._transcript[0]
 
@@ -78,7 +85,7 @@ class _HouseholdTasks(Environment):
         return _INSTRUCTION.format(put=put)
 
     def task_type(self, task: str) -> str:
-        goal = self.games.game(task).goal
+        goal = self._game(task).goal
         if goal.under_lamp:
             return "examine"
         return goal.treatment or ("put_two" if goal.count > 1 else "put")
@@ -106,6 +113,10 @@ class _HouseholdTasks(Environment):
             transcript=self._transcript,
             in_reach=self._world.in_reach,
         )
+
+    def _game(self, task: str) -> Game:
+        made_up = task.startswith(_PRACTICE)
+        return _practice_game(self.games, task) if made_up else self.games.game(task)
 
     def _warn_of_other_grammar(self, action: str) -> None:
         ours = self._world.game.grammar
@@ -152,6 +163,21 @@ class Households(_HouseholdTasks):
 @functools.cache
 def _habits(games: _Games) -> Habits:
     return Habits(map(games.game, games.tasks("train")))
+
+
+@functools.cache
+def _games_by_item(games: _Games) -> dict[str, list[Game]]:
+    by_item = collections.defaultdict(list)
+    for game in map(games.game, games.tasks("train")):
+        by_item[game.goal.item].append(game)
+    return by_item
+
+
+@functools.lru_cache(maxsize=256)
+def _practice_game(games: _Games, task: str) -> Game:
+    rng = random.Random(task)
+    game = games.game(rng.choice(games.tasks("train")))
+    return refurnished(game, _games_by_item(games)[game.goal.item], _habits(games), rng)
 
 
 @functools.cache

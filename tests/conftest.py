@@ -19,6 +19,13 @@ if not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))):
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
+SLOWEST_FILES = ("test_knowself_recipe", "test_official_games", "test_step", "test_hosts")
+
+
+def pytest_collection_modifyitems(items):
+    """A slow file that starts last would leave the other worker idle."""
+    items.sort(key=lambda item: item.path.stem not in SLOWEST_FILES)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_caches(tmp_path_factory):

@@ -35,9 +35,9 @@ $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[dev]'
 	touch $@
 
-# The official ALFWorld engine is slow to build, and only the tests on its games need it.
+# Only the tests on real data need spaCy and the official ALFWorld engine, which is slow to build.
 $(VENV)/.installed-alfworld: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) '.[alfworld]'
+	$(INSTALL) '.[alfworld,webshop]'
 	touch $@
 
 ifdef JAXPLAN_TEST_DATA

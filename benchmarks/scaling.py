@@ -7,20 +7,18 @@ replies attend to: a longer episode is more work for each token. It needs Linux.
 """
 
 import argparse
-import concurrent.futures
 import functools
 import gc
 import json
-import multiprocessing
 import pathlib
 import random
 import tempfile
 import time
-from collections.abc import Callable
 from typing import NamedTuple
 
 from ml_collections import ConfigDict
 
+from benchmarks.apart import apart
 from benchmarks.peers.job import peak_bytes
 from jaxplan.core.progress import show_progress
 from jaxplan.core.protocols import Sampling
@@ -111,11 +109,6 @@ def train_on_a_large_file(gigabytes: float) -> Measured:
         started, settings = time.perf_counter(), config(**{"train.steps": 20})
         training.finetune("sft", settings, model=models.TINY, data=data, workdir=f"{folder}/run")
         return Measured(size, time.perf_counter() - started, peak_bytes())
-
-
-def apart(case: Callable[..., Measured], *arguments: float) -> Measured:
-    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(case, *arguments).result()
 
 
 def main() -> None:

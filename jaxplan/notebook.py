@@ -11,7 +11,8 @@ from jaxplan.core.progress import show_progress
 from jaxplan.core.protocols import Agent, Environment
 from jaxplan.core.records import Episode
 from jaxplan.envs import environment_maker
-from jaxplan.rollout.episodes import play_episodes, some_tasks
+from jaxplan.envs.contract import check_contract
+from jaxplan.rollout.episodes import at_once, play_episodes, some_tasks
 
 Path = str | os.PathLike[str]
 
@@ -57,9 +58,15 @@ def play(
 ) -> list[Episode]:
     """Plays a split, or that many of its tasks. Print an episode to read it."""
     maker = environment_maker(env, _text(data_dir))
-    return play_episodes(
-        maker, agent, {split: some_tasks(maker(), split, episodes)}, max_steps=max_steps
-    )
+    tasks = {split: some_tasks(maker(), split, episodes)}
+    return play_episodes(maker, agent, tasks, max_steps=max_steps, concurrency=at_once(maker, 64))
+
+
+def check_environment(
+    env: str | type[Environment], *, data_dir: Path | None = None, tasks: int = 2
+) -> None:
+    """Plays that many `tasks` of each split, and raises `InputError` at the first broken rule."""
+    check_contract(environment_maker(env, _text(data_dir)), tasks)
 
 
 def layer_lens(

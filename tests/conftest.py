@@ -32,6 +32,7 @@ def private_caches(tmp_path_factory):
     """Keeps compiled programs, ours and subprocesses', out of the user's home."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("JAXPLAN_WEBSHOP_TAGGER", "approximate")  # Whatever is installed.
         yield
 
 
@@ -43,9 +44,9 @@ def logs_reach_pytest():
 
 @pytest.fixture(scope="session")
 def real_data():
-    """A folder that holds `alfworld` and `alfworld_move_grammar`, the two official releases."""
+    """A folder of the publishers' data, laid out as docs/architecture.md says."""
     if not (folder := os.environ.get("JAXPLAN_TEST_DATA")):
-        pytest.skip("set JAXPLAN_TEST_DATA to test on the official games")
+        pytest.skip("set JAXPLAN_TEST_DATA to test on real data")
     return pathlib.Path(folder)
 
 

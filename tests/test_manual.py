@@ -11,6 +11,7 @@ from jaxplan.data.batch import Layout, forest_batch
 from jaxplan.generate.engine import Engine
 from jaxplan.model.sharding import make_mesh
 from jaxplan.recipes.config import flatten, recipe_config
+from jaxplan.rollout.demonstrate import Script, demonstrate
 from jaxplan.rollout.episodes import play_episodes
 from tests.helpers import branching_examples
 
@@ -20,20 +21,26 @@ DOCS = pathlib.Path(__file__).parents[1] / "docs"
 @pytest.fixture(scope="module")
 def examples():
     names = {}
-    for block in re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.S)[1:]:
+    pages = "".join((DOCS / name).read_text() for name in ("python.md", "new-environment.md"))
+    for block in re.findall(r"```python\n(.*?)```", pages, re.S)[1:]:
         exec(block, names)
     return names
 
 
+def test_the_example_environments_expert_wins_every_task(examples):
+    scripts = [Script(task) for task in examples["Guess"]().tasks("train")]
+    assert len(demonstrate(examples["Guess"], scripts)) == 80
+
+
 def test_the_example_method_plays_the_example_environment(examples, model):
-    async def always_odd(history):
-        return jaxplan.Turn("Action: odd")
+    async def always_50(history):
+        return jaxplan.Turn("Action: 50")
 
     sampler = examples["best_of_three"](
         jaxplan.AgentSetup(model=Engine(model, slots=3), max_tokens=4)
     )
-    for agent, wins in ((always_odd, [False, True]), (sampler, [False, False])):
-        episodes = play_episodes(examples["Parity"], agent, {"test": ["90", "91"]})
+    for agent, wins in ((always_50, [False, True]), (sampler, [False, False])):
+        episodes = play_episodes(examples["Guess"], agent, {"test": ["45", "50"]}, max_steps=1)
         assert [(len(e.steps), e.success) for e in episodes] == [(1, won) for won in wins]
 
 

@@ -3,18 +3,24 @@
 import argparse
 import importlib.metadata
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
-from jaxplan.cli import environments, learning
+from jaxplan.cli import data, environments, learning
 from jaxplan.core.errors import InputError
+from jaxplan.data.datasets import KINDS
 from jaxplan.envs import DOWNLOADS, ENVIRONMENTS
+
+if TYPE_CHECKING:
+    Commands = argparse._SubParsersAction[argparse.ArgumentParser]
 
 _CONFIG = "--config."
 _RECIPE = "a name such as quickstart or alfworld_llama8b, or the path of a config"
+_FLAGS = {"profile": "train.profile", "skip_bad_rows": "data.skip_bad_rows"}
 _OPTIONS = {
     "--workdir": "where everything is stored; the same command on it resumes",
     "--model": "a Hub id, a Hugging Face folder, a workdir, or a folder in its `checkpoints`",
-    "--data": "a JSON Lines file of examples",
-    "--env": f"{', '.join(ENVIRONMENTS)}, or your own as package:Class",
+    "--data": "examples: JSON, JSON Lines, gzip or Parquet, a folder of those, or a TFDS data set",
+    "--env": f"{', '.join(ENVIRONMENTS)}, gymnasium:ID, or your own as package:Class",
 }
 
 
@@ -32,9 +38,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     arguments = _parser().parse_args(rest)
     if overrides and not arguments.configurable:
         raise InputError(f"This command has no config. Drop {_CONFIG}{next(iter(overrides))}.")
-    arguments.overrides = overrides | (
-        {"train.profile": True} if vars(arguments).get("profile") else {}
-    )
+    flagged = {key: True for flag, key in _FLAGS.items() if vars(arguments).get(flag)}
+    arguments.overrides = overrides | flagged
     return arguments
 
 
@@ -62,16 +67,18 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--profile", action="store_true", help="trace three steps of each stage that trains"
         )
-    _command(commands, "score", learning.score, "--model", "--data", configurable=True)
+    score = _command(commands, "score", learning.score, "--model", "--data", configurable=True)
 
     evaluate = _command(
         commands, "eval", learning.evaluate, "--env", "--workdir", configurable=True
     )
-    source = evaluate.add_mutually_exclusive_group(required=True)
+    source = evaluate.add_mutually_exclusive_group()
     source.add_argument("--model", help=_OPTIONS["--model"])
     source.add_argument("--endpoint", help="the URL of an OpenAI-compatible server, ending in /v1")
     evaluate.add_argument("--split", required=True, help="such as valid_seen or valid_unseen")
-    evaluate.add_argument("--method", required=True, help="plain, knowself, or package:function")
+    evaluate.add_argument(
+        "--method", required=True, help="plain, knowself, first_result or package:function"
+    )
 
     export = _command(commands, "export", learning.export, configurable=True)
     export.add_argument("model", metavar="WORKDIR", help=_OPTIONS["--model"])
@@ -98,21 +105,45 @@ def _parser() -> argparse.ArgumentParser:
     play.add_argument("--split", help="the split to draw a task from; by default the last")
     play.add_argument("--task", help="the task to play; by default a random one")
 
-    data = commands.add_parser("data", help="Fetch an environment's data.")
-    get = _command(data.add_subparsers(required=True, metavar="ACTION"), "get", environments.get)
-    get.add_argument("name", help=", ".join(DOWNLOADS))
-    get.add_argument("--grammar", help="for alfworld: put (the papers', and the default) or move")
-    get.add_argument("--mirror", help="a URL that has the publisher's files under the same paths")
-
-    for command in (run, evaluate, replay, play, get):
+    get, check, *readers = _data_commands(commands)
+    for command in (*trainers, score, check, *readers):
         command.add_argument(
-            "--data-dir", help="the environment's data; for alfworld, $ALFWORLD_DATA"
+            "--skip-bad-rows", action="store_true", help="count bad rows and go on, and don't stop"
+        )
+    for command in (run, evaluate, replay, play, get, check):
+        command.add_argument(
+            "--data-dir", help="the environment's data; by default $<NAME>_DATA or ~/.cache/<name>"
         )
     return parser
 
 
+def _data_commands(commands: "Commands") -> list[argparse.ArgumentParser]:
+    parent = commands.add_parser("data", help="Fetch, check, show or convert data.")
+    actions = parent.add_subparsers(required=True, metavar="ACTION")
+
+    get = _command(actions, "get", environments.get)
+    get.add_argument("name", help=", ".join(DOWNLOADS))
+    get.add_argument("--grammar", help="for alfworld: put (the papers', and the default) or move")
+    get.add_argument("--size", help="for webshop: small (1,000 products, the default) or full")
+    get.add_argument("--mirror", help="a URL that has the publisher's files under the same paths")
+
+    check = _command(actions, "check", data.check, configurable=True)
+    check.add_argument("--env", help="whose tasks to look for; by default told from the rows")
+    show = _command(actions, "show", data.show, configurable=True)
+    show.add_argument("--row", type=int, default=1, help="counted from 1")
+    for command in (check, show):
+        command.add_argument("file", help=_OPTIONS["--data"])
+        command.add_argument("--model", help="whose tokens to count; by default a new tiny model's")
+
+    build = _command(actions, "build", data.build)
+    build.add_argument("kind", choices=KINDS)
+    build.add_argument("sources", nargs="+", metavar="[SPLIT=]FILE", help="by default for train")
+    build.add_argument("--out", required=True, help="TFDS's data_dir")
+    return [get, check, show, build]
+
+
 def _command(
-    commands: "argparse._SubParsersAction[argparse.ArgumentParser]",
+    commands: "Commands",
     name: str,
     function: Callable[[argparse.Namespace], None],
     *required: str,

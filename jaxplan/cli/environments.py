@@ -2,14 +2,16 @@
 
 import argparse
 import contextlib
+import inspect
 import json
 import random
 from typing import Any
 
-from jaxplan.core import files, plugins
+from jaxplan.core import plugins
 from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import Environment
 from jaxplan.core.records import Outcome
+from jaxplan.core.rows import read_rows
 from jaxplan.envs import DOWNLOADS, environment_maker
 
 _PLAY_HELP = "Type an action. Or: ? for the possible actions, ! for the expert's advice, quit."
@@ -18,14 +20,16 @@ _PLAY_HELP = "Type an action. Or: ? for the possible actions, ! for the expert's
 def get(arguments: argparse.Namespace) -> None:
     """Download an environment's official data."""
     download = plugins.resolve("data set", arguments.name, DOWNLOADS)
-    options = {"grammar": arguments.grammar} if arguments.grammar else {}
+    options = {key: value for key in ("grammar", "size") if (value := getattr(arguments, key))}
+    for key in options.keys() - inspect.signature(download).parameters.keys():
+        raise InputError(f"{arguments.name} has no --{key}. Drop it.")
     print(download(arguments.data_dir, mirror=arguments.mirror, **options))
 
 
 def replay(arguments: argparse.Namespace) -> None:
     """Take the listed actions, and print what the environment answers."""
     make_env = environment_maker(arguments.env, arguments.data_dir)
-    scripts = [(where, *_script(row, where)) for where, row in files.json_lines(arguments.file)]
+    scripts = [(where, *_script(row, where)) for where, row in read_rows(arguments.file)]
     for where, task, actions in scripts:
         with contextlib.closing(make_env()) as env:
             try:
@@ -33,17 +37,24 @@ def replay(arguments: argparse.Namespace) -> None:
             except InputError as error:
                 raise InputError(f"{where}: {error}") from None
             outcomes = [env.step(action) for action in actions]
-        row = {
+        row: dict[str, Any] = {
             "task": task,
             "observations": [opening, *(outcome.observation for outcome in outcomes)],
             "rewards": [outcome.reward for outcome in outcomes],
             "done": bool(outcomes) and outcomes[-1].done,
         }
+        if outcomes and outcomes[-1].metrics:
+            row["metrics"] = outcomes[-1].metrics
         print(json.dumps(row), flush=True)
 
 
 def _script(row: dict[str, Any], where: str) -> tuple[str, list[str]]:
-    task, actions, steps = row.get("task"), row.get("actions"), row.get("steps")
+    task, actions, steps = (
+        row.get("task", row.get("goal_index")),
+        row.get("actions"),
+        row.get("steps"),
+    )
+    task = str(task) if isinstance(task, int) else task
     if actions is None and isinstance(steps, list) and all(isinstance(s, dict) for s in steps):
         actions = [step["action"] for step in steps if step.get("action") is not None]
     listed = isinstance(actions, list) and all(isinstance(action, str) for action in actions)

@@ -20,18 +20,28 @@ def say(line: object) -> None:
 
 def print_results(runs: Sequence[dict[str, Any]]) -> None:
     rates = ("knowledge_rate", "reflection_rate", "invalid_rate")
+    graded = any(abs(run["reward"] - run["success"]) > 1e-9 for run in runs)
     print_table(
         ("run", "split"),
-        ("games", "won", "95% CI", "know", "reflect", "invalid"),
+        ("games", *(["reward"] if graded else []), "won", "95% CI", "know", "reflect", "invalid"),
         (
             [
-                *(run["name"], run["split"], str(run["episodes"]), f"{run['success']:.1%}"),
+                *(run["name"], run["split"], str(run["episodes"])),
+                *([f"{run['reward']:.3f}"] if graded else []),
+                f"{run['success']:.1%}",
                 "{:.0%}-{:.0%}".format(*run["ci95"]),
                 *(f"{run[rate]:.1%}" for rate in rates),
             ]
             for run in sorted(runs, key=lambda run: run["split"])
         ),
     )
+    for run in runs if graded else ():
+        if len(by_type := run.get("reward_by_type", {})) > 1:
+            types = (
+                f"{name} {reward:.3f}, {run['success_by_type'][name]:.1%}"
+                for name, reward in by_type.items()
+            )
+            say(f"{run['name']}, {run['split']}, reward and won by type: {'; '.join(types)}")
     for games in dict.fromkeys(run["games"] for run in runs):
         say(f"Games: {games}")
     roles = ("rethink", "writer", "selector")

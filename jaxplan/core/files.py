@@ -32,6 +32,10 @@ def in_bucket(path: epath.PathLike) -> bool:
     return "://" in str(path)
 
 
+def is_pipe(path: epath.PathLike) -> bool:
+    return pathlib.Path(path).is_fifo()
+
+
 def absolute(path: epath.PathLike) -> epath.Path:
     return epath.Path(path) if in_bucket(path) else epath.Path(path).expanduser().resolve()
 
@@ -126,7 +130,7 @@ def write_jsonl(path: epath.PathLike, rows: Iterable[dict[str, Any]]) -> None:
 
 
 def read_bytes(path: epath.PathLike) -> bytes:
-    return _existing(path).read_bytes()
+    return existing(path).read_bytes()
 
 
 def read_json(path: epath.PathLike) -> dict[str, Any]:
@@ -139,44 +143,45 @@ def read_foreign_json(path: epath.PathLike) -> dict[str, Any]:
     return _parse(read_bytes(path), str(path))
 
 
+def read_foreign_value(path: epath.PathLike) -> Any:
+    """Reads anyone's JSON, whatever it holds."""
+    return _decode(read_bytes(path), str(path))
+
+
 def read_jsonl(path: epath.PathLike) -> list[dict[str, Any]]:
     """Reads the records that `write_jsonl` wrote."""
-    return [without_version(row, where) for where, row in json_lines(path)]
-
-
-def json_lines(path: epath.PathLike) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each object of anyone's JSON Lines file, after its place as "file, line n"."""
-    with _existing(path).open("rb") as lines:
-        for number, line in enumerate(lines, start=1):
-            if line.strip():
-                where = f"{path}, line {number}"
-                yield where, _parse(line, where)
+    with existing(path).open("rb") as lines:
+        placed = ((f"{path}, line {n}", line) for n, line in enumerate(lines, 1) if line.strip())
+        return [without_version(_parse(line, where), where) for where, line in placed]
 
 
 def sha256(path: epath.PathLike) -> str:
     digest = hashlib.sha256()
-    with _existing(path).open("rb") as file:
+    with existing(path).open("rb") as file:
         while block := file.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()
 
 
-def _existing(path: epath.PathLike) -> epath.Path:
+def existing(path: epath.PathLike) -> epath.Path:
     path = epath.Path(path)
     if not path.exists() or path.is_dir():
         raise InputError(f"There is no file {path}. Check the path.")
     return path
 
 
-def _parse(content: bytes, where: str) -> dict[str, Any]:
+def _decode(content: bytes, where: str) -> Any:
     try:
-        record = json.loads(content.decode("utf-8-sig"))
+        return json.loads(content.decode(json.detect_encoding(content)))
     except UnicodeDecodeError:
         raise InputError(f"{where}: not UTF-8 text. Save the file as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         cause = getattr(error, "msg", error)
         raise InputError(f"{where}: not valid JSON ({cause}). Mend or remove it.") from None
-    if not isinstance(record, dict):
+
+
+def _parse(content: bytes, where: str) -> dict[str, Any]:
+    if not isinstance(record := _decode(content, where), dict):
         raise InputError(f"{where}: expected a JSON object, but found a {type(record).__name__}.")
     return record
 

@@ -32,9 +32,9 @@ class _StandardError(logging.Handler):
 
 
 class Progress:
-    """Counts work towards `total`, and logs a line now and then and at the end."""
+    """Counts work towards `total`, if known. Logs a line now and then and at the end."""
 
-    def __init__(self, label: str, total: int, done: int = 0) -> None:
+    def __init__(self, label: str, total: int | None, done: int = 0) -> None:
         self._label, self._total = label, total
         self._done = self._done_before = done
         self._started = self._last_line = time.monotonic()
@@ -43,15 +43,17 @@ class Progress:
         self._done += amount
         now = time.monotonic()
         elapsed = now - self._started
-        if self._done >= self._total:
-            timing = f"in {elapsed:.0f} s"
-        elif now - self._last_line >= _SECONDS_BETWEEN_LINES:
-            pace = elapsed / (self._done - self._done_before)
-            timing = f"{pace * (self._total - self._done):.0f} s left"
-        else:
+        if self._total is not None and self._done >= self._total:
+            timing = f"/{self._total}, in {elapsed:.0f} s"
+        elif now - self._last_line < _SECONDS_BETWEEN_LINES:
             return
+        elif self._total is None:
+            timing = " so far"
+        else:
+            pace = elapsed / (self._done - self._done_before)
+            timing = f"/{self._total}, {pace * (self._total - self._done):.0f} s left"
         self._last_line = now
-        logger.info(f"  {self._label}: {self._done}/{self._total}, {timing}  {note}".rstrip())
+        logger.info(f"  {self._label}: {self._done}{timing}  {note}".rstrip())
 
 
 class Saver:

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import hashlib
 import random
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Protocol, Self
 
 from jaxplan.core import turns
@@ -29,11 +29,16 @@ class Expert(abc.ABC):
 
 
 class Environment(abc.ABC):
-    """Plays one episode at a time. The rollout loop makes an instance for each episode."""
+    """Plays one episode at a time. The rollout loop makes an instance for each episode.
+
+    `reset` may set `max_steps` for its task. If each episode needs a process, `workers` is how many
+    may be in play, and they are then stepped from threads.
+    """
 
     name: str
     splits: tuple[str, ...]
     max_steps: int = 40
+    workers: int | None = None
 
     @abc.abstractmethod
     def tasks(self, split: str) -> Sequence[str]:
@@ -87,6 +92,10 @@ class Environment(abc.ABC):
         raise InputError(
             f"The environment {self.name!r} has no expert: give it an `expert` method."
         )
+
+    def baselines(self) -> Mapping[str, "Agent"]:
+        """Scripted agents by name, which need no model. A recipe's results include them."""
+        return {}
 
     def close(self) -> None:  # noqa: B027
         """Frees whatever the episode held."""

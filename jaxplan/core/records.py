@@ -1,7 +1,7 @@
 """The plain records that pass between environments, agents and trainers."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
 Role = Literal["system", "user", "assistant"]
@@ -36,10 +36,15 @@ History = Sequence[Message]
 
 @dataclasses.dataclass(frozen=True)
 class Conversation:
-    """An SFT example. `source` says where it came from, for error messages."""
+    """An SFT example. `source` says where it came from, for error messages.
+
+    `task` and `success` are those of the episode, if its file gave them.
+    """
 
     messages: tuple[Message, ...]
     source: str = dataclasses.field(default="a conversation", compare=False)
+    task: str | None = dataclasses.field(default=None, compare=False)
+    success: bool | None = dataclasses.field(default=None, compare=False)
 
     def to_json(self) -> dict[str, Any]:
         return {"messages": [message.to_json() for message in self.messages]}
@@ -53,6 +58,11 @@ class Pair:
     chosen: tuple[Message, ...]
     rejected: tuple[Message, ...]
     source: str = dataclasses.field(default="a pair", compare=False)
+    task: str | None = dataclasses.field(default=None, compare=False)
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        return self.prompt + self.chosen + self.rejected
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -63,13 +73,17 @@ class Pair:
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    """An environment's answer to an action. `reward` is the episode's, were it to end here."""
+    """An environment's answer to an action. `reward` is the episode's, were it to end here.
+
+    `metrics` are further figures of the same kind, such as the reward's parts.
+    """
 
     observation: str
     reward: float = 0.0
     done: bool = False
     success: bool = False
     valid: bool = True
+    metrics: Mapping[str, float] = dataclasses.field(default_factory=dict, hash=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,6 +147,8 @@ class Episode:
     ending: Ending
     last_observation: str = ""
     error: str | None = None
+    metrics: dict[str, float] = dataclasses.field(default_factory=dict, hash=False)
+    instruction: str = ""
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

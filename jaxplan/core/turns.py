@@ -2,7 +2,7 @@
 
 import re
 
-from jaxplan.core.records import Message
+from jaxplan.core.records import History, Message, Situation
 
 REFLECTION, REFLECTION_OPEN, REFLECTION_CLOSE = "[Reflection]", "<reflection>", "</reflection>"
 KNOWLEDGE, KNOWLEDGE_OPEN, KNOWLEDGE_CLOSE = "[Knowledge]", "<knowledge>", "</knowledge>"
@@ -13,6 +13,7 @@ SITUATION_TOKENS = (
 
 # Models like to go on and write the environment's reply. Generation stops where that starts.
 OBSERVATION = "Observation:"
+READY = "OK"
 NO_ACTION = 'That turn had no action. End it with a line that starts with "Action:".'
 
 _ASIDES = re.compile(
@@ -33,6 +34,21 @@ def last_action(text: str) -> str | None:
     return action if found and action else None
 
 
+def bracketed(action: str) -> tuple[str, str] | None:
+    """The verb and the argument of `verb[argument]`. The argument may hold brackets."""
+    verb, _, rest = action.partition("[")
+    argument, closed, _ = rest.rpartition("]")
+    return (verb.strip(), argument.strip()) if closed else None
+
+
+def situations(messages: History) -> list[Situation]:
+    """The kind of thinking that the tokens of each of the agent's steps show."""
+    texts = (m.content for m in after_instruction(messages) if m.role == "assistant")
+    return [
+        "knowledgeable" if KNOWLEDGE in t else "slow" if REFLECTION in t else "fast" for t in texts
+    ]
+
+
 def without_asides(text: str) -> str:
     """A turn without its rule and its reflection."""
     return _MARKERS.sub("\n", _ASIDES.sub("\n", text))
@@ -45,7 +61,13 @@ def without_markers(text: str) -> str:
 
 def opening(instruction: str, observation: str) -> list[Message]:
     """The start of every episode. It has no system turn, because some model families have none."""
-    return [Message("user", instruction), Message("assistant", "OK"), Message("user", observation)]
+    return [Message("user", instruction), Message("assistant", READY), Message("user", observation)]
+
+
+def after_instruction(messages: History) -> History:
+    """A recorded chat from its task on, without any system turn, instruction and "OK"."""
+    rest = [message for message in messages if message.role != "system"]
+    return rest[2:] if len(rest) > 2 and rest[1].content.strip(" .\n") == READY else rest
 
 
 def observed(observation: str) -> Message:

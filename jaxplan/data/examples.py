@@ -12,7 +12,7 @@ from jaxplan.core.chat import ChatFormat, ScoredTokens
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import Progress
 from jaxplan.core.records import Conversation, Pair
-from jaxplan.data.readers import Records
+from jaxplan.data.readers import BadRows, Records
 from jaxplan.data.spool import Spool
 
 Shuffle = Literal["episodes", "examples", "none"]
@@ -51,21 +51,31 @@ class Examples(Sequence[Example]):
 
 
 def tokenise(
-    records: Records, chat: ChatFormat, *, context: int, observation_weight: float = 0.0
+    records: Records,
+    chat: ChatFormat,
+    *,
+    context: int,
+    observation_weight: float = 0.0,
+    skip_bad_rows: bool = False,
 ) -> Examples:
     """Refuses, by its source, an example that is too long or that scores nothing."""
     progress, episodes = Progress("tokenising", len(records)), _Episodes()
     spool: Spool[Sides] = Spool()
+    bad = BadRows(skip=skip_bad_rows)
     for record in records:
+        progress.advance()
         try:
             sides = _sides(record, chat, observation_weight)
             for side in sides:
                 _check(side, context)
         except InputError as error:
-            raise InputError(f"{record.source}: {error}") from None
+            bad.add(InputError(f"{record.source}: {error}"))
+            continue
         spool.append(sides)
         episodes.add(record)
-        progress.advance()
+    bad.report(len(records) - bad.count)
+    if bad.count and bad.count == len(records):
+        raise InputError("Every row was skipped, so there is nothing to train on.")
     return Examples(spool, episodes.numbers())
 
 

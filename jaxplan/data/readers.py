@@ -1,29 +1,58 @@
-"""Reads training data: JSON Lines of `messages`, or of `prompt`, `chosen` and `rejected`."""
+"""Training data from a file, a folder of files or a TFDS data set, in any layout that we know."""
 
-import pathlib
+import hashlib
+import re
 from collections.abc import Iterator, Sequence
-from typing import Any, get_args
 
 from etils import epath
 
 from jaxplan.core import files
 from jaxplan.core.errors import InputError
-from jaxplan.core.records import Conversation, Message, Pair, Role
+from jaxplan.core.progress import logger
+from jaxplan.core.rows import Rows, rows_and_errors
+from jaxplan.data import datasets
+from jaxplan.data.layouts import Record, parse_rows
 
-_PAIR_KEYS = ("prompt", "chosen", "rejected")
+_DATA_FILE = re.compile(r"[^.].*\.(jsonl?|ndjson|parquet)(\.gz)?", re.IGNORECASE)
+_ERRORS_SHOWN = 3
+
+
+class BadRows:
+    """Refuses a bad row. Or, if the user has asked for that, counts it and goes on."""
+
+    def __init__(self, *, skip: bool) -> None:
+        self._skip, self.count = skip, 0
+
+    def add(self, error: InputError) -> None:
+        if not self._skip:
+            raise error from None
+        self.count += 1
+        if self.count <= _ERRORS_SHOWN:
+            logger.warning(f"Skipping {error}")
+
+    def report(self, kept: int) -> None:
+        if self.count:
+            logger.warning(
+                f"Skipped {self.count} bad row{'s' * (self.count > 1)}, and kept {kept}."
+            )
 
 
 class ExampleFile:
-    """A file's rows, read anew on each pass. A malformed one is an error that names its line."""
+    """The examples at a path, read anew on each pass. A bad row's error names its line."""
 
-    def __init__(self, path: epath.PathLike) -> None:
-        self._path, self._count = path, 0
+    def __init__(self, path: epath.PathLike, *, skip_bad_rows: bool = False) -> None:
+        self._path, self._skip, self._count = path, skip_bad_rows, 0
 
-    def __iter__(self) -> Iterator[Conversation | Pair]:
-        count = 0
-        for where, row in files.json_lines(self._path):
-            count += 1
-            yield parse_example(row, where)
+    def __iter__(self) -> Iterator[Record]:
+        count, bad = 0, BadRows(skip=self._skip)
+        for rows in _parts(self._path):
+            for record in parse_rows(rows):
+                if not isinstance(record, InputError):
+                    count += 1
+                    yield record
+                elif not self._count:  # A later pass has nothing new to say.
+                    bad.add(record)
+        bad.report(count)
         if not count:
             raise InputError(f"{self._path} holds no examples.")
         self._count = count
@@ -32,72 +61,37 @@ class ExampleFile:
         return self._count or sum(1 for _ in self)
 
 
-Records = Sequence[Conversation | Pair] | ExampleFile
+Records = Sequence[Record] | ExampleFile
 
 
-def open_examples(path: epath.PathLike) -> Records:
+def open_examples(path: epath.PathLike, *, skip_bad_rows: bool = False) -> Records:
     """For several passes. A pipe gives only one, so its rows are held in memory."""
-    return read_examples(path) if pathlib.Path(path).is_fifo() else ExampleFile(path)
+    examples = ExampleFile(path, skip_bad_rows=skip_bad_rows)
+    return list(iter(examples)) if files.is_pipe(path) else examples
 
 
-def read_examples(path: epath.PathLike) -> list[Conversation | Pair]:
+def read_examples(path: epath.PathLike, *, skip_bad_rows: bool = False) -> list[Record]:
     """All rows at once, in one pass."""
-    return list(iter(ExampleFile(path)))
+    return list(iter(ExampleFile(path, skip_bad_rows=skip_bad_rows)))
 
 
-def parse_example(row: dict[str, Any], where: str) -> Conversation | Pair:
-    if all(key in row for key in _PAIR_KEYS):
-        prompt, chosen, rejected = (_messages(row, key, where) for key in _PAIR_KEYS)
-        _require_reply(prompt, chosen, "chosen", where)
-        _require_reply(prompt, rejected, "rejected", where)
-        if chosen == rejected:
-            raise InputError(f"{where}: chosen and rejected are the same. Remove the row.")
-        return Pair(prompt, chosen, rejected, where)
-    if "messages" in row:
-        messages = _messages(row, "messages", where)
-        _require_reply((), messages, "messages", where)
-        return Conversation(messages, where)
-    raise InputError(
-        f'{where}: a row needs "messages", or "prompt", "chosen" and "rejected". '
-        f"This one has {sorted(row)}."
-    )
+def fingerprint(path: epath.PathLike) -> str:
+    """A hash of the files that would be read."""
+    dataset = datasets.locate(path)
+    hashes = [files.sha256(file) for file in (dataset.shards() if dataset else _files(path))]
+    return hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
 
 
-def _require_reply(
-    before: tuple[Message, ...], messages: tuple[Message, ...], key: str, where: str
-) -> None:
-    if not any(message.role == "assistant" for message in messages):
-        raise InputError(f'{where}: "{key}" has no assistant turn, so nothing would be learned.')
-    if (before + messages)[0].role == "assistant":
-        raise InputError(f"{where}: the first turn is the assistant's. Put a user turn before it.")
+def _parts(path: epath.PathLike) -> Iterator[Rows]:
+    if dataset := datasets.locate(path):
+        yield dataset.rows()
+    else:
+        yield from map(rows_and_errors, _files(path))
 
 
-def _messages(row: dict[str, Any], key: str, where: str) -> tuple[Message, ...]:
-    if not isinstance(row[key], list):
-        raise InputError(f'{where}: "{key}" must be a list of {{"role", "content"}} objects.')
-    return tuple(
-        _message(turn, f'{where}: turn {number} of "{key}"')
-        for number, turn in enumerate(row[key], start=1)
-    )
-
-
-def _message(turn: Any, where: str) -> Message:
-    if not isinstance(turn, dict) or not isinstance(turn.get("content"), str):
-        raise InputError(f'{where} must be an object whose "content" is a string.')
-    role, content, spans = turn.get("role"), turn["content"], turn.get("unscored") or []
-    if role not in get_args(Role):
-        raise InputError(f"{where} has the role {role!r}. Use one of {', '.join(get_args(Role))}.")
-    try:
-        content.encode()
-    except UnicodeEncodeError:
-        raise InputError(f"{where} holds half of a surrogate pair. Remove it.") from None
-    if not isinstance(spans, list) or not all(_is_span(span, len(content)) for span in spans):
-        raise InputError(f'{where}: "unscored" must list [start, end] ranges inside the content.')
-    return Message.from_json(turn)
-
-
-def _is_span(span: Any, length: int) -> bool:
-    match span:
-        case [int(start), int(end)]:
-            return 0 <= start <= end <= length
-    return False
+def _files(path: epath.PathLike) -> list[epath.PathLike]:
+    if not (folder := epath.Path(path)).is_dir():
+        return [path]
+    if not (found := sorted(f for f in folder.iterdir() if _DATA_FILE.fullmatch(f.name))):
+        raise InputError(f"The folder {path} holds no JSON or Parquet file. Give a file.")
+    return list(found)

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from typing import Any
 
 from jaxplan.core import plugins
 from jaxplan.core.errors import InputError
@@ -12,13 +13,33 @@ ENVIRONMENTS = {
     "alfworld": "jaxplan.envs.alfworld.env:AlfWorld",
     "alfworld-official": "jaxplan.envs.alfworld.official:OfficialAlfWorld",
     "households": "jaxplan.envs.alfworld.env:Households",
+    "hotpotqa": "jaxplan.envs.hotpotqa.env:HotpotQa",
+    "hotpotqa-corpus": "jaxplan.envs.hotpotqa.env:HotpotQaOnCorpus",
+    "scienceworld": "jaxplan.envs.scienceworld.env:ScienceWorld",
+    "webshop": "jaxplan.envs.webshop.env:WebShop",
+    "webshop-generated": "jaxplan.envs.webshop.env:GeneratedShop",
+    "webshop-small": "jaxplan.envs.webshop.env:SmallShop",
 }
-DOWNLOADS = {"alfworld": "jaxplan.envs.alfworld.download:download"}
+DOWNLOADS = {
+    name: f"jaxplan.envs.{name}.download:download"
+    for name in ("alfworld", "hotpotqa", "scienceworld", "webshop")
+}
+GYMNASIUM = "gymnasium:"
 
 
-def environment_maker(name: str, data_dir: str | None = None) -> MakeEnvironment:
-    """Makes instances of a built-in environment, or of a user's `package:Class`."""
-    environment = plugins.resolve("environment", name, ENVIRONMENTS)
+def environment_maker(
+    name: str | type[Environment], data_dir: str | None = None
+) -> MakeEnvironment:
+    """Makes instances of a built-in environment, of `gymnasium:ID` or of a `package:Class`."""
+    environment: Any
+    if not isinstance(name, str):
+        environment = name
+    elif name.startswith(GYMNASIUM):
+        from jaxplan.envs.gymnasium_adapter import adapted  # Gymnasium is an extra.
+
+        environment = adapted(name.removeprefix(GYMNASIUM))
+    else:
+        environment = plugins.resolve("environment", name, ENVIRONMENTS)
     if not (isinstance(environment, type) and issubclass(environment, Environment)):
         raise InputError(f"{name} must be a subclass of jaxplan.Environment.")
     if missing := sorted(environment.__abstractmethods__):

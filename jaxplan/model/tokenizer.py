@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable
 
 import tokenizers
-from tokenizers import decoders, models, pre_tokenizers
+from tokenizers import decoders, models, normalizers, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from jaxplan.core.progress import logger
@@ -23,6 +23,9 @@ _TEMPLATE = (
 )
 _WORD = r" ?[^\W\d]+| ?\d{1,3}| ?[^\w\s]|\s"
 _ADDED = re.compile("|".join(map(re.escape, (_END, *_ROLES, *SITUATION_TOKENS))))
+# The word in "click[red]" gets the token that it has in "color: red", so that it can be copied.
+_BRACKET = r"(?<=[a-z])\["
+_SPACE_AFTER_BRACKET = normalizers.Replace(tokenizers.Regex(_BRACKET), "[ ")
 _MIN_PHRASE_COUNT = 10
 _MAX_PHRASE_LENGTH = 64
 _MAX_LINES = 20_000
@@ -32,7 +35,10 @@ _MAX_CHARACTERS = 10_000_000
 def train_tokenizer(texts: Iterable[str], max_words: int = 4096) -> PreTrainedTokenizerFast:
     pieces = _first_pieces(texts)
     words = collections.Counter(
-        {tuple(re.findall(_WORD, piece)): count for piece, count in pieces.items()}
+        {
+            tuple(re.findall(_WORD, re.sub(_BRACKET, "[ ", piece))): count
+            for piece, count in pieces.items()
+        }
     )
     # An even sample is enough to find what is frequent.
     sample = collections.Counter(dict(list(words.items())[:: len(words) // _MAX_LINES + 1]))
@@ -55,9 +61,12 @@ def train_tokenizer(texts: Iterable[str], max_words: int = 4096) -> PreTrainedTo
     backend = tokenizers.Tokenizer(
         models.BPE({token: n for n, token in enumerate(vocabulary)}, [], ignore_merges=True)
     )
-    backend.pre_tokenizer, backend.decoder = split, decoders.ByteLevel()
+    backend.normalizer, backend.pre_tokenizer = _SPACE_AFTER_BRACKET, split
+    backend.decoder = decoders.Sequence(
+        [decoders.ByteLevel(), decoders.Replace(tokenizers.Regex(rf"{_BRACKET} "), "[")]
+    )
     backend.add_special_tokens([_END, *_ROLES])
-    backend.add_tokens(list(SITUATION_TOKENS))
+    backend.add_tokens([tokenizers.AddedToken(t, normalized=False) for t in SITUATION_TOKENS])
     return PreTrainedTokenizerFast(
         tokenizer_object=backend, eos_token=_END, chat_template=_TEMPLATE
     )

@@ -69,6 +69,7 @@ def base_config() -> ConfigDict:
                 "rows_per_device": 1,
                 "loss": placeholder(str),
             },
+            "data": {"skip_bad_rows": False},
             "rpo": {"beta": 0.5, "alpha": 1.0, "length_normalise": True},
             "eval": {
                 "episodes": placeholder(int),

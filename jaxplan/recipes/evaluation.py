@@ -1,5 +1,6 @@
 """Evaluating an agent: as a stage of a recipe, and as `jaxplan eval`."""
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,13 +9,15 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from jaxplan.core import files, plugins
+from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import Agent, LanguageModel, MakeEnvironment
 from jaxplan.envs import environment_maker
 from jaxplan.methods import METHODS, AgentSetup
+from jaxplan.methods.knowself.knowledge import selector_name
 from jaxplan.model.storage import MODEL_FILE
 from jaxplan.recipes import models
-from jaxplan.recipes.workdir import Workdir
-from jaxplan.rollout.episodes import play_episodes, some_tasks
+from jaxplan.recipes.workdir import Stage, Workdir
+from jaxplan.rollout.episodes import at_once, play_episodes, some_tasks
 from jaxplan.rollout.metrics import summarise
 
 
@@ -29,12 +32,18 @@ def evaluate(
     workdir: epath.PathLike,
     data_dir: str | None = None,
 ) -> Workdir:
-    """Plays a split with a local `model`, or with the one at `endpoint`."""
+    """Plays a split with a local `model`, the one at `endpoint`, or a scripted baseline."""
     models.mesh(config)  # Joins the other hosts, if there are any.
     make_env = environment_maker(env, data_dir)
     tasks = {split: some_tasks(make_env(), split, config.eval.episodes)}
     hashes = {split: make_env().fingerprint(split)}
-    if model:
+    if baseline := make_env().baselines().get(method):
+        if model or endpoint:
+            raise InputError(f"The method {method} is scripted. Drop --model and --endpoint.")
+        agent, knowledge = baseline, None
+    elif not (model or endpoint):
+        raise InputError(f"The method {method} needs a model. Give --model or --endpoint.")
+    elif model:
         agent, knowledge = stored_agent(model, method, config), knowledge_for(model, config)
         hashes["model"] = models.fingerprint(model)
     else:
@@ -43,12 +52,13 @@ def evaluate(
             knowledge_for(None, config),
         )
         agent = make_agent(method, served, config, knowledge)
-    for file in sorted(knowledge.glob("*.json")) if knowledge else ():
-        hashes[file.name] = files.sha256(file)
+    details = {}
+    if knowledge:
+        for file in sorted(knowledge.glob("*.json")) if knowledge.is_dir() else [knowledge]:
+            hashes[file.name] = files.sha256(file)
+        if method == "knowself":
+            details["selector"] = selector_name(knowledge, has_teacher=bool(config.teacher.url))
     command = {"name": "eval", "endpoint": endpoint, "env": env, "split": split, "method": method}
-    details = (
-        files.read_json(knowledge / "selector.json") if knowledge and method == "knowself" else {}
-    )
     name = re.split(r"\W", method)[-1]
     with Workdir.start(workdir, config, command=command, data=hashes) as opened:
         opened.run(
@@ -91,6 +101,22 @@ def make_agent(
     return plugins.resolve("method", method, METHODS)(setup)
 
 
+def baseline_stages(
+    workdir: Workdir,
+    make_env: MakeEnvironment,
+    tasks: Mapping[str, Sequence[str]],
+    config: ConfigDict,
+) -> list[Stage]:
+    """A run for each of the environment's scripted agents."""
+    return [
+        (
+            f"eval_{name}",
+            functools.partial(record_run, workdir, name, agent, make_env, tasks, config),
+        )
+        for name, agent in make_env().baselines().items()
+    ]
+
+
 def record_run(
     workdir: Workdir,
     name: str,
@@ -106,7 +132,7 @@ def record_run(
         agent,
         tasks,
         max_steps=config.eval.max_steps,
-        concurrency=config.eval.concurrency,
+        concurrency=at_once(make_env, config.eval.concurrency),
         path=workdir.episodes(name),
     )
     workdir.record(

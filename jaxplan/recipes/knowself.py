@@ -15,16 +15,19 @@ from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.progress import logger
 from jaxplan.core.protocols import Environment
 from jaxplan.core.records import Conversation
-from jaxplan.data.readers import ExampleFile, parse_example, read_examples
+from jaxplan.data.examples import Examples
+from jaxplan.data.layouts import Record, parse_example
+from jaxplan.data.readers import read_examples
 from jaxplan.envs import environment_maker
 from jaxplan.methods.knowself import training_data
 from jaxplan.methods.knowself.knowledge import save_knowledge
 from jaxplan.methods.knowself.probe import ProbedEpisode
-from jaxplan.methods.knowself.rules import RuleWriter, build_rules
+from jaxplan.methods.knowself.rules import RuleWriter, build_rules, load_rules
 from jaxplan.methods.knowself.writers import InducedWriter, LlmWriter
 from jaxplan.model.model import Model
 from jaxplan.model.vocabulary import with_situation_tokens
 from jaxplan.recipes import evaluation, models, training
+from jaxplan.recipes.expert_data import teaching
 from jaxplan.recipes.knowself_rollouts import Rollouts
 from jaxplan.recipes.lens import LENS_DATA, write_lens
 from jaxplan.recipes.stage_models import StageModels
@@ -37,6 +40,7 @@ from jaxplan.train.metrics import MetricsLog
 
 # `control` has KnowSelf's episodes, recoveries and all, but none of its situation tokens.
 _BASELINE_DATA = {"base": "expert", "control": "probes"}
+_DATASET_KINDS = {"turns": "turns", "pairs": "pairs"}  # The rest are trajectories.
 _TOKENIZER_EPISODES = 500
 
 
@@ -50,7 +54,8 @@ class KnowSelfRecipe:
         self._test_tasks = {
             split: some_tasks(env, split, config.eval.episodes) for split in config.eval.splits
         }
-        tasks = _training_tasks(env, config.expert)
+        self._teaching = teaching(config, self._make_env, held_out=config.lens.episodes)
+        tasks = _training_tasks(self._teaching.make_env(), config.expert)
         random.Random(config.seed).shuffle(tasks)
         # The agent is probed on games that it has not trained on, or nearly every step is fast.
         warm = round(config.expert.warm_share * len(tasks))
@@ -61,20 +66,25 @@ class KnowSelfRecipe:
         if config.train.loss:
             raise InputError("This recipe has its own losses. train.loss is for `sft` and `rpo`.")
         self._teacher = models.teacher(config)
-        if self._teacher is None and "llm" in (self._how.writer, self._how.selector):
+        self._given_rules = self._how.rules and load_rules(files.absolute(self._how.rules))
+        if self._given_rules and self._how.selector == "trained":
+            raise InputError("A file of rules can't train a selector. Set knowself.selector=bm25.")
+        writer = None if self._given_rules else self._how.writer
+        if self._teacher is None and "llm" in (writer, self._how.selector):
             raise InputError("An `llm` writer or selector needs a teacher. Set teacher.url.")
         if config.model.source != models.TINY:
             models.check_model(config.model.source, config)
 
     def fingerprints(self) -> dict[str, str]:
-        env, start = self._make_env(), models.fingerprint(self._config.model.source)
-        return {split: env.fingerprint(split) for split in ("train", *self._test_tasks)} | {
-            "model": start
-        }
+        hashes = {split: self._make_env().fingerprint(split) for split in self._test_tasks}
+        if self._how.rules:
+            hashes["rules"] = files.sha256(files.absolute(self._how.rules))
+        start = models.fingerprint(self._config.model.source)
+        return hashes | {"train": self._teaching.fingerprint, "model": start}
 
     def stages(self, workdir: Workdir) -> list[Stage]:
         self._workdir, self._models = workdir, StageModels(workdir, self._config)
-        self._rollouts = Rollouts(workdir, self._config, self._make_env, self._teacher)
+        self._rollouts = Rollouts(workdir, self._config, self._teaching, self._teacher)
         baselines = ["base", "control"] if self._how.control else ["base"]
         runs = [*baselines, "knowself_sft", "knowself"]
         return [
@@ -88,13 +98,14 @@ class KnowSelfRecipe:
             ("knowself", self._stage_2),
             *((run, functools.partial(self._train_baseline, run)) for run in baselines),
             *((f"eval_{run}", functools.partial(self._evaluate, run)) for run in runs),
+            *evaluation.baseline_stages(workdir, self._make_env, self._test_tasks, self._config),
             ("lens", self._lens),
         ]
 
     def _demonstrate(self) -> None:
         for name, tasks in (("warm", self._warm_tasks), ("expert", self._probe_tasks)):
             if tasks:
-                won = demonstrate(self._make_env, [Script(task) for task in tasks])
+                won = demonstrate(self._teaching.make_env, [Script(task) for task in tasks])
                 rows = (chat.to_json() | {"task": script.task} for script, chat in won.items())
                 files.write_jsonl(self._workdir.data(name), rows)
 
@@ -103,7 +114,7 @@ class KnowSelfRecipe:
         scripts = self._scripts(self._won("warm")[:_TOKENIZER_EPISODES], passes=1)
         texts = itertools.chain(
             (m.content for r in records if isinstance(r, Conversation) for m in r.messages),
-            training_data.likely_texts(self._make_env, scripts),
+            training_data.likely_texts(self._teaching.make_env, scripts),
         )
         model = models.starting_model(self._config.model.source, self._config, texts)
         # An episode too long for the context is better found now than after the warm start.
@@ -120,7 +131,7 @@ class KnowSelfRecipe:
         writer: RuleWriter = InducedWriter()
         if how.writer == "llm" and self._teacher:
             writer = LlmWriter(self._teacher)
-        rules = wait_for(
+        rules = self._given_rules or wait_for(
             build_rules(
                 episodes, writer, cases_per_type=how.cases_per_type, max_rules=how.max_rules
             )
@@ -146,7 +157,7 @@ class KnowSelfRecipe:
     def _stage_2(self) -> None:
         """More than one round is iterative RPO: the agent so far gives the next round's pairs."""
 
-        def roll_out(model: Model, number: int) -> list[training.Record]:
+        def roll_out(model: Model, number: int) -> list[Record]:
             pairs = self._rollouts.pairs(lambda: models.engine(model, self._config), number)
             if not pairs:
                 logger.warning(f"No step went wrong, so round {number} repeats the first's pairs.")
@@ -161,8 +172,7 @@ class KnowSelfRecipe:
     def _train_baseline(self, run: str) -> None:
         """Plain SFT from the probed model, for as many tokens as KnowSelf's two stages take."""
         config, model = self._config, self._models.to_train(self._probed_stage)
-        records = ExampleFile(self._workdir.data(_BASELINE_DATA[run]))
-        examples, how = training.examples_for(model, records, config), training.settings(config)
+        examples, how = self._examples(model, _BASELINE_DATA[run]), training.settings(config)
         steps = steps_for_tokens(examples, how, self._tokens("knowself_sft", "knowself"))
         how = dataclasses.replace(how, steps=steps)
         self._models.keep(run, training.fit(self._workdir, run, model, examples, config, how))
@@ -174,14 +184,15 @@ class KnowSelfRecipe:
         details: dict[str, Any] = {"training_tokens": self._tokens(*stages)}
         if method == "knowself":
             details |= {role: self._how[role] for role in ("rethink", "writer", "selector")}
+            details |= {"writer": "file"} if self._given_rules else {}
         evaluation.record_run(
             self._workdir, run, agent, self._make_env, self._test_tasks, self._config, details
         )
 
     def _lens(self) -> None:
         """On steps that no model has trained on, labelled as the training steps were."""
-        split = self._config.eval.splits[0]
-        tasks = some_tasks(self._make_env(), split, self._config.lens.episodes)
+        env, split = self._teaching.make_env(), self._teaching.held_out
+        tasks = some_tasks(env, split, self._config.lens.episodes)
         self._rollouts.mark(self._probe(self._scripts(tasks, passes=1), "lens_probes"), LENS_DATA)
         write_lens(self._workdir, None, self._config)
 
@@ -199,10 +210,15 @@ class KnowSelfRecipe:
         self, name: str, model: Model, data: str, section: ConfigDict | None = None, **rounds: Any
     ) -> None:
         config, how = self._config, training.settings(self._config, section)
-        examples = training.examples_for(model, ExampleFile(self._workdir.data(data)), config)
+        examples = self._examples(model, data)
         self._models.keep(
             name, training.fit(self._workdir, name, model, examples, config, how, **rounds)
         )
+
+    def _examples(self, model: Model, data: str) -> Examples:
+        kind = _DATASET_KINDS.get(data, "trajectories")
+        records = training.stage_records(self._workdir, data, kind, self._config)
+        return training.examples_for(model, records, self._config)
 
     def _tokens(self, *stages: str) -> int:
         return sum(int(MetricsLog(self._workdir.path, stage).total("tokens")) for stage in stages)

@@ -12,6 +12,8 @@ def knowself_config(*, env: str, model: str) -> ConfigDict:
     config.recipe, config.env, config.model.source = "knowself", env, model
     config.eval.splits = ("valid_seen", "valid_unseen")
     config.expert = {"tasks": placeholder(int), "practice": 0.0, "warm_share": 0.0}
+    config.expert.data = placeholder(str)
+    config.data.tfds = False
     config.knowself = {
         "rethink": "llm",
         "writer": "llm",
@@ -28,6 +30,7 @@ def knowself_config(*, env: str, model: str) -> ConfigDict:
         "rounds": 1,
         "round_tasks": placeholder(int),
         "control": False,
+        "rules": placeholder(str),
     }
     config.warm = stage_section()
     config.stage2 = stage_section(**PAPER_RPO)
@@ -40,7 +43,7 @@ def large_knowself_config(*, env: str, model: str) -> ConfigDict:
     config = knowself_config(env=env, model=model)
     # The paper cuts examples at 4,096 tokens. Ours are never cut, and 40 steps need more.
     config.model.update(context=8192, remat="full")
-    config.eval.concurrency = 32
+    config.eval.concurrency, config.data.tfds = 32, True
     return config
 
 
@@ -57,4 +60,11 @@ def tiny_knowself_config(*, env: str) -> ConfigDict:
     config.warm.update(learning_rate=4e-3, epochs=2.0)
     config.stage2.update(optimizer="adamw", learning_rate=1e-5, schedule="linear", batch_size=8)
     config.eval.max_tokens = 96
+    return config
+
+
+def for_webshop(config: ConfigDict) -> ConfigDict:
+    """The paper learns from 20 failures there, ten for each of our two task types."""
+    config.eval.splits = ("test",)
+    config.knowself.update(cases_per_type=10, max_rules=10)
     return config

@@ -9,13 +9,15 @@ from ml_collections import ConfigDict
 from jaxplan.core import files
 from jaxplan.core.errors import ContextOverflowError, EnvironmentFailedError
 from jaxplan.core.progress import logger
-from jaxplan.core.protocols import Agent, LanguageModel, MakeEnvironment
+from jaxplan.core.protocols import Agent, LanguageModel
 from jaxplan.methods.knowself import training_data
 from jaxplan.methods.knowself.knowledge import load_selector
 from jaxplan.methods.knowself.probe import RETHINKERS, Probe, ProbedEpisode
 from jaxplan.recipes import evaluation
+from jaxplan.recipes.expert_data import Teaching
 from jaxplan.recipes.workdir import Workdir
 from jaxplan.rollout.demonstrate import Script
+from jaxplan.rollout.episodes import at_once
 from jaxplan.rollout.jobs import Row, run_jobs
 
 # Called only if the work isn't stored already, because it loads a model.
@@ -27,11 +29,12 @@ class Rollouts:
         self,
         workdir: Workdir,
         config: ConfigDict,
-        make_env: MakeEnvironment,
+        teaching: Teaching,
         teacher: LanguageModel | None,
     ) -> None:
         self._workdir, self._config, self._how = workdir, config, config.knowself
-        self._make_env, self._teacher = make_env, teacher
+        self._make_env, self._teacher = teaching.make_env, teacher
+        self._follow_rate = self._how.follow_rate if teaching.can_stray else 0.0
         self._scored = training_data.Scored(
             attempt=self._how.score_attempt, rule=self._how.score_rule
         )
@@ -47,7 +50,7 @@ class Rollouts:
             rethink=RETHINKERS[self._how.rethink],
             second_tries=self._how.second_tries,
             exact_match=self._how.exact_match,
-            follow_rate=self._how.follow_rate,
+            follow_rate=self._follow_rate,
             max_tokens=self._config.eval.max_tokens,
         )
 
@@ -58,7 +61,9 @@ class Rollouts:
                 logger.warning(f"{script.task} could not be probed, and is left out. {error}")
                 return {}
 
-        return list(map(ProbedEpisode.from_json, self._run(job, make_engine, scripts, name)))
+        in_play = at_once(self._make_env, self._config.eval.concurrency)
+        rows = self._run(job, make_engine, scripts, name, in_play)
+        return list(map(ProbedEpisode.from_json, rows))
 
     def mark(self, episodes: Sequence[ProbedEpisode], name: str) -> None:
         async def job(selector: Any, episode: ProbedEpisode) -> Row:
@@ -96,8 +101,10 @@ class Rollouts:
         make_worker: Callable[[], object],
         items: Sequence[Any],
         name: str,
+        concurrency: int | None = None,
     ) -> list[Row]:
         if (path := self._workdir.data(name)).exists():
             return files.read_jsonl(path)
-        work, concurrency = functools.partial(job, make_worker()), self._config.eval.concurrency
+        work = functools.partial(job, make_worker())
+        concurrency = concurrency or self._config.eval.concurrency
         return run_jobs(work, items, label=name, concurrency=concurrency, path=path)

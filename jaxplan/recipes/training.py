@@ -2,20 +2,24 @@
 
 import dataclasses
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
-from jaxplan.core import files, plugins, turns
+from jaxplan.core import files, hosts, plugins, turns
+from jaxplan.core.chat import ChatFormat
 from jaxplan.core.errors import InputError
-from jaxplan.core.records import Conversation, Message, Pair
+from jaxplan.core.progress import logger
+from jaxplan.core.records import Conversation, Pair
+from jaxplan.data import datasets, readers
 from jaxplan.data.examples import Examples, tokenise
-from jaxplan.data.readers import Records, open_examples, read_examples
+from jaxplan.data.readers import ExampleFile, Records, open_examples, read_examples
 from jaxplan.data.scoring import score_examples
 from jaxplan.model.model import Model
+from jaxplan.model.tokenizer import train_tokenizer
 from jaxplan.model.vocabulary import with_situation_tokens
 from jaxplan.recipes import models
 from jaxplan.recipes.workdir import Workdir
@@ -24,7 +28,6 @@ from jaxplan.train.losses import Loss, RpoLoss, sft_loss
 from jaxplan.train.metrics import MetricsLog
 from jaxplan.train.settings import TrainSettings
 
-Record = Conversation | Pair
 _LAYOUTS = {"sft": (Conversation, '"messages"'), "rpo": (Pair, '"prompt", "chosen" and "rejected"')}
 
 
@@ -32,23 +35,27 @@ def finetune(
     objective: str, config: ConfigDict, *, model: str, data: epath.PathLike, workdir: epath.PathLike
 ) -> Workdir:
     """Trains by `sft` or `rpo`. All of the data is checked before the workdir is made."""
-    records, has_markers = open_examples(data), False
+    records, has_markers, lost = (
+        open_examples(data, skip_bad_rows=config.data.skip_bad_rows),
+        False,
+        0,
+    )
     kind, keys = _LAYOUTS[objective]
     for record in records:
         if not isinstance(record, kind):
             raise InputError(f"{record.source}: `jaxplan {objective}` needs rows with {keys}.")
-        has_markers |= any(
-            t in m.content for m in _messages(record) for t in turns.SITUATION_TOKENS
-        )
+        has_markers |= _has_markers(record)
+        lost += isinstance(record, Conversation) and record.success is False
+    if lost:
+        logger.warning(f"{lost} episodes of {data} were not won, and are learned like the rest.")
     if model == models.TINY and config.lora.rank:
         raise InputError("LoRA needs a trained model. Give --model one, or drop lora.rank.")
-    texts = (message.content for record in records for message in _messages(record))
-    start = models.starting_model(model, config, texts)
+    start = models.starting_model(model, config, _texts(records))
     if has_markers:
         start = with_situation_tokens(start)
     examples = examples_for(start, records, config)
     _loss(config, examples)
-    hashes = {"examples": files.sha256(data), "model": models.fingerprint(model)}
+    hashes = {"examples": readers.fingerprint(data), "model": models.fingerprint(model)}
     with Workdir.start(
         workdir, config, command={"name": objective}, data=hashes, model=objective
     ) as opened:
@@ -60,22 +67,56 @@ def finetune(
 
 def score(config: ConfigDict, *, model: str, data: epath.PathLike) -> list[dict[str, Any]]:
     """The summed log-probability and the count of each row's scored tokens."""
-    records, scorer = read_examples(data), models.open_model(model, config)
+    records = read_examples(data, skip_bad_rows=config.data.skip_bad_rows)
+    scorer = models.open_model(model, config)
     examples = tokenise(records, scorer.chat, context=scorer.context)
     rows: list[dict[str, Any]] = []
     sums = score_examples(scorer, examples, models.layout(config), "scoring")
-    for example, logprobs in zip(examples, sums, strict=True):
+    for record, example, logprobs in zip(records, examples, sums, strict=True):
         sides = [
             {"logprob": float(logprob), "tokens": sum(int(s.weights.sum()) for s in side)}
             for side, logprob in zip(example.sides, logprobs, strict=False)
         ]
         rows.append(sides[0] if len(sides) == 1 else {"chosen": sides[0], "rejected": sides[1]})
+        if config.data.skip_bad_rows:  # A row's place in the output no longer tells.
+            rows[-1]["source"] = record.source
     return rows
 
 
 def examples_for(model: Model, records: Records, config: ConfigDict) -> Examples:
-    weight = config.train.observation_weight
-    return tokenise(records, model.chat, context=model.context, observation_weight=weight)
+    return tokenise(
+        records,
+        model.chat,
+        context=model.context,
+        observation_weight=config.train.observation_weight,
+        skip_bad_rows=config.data.skip_bad_rows,
+    )
+
+
+def chat_for(model: str | None, records: Records) -> ChatFormat:
+    """How training would tokenise these, without loading any weights."""
+    if model in (None, models.TINY):
+        return ChatFormat(train_tokenizer(_texts(records)))
+    chat = models.source_at(model or "").chat()
+    if not any(map(_has_markers, records)):
+        return chat
+    chat.tokenizer.add_tokens(list(turns.SITUATION_TOKENS))
+    return ChatFormat(chat.tokenizer)
+
+
+def stage_records(workdir: Workdir, name: str, kind: str, config: ConfigDict) -> ExampleFile:
+    """The data that a stage made. With `data.tfds`, from a data set of that `kind` made of it."""
+    records = ExampleFile(workdir.data(name))
+    if not config.data.get("tfds"):
+        return records
+    from jaxplan.data import builders  # TFDS takes seconds to import.
+
+    data_dir = workdir.path / "tfds" / name
+    folder = builders.dataset_folder(kind, data_dir)
+    hosts.on_lead(
+        lambda: datasets.locate(folder) or builders.build(kind, {"train": records}, data_dir)
+    )
+    return ExampleFile(folder)
 
 
 def settings(config: ConfigDict, stage: ConfigDict | None = None) -> TrainSettings:
@@ -143,7 +184,10 @@ def _with_reference(
     return dataclasses.replace(examples, references=stored.reshape(len(examples), 2))
 
 
-def _messages(record: Record) -> tuple[Message, ...]:
-    if isinstance(record, Conversation):
-        return record.messages
-    return record.prompt + record.chosen + record.rejected
+def _texts(records: Records) -> Iterator[str]:
+    return (message.content for record in records for message in record.messages)
+
+
+def _has_markers(record: Conversation | Pair) -> bool:
+    said = (message.content for message in record.messages if message.role == "assistant")
+    return any(token in text for text in said for token in turns.SITUATION_TOKENS)

@@ -27,11 +27,14 @@ _MAY_CHANGE = (
     *("config.mesh.", "config.model.remat", "config.eval.concurrency"),
     *("config.train.row_tokens", "config.train.rows_per_device", "config.train.checkpoint_every"),
     *("config.model.attention", "config.train.keep_checkpoints", "config.train.profile"),
+    "config.data.tfds",
 )
 # What a workdir from before these keys ran with.
 _UNSTATED = {
     "config.lora.rank": None,
     "config.expert.practice": 0.0,
+    "config.expert.data": None,
+    "config.knowself.rules": None,
     "config.knowself.rounds": 1,
     "config.knowself.round_tasks": None,
 }

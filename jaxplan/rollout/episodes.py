@@ -1,8 +1,10 @@
 """Plays episodes. The agent is shown the history and nothing else of its environment."""
 
+import asyncio
 import contextlib
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 from etils import epath
 
@@ -19,6 +21,8 @@ from jaxplan.core.protocols import Agent, Environment, MakeEnvironment
 from jaxplan.core.records import Ending, Episode, Message, Outcome, Step
 from jaxplan.rollout.jobs import Row, run_jobs
 
+Answer = TypeVar("Answer")
+
 
 def some_tasks(env: Environment, split: str, count: int | None) -> list[str]:
     """All of a split, or the same random part of it for every agent and seed."""
@@ -30,25 +34,40 @@ def some_tasks(env: Environment, split: str, count: int | None) -> list[str]:
     return [task for task in tasks if task in chosen]
 
 
+def at_once(make_env: MakeEnvironment, wanted: int) -> int:
+    """How many episodes may be in play."""
+    return min(wanted, make_env().workers or wanted)
+
+
+async def _answer(env: Environment, method: Callable[[str], Answer], text: str) -> Answer:
+    """Other episodes go on while this one waits for its worker."""
+    return await asyncio.to_thread(method, text) if env.workers else method(text)
+
+
 async def play_episode(
     make_env: MakeEnvironment, agent: Agent, *, split: str, task: str, max_steps: int | None = None
 ) -> Episode:
     steps: list[Step] = []
     ending: Ending = "step_limit"
     name, task_type, seen, outcome, error = "unknown", "unknown", "", Outcome(""), None
+    instruction = ""
     try:
         with in_environment():
             env = make_env()
             name = env.name
-            task_type, seen = env.task_type(task), env.agent_view(env.reset(task))
-            history = turns.opening(env.instruction(), seen)
+            task_type = env.task_type(task)
+            seen = env.agent_view(await _answer(env, env.reset, task))
+            instruction = env.instruction()
+            history = turns.opening(instruction, seen)
         for _ in range(max_steps or env.max_steps):
             turn = await agent(tuple(history))
             text = turn.text.partition(turns.OBSERVATION)[0].strip()
             with in_environment():
                 action = env.parse_action(text)
-                no_action = Outcome(turns.NO_ACTION, outcome.reward, valid=False)
-                outcome = no_action if action is None else env.step(action)
+                no_action = Outcome(
+                    turns.NO_ACTION, outcome.reward, valid=False, metrics=outcome.metrics
+                )
+                outcome = no_action if action is None else await _answer(env, env.step, action)
                 steps.append(Step(seen, text, action, turn.situation, outcome.valid, turn.rule))
                 seen = env.agent_view(outcome.observation)
             if outcome.done:
@@ -74,6 +93,8 @@ async def play_episode(
         ending,
         seen,
         error,
+        {key: float(value) for key, value in outcome.metrics.items()},
+        instruction,
     )
 
 

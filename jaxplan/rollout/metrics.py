@@ -17,7 +17,7 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
     wins = sum(episode.success for episode in episodes)
     by_type = collections.defaultdict(list)
     for episode in episodes:
-        by_type[episode.task_type].append(episode.success)
+        by_type[episode.task_type].append(episode)
     return {
         "split": episodes[0].split,
         "episodes": len(episodes),
@@ -29,8 +29,21 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
         "ci95": wilson_interval(wins, len(episodes)),
         "steps": len(steps) / len(episodes),
         "endings": dict(collections.Counter(episode.ending for episode in episodes)),
-        "success_by_type": {name: _share(by_type[name]) for name in sorted(by_type)},
+        "success_by_type": {
+            name: _share([e.success for e in group]) for name, group in sorted(by_type.items())
+        },
+        "reward_by_type": {
+            name: statistics.fmean(e.reward for e in group)
+            for name, group in sorted(by_type.items())
+        },
+        "metrics": _mean_metrics(episodes),
     }
+
+
+def _mean_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
+    """Each over the episodes that have it."""
+    names = sorted({name for episode in episodes for name in episode.metrics})
+    return {n: statistics.fmean(e.metrics[n] for e in episodes if n in e.metrics) for n in names}
 
 
 def wilson_interval(wins: int, trials: int) -> list[float]:

@@ -31,7 +31,7 @@ def test_a_byte_order_mark_windows_line_ends_and_blank_lines_change_nothing(tmp_
     ("row", "cause"),
     [
         ('{"messages": [', "not valid JSON"),
-        ([], "expected a JSON object"),
+        ([7], "expected a JSON object"),
         ({"text": "hi"}, 'a row needs "messages"'),
         ({"messages": "hi"}, "must be a list"),
         ({"messages": [USER]}, "no assistant turn"),
@@ -47,7 +47,7 @@ def test_a_byte_order_mark_windows_line_ends_and_blank_lines_change_nothing(tmp_
 def test_a_malformed_row_is_named_by_its_line(tmp_path, row, cause):
     line = row if isinstance(row, str) else json.dumps(row)
     (tmp_path / "a.jsonl").write_text(f"{json.dumps(GOOD)}\n\n{line}\n")
-    with pytest.raises(InputError, match=rf"a\.jsonl, line 3: .*{cause}"):
+    with pytest.raises(InputError, match=rf"a\.jsonl, line 3\b.*: .*{cause}"):
         read_examples(tmp_path / "a.jsonl")
 
 

@@ -2,7 +2,7 @@
 
 from jaxplan.core.errors import unknown
 from jaxplan.envs.alfworld.library import RELEASE_FOLDER, data_folder
-from jaxplan.envs.archives import install_archives
+from jaxplan.envs.downloads import install_archives
 
 _RELEASES = "https://github.com/alfworld/alfworld/releases/download"
 # The official package needs these two beside the games, so one folder serves both engines.

@@ -1,7 +1,6 @@
 """The official games in a data folder."""
 
 import functools
-import os
 
 from etils import epath
 
@@ -9,6 +8,7 @@ from jaxplan.core.errors import InputError
 from jaxplan.core.progress import Progress, logger
 from jaxplan.envs.alfworld.game import Game
 from jaxplan.envs.alfworld.game_file import read_game
+from jaxplan.envs.downloads import default_folder
 
 RELEASE_FOLDER = "json_2.1.1"
 GAME_FILE = "game.tw-pddl"
@@ -19,7 +19,7 @@ _FIX = "Fetch the games with `jaxplan data get alfworld`, or give --data-dir or 
 
 def data_folder(data_dir: str | None) -> epath.Path:
     """The folder that was asked for, or else the one that the official package would use."""
-    return epath.Path(data_dir or os.environ.get("ALFWORLD_DATA", "~/.cache/alfworld")).expanduser()
+    return epath.Path(data_dir or default_folder("alfworld", None)).expanduser()
 
 
 class Library:

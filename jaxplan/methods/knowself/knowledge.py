@@ -28,9 +28,17 @@ def save_knowledge(
     files.write_json(folder / "selector.json", {"selector": selector})
 
 
+def selector_name(knowledge: epath.Path, *, has_teacher: bool) -> str:
+    """A bare file of rules has no selector of its own."""
+    if knowledge.is_dir():
+        return files.read_json(knowledge / "selector.json")["selector"]
+    return "llm" if has_teacher else "bm25"
+
+
 def load_selector(folder: epath.Path, teacher: LanguageModel | None) -> Selector:
-    rules = load_rules(folder / "rules.json")
-    selector = files.read_json(folder / "selector.json")["selector"]
+    """`folder` may also be a file of rules."""
+    rules = load_rules(folder / "rules.json" if folder.is_dir() else folder)
+    selector = selector_name(folder, has_teacher=teacher is not None)
     if selector == "trained":
         return TrainedSelector.load(rules, folder / "selector.npz")
     if selector == "bm25":

@@ -11,6 +11,7 @@ from etils import epath
 from jaxplan.core import files
 from jaxplan.core.errors import JaxplanError
 from jaxplan.core.progress import Progress
+from jaxplan.core.rule_files import read_rules
 from jaxplan.methods.knowself.probe import Case, ProbedEpisode
 
 
@@ -87,5 +88,5 @@ def load_rules(path: epath.Path) -> list[Rule]:
     sources = ("cues", "remedies", "wrong_verbs")
     return [
         Rule(row["text"], row.get("kind", "error"), *(tuple(row.get(key, ())) for key in sources))
-        for row in files.read_json(path)["rules"]
+        for row in read_rules(path)
     ]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from jaxplan.core import turns
+from jaxplan.core.bm25 import bm25s
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.records import History
 from jaxplan.methods.knowself import prompts
@@ -20,10 +21,8 @@ class Bm25Selector:
     """The rule that shares the most telling words with the last turn and observation."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
-        import bm25s  # Importing it starts JAX, after which the devices can't be chosen.
-
         self._rules = rules
-        self._index = bm25s.BM25()
+        self._index = bm25s().BM25()
         self._index.index([words(rule.text) for rule in rules], show_progress=False)
 
     async def select(self, history: History, label: Label | None = None) -> Rule:

@@ -1,0 +1,204 @@
+"""Streams the rows of a file as people really save it: JSON, JSON Lines, gzip or Parquet.
+
+The form is told from the bytes, never from the name.
+"""
+
+import codecs
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from typing import IO, Any
+
+from etils import epath
+
+from jaxplan.core import files
+from jaxplan.core.errors import InputError
+
+MAX_ROW_CHARACTERS = 1 << 26
+MAX_NESTING = 100
+
+Row = dict[str, Any]
+# A row that can't be read is given as its error, if the rows after it still can be.
+Rows = Iterator[tuple[str, Row | InputError]]
+
+_BLOCK = 1 << 20
+_NOT_SPACE = re.compile(r"\S")
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_LONGEST_LITERAL = 16  # A buffer that ends inside `-Infinity` or an escape fails this far back.
+_DECODER = json.JSONDecoder()
+
+
+def read_rows(path: epath.PathLike) -> Iterator[tuple[str, Row]]:
+    """Each row after its place, as "file, line n". The first bad one is an error."""
+    for where, row in rows_and_errors(path):
+        if isinstance(row, InputError):
+            raise row
+        yield where, row
+
+
+def rows_and_errors(path: epath.PathLike) -> Rows:
+    """A file that is not JSON gives one row, with all of its text under the key `""`."""
+    with files.existing(path).open("rb") as raw:
+        stream: Any = io.BufferedReader(raw)  # type: ignore[type-var]
+        if stream.peek(4)[:4] == b"PAR1":
+            yield from _parquet_rows(stream, str(path))
+            return
+        try:
+            if stream.peek(2)[:2] == b"\x1f\x8b":
+                stream = gzip.GzipFile(fileobj=stream)
+            yield from _JsonText(_decoded(stream), str(path)).rows()
+        except (EOFError, gzip.BadGzipFile, zlib.error, UnicodeDecodeError) as error:
+            raise InputError(f"{path} is cut off or damaged ({error}). Copy it again.") from None
+
+
+def _decoded(stream: Any) -> IO[str]:
+    start = stream.peek(4)[:4]
+    encoding = json.detect_encoding(start)
+    if codecs.lookup(encoding).name.startswith("utf-8"):
+        # Bad bytes are kept, so that their error can name a line.
+        return io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape")
+    return io.TextIOWrapper(stream, encoding)
+
+
+def _parquet_rows(stream: IO[bytes], name: str) -> Rows:
+    import pyarrow.parquet  # It takes a while, and most files are JSON.
+
+    try:
+        batches = pyarrow.parquet.ParquetFile(stream).iter_batches(64)
+        for number, row in enumerate((row for b in batches for row in b.to_pylist()), start=1):
+            where = f"{name}, row {number}"
+            yield where, _beyond_limits(row, where) or row
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"{name} is cut off or damaged ({error}). Copy it again.") from None
+
+
+def _beyond_limits(row: Row, where: str) -> InputError | None:
+    level: list[Any] = [row]
+    characters = 0
+    for _ in range(MAX_NESTING):
+        inner = [x for item in level for x in (item.values() if isinstance(item, dict) else item)]
+        characters += sum(len(x) for x in inner if isinstance(x, str))
+        if not (level := [x for x in inner if isinstance(x, dict | list)]):
+            return _too_long(where) if characters > MAX_ROW_CHARACTERS else None
+    return _too_deep(where)
+
+
+def _too_long(where: str) -> InputError:
+    return InputError(f"{where}: the row has over {MAX_ROW_CHARACTERS:,} characters. Split it.")
+
+
+def _too_deep(where: str) -> InputError:
+    return InputError(f"{where}: the row is nested over {MAX_NESTING} deep. Flatten or remove it.")
+
+
+class _JsonText:
+    """Objects one after another, on a line each or not, and inside arrays or not."""
+
+    def __init__(self, text: IO[str], name: str) -> None:
+        self._text, self._name = text, name
+        self._buffer, self._at, self._line = "", 0, 1
+
+    def rows(self) -> Rows:
+        if self._next_character() not in "[{" and "\n{" not in self._buffer:
+            where = self._where()
+            while self._read_more():
+                if len(self._buffer) > MAX_ROW_CHARACTERS:
+                    raise InputError(f"{where}: not valid JSON. Give JSON, JSON Lines or Parquet.")
+            yield where, {"": self._buffer[self._at :]}
+            return
+        while character := self._next_character():
+            if character == "[":
+                yield from self._array()
+                continue
+            where = self._where()
+            try:
+                yield where, self._value(where)
+            except InputError as error:
+                yield where, error
+                self._skip_to_next_object()
+
+    def _array(self) -> Rows:
+        """There is no telling where a row starts after a broken one, so that ends the file."""
+        self._advance(self._at + 1)
+        count = 0
+        while (character := self._next_character()) != "]":
+            if not character:
+                raise InputError(f"{self._where()}: the array is cut off. Copy the file again.")
+            if character == ",":
+                self._advance(self._at + 1)
+                continue
+            count += 1
+            where = f"{self._where()}, row {count}"
+            yield where, self._value(where)
+        self._advance(self._at + 1)
+
+    def _value(self, where: str) -> Row | InputError:
+        """Raises, and stays where it is, if the value's end can't be found."""
+        value, end = self._decode(where)
+        source = self._buffer[self._at : end]
+        self._advance(end)
+        if not isinstance(value, dict):
+            found = "null" if value is None else f"a {type(value).__name__}"
+            return InputError(f"{where}: expected a JSON object, but found {found}.")
+        if not source.isascii() and _UNDECODED.search(source):
+            return InputError(f"{where}: not UTF-8 text. Save the file as UTF-8.")
+        if len(source) > MAX_ROW_CHARACTERS:
+            return _too_long(where)
+        shallow = source.count("[") + source.count("{") <= MAX_NESTING
+        return value if shallow else _beyond_limits(value, where) or value
+
+    def _decode(self, where: str) -> tuple[Any, int]:
+        while True:
+            try:
+                return _DECODER.raw_decode(self._buffer, self._at)
+            except RecursionError:
+                raise _too_deep(where) from None
+            except ValueError as error:
+                cause, position = getattr(error, "msg", str(error)), getattr(error, "pos", -_BLOCK)
+            if "Unterminated" in cause or position >= len(self._buffer) - _LONGEST_LITERAL:
+                if len(self._buffer) - self._at > MAX_ROW_CHARACTERS:
+                    raise _too_long(where)
+                if self._read_more():
+                    continue
+                if "Unterminated" in cause or not self._buffer[position:].strip():
+                    cause = "the file is cut off in this row"
+            raise InputError(f"{where}: not valid JSON ({cause}). Mend or remove it.")
+
+    def _skip_to_next_object(self) -> None:
+        """The rest of the line goes, and so do the indented lines of a row that has several."""
+        next_row = re.compile(r"\n(?=[^\s\]}])")
+        while not (found := next_row.search(self._buffer, self._at)):
+            self._advance(max(self._at, len(self._buffer) - 1))
+            if not self._read_more():
+                self._advance(len(self._buffer))
+                return
+        self._advance(found.end())
+
+    def _next_character(self) -> str:
+        """Moves past white space. Gives "" at the end."""
+        while not (found := _NOT_SPACE.search(self._buffer, self._at)):
+            self._advance(len(self._buffer))
+            if not self._read_more():
+                return ""
+        self._advance(found.start())
+        if found.group() == "\ufeff":  # Files joined by `cat` keep their byte-order marks.
+            self._advance(found.end())
+            return self._next_character()
+        return found.group()
+
+    def _read_more(self) -> bool:
+        """Doubles what is held, so that a long row is parsed only a few times."""
+        held = self._buffer[self._at :]
+        if more := self._text.read(max(_BLOCK, len(held))):
+            self._buffer, self._at = held + more, 0
+        return bool(more)
+
+    def _advance(self, to: int) -> None:
+        self._line += self._buffer.count("\n", self._at, to)
+        self._at = to
+
+    def _where(self) -> str:
+        return f"{self._name}, line {self._line}"

@@ -1,0 +1,40 @@
+"""Reads a file of rules: ours, or the `rule_manager.json` of KnowSelf's authors."""
+
+from typing import Any
+
+from etils import epath
+
+from jaxplan.core import files, turns
+from jaxplan.core.errors import InputError
+from jaxplan.core.rows import read_rows, rows_and_errors
+
+
+def holds_rules(path: epath.PathLike) -> bool:
+    if not epath.Path(path).exists() or epath.Path(path).is_dir() or files.is_pipe(path):
+        return False
+    _, first = next(rows_and_errors(path), ("", {}))
+    return isinstance(first, dict) and (
+        "all_rules" in first or first.keys() == {"rules", "version"}
+    )
+
+
+def read_rules(path: epath.PathLike) -> list[dict[str, Any]]:
+    """Each has a `text`, and ours have what they were learned from."""
+    _, record = next(read_rows(path), ("", {}))
+    if "all_rules" not in record:
+        rules = files.without_version(record, str(path)).get("rules")
+    elif isinstance(record["all_rules"], dict):
+        rules = [_published(rule, f"{path}, {key}") for key, rule in record["all_rules"].items()]
+    else:
+        rules = None
+    if not rules:
+        raise InputError(f'{path} holds no rules. List them under "all_rules" or "rules".')
+    return rules
+
+
+def _published(rule: object, where: str) -> dict[str, Any]:
+    match rule:
+        case {"rule": str(text), **rest} if text.strip():
+            kind = "process" if "process" in str(rest.get("type")).lower() else "error"
+            return {"text": turns.without_markers(text), "kind": kind}
+    raise InputError(f'{where}: a rule needs its text under "rule".')

@@ -1,0 +1,99 @@
+"""Finds and reads our TFDS data sets. TFDS is imported only when one is read."""
+
+import contextlib
+import dataclasses
+import re
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+from etils import epath
+
+from jaxplan.core import files
+from jaxplan.core.errors import InputError, unknown
+from jaxplan.core.rows import Row, Rows
+
+KINDS = ("trajectories", "turns", "pairs")
+VERSION = "1.0.0"
+INFO_FILE = "dataset_info.json"
+_ROWS_AT_ONCE = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """One split of the data set whose files are in `folder`."""
+
+    folder: epath.Path
+    split: str
+
+    def shards(self) -> list[epath.Path]:
+        return sorted(self.folder.glob(f"*-{self.split}.array_record-*"))
+
+    def rows(self) -> Rows:
+        import tensorflow_datasets as tfds
+
+        with self._on_disk() as folder:
+            try:
+                source = tfds.builder_from_directory(folder).as_data_source(split=self.split)
+                for start in range(0, len(source), _ROWS_AT_ONCE):
+                    places = range(start, min(start + _ROWS_AT_ONCE, len(source)))
+                    for place, example in zip(places, source.__getitems__(places), strict=True):
+                        yield f"{self.folder}:{self.split}, row {place + 1}", _row(example)
+            except (OSError, RuntimeError, ValueError) as error:
+                raise InputError(f"Can't read {self.folder} ({error}). Build it again.") from None
+
+    @contextlib.contextmanager
+    def _on_disk(self) -> Iterator[str]:
+        """ArrayRecord reads through its own C++ code, which knows none of our buckets."""
+        if not files.in_bucket(self.folder):
+            yield str(self.folder)
+            return
+        with tempfile.TemporaryDirectory(dir=files.cache_folder("spool")) as copy:
+            for file in [*self.folder.glob("*.json"), *self.folder.glob("*.txt"), *self.shards()]:
+                file.copy(epath.Path(copy, file.name))
+            yield copy
+
+
+def locate(path: epath.PathLike) -> Dataset | None:
+    """The data set at `FOLDER` or `FOLDER:SPLIT`, where the folder may leave out the version."""
+    named = None if epath.Path(path).exists() else re.fullmatch(r"(.+):(\w+)", str(path))
+    folder, split = (epath.Path(named[1]), named[2]) if named else (epath.Path(path), "train")
+    folder = folder / VERSION if folder.is_dir() and (folder / VERSION).is_dir() else folder
+    if not (folder.is_dir() and (folder / INFO_FILE).exists()):
+        return None
+    info = files.read_foreign_json(folder / INFO_FILE)
+    if "fileFormat" not in info:  # Hugging Face's folders have a file of that name too.
+        return None
+    if str(info.get("name")).startswith("jaxplan_") and info.get("version") != VERSION:
+        raise InputError(
+            f"{folder} has version {info.get('version')}, and this jaxplan reads {VERSION}. "
+            "Upgrade jaxplan."
+        )
+    if split not in (splits := [entry["name"] for entry in info.get("splits", ())]):
+        raise InputError(f"{unknown('split', split, splits)} Name it as {folder}:SPLIT.")
+    return Dataset(folder, split)
+
+
+def _row(example: Row) -> Row:
+    """Back in the layout that it was built from."""
+    row = {key: _plain(value) for key, value in example.items()}
+    row["task"] = row.get("task") or None
+    row["success"] = {0: False, 1: True}.get(row.get("success", -1))
+    for key in row.keys() & {"messages", "prompt", "chosen", "rejected"}:
+        columns = row[key]
+        if isinstance(columns, dict):
+            turns = zip(*columns.values(), strict=True)
+            row[key] = [dict(zip(columns, turn, strict=True)) for turn in turns]
+            for turn in row[key]:
+                spans = re.findall(r"(\d+)-(\d+)", turn.get("unscored", ""))
+                turn["unscored"] = [[int(start), int(end)] for start, end in spans]
+    return row
+
+
+def _plain(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, dict):
+        return {key: _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_plain(inner) for inner in value]
+    return value.decode() if isinstance(value, bytes) else value

@@ -1,0 +1,118 @@
+"""Downloads an environment's data, which appears whole or not at all."""
+
+import hashlib
+import http.client
+import os
+import pathlib
+import shutil
+import urllib.request
+import zipfile
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+
+from etils import epath
+
+from jaxplan.core.errors import InputError, JaxplanError
+from jaxplan.core.progress import Progress
+
+_MEGABYTE = 1 << 20
+
+
+def default_folder(name: str, data_dir: str | None) -> pathlib.Path:
+    """The folder that was asked for, or else `$<NAME>_DATA`, or else `~/.cache/<name>`."""
+    folder = data_dir or os.environ.get(f"{name.upper()}_DATA") or f"~/.cache/{name}"
+    return pathlib.Path(folder).expanduser()
+
+
+def install_files(
+    urls: Mapping[str, str],
+    folder: pathlib.Path,
+    mirror: str | None,
+    convert: Callable[[pathlib.Path], None] | None = None,
+) -> str:
+    """Fetches each file to its path in `folder`. A `mirror` has them under those same paths.
+
+    Files that arrived whole wait in a staging folder, so a second try fetches only the rest.
+    `convert` may replace the files that are not JSON there. No file of the user's is overwritten.
+    """
+    if all((folder / name).exists() for name in urls if name.endswith(".json")):
+        raise _already_there(folder / next(iter(urls)))
+    staging = folder / f".{hashlib.sha256(repr(list(urls)).encode()).hexdigest()[:8]}.download"
+    for name, publisher in urls.items():
+        url, file = f"{mirror.rstrip('/')}/{name}" if mirror else publisher, staging / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        if not file.exists():
+            _fetch(url, file, name)
+        if name.endswith(".json") and not _looks_like_json(file):
+            file.unlink()
+            raise JaxplanError(
+                f"{url} gave something other than JSON, such as a page that refuses the download. "
+                f"Try again later, or fetch it in a browser as {folder / name}."
+            )
+    if convert:
+        convert(staging)
+    for file in sorted(staging.rglob("*.json")):
+        if not (target := folder / file.relative_to(staging)).exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            file.rename(target)
+    shutil.rmtree(staging)
+    return str(folder)
+
+
+def install_archives(urls: Sequence[str], folder: epath.PathLike, member: str) -> None:
+    """Makes `folder/member` from the archives' folders of that name.
+
+    Archives that arrived whole are kept until then, so a second try fetches only the rest.
+    """
+    target = pathlib.Path(folder, member)
+    if target.exists():
+        raise _already_there(target)
+    staging = pathlib.Path(folder, f".{member}.download")
+    unpacked = staging / "unpacked"
+    shutil.rmtree(unpacked, ignore_errors=True)
+    unpacked.mkdir(parents=True)
+    for url in urls:
+        archive = staging / f"{hashlib.sha256(url.encode()).hexdigest()[:16]}.zip"
+        if not archive.exists():
+            _fetch(url, archive, url.rpartition("/")[2])
+        try:
+            with zipfile.ZipFile(archive) as contents:
+                contents.extractall(unpacked)  # zipfile keeps every member inside `unpacked`
+        except (zipfile.BadZipFile, zlib.error) as error:
+            archive.unlink()
+            raise JaxplanError(f"{url} is damaged: {error}. Run the command again.") from None
+    if not (unpacked / member).is_dir():
+        raise JaxplanError(f"The archives hold no folder {member}. Check the address {urls[0]}.")
+    (unpacked / member).rename(target)
+    shutil.rmtree(staging)
+
+
+def _already_there(path: pathlib.Path) -> InputError:
+    return InputError(
+        f"{path} already exists. Use it as it is, or delete it or give another --data-dir."
+    )
+
+
+def _looks_like_json(path: pathlib.Path) -> bool:
+    """By its two ends, because it may be gigabytes long."""
+    with path.open("rb") as file:
+        start = file.read(64).lstrip()[:1]
+        file.seek(max(0, path.stat().st_size - 64))
+        return start + file.read().rstrip()[-1:] in (b"[]", b"{}")
+
+
+def _fetch(url: str, target: pathlib.Path, name: str) -> None:
+    partial = target.with_suffix(".part")
+    try:
+        with urllib.request.urlopen(url, timeout=60) as response, partial.open("wb") as file:
+            size = int(response.headers.get("Content-Length", 0))
+            progress = Progress(f"{name}, MB", -(-size // _MEGABYTE) or None)
+            while block := response.read(_MEGABYTE):
+                file.write(block)
+                progress.advance()
+            if file.tell() < size:
+                raise OSError(f"it ended after {file.tell()} of {size} bytes")
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        partial.unlink(missing_ok=True)
+        raise JaxplanError(f"Can't download {url}: {error}. Run the command again.") from None
+    partial.rename(target)

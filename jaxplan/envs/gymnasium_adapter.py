@@ -1,0 +1,104 @@
+"""Any Gymnasium environment whose observations and actions are text. A task is a seed."""
+
+import contextlib
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+from jaxplan.core.errors import InputError, unknown
+from jaxplan.core.protocols import Environment
+from jaxplan.core.records import Outcome
+
+try:
+    import gymnasium
+    from gymnasium import spaces
+except ImportError:
+    raise InputError(
+        "Gymnasium is not installed. Install jaxplan with its `gymnasium` extra."
+    ) from None
+
+_SEEDS = {"train": range(1000), "test": range(1_000_000, 1_000_100)}
+_NOT_TEXT = (spaces.Box, spaces.Dict, spaces.Discrete, spaces.MultiDiscrete, spaces.Tuple)
+_INSTRUCTION = """\
+You have a task to finish. Each turn, you are told what you observe. Reply with a line that starts \
+with "Thought:" and then a line that starts with "Action:"."""
+
+
+class _Adapter(Environment):
+    splits = tuple(_SEEDS)
+    gymnasium_id: str
+    _env: Any = None
+
+    def tasks(self, split: str) -> Sequence[str]:
+        if split not in _SEEDS:
+            raise unknown("split", split, _SEEDS)
+        return [str(seed) for seed in _SEEDS[split]]
+
+    def reset(self, task: str) -> str:
+        if not task.isdecimal():
+            raise InputError(f"A task of {self.name} is a seed, such as 7, and not {task!r}.")
+        self.close()
+        self._env, self._reward = _make(self.gymnasium_id), 0.0
+        self.max_steps = self._env.spec.max_episode_steps or self.max_steps
+        observation, self._info = self._env.reset(seed=int(task))
+        self._instruction = self._info.get("instruction", _INSTRUCTION)
+        return self._text(observation)
+
+    def step(self, action: str) -> Outcome:
+        observation, reward, terminated, truncated, self._info = self._env.step(action)
+        self._reward += float(reward)
+        threshold = self._env.spec.reward_threshold
+        enough = self._reward > 0 if threshold is None else self._reward >= threshold
+        success = self._info.get("success", self._info.get("is_success", terminated and enough))
+        return Outcome(
+            self._text(observation),
+            self._reward,
+            done=bool(terminated or truncated),
+            success=bool(success),
+            valid=bool(self._info.get("valid", True)),
+            metrics={k: float(v) for k, v in self._info.items() if isinstance(v, numbers.Real)},
+        )
+
+    def instruction(self) -> str:
+        return self._instruction
+
+    def admissible_actions(self) -> Sequence[str]:
+        return self._info.get("admissible_actions", ())
+
+    def close(self) -> None:
+        env, self._env = self._env, None
+        if env is not None:
+            env.close()
+
+    def _text(self, observation: object) -> str:
+        if not isinstance(observation, str):
+            raise InputError(
+                f"{self.name} gives an observation of type {type(observation).__name__}. "
+                "Register it with a wrapper that gives text."
+            )
+        return observation
+
+
+def adapted(gymnasium_id: str) -> type[Environment]:
+    """`gymnasium_id` may be `module:Name-v0`, where importing the module registers the name."""
+    adapter = type(
+        "Adapter", (_Adapter,), {"name": f"gymnasium:{gymnasium_id}", "gymnasium_id": gymnasium_id}
+    )
+    with contextlib.closing(adapter()) as env:  # A wrong one is better found before any work.
+        env.reset("0")
+        if isinstance(actions := env._env.action_space, _NOT_TEXT):
+            raise InputError(
+                f"The actions of {env.name} are {actions}. Register it with a wrapper that takes "
+                "text."
+            )
+    return adapter
+
+
+def _make(gymnasium_id: str) -> Any:
+    try:
+        # The checker warns of any character that a `Text` space didn't list.
+        return gymnasium.make(gymnasium_id, disable_env_checker=True)
+    except (gymnasium.error.Error, ImportError) as error:
+        raise InputError(
+            f"Gymnasium can't make {gymnasium_id!r}: {error} Name it as gymnasium:module:Name-v0."
+        ) from None

@@ -1,0 +1,94 @@
+"""The questions in a data folder, and the paragraphs that can be searched."""
+
+import dataclasses
+import functools
+import pathlib
+import re
+from collections.abc import Iterable, Iterator
+
+from jaxplan.core.errors import InputError
+from jaxplan.core.progress import Progress
+from jaxplan.core.rows import read_rows
+from jaxplan.envs.search import Collection, Document
+
+LEVELS = ("easy", "medium", "hard")
+# Small files first, because a task is looked for in this order.
+FILES = {
+    "train": ("hotpot_train.json",),
+    **{level: (f"{level}.json",) for level in LEVELS},
+    "test": tuple(f"{level}.json" for level in LEVELS),
+    "dev": ("hotpot_dev_distractor_v1.json",),
+    "train_full": ("hotpot_train_v1.1.json",),
+}
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[^\sa-z])")
+
+
+@dataclasses.dataclass(frozen=True)
+class Question:
+    """`evidence` gives the supporting sentences of each title, counted from 0."""
+
+    text: str
+    answer: str
+    level: str
+    paragraphs: dict[str, list[str]]
+    evidence: dict[str, list[int]]
+
+
+def split_questions(folder: pathlib.Path, split: str) -> dict[str, Question]:
+    """By their ids. The test questions were drawn from the official files, and leave those."""
+    questions = {k: q for name in FILES[split] for k, q in read_questions(folder / name).items()}
+    if split == "train_full":
+        tests = [folder / name for name in FILES["test"] if (folder / name).exists()]
+        held_out = {key for path in tests for key in read_questions(path)}
+        return {key: question for key, question in questions.items() if key not in held_out}
+    return questions
+
+
+@functools.cache
+def read_questions(path: pathlib.Path) -> dict[str, Question]:
+    questions, progress = {}, Progress(f"reading {path.name}", None)
+    for where, row in read_rows(path):
+        try:
+            evidence: dict[str, list[int]] = {}
+            for title, sentence in row["supporting_facts"]:
+                evidence.setdefault(title, []).append(int(sentence))
+            paragraphs = {title: [s.strip() for s in text] for title, text in row["context"]}
+            questions[str(row["_id"])] = Question(
+                row["question"].strip(), row["answer"].strip(), row["level"], paragraphs, evidence
+            )
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise InputError(
+                f"{where}: not a question in HotpotQA's layout ({error!r}). Mend or remove it."
+            ) from None
+        progress.advance()
+    return questions
+
+
+def title_key(title: str) -> str:
+    return " ".join(title.casefold().split())
+
+
+def documents(paragraphs: Iterable[tuple[str, list[str]]]) -> Iterator[Document]:
+    for title, sentences in paragraphs:
+        record = {"title": title, "sentences": sentences}
+        yield Document(title_key(title), " ".join([title, *sentences]), record)
+
+
+@functools.cache
+def open_corpus(folder: pathlib.Path) -> Collection:
+    if len(found := sorted(folder.glob("corpus.*"))) != 1:
+        raise InputError(
+            f'{folder} must hold one file named corpus.*, with rows of "title" and "text". '
+            f"It holds {len(found)}."
+        )
+    return Collection.stored(found, lambda _: documents(_articles(found[0])))
+
+
+def _articles(path: pathlib.Path) -> Iterator[tuple[str, list[str]]]:
+    for where, row in read_rows(path):
+        title, text = row.get("title"), row.get("text")
+        sentences = _SENTENCE_END.split(text) if isinstance(text, str) else text
+        listed = isinstance(sentences, list) and all(isinstance(s, str) for s in sentences)
+        if not (isinstance(title, str) and isinstance(sentences, list) and listed):
+            raise InputError(f'{where}: a row needs a "title", and a "text" or list of sentences.')
+        yield title, [sentence.strip() for sentence in sentences]

@@ -1,0 +1,81 @@
+"""Recorded trajectories as an environment, so that they can stand in for its expert.
+
+Whatever the action, the next observation is the recorded one. So only the record can be played.
+"""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+
+from jaxplan.core import turns
+from jaxplan.core.errors import InputError
+from jaxplan.core.protocols import Environment, Expert
+from jaxplan.core.records import Advice, Conversation, Outcome
+
+_THOUGHT = re.compile(r"^\s*Thought:", re.MULTILINE)
+
+
+@dataclasses.dataclass(frozen=True)
+class Recording:
+    observations: tuple[str, ...]
+    advice: tuple[Advice, ...]
+
+
+def recording(chat: Conversation, env: Environment) -> Recording:
+    """Reads a chat's turns as thoughts and actions of `env`. A turn with neither is an error."""
+    messages = turns.after_instruction(chat.messages)
+    observations, advice, cue = [], [], "the task has just begun"
+    for number, (seen, said) in enumerate(zip(messages[::2], messages[1::2], strict=False), 1):
+        if (seen.role, said.role) != ("user", "assistant"):
+            raise InputError(f"{chat.source}: at step {number}, the two roles don't take turns.")
+        if not (action := env.parse_action(said.content)):
+            if said.unscored == ((0, len(said.content)),) and said is messages[-1]:
+                break  # A last thought that was cut off.
+            raise InputError(f'{chat.source}: step {number} has no line that starts "Action:".')
+        # A turn with a reflection has a wrong action first. Its reasons go with it.
+        before = turns.without_asides(said.content.rpartition(turns.REFLECTION)[2])
+        thought = turns.without_markers(_THOUGHT.sub("", before.rpartition("Action:")[0]))
+        verb = re.split(r"\W", action)[0]
+        observations.append(env.agent_view(seen.content.removeprefix(turns.OBSERVATION).strip()))
+        advice.append(Advice(thought, action, cue, f"the next step is often to {verb}"))
+        cue = f"your last step was to {verb}"
+    if not advice:
+        raise InputError(f"{chat.source}: it has no step after its instruction.")
+    return Recording(tuple(observations), tuple(advice))
+
+
+class Recorded(Environment, Expert):
+    """Speaks as `env` does, with its instruction, so that an agent is trained as it is tested."""
+
+    def __init__(
+        self, env: Environment, instruction: str, splits: Mapping[str, Mapping[str, Recording]]
+    ) -> None:
+        self.name, self.splits = env.name, tuple(splits)
+        self._env, self._instruction, self._recordings = env, instruction, splits
+
+    def tasks(self, split: str) -> Sequence[str]:
+        return list(self._recordings[split])
+
+    def reset(self, task: str) -> str:
+        self._recording = next(own[task] for own in self._recordings.values() if task in own)
+        self._step = 0
+        self.max_steps = len(self._recording.advice)
+        return self._recording.observations[0]
+
+    def step(self, action: str) -> Outcome:
+        self._step += 1
+        if self._step == self.max_steps:
+            return Outcome("", 1.0, done=True, success=True)
+        return Outcome(self._recording.observations[self._step])
+
+    def instruction(self) -> str:
+        return self._instruction
+
+    def parse_action(self, text: str) -> str | None:
+        return self._env.parse_action(text)
+
+    def expert(self) -> Expert:
+        return self
+
+    def advise(self) -> Advice:
+        return self._recording.advice[self._step]

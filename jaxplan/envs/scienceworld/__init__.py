@@ -1,0 +1,1 @@
+"""ScienceWorld (Wang et al. 2022), on the official package."""

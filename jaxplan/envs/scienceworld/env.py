@@ -1,0 +1,137 @@
+"""ScienceWorld as an Environment. A task is a name and a variation, as in `boil/3`."""
+
+import importlib.metadata
+import importlib.util
+import os
+import re
+import shutil
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jaxplan.core.errors import InputError, JaxplanError, unknown
+from jaxplan.core.progress import logger
+from jaxplan.core.protocols import Environment, Expert
+from jaxplan.core.records import Outcome
+from jaxplan.envs.downloads import default_folder
+from jaxplan.envs.scienceworld import pool
+from jaxplan.envs.scienceworld.expert import GoldExpert, with_teleports
+from jaxplan.envs.scienceworld.splits import SPLITS, read_splits, task_name
+
+_INSTRUCTION = """\
+You are doing a science experiment in a house. Its rooms are the kitchen, foundry, workshop, \
+bathroom, outside, living room, bedroom, greenhouse, art studio and hallway. Each turn, you are \
+told what you observe. Reply with a line that starts with "Thought:" and then a line that starts \
+with "Action:". The actions are:
+teleport to ROOM
+look around
+look at THING, examine THING, read THING
+open THING, close THING, activate THING, deactivate THING
+pick up THING, move THING to THING, pour THING into THING, mix THING
+connect THING to THING, disconnect THING, use THING on THING
+focus on THING
+wait, for ten moments, and wait1, for one
+To focus on the wrong thing ends the task."""
+
+_NOT_UNDERSTOOD = "No known action matches that input."
+_ROOM = re.compile(r"is called the ([\w ]+)\.")
+_STEPS_WITHOUT_A_LIMIT = 100
+
+
+class ScienceWorld(Environment):
+    """With the `easy` simplification. `data_dir` holds the papers' lists."""
+
+    name, splits = "scienceworld", SPLITS
+
+    def __init__(self, data_dir: str | None = None) -> None:
+        if not (importlib.util.find_spec("scienceworld") and shutil.which("java")):
+            raise InputError(
+                "ScienceWorld needs jaxplan's `scienceworld` extra, and `java` on PATH."
+            )
+        self._lists = read_splits(default_folder("scienceworld", data_dir))
+        self._worker: pool.Worker | None = None
+        wanted = os.environ.get("JAXPLAN_SCIENCEWORLD_WORKERS") or str(
+            min(16, 2 * (os.cpu_count() or 1))
+        )
+        if not (wanted.isdecimal() and int(wanted)):
+            raise InputError(f"JAXPLAN_SCIENCEWORLD_WORKERS must be 1 or more, not {wanted!r}.")
+        self.workers = int(wanted)
+
+    def tasks(self, split: str) -> Sequence[str]:
+        if split not in self.splits:
+            raise unknown("split", split, self.splits)
+        return self._lists.tasks[split]
+
+    def reset(self, task: str) -> str:
+        name, _, variation = task.rpartition("/")
+        if not variation.isdecimal():
+            raise InputError(f"Name a ScienceWorld task as in boil/3, and not {task!r}.")
+        self._task, self._gold = (task_name(name), int(variation)), list[str]()
+        self._played, self._scores = list[str](), list[int]()
+        self.max_steps = self._lists.step_limits.get(self._task[0], _STEPS_WITHOUT_A_LIMIT)
+        self._opening, self._ended = self._ask("load", *self._task, False), None
+        return self._opening["task"]
+
+    def step(self, action: str) -> Outcome:
+        """The reward is the highest score so far. A wrong `focus` ends the episode, as a loss."""
+        if self._ended:
+            return self._ended
+        answer = self._ask("step", action)
+        self._played.append(action)
+        self._scores.append(score := answer["score"])
+        outcome = Outcome(
+            answer["text"],
+            max(0, self._opening["score"], *self._scores) / 100,
+            done=answer["done"] or score < 0,
+            success=score >= 100,
+            valid=answer["text"].strip() != _NOT_UNDERSTOOD,
+        )
+        self._ended: Outcome | None = outcome if outcome.done else None
+        return outcome
+
+    def instruction(self) -> str:
+        return _INSTRUCTION
+
+    def origin(self, split: str) -> str:
+        return f"ScienceWorld {importlib.metadata.version('scienceworld')}, easy, in ETO's splits"
+
+    def task_type(self, task: str) -> str:
+        return task_name(task.rpartition("/")[0])
+
+    def parse_action(self, text: str) -> str | None:
+        return (super().parse_action(text) or "").lower().rstrip(". ") or None
+
+    def admissible_actions(self) -> Sequence[str]:
+        return self._ask("actions")
+
+    def expert(self) -> Expert:
+        """A gold path is slow to make, and making it restarts the episode."""
+        if not self._gold:
+            opening = self._surviving(lambda worker: self._replay(worker, gold=True))
+            self._gold = with_teleports(opening["gold"])
+        room = _ROOM.search(self._opening["text"])
+        return GoldExpert(self._gold, room[1] if room else "hallway", self._played)
+
+    def close(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker:
+            pool.give_back(worker)
+
+    def _ask(self, method: str, *arguments: object) -> Any:
+        return self._surviving(lambda worker: worker.ask(method, *arguments))
+
+    def _surviving(self, work: Callable[[pool.Worker], Any]) -> Any:
+        """A worker that is lost is replaced once, and the episode is played again to here."""
+        self._worker = self._worker or pool.take()
+        try:
+            return work(self._worker)
+        except pool.WorkerLostError as error:
+            logger.warning(f"{error} Another takes over {'/'.join(map(str, self._task))}.")
+            self._worker = pool.Worker()
+            self._replay(self._worker, gold=False)
+            return work(self._worker)
+
+    def _replay(self, worker: pool.Worker, *, gold: bool) -> dict[str, Any]:
+        opening = worker.ask("load", *self._task, gold)
+        if [worker.ask("step", action)["score"] for action in self._played] != self._scores:
+            raise JaxplanError("ScienceWorld scored the same actions otherwise on a second play.")
+        return opening

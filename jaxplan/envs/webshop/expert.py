@@ -1,0 +1,120 @@
+"""An expert that knows what the request asks for, and of the shop only what its pages showed.
+
+Its thoughts and reasons are model-written.
+"""
+
+import random
+from collections.abc import Sequence
+
+from thefuzz import fuzz
+
+from jaxplan.core import turns
+from jaxplan.core.protocols import Expert
+from jaxplan.core.records import Advice, Slip
+from jaxplan.envs.search import terms
+from jaxplan.envs.webshop.goals import Goal
+from jaxplan.envs.webshop.pages import BACK, BUY, NEXT, PREVIOUS, Page
+from jaxplan.envs.webshop.products import Product
+from jaxplan.envs.webshop.reward import alike
+
+_SEARCH = ("you are at the search bar", "search for all that the request asks for")
+_SEARCH_AGAIN = ("the search left out much of the request", "go back to the search bar")
+_OPEN = ("results are listed", "open the first one that is cheap enough and not yet ruled out")
+_TURN = ("no result on the page is left to try", "go to the next page")
+_LEAVE = ("a product lacks an option or costs too much", "go back to the results")
+_CHOOSE = ("a product has an option that is asked for", "choose it before you buy")
+_BUY = ("every option that can be chosen has been", "buy the product")
+_RETURN = ("you are reading a product's details", "go back to its page")
+_ENOUGH_OF_THE_REQUEST = 0.6
+
+
+def click(text: str) -> str:
+    return f"click[{text}]"
+
+
+class WebShopExpert(Expert):
+    """`visited` grows as the episode goes on, by a page for each step."""
+
+    def __init__(self, goal: Goal, visited: Sequence[Page], max_steps: int) -> None:
+        self._visited, self._max_steps, self._limit = visited, max_steps, goal.price_limit
+        self._keywords = " ".join(goal.request.lower().removeprefix("find me ").split())
+        named = goal.options.items() if isinstance(goal.options, dict) else None
+        self._wanted = list(named or (("", value) for value in goal.options))
+
+    def advise(self) -> Advice:
+        page = self._visited[-1]
+        if page.keywords is None:
+            return Advice("I search for what is asked.", f"search[{self._keywords}]", *_SEARCH)
+        if page.tab:
+            return Advice("I go back to the product.", click(PREVIOUS.lower()), *_RETURN)
+        return self._at_product(page, page.product) if page.product else self._at_results(page)
+
+    def critique(self, action: str | None) -> str:
+        verb, argument = turns.bracketed(action or "") or ("", "")
+        page = self._visited[-1]
+        if verb == "search":
+            return "There is no need to search." if page.keywords else "That is not what is asked."
+        if verb != "click" or argument.lower() not in page.links():
+            return "This page has no such button."
+        if argument == BUY.lower():
+            return "It is too early to buy."
+        return "That does not lead to what is asked."
+
+    def slip(self, rng: random.Random, rate: float) -> Slip | None:
+        """Opens the wrong result, or chooses the wrong value."""
+        page, advice = self._visited[-1], self.advise()
+        if rng.random() >= rate or not self._can_spare(2) or page.tab:
+            return None
+        if page.product and advice.cue == _CHOOSE[0]:
+            others = [click(value) for values in page.product.options.values() for value in values]
+        else:
+            others = [] if page.product else [click(item.asin) for item in page.listed]
+        if not (others := [action for action in others if not advice.accepts(action)]):
+            return None
+        return Slip(turns.plain_turn(advice.thought, rng.choice(others)))
+
+    def _at_results(self, page: Page) -> Advice:
+        asked = set(terms(self._keywords))
+        covered = len(asked & set(terms(page.keywords or ""))) / max(1, len(asked))
+        if not page.listed or (covered < _ENOUGH_OF_THE_REQUEST and self._can_spare(2)):
+            return Advice(
+                "These results are not what is asked.", click(BACK.lower()), *_SEARCH_AGAIN
+            )
+        ruled_out = {p.product.asin for p in self._visited if p.product and self._flaw(p.product)}
+        untried = [item for item in page.listed if item.asin not in ruled_out]
+        affordable = [item for item in untried if min(item.prices) <= self._limit]
+        if not affordable and self._can_spare(1) and page.listed[-1] is not page.results[-1]:
+            return Advice("Nothing here is cheap enough.", click(NEXT.lower()), *_TURN)
+        best = (affordable or untried or page.listed)[0]
+        thought = f"I open the {'next' if ruled_out else 'first'} result that is cheap enough."
+        return Advice(thought, click(best.asin), *_OPEN)
+
+    def _at_product(self, page: Page, product: Product) -> Advice:
+        if (flaw := self._flaw(product)) and self._can_spare(1):
+            return Advice(f"{flaw} I go back.", click(PREVIOUS.lower()), *_LEAVE)
+        offered = [match for wanted in self._wanted if (match := _offer(product, *wanted))]
+        # A click on a value that two options share can only ever set one of them.
+        left = [v for v in dict(offered).values() if v not in page.chosen.values()]
+        if left and len(self._visited) < self._max_steps:
+            name = next(name for name, value in offered if value == left[0])
+            thought = turns.without_markers(f"I need {name}: {left[0]}. It is offered.")
+            return Advice(thought, click(left[0]), *_CHOOSE, tuple(map(click, left[1:])))
+        return Advice("There is no more to choose. I buy it.", click(BUY.lower()), *_BUY)
+
+    def _flaw(self, product: Product) -> str | None:
+        for name, value in self._wanted:
+            if not _offer(product, name, value):
+                return turns.without_markers(f"I need {name or 'this'}: {value}. It is missing.")
+        return "It costs too much." if min(product.prices) > self._limit else None
+
+    def _can_spare(self, steps: int) -> bool:
+        """Whether there would still be time to open a product, choose its options and buy it."""
+        return len(self._visited) - 1 + steps + len(self._wanted) + 2 <= self._max_steps
+
+
+def _offer(product: Product, name: str, wanted: str) -> tuple[str, str] | None:
+    """The option and value that are asked for. People, who name no option, spell loosely."""
+    if name:
+        return (name, wanted) if wanted in product.options.get(name, ()) else None
+    offers = [(n, v) for n, values in product.options.items() for v in values if alike(v, wanted)]
+    return max(offers, key=lambda offer: fuzz.ratio(offer[1], wanted), default=None)

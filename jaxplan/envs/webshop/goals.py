@@ -1,0 +1,64 @@
+"""The goals of a shop, in the official order."""
+
+import dataclasses
+import itertools
+import random
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from jaxplan.envs.webshop.products import Product
+
+_NO_LIMIT = 1e6
+_OFFICIAL_SEED = 233
+
+
+@dataclasses.dataclass(frozen=True)
+class Goal:
+    """What `request` asks for, and the product that it was written for.
+
+    A synthetic goal names each of its options. A person's gives only their values.
+    """
+
+    product: Product
+    request: str
+    attributes: list[str]
+    options: dict[str, str] | list[str]
+    price_limit: float = _NO_LIMIT
+
+    @property
+    def text(self) -> str:
+        if self.price_limit == _NO_LIMIT:
+            return self.request
+        return f"{self.request}, and price lower than {self.price_limit:.2f} dollars"
+
+
+def ordered_goals(entries: Iterable[tuple[Product, Any]], *, human: bool) -> list[Goal]:
+    """From each product that has goals, with its entry in the file of instructions."""
+    goals_of = _human_goals if human else _synthetic_goals
+    goals = [goal for product, entry in entries for goal in goals_of(product, entry)]
+    random.Random(_OFFICIAL_SEED).shuffle(goals)
+    return goals
+
+
+def _synthetic_goals(product: Product, entry: dict[str, Any]) -> Iterator[Goal]:
+    names, limit = sorted(product.options), _price_limit(product, 0)
+    for values in itertools.product(*(product.options[name] for name in names)):
+        options = dict(zip(names, values, strict=True))
+        listed = ", and ".join(f"{name}: {value}" for name, value in options.items())
+        request = f"{entry['instruction']} with {listed}" if listed else entry["instruction"]
+        yield Goal(product, request, entry["instruction_attributes"], options, limit)
+
+
+def _human_goals(product: Product, entries: list[dict[str, Any]]) -> Iterator[Goal]:
+    for number, entry in enumerate(entries):
+        if attributes := entry["instruction_attributes"]:
+            request, limit = entry["instruction"].strip("."), _price_limit(product, number)
+            yield Goal(product, request, attributes, entry["instruction_options"], limit)
+
+
+def _price_limit(product: Product, number: int) -> float:
+    """The higher of two draws from the next four multiples of 10 that are below 1,000."""
+    first = int(product.price // 10) + 1
+    above = [10.0 * tens for tens in range(first, min(first + 4, 100))]
+    rng = random.Random(f"limit {product.asin} {number}")
+    return max(rng.sample(above, 2)) if len(above) > 1 else _NO_LIMIT

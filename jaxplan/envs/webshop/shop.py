@@ -1,0 +1,134 @@
+"""A shop: products to search, goals, and the splits of those."""
+
+import dataclasses
+import functools
+import hashlib
+import pathlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from jaxplan.core import files
+from jaxplan.core.errors import InputError
+from jaxplan.core.progress import logger
+from jaxplan.core.rows import read_rows
+from jaxplan.envs.search import Collection, Document, Record
+from jaxplan.envs.webshop import generated
+from jaxplan.envs.webshop.goals import Goal, ordered_goals
+from jaxplan.envs.webshop.products import Product, parse_product
+
+SMALL_FILES = ("items_shuffle_1000.json", "items_ins_v2_1000.json")
+FULL_FILES = ("items_shuffle.json", "items_ins_v2.json", "items_human_ins.json")
+PAPER_SPLITS = {
+    "train": "eval_agent/data/webshop/train_indices.json",
+    "test": "eval_agent/data/webshop/test_indices.json",
+    "test_500": "eval_agent/data/webshop/test_indices_500.json",
+}
+_SEARCH_RESULTS = 50
+_OFFICIAL_HUMAN_GOALS = 12_087
+# Tenths of the products.
+_SPLIT_OF_BUCKET = ("train",) * 7 + ("valid",) + ("test",) * 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Shop:
+    """`splits` lists places in `goals`."""
+
+    products: Collection
+    goals: list[Goal]
+    splits: Mapping[str, list[int]]
+    description: str
+
+    def search(self, keywords: str) -> list[Product]:
+        return [Product(**record) for record in self.products.search(keywords, _SEARCH_RESULTS)]
+
+
+@functools.cache
+def open_shop(folder: pathlib.Path, *, full: bool) -> Shop:
+    """The full shop has people's goals, and the small one synthetic goals."""
+    names = FULL_FILES if full else SMALL_FILES
+    for name in [*names, *(PAPER_SPLITS.values() if full else ())]:
+        if not (folder / name).is_file():
+            raise InputError(
+                f"{folder} has no {name}. Fetch it with `jaxplan data get webshop"
+                f"{' --size full' * full}`, or give --data-dir or $WEBSHOP_DATA."
+            )
+    sources = [folder / name for name in names]
+
+    def documents(summary: Record) -> Iterator[Document]:
+        attributes, *people = map(files.read_foreign_json, sources[1:])
+        return _documents(read_rows(sources[0]), attributes, summary, *people)
+
+    products = Collection.stored(sources, documents)
+    goals = _goals(products.summary, sources[-1], human=full)
+    if not full:
+        described = f"{len(products):,} products, synthetic goals split by product"
+        return Shop(products, goals, _by_product(goals), f"WebShop's {described}")
+    described = f"{len(products):,} products, people's goals in the papers' splits"
+    return Shop(products, goals, _paper_splits(folder, len(goals)), f"WebShop's {described}")
+
+
+@functools.cache
+def generated_shop(size: int = 400) -> Shop:
+    rows = [generated.listing(number) for number in range(size)]
+    entries, summary = {row["asin"]: entry for row, entry in rows}, Record()
+    products = Collection.in_memory(_documents((("", row) for row, _ in rows), entries, summary))
+    goals = _goals(summary, "the generated shop", human=False)
+    return Shop(products, goals, _by_product(goals), "a generated shop, not WebShop's")
+
+
+def _documents(
+    rows: Iterable[tuple[str, Record]],
+    attributes: Record,
+    summary: Record,
+    people: Record | None = None,
+) -> Iterator[Document]:
+    """Puts each product that has goals into `summary`, with its entry."""
+    seen: set[Any] = {"nan"}
+    summary["goals"] = []
+    for where, row in rows:
+        # The official loader drops these too, and the goals' numbers depend on that.
+        if (asin := str(row.get("asin"))) in seen or len(asin) > 10:
+            continue
+        seen.add(asin)
+        entry = attributes.get(asin) or {}
+        product = parse_product(row, entry.get("attributes") or [], where)
+        if goals := (entry.get("instruction") and entry) if people is None else people.get(asin):
+            summary["goals"].append((vars(product), goals))
+        yield Document(asin, product.searched_text, vars(product))
+
+
+def _goals(summary: Record, source: object, *, human: bool) -> list[Goal]:
+    entries = ((Product(**product), entry) for product, entry in summary["goals"])
+    try:
+        return ordered_goals(entries, human=human)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{source} is not in WebShop's layout ({error!r}). Fetch it again."
+        ) from None
+
+
+def _by_product(goals: list[Goal]) -> dict[str, list[int]]:
+    """A product's goals differ only in their options, so they all go to one split."""
+    splits: dict[str, list[int]] = {split: [] for split in _SPLIT_OF_BUCKET}
+    for place, goal in enumerate(goals):
+        bucket = int.from_bytes(hashlib.sha256(goal.product.asin.encode()).digest()) % 10
+        splits[_SPLIT_OF_BUCKET[bucket]].append(place)
+    return splits
+
+
+def _paper_splits(folder: pathlib.Path, count: int) -> dict[str, list[int]]:
+    splits = {}
+    for split, name in PAPER_SPLITS.items():
+        places = files.read_foreign_value(folder / name)
+        if not (isinstance(places, list) and all(p in range(count) for p in places)):
+            raise InputError(
+                f"{folder / name} must list goals from 0 to {count - 1}. The papers' lists are for "
+                f"the full shop, with {_OFFICIAL_HUMAN_GOALS:,} goals. Fetch the files again."
+            )
+        splits[split] = list(dict.fromkeys(places))
+    if count != _OFFICIAL_HUMAN_GOALS:
+        logger.warning(
+            f"{folder} has {count:,} goals, and the official shop {_OFFICIAL_HUMAN_GOALS:,}. "
+            "Results won't compare with published ones."
+        )
+    return splits

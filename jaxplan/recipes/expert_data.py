@@ -1,0 +1,64 @@
+"""Who teaches in a recipe: the environment's expert, or the trajectories at `expert.data`."""
+
+import contextlib
+import dataclasses
+import functools
+import random
+
+from ml_collections import ConfigDict
+
+from jaxplan.core.errors import InputError
+from jaxplan.core.progress import logger
+from jaxplan.core.protocols import MakeEnvironment
+from jaxplan.core.records import Conversation
+from jaxplan.data import readers
+from jaxplan.envs.recorded import Recorded, recording
+
+_HELD_OUT = "held_out"
+_MOST_HELD_OUT = 0.1
+
+
+@dataclasses.dataclass(frozen=True)
+class Teaching:
+    """An environment with an expert and a `train` split. No model trains on its `held_out` one."""
+
+    make_env: MakeEnvironment
+    held_out: str
+    fingerprint: str
+    can_stray: bool
+
+
+def teaching(config: ConfigDict, make_env: MakeEnvironment, *, held_out: int) -> Teaching:
+    """Of recorded trajectories, up to `held_out` and a tenth are kept back."""
+    if not (path := config.expert.data):
+        return Teaching(make_env, config.eval.splits[0], make_env().fingerprint("train"), True)
+    env, bad = make_env(), readers.BadRows(skip=config.data.skip_bad_rows)
+    with contextlib.closing(env):
+        env.reset(env.tasks(config.eval.splits[0])[0])
+        instruction = env.instruction()
+    chats = readers.read_examples(path, skip_bad_rows=config.data.skip_bad_rows)
+    recordings, lost = {}, 0
+    for number, chat in enumerate(chats, start=1):
+        if not isinstance(chat, Conversation):
+            raise InputError(f"{chat.source}: expert.data needs trajectories, and this is a pair.")
+        if chat.success is False:
+            lost += 1
+            continue
+        try:
+            recordings[f"row {number}"] = recording(chat, env)
+        except InputError as error:
+            bad.add(error)
+    bad.report(len(recordings))
+    if lost:
+        logger.info(f"Left out {lost} episodes of {path} that were not won.")
+    if len(recordings) < 2:
+        raise InputError(f"{path} has {len(recordings)} episodes that were won. Give it more.")
+    count = max(1, min(held_out, int(_MOST_HELD_OUT * len(recordings))))
+    kept_back = {
+        task: recordings.pop(task) for task in random.Random(0).sample(list(recordings), count)
+    }
+    logger.info(f"{len(recordings)} episodes of {path} teach, and {count} are held out.")
+    make = functools.partial(
+        Recorded, env, instruction, {"train": recordings, _HELD_OUT: kept_back}
+    )
+    return Teaching(make, _HELD_OUT, readers.fingerprint(path), False)

@@ -1,0 +1,57 @@
+import re
+
+from jaxplan.cli.main import main
+from jaxplan.core.records import Conversation, Message, Pair
+from jaxplan.envs.alfworld.env import Households
+from tests.helpers import chat, write_rows
+
+
+def printed(capsys, *arguments):
+    assert main(["data", *map(str, arguments)]) == 0
+    return capsys.readouterr().out
+
+
+def test_check_counts_what_can_be_counted_by_hand(tmp_path, capsys):
+    """A chat of the turns "a" and "b" is 6 tokens: a role, a word and an end for each."""
+    rows = [Conversation(chat("a", word)).to_json() for word in ("b", "b", "c", "[Knowledge]")]
+    report = printed(capsys, "check", write_rows(tmp_path / "a", rows))
+    assert report.splitlines() == [
+        "Rows: 4 conversations",
+        "Steps: 3 fast (75.0%), 1 knowledgeable (25.0%)",
+        "Tokens: 24, of which 8 are scored, for a tiny model made from this file",
+        "Length: least 6, median 6, 95% within 6, most 6",
+        f"Forests save: {1 - (4 + 3 * 2) / 24:.1%} of the tokens, in batches of 8",
+        f"Duplicates: 1, the first at {tmp_path}/a, line 2",
+        "Overlap with evaluation tasks: not checked. Give --env.",
+    ]
+
+
+def test_check_finds_evaluation_tasks_and_both_grammars(tmp_path, capsys):
+    env = Households()
+    seen, unseen = (env.tasks(split)[0] for split in ("valid_seen", "valid_unseen"))
+
+    def row(task, action):
+        return Conversation(chat("rules", "OK", env.reset(task), f"Action: {action}")).to_json()
+
+    rows = [
+        row(seen, "put a 1 in/on b 1") | {"game_file": f"/data/{seen}/game.tw-pddl"},
+        row(unseen, "put a 1 in/on b 1"),
+        row(env.tasks("train")[0], "move a 1 to b 1"),
+    ]
+    report = printed(capsys, "check", write_rows(tmp_path / "a", rows), "--env", "households")
+    assert report.splitlines()[-3:] == [
+        "ALFWorld grammar: 2 put, 1 move. No release of the games takes both.",
+        "Overlap with households valid_seen: 1 rows by name, 0 by their opening",
+        "Overlap with households valid_unseen: 0 rows by name, 1 by their opening",
+    ]
+
+
+def test_show_marks_the_scored_tokens_and_keeps_an_observations_markers_as_text(tmp_path, capsys):
+    chosen = (Message("assistant", "oops click[red]", ((0, 4),)),)
+    pair = Pair(chat("[bold]Mug<|end|>[Knowledge]"), chosen, chat("", "no")[1:])
+    path = write_rows(tmp_path / "a", [{"messages": []}, pair.to_json()])
+    shown = printed(capsys, "show", path, "--skip-bad-rows")
+    assert re.findall("⟦(.*?)⟧", shown) == [" click[red]<|end|>", "no<|end|>"]
+    assert shown.count("<|user|>[bold]Mug<|end|>[Knowledge]<|end|>") == 2
+    assert main(["data", "show", str(path)]) == 2
+    assert main(["data", "show", str(path), "--skip-bad-rows", "--row", "2"]) == 2

@@ -1,0 +1,107 @@
+import gzip
+import json
+import tracemalloc
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxplan.core import rows
+from jaxplan.core.errors import InputError
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=6,
+)
+OBJECTS = st.lists(st.dictionaries(st.text(), VALUES, max_size=3), min_size=1, max_size=4)
+
+
+def read(path):
+    return [row for _, row in rows.read_rows(path)]
+
+
+@given(
+    objects=OBJECTS,
+    array=st.booleans(),
+    indent=st.sampled_from([None, 2]),
+    line_end=st.sampled_from(["\n", "\r\n", "\n\n \n"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"]),
+    zipped=st.booleans(),
+    escaped=st.booleans(),
+    block=st.sampled_from([1, 7, 4096]),
+)
+def test_every_way_of_saving_gives_the_same_rows(
+    tmp_path_factory, objects, array, indent, line_end, encoding, zipped, escaped, block
+):
+    values = [objects] if array else objects
+    text = "\n".join(json.dumps(value, indent=indent, ensure_ascii=escaped) for value in values)
+    content = f" \n{text}".replace("\n", line_end).encode(encoding)
+    path = tmp_path_factory.getbasetemp() / "my data.jsonl"
+    path.write_bytes(gzip.compress(content) if zipped else content)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rows, "_BLOCK", block)
+        assert read(path) == objects
+
+
+def test_parquet(tmp_path):
+    written = [{"messages": [{"role": "user", "content": f"日本語 {n}"}]} for n in range(150)]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(written), tmp_path / "a")
+    assert read(tmp_path / "a") == written
+    (tmp_path / "a").write_bytes((tmp_path / "a").read_bytes()[:-20])
+    with pytest.raises(InputError, match="cut off or damaged"):
+        read(tmp_path / "a")
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (b'{"a": "cut', "not valid JSON"),
+        (b'{"a": [', "not valid JSON"),
+        (b"null", "found null"),
+        (b'{"a": "caf\xe9"}', "not UTF-8"),
+        (b'{"a": ' + b"[" * 101 + b"]" * 101 + b"}", "nested over 100"),
+        (b'{"a": ' + b"[" * 100_000, "nested over 100"),
+        (b'{"a": "' + b"x" * 300_000 + b'"}', "over 200,000 characters"),
+        (b'{"a": ' + b"9" * 5000 + b"}", "not valid JSON"),
+    ],
+    ids=range(8),
+)
+def test_a_bad_line_is_named_and_the_lines_after_it_are_read(tmp_path, monkeypatch, bad, cause):
+    monkeypatch.setattr(rows, "MAX_ROW_CHARACTERS", 200_000)
+    monkeypatch.setattr(rows, "_BLOCK", 1000)
+    (tmp_path / "a").write_bytes(b'{"n": 1}\n\n' + bad + b'\n{"n": 2}\n{"n": 3}')
+    first, (_, error), *rest = rows.rows_and_errors(tmp_path / "a")
+    assert str(error).startswith(f"{tmp_path}/a, line 3: ")
+    assert cause in str(error)
+    assert [first, *rest] == [
+        (f"{tmp_path}/a, line {line}", {"n": n}) for n, line in ((1, 1), (2, 4), (3, 5))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "error"),
+    [
+        (b'{"n": 1}\n{"n": "tw', "line 2: .*cut off"),
+        (b'[\n {"n": 1},\n {"n": "tw', "line 3, row 2: .*cut off"),
+        (b'[{"n": 1}, ', "line 1: the array is cut off"),
+        (gzip.compress(b'{"n": 1}\n' * 99)[:-9], "cut off or damaged"),
+    ],
+    ids=range(4),
+)
+def test_a_file_that_was_cut_off_is_refused(tmp_path, content, error):
+    (tmp_path / "a").write_bytes(content)
+    with pytest.raises(InputError, match=error):
+        read(tmp_path / "a")
+
+
+def test_an_array_on_one_line_is_not_held_in_memory(tmp_path):
+    (tmp_path / "a").write_text(json.dumps([{"text": "x" * 10_000}] * 3000))
+    tracemalloc.start()
+    count = sum(1 for _ in rows.read_rows(tmp_path / "a"))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert count == 3000
+    assert peak < 10_000_000

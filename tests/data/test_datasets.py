@@ -1,0 +1,63 @@
+import json
+import sys
+
+import pytest
+
+from jaxplan.cli.main import main
+from jaxplan.core.errors import InputError
+from jaxplan.core.records import Conversation, Message, Pair
+from jaxplan.data.readers import fingerprint, read_examples
+from tests.helpers import chat, write_rows
+
+SLOW = Message("assistant", "no\n[Reflection] 好 yes", ((0, 2), (5, 6)))
+TALKS = [
+    Conversation((*chat("rules", "OK", f"task {n}", "[Knowledge] go", "seen"), SLOW))
+    for n in range(300)
+]
+PAIRS = [Pair(chat(f"task {n}"), (SLOW,), chat("", "no")[1:]) for n in range(3)]
+
+
+def build(tmp_path, kind, **splits):
+    sources = [
+        f"{split}={write_rows(tmp_path / split, [r.to_json() | {'task': 't'} for r in records])}"
+        for split, records in splits.items()
+    ]
+    return main(["data", "build", kind, *sources, "--out", str(tmp_path / "my sets")])
+
+
+@pytest.mark.parametrize(
+    ("kind", "records"), [("trajectories", TALKS), ("turns", TALKS), ("pairs", PAIRS)]
+)
+def test_a_data_set_gives_back_its_files_in_order(tmp_path, capsys, kind, records):
+    assert build(tmp_path, kind, train=records, test=records[:2]) == 0
+    folder = tmp_path / "my sets" / f"jaxplan_{kind}"
+    assert capsys.readouterr().out == f"{folder}/1.0.0\n"
+    assert read_examples(folder) == records
+    assert [(r, r.task) for r in read_examples(f"{folder}/1.0.0:test")] == [
+        (r, "t") for r in records[:2]
+    ]
+    assert fingerprint(folder) != fingerprint(f"{folder}:test")
+    with pytest.raises(InputError, match="Unknown split 'dev'"):
+        read_examples(f"{folder}:dev")
+    assert build(tmp_path, kind, train=records) == 2
+
+
+def test_tfds_loads_it_without_tensorflow(tmp_path):
+    import tensorflow_datasets as tfds
+
+    assert build(tmp_path, "turns", train=TALKS[:2]) == 0
+    source = tfds.data_source("jaxplan_turns:1.0.0", data_dir=tmp_path / "my sets", split="train")
+    names = source.dataset_info.features["situations"].names
+    assert [names[label] for label in source[1]["situations"]] == ["knowledgeable", "slow"]
+    assert "tensorflow" not in sys.modules
+
+    info = tmp_path / "my sets/jaxplan_turns/1.0.0/dataset_info.json"
+    info.write_text(json.dumps(json.loads(info.read_text()) | {"version": "2.0.0"}))
+    with pytest.raises(InputError, match="Upgrade jaxplan"):
+        read_examples(info.parent)
+
+
+def test_a_row_of_the_wrong_kind_builds_nothing(tmp_path, capsys):
+    assert build(tmp_path, "pairs", train=[*PAIRS, TALKS[0]]) == 2
+    assert capsys.readouterr().err.startswith(f"jaxplan: {tmp_path}/train, line 4: jaxplan_pairs")
+    assert not (tmp_path / "my sets").exists()

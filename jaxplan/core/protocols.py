@@ -11,6 +11,9 @@ from jaxplan.core import turns
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Advice, History, Outcome, Slip, Turn
 
+# How the name of a built-in environment's practice task starts.
+PRACTICE = "practice/"
+
 
 class Expert(abc.ABC):
     """Follows one episode of its environment. It makes training data and never sees a test."""

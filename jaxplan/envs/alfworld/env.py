@@ -12,7 +12,7 @@ from typing import Protocol, Self
 from jaxplan.core import files
 from jaxplan.core.errors import unknown
 from jaxplan.core.progress import logger
-from jaxplan.core.protocols import Environment, Expert
+from jaxplan.core.protocols import PRACTICE, Environment, Expert
 from jaxplan.core.records import Outcome
 from jaxplan.envs.alfworld import households
 from jaxplan.envs.alfworld.expert import AlfWorldExpert
@@ -39,7 +39,6 @@ cool OBJECT with RECEPTACLE
 Name things with their numbers. You can hold one object at a time. \
 "Nothing happens" means that the action was not possible."""
 
-_PRACTICE = "practice/"
 _SPOT = re.compile(r"^You arrive at loc \d+\. ")
 
 
@@ -65,7 +64,7 @@ class _HouseholdTasks(Environment):
         return self.games.tasks(split)
 
     def practice_tasks(self, count: int) -> Sequence[str]:
-        return [f"{_PRACTICE}{number}" for number in range(count)]
+        return [f"{PRACTICE}{number}" for number in range(count)]
 
     def reset(self, task: str) -> str:
         self._world = World(self._game(task))
@@ -115,7 +114,7 @@ class _HouseholdTasks(Environment):
         )
 
     def _game(self, task: str) -> Game:
-        made_up = task.startswith(_PRACTICE)
+        made_up = task.startswith(PRACTICE)
         return _practice_game(self.games, task) if made_up else self.games.game(task)
 
     def _warn_of_other_grammar(self, action: str) -> None:

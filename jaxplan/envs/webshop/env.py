@@ -2,13 +2,14 @@
 
 import copy
 import hashlib
+import random
 import re
 from collections.abc import Mapping, Sequence
 from typing import Self
 
 from jaxplan.core import turns
 from jaxplan.core.errors import InputError, unknown
-from jaxplan.core.protocols import Agent, Environment, Expert
+from jaxplan.core.protocols import PRACTICE, Agent, Environment, Expert
 from jaxplan.core.records import Outcome
 from jaxplan.envs.downloads import default_folder
 from jaxplan.envs.webshop import nouns
@@ -45,6 +46,9 @@ class _Shopping(Environment):
         if split not in self.splits:
             raise unknown("split", split, self.splits)
         return [str(place) for place in self.shop.splits[split]]
+
+    def practice_tasks(self, count: int) -> Sequence[str]:
+        return [f"{PRACTICE}{number}" for number in range(count)]
 
     def reset(self, task: str) -> str:
         self._goal, self._visited = self._goal_of(task), [Page()]
@@ -114,6 +118,8 @@ class _Shopping(Environment):
         return {"first_result": first_result}
 
     def _goal_of(self, task: str) -> Goal:
+        if task.startswith(PRACTICE):
+            return self.shop.practice_goal(random.Random(task))
         if not (task.isdecimal() and int(task) < len(self.shop.goals)):
             raise InputError(
                 f"There is no goal {task!r}. Give a number from 0 to {len(self.shop.goals) - 1}."

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import random
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -40,12 +41,32 @@ def ordered_goals(entries: Iterable[tuple[Product, Any]], *, human: bool) -> lis
     return goals
 
 
+def practice_goal(product: Product, rng: random.Random) -> Goal:
+    """In the form of a synthetic goal. Words of the title give a model new text to copy."""
+    attributes = rng.sample(product.attributes, rng.randint(1, min(5, len(product.attributes))))
+    words = re.findall(r"[^\W_]+(?:['-]\w+)?", product.title.lower())
+    start, before = rng.randrange(len(words) + 1), rng.randint(0, len(attributes))
+    parts = ["Find me", ", ".join(attributes[:before]), *words[start : start + rng.randint(0, 4)]]
+    parts.append(product.query)
+    if after := attributes[before:]:
+        parts += [rng.choice(("with", "for")), ", ".join(after)]
+    options = {
+        name: rng.choice(values) for name, values in sorted(product.options.items()) if values
+    }
+    request = _with_options(" ".join(filter(None, parts)), options)
+    return Goal(product, request, attributes, options, _price_limit(product, rng.randrange(99)))
+
+
+def _with_options(request: str, options: dict[str, str]) -> str:
+    listed = ", and ".join(f"{name}: {value}" for name, value in options.items())
+    return f"{request} with {listed}" if listed else request
+
+
 def _synthetic_goals(product: Product, entry: dict[str, Any]) -> Iterator[Goal]:
     names, limit = sorted(product.options), _price_limit(product, 0)
     for values in itertools.product(*(product.options[name] for name in names)):
         options = dict(zip(names, values, strict=True))
-        listed = ", and ".join(f"{name}: {value}" for name, value in options.items())
-        request = f"{entry['instruction']} with {listed}" if listed else entry["instruction"]
+        request = _with_options(entry["instruction"], options)
         yield Goal(product, request, entry["instruction_attributes"], options, limit)
 
 

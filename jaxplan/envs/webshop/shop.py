@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import pathlib
+import random
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -13,7 +14,7 @@ from jaxplan.core.progress import logger
 from jaxplan.core.rows import read_rows
 from jaxplan.envs.search import Collection, Document, Record
 from jaxplan.envs.webshop import generated
-from jaxplan.envs.webshop.goals import Goal, ordered_goals
+from jaxplan.envs.webshop.goals import Goal, ordered_goals, practice_goal
 from jaxplan.envs.webshop.products import Product, parse_product
 
 SMALL_FILES = ("items_shuffle_1000.json", "items_ins_v2_1000.json")
@@ -24,6 +25,7 @@ PAPER_SPLITS = {
     "test_500": "eval_agent/data/webshop/test_indices_500.json",
 }
 _SEARCH_RESULTS = 50
+_PRACTICE_DRAWS, _WITHOUT_OPTIONS_RATE = 10_000, 0.05
 _OFFICIAL_HUMAN_GOALS = 12_087
 # Tenths of the products.
 _SPLIT_OF_BUCKET = ("train",) * 7 + ("valid",) + ("test",) * 2
@@ -40,6 +42,20 @@ class Shop:
 
     def search(self, keywords: str) -> list[Product]:
         return [Product(**record) for record in self.products.search(keywords, _SEARCH_RESULTS)]
+
+    def practice_goal(self, rng: random.Random) -> Goal:
+        """For a product that no held-out goal was written for, and mostly one with options."""
+        for _ in range(_PRACTICE_DRAWS):
+            product = Product(**self.products.record_at(rng.randrange(len(self.products))))
+            suits = product.attributes and product.asin not in self._held_out_products
+            if suits and (product.options or rng.random() < _WITHOUT_OPTIONS_RATE):
+                return practice_goal(product, rng)
+        raise InputError("Too few products have attributes to practise on. Set expert.practice=0.")
+
+    @functools.cached_property
+    def _held_out_products(self) -> set[str]:
+        held_out = (places for split, places in self.splits.items() if split != "train")
+        return {self.goals[place].product.asin for places in held_out for place in places}
 
 
 @functools.cache

@@ -42,7 +42,7 @@ def read_rows(path: epath.PathLike) -> Iterator[tuple[str, Row]]:
 def rows_and_errors(path: epath.PathLike) -> Rows:
     """A file that is not JSON gives one row, with all of its text under the key `""`."""
     with files.existing(path).open("rb") as raw:
-        stream: Any = io.BufferedReader(raw)  # type: ignore[type-var]
+        stream: Any = io.BufferedReader(raw)
         if stream.peek(4)[:4] == b"PAR1":
             yield from _parquet_rows(stream, str(path))
             return

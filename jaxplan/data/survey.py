@@ -92,9 +92,9 @@ def lengths_of(examples: Examples, *, batch_size: int, shuffle: Shuffle, seed: i
         longest += [max(len(sequence.tokens) for sequence in each) for each in own]
         sequences = [sequence for each in own for sequence in each]
         tokens += sum(len(sequence.tokens) for sequence in sequences)
-        scored += sum(np.count_nonzero(sequence.weights) for sequence in sequences)
+        scored += sum(int(np.count_nonzero(sequence.weights)) for sequence in sequences)
         distinct += forest_size([sequence.tokens for sequence in sequences])
-    return Lengths(np.array(longest), tokens, int(scored), distinct)
+    return Lengths(np.array(longest), tokens, scored, distinct)
 
 
 def overlaps(contents: Contents, env: Environment) -> Iterator[tuple[str, int, int]]:

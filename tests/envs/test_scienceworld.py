@@ -69,12 +69,12 @@ def assert_ends(leader):
 
 
 def test_the_papers_lists(real_data):
-    from scienceworld.constants import NAME2ID
+    from scienceworld.constants import ID2TASK
 
     env = ScienceWorld(str(real_data / "knowself"))
     assert [len(env.tasks(split)) for split in env.splits] == [1483, 194, 211]
     names = {env.task_type(task) for split in env.splits for task in env.tasks(split)}
-    assert names == set(env._lists.step_limits) < set(NAME2ID)
+    assert names == set(env._lists.step_limits) < set(ID2TASK.values())
 
 
 def test_the_contract(folder):

@@ -15,7 +15,7 @@ from jaxplan.envs.webshop.env import GeneratedShop, WebShop
 from jaxplan.envs.webshop.generated import listing
 from jaxplan.envs.webshop.products import Product
 from jaxplan.envs.webshop.shop import FULL_FILES, PAPER_SPLITS, SMALL_FILES, Shop
-from jaxplan.rollout.demonstrate import Demonstration, Script
+from jaxplan.rollout.demonstrate import Demonstration, Script, demonstrate
 from tests.helpers import local_server
 
 
@@ -101,7 +101,9 @@ def test_the_full_shop_has_peoples_goals_and_the_papers_lists(real_data, tmp_pat
     assert "1 of test are also in train" in env.origin("test")
     assert "won't compare" in caplog.text
     people = json.loads((real_data / "webshop/baseline_models/data/human_goals.json").read_text())
-    assert {goal.request for goal in env.shop.goals} <= {text.strip(".") for text in people}
+    assert {goal.request.replace("'", "") for goal in env.shop.goals} <= {
+        text.strip(".") for text in people
+    }
     task = next(n for n, goal in enumerate(env.shop.goals) if goal.options == ["120ml"])
     demonstration = Demonstration(env, Script(str(task)))
     assert "click[120ml]" in [step.advice.action for step in demonstration]
@@ -123,6 +125,16 @@ def test_the_expert_recovers_from_any_two_clicks_and_names_only_what_it_has_seen
         rewards.append(outcome.reward)
     assert min(rewards) > 0
     assert sum(rewards) > 85
+
+
+def test_practice_goals_can_be_met_and_are_for_no_held_out_product(env):
+    goals = env.shop.goals
+    held_out = {goals[int(t)].product.asin for split in ("valid", "test") for t in env.tasks(split)}
+    tasks = env.practice_tasks(200)
+    products = {env._goal_of(task).product.asin for task in tasks}
+    assert len(products) > 100
+    assert not products & held_out
+    assert len(demonstrate(lambda: env, [*map(Script, tasks)])) > 160
 
 
 def test_an_action_that_is_not_possible_leaves_the_page():

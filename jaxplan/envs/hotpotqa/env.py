@@ -54,12 +54,13 @@ class HotpotQa(Environment):
     def reset(self, task: str) -> str:
         self._question = self._find(task)
         self._reader, self._actions = Reader(self._articles()), list[str]()
-        self._seen, self._ended = [f"Question: {self._question.text}"], None
+        self._seen = [f"Question: {self._question.text}"]
+        self._ended: Outcome | None = None
         return self._seen[0]
 
     def step(self, action: str) -> Outcome:
         outcome = self._ended or self._answer(*turns.bracketed(action) or ("", ""))
-        self._ended: Outcome | None = outcome if outcome.done else None
+        self._ended = outcome if outcome.done else None
         self._actions.append(action)
         self._seen.append(outcome.observation)
         return outcome

@@ -41,6 +41,7 @@ class ScienceWorld(Environment):
     """With the `easy` simplification. `data_dir` holds the papers' lists."""
 
     name, splits = "scienceworld", SPLITS
+    _ended: Outcome | None
 
     def __init__(self, data_dir: str | None = None) -> None:
         if not (importlib.util.find_spec("scienceworld") and shutil.which("java")):
@@ -85,7 +86,7 @@ class ScienceWorld(Environment):
             success=score >= 100,
             valid=answer["text"].strip() != _NOT_UNDERSTOOD,
         )
-        self._ended: Outcome | None = outcome if outcome.done else None
+        self._ended = outcome if outcome.done else None
         return outcome
 
     def instruction(self) -> str:

@@ -13,7 +13,7 @@ from jaxplan.core.protocols import Expert
 from jaxplan.core.records import Advice, Slip
 from jaxplan.envs.search import terms
 from jaxplan.envs.webshop.goals import Goal
-from jaxplan.envs.webshop.pages import BACK, BUY, NEXT, PREVIOUS, Page
+from jaxplan.envs.webshop.pages import BACK, BUY, NEXT, PER_PAGE, PREVIOUS, Page
 from jaxplan.envs.webshop.products import Product
 from jaxplan.envs.webshop.reward import alike
 
@@ -21,10 +21,12 @@ _SEARCH = ("you are at the search bar", "search for all that the request asks fo
 _SEARCH_AGAIN = ("the search left out much of the request", "go back to the search bar")
 _OPEN = ("results are listed", "open the first one that is cheap enough and not yet ruled out")
 _TURN = ("no result on the page is left to try", "go to the next page")
+_TURN_BACK = ("you have passed over a better result", "go back to it")
 _LEAVE = ("a product lacks an option or costs too much", "go back to the results")
 _CHOOSE = ("a product has an option that is asked for", "choose it before you buy")
 _BUY = ("every option that can be chosen has been", "buy the product")
 _RETURN = ("you are reading a product's details", "go back to its page")
+_NOT_THE_BEST = "An earlier result is a better match."
 _ENOUGH_OF_THE_REQUEST = 0.6
 
 
@@ -80,7 +82,9 @@ class WebShopExpert(Expert):
             return Advice(
                 "These results are not what is asked.", click(BACK.lower()), *_SEARCH_AGAIN
             )
-        ruled_out = {p.product.asin for p in self._visited if p.product and self._flaw(p.product)}
+        if self._passed_over(page, (page.number - 1) * PER_PAGE) and self._can_spare(1):
+            return Advice(f"{_NOT_THE_BEST} I go back.", click(PREVIOUS.lower()), *_TURN_BACK)
+        ruled_out = self._ruled_out()
         untried = [item for item in page.listed if item.asin not in ruled_out]
         affordable = [item for item in untried if min(item.prices) <= self._limit]
         if not affordable and self._can_spare(1) and page.listed[-1] is not page.results[-1]:
@@ -92,6 +96,8 @@ class WebShopExpert(Expert):
     def _at_product(self, page: Page, product: Product) -> Advice:
         if (flaw := self._flaw(product)) and self._can_spare(1):
             return Advice(f"{flaw} I go back.", click(PREVIOUS.lower()), *_LEAVE)
+        if self._passed_over(page, page.results.index(product)) and self._can_spare(1):
+            return Advice(f"{_NOT_THE_BEST} I go back.", click(PREVIOUS.lower()), *_TURN_BACK)
         offered = [match for wanted in self._wanted if (match := _offer(product, *wanted))]
         # A click on a value that two options share can only ever set one of them.
         left = [v for v in dict(offered).values() if v not in page.chosen.values()]
@@ -100,6 +106,15 @@ class WebShopExpert(Expert):
             thought = turns.without_markers(f"I need {name}: {left[0]}. It is offered.")
             return Advice(thought, click(left[0]), *_CHOOSE, tuple(map(click, left[1:])))
         return Advice("There is no more to choose. I buy it.", click(BUY.lower()), *_BUY)
+
+    def _ruled_out(self) -> set[str]:
+        return {p.product.asin for p in self._visited if p.product and self._flaw(p.product)}
+
+    def _passed_over(self, page: Page, rank: int) -> bool:
+        """Whether a result that was listed before this rank may still be the right one."""
+        ruled_out = self._ruled_out()
+        earlier = (item for item in page.results[:rank] if item.asin not in ruled_out)
+        return any(min(item.prices) <= self._limit for item in earlier)
 
     def _flaw(self, product: Product) -> str | None:
         for name, value in self._wanted:

@@ -11,7 +11,7 @@ from jaxplan.envs.webshop.products import Product
 SEPARATOR = " [SEP] "
 BACK, PREVIOUS, NEXT, BUY = "Back to Search", "< Prev", "Next >", "Buy Now"
 _TABS = ("Description", "Features", "Reviews")
-_PER_PAGE = 10
+PER_PAGE = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Page:
 
     @property
     def listed(self) -> Sequence[Product]:
-        return self.results[(self.number - 1) * _PER_PAGE : self.number * _PER_PAGE]
+        return self.results[(self.number - 1) * PER_PAGE : self.number * PER_PAGE]
 
     def text(self, instruction: str) -> str:
         if self.keywords is None:
@@ -69,7 +69,8 @@ class Page:
             return [heading, *([PREVIOUS] if self.number > 1 else []), NEXT, *items]
         if self.tab:
             # The official site has no reviews or ratings either.
-            texts = {"Description": [product.description], "Features": product.bullets}
+            description = [product.description] if product.description else []
+            texts = {"Description": description, "Features": product.bullets}
             return [PREVIOUS, *texts.get(self.tab, ())]
         options = (text for name, values in product.options.items() for text in (name, *values))
         facts = (product.title, f"Price: {product.price_tag}", "Rating: N.A.")

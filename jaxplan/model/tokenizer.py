@@ -21,7 +21,7 @@ _TEMPLATE = (
     "{% for m in messages %}<|{{ m['role'] }}|>{{ m['content'] }}<|end|>{% endfor %}"
     "{% if add_generation_prompt %}<|assistant|>{% endif %}"
 )
-_WORD = r" ?[^\W\d]+| ?\d{1,3}| ?[^\w\s]|\s"
+_WORD = r" ?[^\W\d]\w*| ?\d{1,3}| ?[^\w\s]|\s"
 _ADDED = re.compile("|".join(map(re.escape, (_END, *_ROLES, *SITUATION_TOKENS))))
 # The word in "click[red]" gets the token that it has in "color: red", so that it can be copied.
 _BRACKET = r"(?<=[a-z])\["

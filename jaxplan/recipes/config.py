@@ -48,7 +48,7 @@ def base_config() -> ConfigDict:
             | {"context": placeholder(int)},
             "lora": {"rank": placeholder(int), "alpha": placeholder(float), "targets": PROJECTIONS},
             "tiny": {"width": 128, "layers": 4, "heads": 4, "kv_heads": 2, "head_dim": 32}
-            | {"mlp_width": 256, "copying_heads": True},
+            | {"mlp_width": 256, "copying_heads": True, "words": 4096},
             "mesh": {"data": 1, "fsdp": -1, "tensor": 1, "cpu_devices": placeholder(int)},
             "train": {
                 "steps": placeholder(int),

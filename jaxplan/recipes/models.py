@@ -77,9 +77,8 @@ def starting_model(
             "mesh": mesh(config),
             "compute": _compute(config, config.tiny.width),
         }
-        return new_model(
-            train_tokenizer(texts), seed=config.seed, **placement, **tiny_shape(config)
-        )
+        tokenizer = train_tokenizer(texts, config.tiny.words)
+        return new_model(tokenizer, seed=config.seed, **placement, **tiny_shape(config))
     source, network = _located(location, config)
     frozen = bool(adapter_to_train(network.config, config))
     return trainable(load_model(source, network, frozen=frozen), config)
@@ -94,7 +93,8 @@ def trainable(model: Model, config: ConfigDict) -> Model:
 
 
 def tiny_shape(config: ConfigDict) -> dict[str, Any]:
-    return _TINY | config.tiny.to_dict() | {"context": config.model.context or _TINY_CONTEXT}
+    shape = {key: value for key, value in config.tiny.items() if key != "words"}
+    return _TINY | shape | {"context": config.model.context or _TINY_CONTEXT}
 
 
 def adapter_to_train(decoder: DecoderConfig, config: ConfigDict) -> Adapter | None:

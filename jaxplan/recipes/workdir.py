@@ -32,6 +32,7 @@ _MAY_CHANGE = (
 # What a workdir from before these keys ran with.
 _UNSTATED = {
     "config.lora.rank": None,
+    "config.tiny.words": 4096,
     "config.expert.practice": 0.0,
     "config.expert.data": None,
     "config.knowself.rules": None,

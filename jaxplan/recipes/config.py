@@ -29,6 +29,7 @@ _MESH_SIZES = {"mesh.data", "mesh.fsdp", "mesh.tensor"}  # `make_mesh` checks th
 _SHARES = {"warmup", "slip_rate", "follow_rate", "warm_share"}
 _MAY_BE_ZERO = {
     "practice",
+    "table_rate",
     "seed",
     "second_tries",
     "learning_rate",
@@ -60,6 +61,7 @@ def base_config() -> ConfigDict:
                 "warmup": 0.0,
                 "weight_decay": 0.0,
                 "clip_norm": 1.0,
+                "table_rate": 1.0,
                 "shuffle": "episodes",
                 "observation_weight": 0.0,
                 "checkpoint_every": 200,

@@ -33,6 +33,7 @@ _MAY_CHANGE = (
 _UNSTATED = {
     "config.lora.rank": None,
     "config.tiny.words": 4096,
+    "config.train.table_rate": 1.0,
     "config.expert.practice": 0.0,
     "config.expert.data": None,
     "config.knowself.rules": None,

@@ -85,7 +85,9 @@ class _Run:
     ) -> None:
         self._start, self._network, self._settings = model, model.network, settings
         self._checkpoints, self._log, self._total = checkpoints, log, total
-        optimizer = Optimizer(settings.optimizer, settings.weight_decay, settings.clip_norm)
+        optimizer = Optimizer(
+            settings.optimizer, settings.weight_decay, settings.clip_norm, settings.table_rate
+        )
         self._step_function = compiled_step(model.network, loss, optimizer)
         shapes = state_shapes(model.network, optimizer)
         trained, self._frozen = lora.split(model.network, model.params)

@@ -26,6 +26,7 @@ class TrainSettings:
     warmup: float = 0.0
     weight_decay: float = 0.0
     clip_norm: float = 1.0
+    table_rate: float = 1.0
     shuffle: Shuffle = "episodes"
     checkpoint_every: int = 200
     keep_checkpoints: int = 2
@@ -53,6 +54,7 @@ class Optimizer:
     name: str
     weight_decay: float
     clip_norm: float
+    table_rate: float = 1.0
 
     def transformation(self) -> optax.GradientTransformation:
         if self.name == "muon":
@@ -65,7 +67,11 @@ class Optimizer:
             )
         else:
             descent = optax.adamw(1.0, weight_decay=self.weight_decay, mask=_kernels)
-        return optax.chain(optax.identity(), descent)  # Checkpoints have the state in second place.
+        # Checkpoints have the state in second place.
+        parts = [optax.identity(), descent]
+        if self.table_rate != 1:
+            parts.append(optax.masked(optax.scale(self.table_rate), _tables))
+        return optax.chain(*parts)
 
     def clipping(self, norm: jax.Array) -> jax.Array | float:
         """The factor that brings a gradient of this norm within `clip_norm`."""
@@ -76,6 +82,10 @@ def _kernels(params: Params) -> Any:
     return jax.tree.map_with_path(
         lambda path, _: path[-1].key in ("kernel", "lora_a", "lora_b"), params
     )
+
+
+def _tables(params: Params) -> Any:
+    return jax.tree.map_with_path(lambda path, _: path[-1].key in ("embedding", "head"), params)
 
 
 def _muon_axes(params: Params) -> Any:

@@ -36,7 +36,7 @@ def main() -> None:
     env = make_env()
     for split in options.splits:
         tasks = some_tasks(env, split, options.episodes)
-        with concurrent.futures.ThreadPoolExecutor(env.workers or 1) as threads:
+        with concurrent.futures.ThreadPoolExecutor(env.worker_limit or 1) as threads:
             results = {"expert": list(threads.map(expert_episode, [make_env] * len(tasks), tasks))}
         for name, agent in env.baselines().items():
             episodes = play_episodes(make_env, agent, {split: tasks})

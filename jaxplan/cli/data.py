@@ -4,6 +4,7 @@ import argparse
 import collections
 import contextlib
 import itertools
+import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -53,7 +54,7 @@ def check(arguments: argparse.Namespace) -> None:
     print(f"Forests save: {saved:.1%} of the tokens, in batches of {train.batch_size}")
     first = f", the first at {contents.first_duplicate}" if contents.duplicates else ""
     print(f"Duplicates: {contents.duplicates:,}{first}")
-    if contents.origins["alfworld"]:
+    if contents.origins["alfworld"] or (arguments.env or "").startswith("alfworld"):
         mixed = ". No release of the games takes both." if len(contents.grammars) > 1 else ""
         print(f"ALFWorld grammar: {_counts(contents.grammars) or 'nothing is put down'}{mixed}")
     for line in _overlap(contents, arguments.env, arguments.data_dir):
@@ -67,6 +68,8 @@ def _overlap(contents: "Contents", name: str | None, data_dir: str | None) -> It
         return ["Overlap with evaluation tasks: not checked. Give --env."]
     try:
         with contextlib.closing(environment_maker(chosen, data_dir)()) as env:
+            if env.worker_limit and not name:
+                return [f"Overlap with evaluation tasks: slow to check. Give --env {chosen}."]
             return [
                 f"Overlap with {chosen} {split}: {named:,} rows by name, {alike:,} by their opening"
                 for split, named, alike in overlaps(contents, env)
@@ -109,7 +112,8 @@ def build(arguments: argparse.Namespace) -> None:
     sources = {}
     for source in arguments.sources:
         split, equals, path = source.partition("=")
-        split, path = (split, path) if equals and "/" not in split else ("train", source)
+        if not equals or "/" in split or os.path.exists(source):
+            split, path = "train", source
         if split in sources:
             raise InputError(
                 f"Two files are given for {split}. Put them in a folder, and give that."

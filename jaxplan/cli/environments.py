@@ -21,8 +21,8 @@ def get(arguments: argparse.Namespace) -> None:
     """Download an environment's official data."""
     download = plugins.resolve("data set", arguments.name, DOWNLOADS)
     options = {key: value for key in ("grammar", "size") if (value := getattr(arguments, key))}
-    for key in options.keys() - inspect.signature(download).parameters.keys():
-        raise InputError(f"{arguments.name} has no --{key}. Drop it.")
+    if foreign := options.keys() - inspect.signature(download).parameters.keys():
+        raise InputError(f"{arguments.name} has no --{min(foreign)}. Drop it.")
     print(download(arguments.data_dir, mirror=arguments.mirror, **options))
 
 
@@ -87,7 +87,7 @@ def play(arguments: argparse.Namespace) -> None:
 
 def _hint(env: Environment, typed: str) -> str:
     if typed == "?":
-        return "\n".join(env.admissible_actions()) or "This environment can't list its actions."
+        return "\n".join(env.admissible_actions()) or env.instruction()
     if typed == "!":
         try:
             advice = env.expert().advise()

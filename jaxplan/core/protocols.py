@@ -34,14 +34,14 @@ class Expert(abc.ABC):
 class Environment(abc.ABC):
     """Plays one episode at a time. The rollout loop makes an instance for each episode.
 
-    `reset` may set `max_steps` for its task. If each episode needs a process, `workers` is how many
-    may be in play, and they are then stepped from threads.
+    `reset` may set `max_steps` for its task. If each episode needs a process, `worker_limit` is
+    how many may be in play, and they are then stepped from threads.
     """
 
     name: str
     splits: tuple[str, ...]
     max_steps: int = 40
-    workers: int | None = None
+    worker_limit: int | None = None
 
     @abc.abstractmethod
     def tasks(self, split: str) -> Sequence[str]:

@@ -10,7 +10,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from etils import epath
 
@@ -26,9 +26,15 @@ Rows = Iterator[tuple[str, Row | InputError]]
 
 _BLOCK = 1 << 20
 _NOT_SPACE = re.compile(r"\S")
-_UNDECODED = re.compile("[\udc80-\udcff]")
+# Bad bytes leave a mark that no text can hold, so that their error can name a line.
+_UNDECODED, _MARK_BAD_BYTES = "\udcff", "jaxplan.mark"
+codecs.register_error(_MARK_BAD_BYTES, lambda e: (_UNDECODED, cast(UnicodeDecodeError, e).end))
 _LONGEST_LITERAL = 16  # A buffer that ends inside `-Infinity` or an escape fails this far back.
 _DECODER = json.JSONDecoder()
+
+
+class PlainText(Row):
+    """A whole file that is not JSON, under the key `text`."""
 
 
 def read_rows(path: epath.PathLike) -> Iterator[tuple[str, Row]]:
@@ -40,27 +46,24 @@ def read_rows(path: epath.PathLike) -> Iterator[tuple[str, Row]]:
 
 
 def rows_and_errors(path: epath.PathLike) -> Rows:
-    """A file that is not JSON gives one row, with all of its text under the key `""`."""
+    """A file that is not JSON gives one row, a `PlainText`."""
     with files.existing(path).open("rb") as raw:
         stream: Any = io.BufferedReader(raw)
-        if stream.peek(4)[:4] == b"PAR1":
-            yield from _parquet_rows(stream, str(path))
-            return
         try:
-            if stream.peek(2)[:2] == b"\x1f\x8b":
+            if zipped := stream.peek(2)[:2] == b"\x1f\x8b":
                 stream = gzip.GzipFile(fileobj=stream)
-            yield from _JsonText(_decoded(stream), str(path)).rows()
-        except (EOFError, gzip.BadGzipFile, zlib.error, UnicodeDecodeError) as error:
+            if stream.peek(4)[:4] == b"PAR1":
+                # Parquet is read from its end, which a pipe or a gzip stream can't seek.
+                whole = io.BytesIO(stream.read()) if zipped or not stream.seekable() else stream
+                yield from _parquet_rows(whole, str(path))
+            else:
+                yield from _JsonText(_decoded(stream), str(path)).rows()
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise InputError(f"{path} is cut off or damaged ({error}). Copy it again.") from None
 
 
 def _decoded(stream: Any) -> IO[str]:
-    start = stream.peek(4)[:4]
-    encoding = json.detect_encoding(start)
-    if codecs.lookup(encoding).name.startswith("utf-8"):
-        # Bad bytes are kept, so that their error can name a line.
-        return io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape")
-    return io.TextIOWrapper(stream, encoding)
+    return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), _MARK_BAD_BYTES)
 
 
 def _parquet_rows(stream: IO[bytes], name: str) -> Rows:
@@ -99,7 +102,7 @@ class _JsonText:
 
     def __init__(self, text: IO[str], name: str) -> None:
         self._text, self._name = text, name
-        self._buffer, self._at, self._line = "", 0, 1
+        self._buffer, self._at, self._line, self._column = "", 0, 1, 0
 
     def rows(self) -> Rows:
         if self._next_character() not in "[{" and "\n{" not in self._buffer:
@@ -107,10 +110,10 @@ class _JsonText:
             while self._read_more():
                 if len(self._buffer) > MAX_ROW_CHARACTERS:
                     raise InputError(f"{where}: not valid JSON. Give JSON, JSON Lines or Parquet.")
-            yield where, {"": self._buffer[self._at :]}
+            yield where, PlainText(text=self._buffer[self._at :])
             return
         while character := self._next_character():
-            if character == "[":
+            if character == "[" and self._opens_rows():
                 yield from self._array()
                 continue
             where = self._where()
@@ -119,6 +122,13 @@ class _JsonText:
             except InputError as error:
                 yield where, error
                 self._skip_to_next_object()
+
+    def _opens_rows(self) -> bool:
+        """Not every bracket does: a log's line may start with one."""
+        while not (found := _NOT_SPACE.search(self._buffer, self._at + 1)):
+            if not self._read_more():
+                return True
+        return not found.group().isupper()
 
     def _array(self) -> Rows:
         """There is no telling where a row starts after a broken one, so that ends the file."""
@@ -143,7 +153,7 @@ class _JsonText:
         if not isinstance(value, dict):
             found = "null" if value is None else f"a {type(value).__name__}"
             return InputError(f"{where}: expected a JSON object, but found {found}.")
-        if not source.isascii() and _UNDECODED.search(source):
+        if _UNDECODED in source:
             return InputError(f"{where}: not UTF-8 text. Save the file as UTF-8.")
         if len(source) > MAX_ROW_CHARACTERS:
             return _too_long(where)
@@ -168,10 +178,11 @@ class _JsonText:
             raise InputError(f"{where}: not valid JSON ({cause}). Mend or remove it.")
 
     def _skip_to_next_object(self) -> None:
-        """The rest of the line goes, and so do the indented lines of a row that has several."""
-        next_row = re.compile(r"\n(?=[^\s\]}])")
+        """The rest of the line goes, and so do the deeper lines of a row that has several."""
+        indent = self._column
+        next_row = re.compile(rf"\n(?=[ \t]{{0,{indent}}}[^\s\]}}])")
         while not (found := next_row.search(self._buffer, self._at)):
-            self._advance(max(self._at, len(self._buffer) - 1))
+            self._advance(max(self._at, len(self._buffer) - 1 - indent))
             if not self._read_more():
                 self._advance(len(self._buffer))
                 return
@@ -198,6 +209,8 @@ class _JsonText:
 
     def _advance(self, to: int) -> None:
         self._line += self._buffer.count("\n", self._at, to)
+        newline = self._buffer.rfind("\n", self._at, to)
+        self._column = self._column + to - self._at if newline < 0 else to - newline - 1
         self._at = to
 
     def _where(self) -> str:

@@ -14,7 +14,7 @@ def holds_rules(path: epath.PathLike) -> bool:
         return False
     _, first = next(rows_and_errors(path), ("", {}))
     return isinstance(first, dict) and (
-        "all_rules" in first or first.keys() == {"rules", "version"}
+        "all_rules" in first or first.keys() - {"version"} == {"rules"}
     )
 
 
@@ -22,14 +22,27 @@ def read_rules(path: epath.PathLike) -> list[dict[str, Any]]:
     """Each has a `text`, and ours have what they were learned from."""
     _, record = next(read_rows(path), ("", {}))
     if "all_rules" not in record:
-        rules = files.without_version(record, str(path)).get("rules")
+        listed = files.without_version({"version": files.FORMAT_VERSION} | record, str(path)).get(
+            "rules"
+        )
+        numbered = enumerate(listed if isinstance(listed, list) else (), start=1)
+        rules = [_listed(rule, f"{path}, rule {number}") for number, rule in numbered]
     elif isinstance(record["all_rules"], dict):
         rules = [_published(rule, f"{path}, {key}") for key, rule in record["all_rules"].items()]
     else:
-        rules = None
+        rules = []
     if not rules:
         raise InputError(f'{path} holds no rules. List them under "all_rules" or "rules".')
     return rules
+
+
+def _listed(rule: Any, where: str) -> dict[str, Any]:
+    match rule:
+        case {"text": str(text)} if text.strip():
+            return dict(rule)
+        case str(text) if text.strip():
+            return {"text": turns.without_markers(text)}
+    raise InputError(f'{where}: a rule must be text, or have its text under "text".')
 
 
 def _published(rule: object, where: str) -> dict[str, Any]:

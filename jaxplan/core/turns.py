@@ -67,7 +67,7 @@ def opening(instruction: str, observation: str) -> list[Message]:
 def after_instruction(messages: History) -> History:
     """A recorded chat from its task on, without any system turn, instruction and "OK"."""
     rest = [message for message in messages if message.role != "system"]
-    return rest[2:] if len(rest) > 2 and rest[1].content.strip(" .\n") == READY else rest
+    return rest[2:] if len(rest) > 2 and rest[1].content.strip(" .!\n").upper() == READY else rest
 
 
 def observed(observation: str) -> Message:

@@ -14,6 +14,7 @@ from jaxplan.data import datasets
 from jaxplan.data.layouts import Record, parse_rows
 
 _DATA_FILE = re.compile(r"[^.].*\.(jsonl?|ndjson|parquet)(\.gz)?", re.IGNORECASE)
+_SPLIT = re.compile(r"(?<![a-z])(train|test|dev|val)(?:id|idation)?(?![a-z])", re.IGNORECASE)
 _ERRORS_SHOWN = 3
 
 
@@ -93,5 +94,13 @@ def _files(path: epath.PathLike) -> list[epath.PathLike]:
     if not (folder := epath.Path(path)).is_dir():
         return [path]
     if not (found := sorted(f for f in folder.iterdir() if _DATA_FILE.fullmatch(f.name))):
-        raise InputError(f"The folder {path} holds no JSON or Parquet file. Give a file.")
+        inner = next((f for f in sorted(folder.iterdir()) if datasets.locate(f)), None)
+        fix = f"a data set, such as {inner}" if inner else "a file"
+        raise InputError(f"The folder {path} holds no JSON or Parquet file. Give {fix}.")
+    splits = {match[1].lower() for file in found if (match := _SPLIT.search(file.name))}
+    if len(splits) > 1:
+        raise InputError(
+            f"The folder {path} mixes {' and '.join(sorted(splits))} files. Give one of them, or a "
+            "folder that holds one split."
+        )
     return list(found)

@@ -17,15 +17,8 @@ from jaxplan.core.records import Conversation, Pair
 from jaxplan.data.examples import Examples, Shuffle, batches
 from jaxplan.data.forest import forest_size
 from jaxplan.data.layouts import Record
+from jaxplan.envs import OPENINGS, origin_of
 from jaxplan.envs.alfworld.game import GRAMMARS
-
-# How an environment's tasks open, by which a file shows where it is from.
-_OPENINGS = {
-    "alfworld": "You are in the middle of a room.",
-    "webshop": "Instruction:",
-    "hotpotqa": "Question:",
-    "scienceworld": "Your task is to ",
-}
 
 
 @dataclasses.dataclass
@@ -71,10 +64,8 @@ def contents_of(records: Iterable[Record]) -> Contents:
         found.situations.update(turns.situations(own))
         actions = [turns.last_action(m.content) or "" for m in own if m.role == "assistant"]
         opening = steps[0].content
-        origin = next((name for name, sign in _OPENINGS.items() if sign in opening), "")
-        found.origins[origin] += 1
-        if origin == "alfworld":
-            found.grammars.update(g.name for g in GRAMMARS for a in actions if g.put_arguments(a))
+        found.origins[origin_of(opening)] += 1
+        found.grammars.update(g.name for g in GRAMMARS for a in actions if g.put_arguments(a))
         found.tasks[record.task, _opening_key(opening)] += 1
         if (key := _digest(repr(record.to_json()))) in seen:
             found.duplicates += 1
@@ -132,7 +123,7 @@ def _name_key(task: str) -> str:
 
 def _opening_key(opening: str) -> bytes:
     """Its words from where the task starts, without a price limit, which is drawn at random."""
-    start = min((opening.index(sign) for sign in _OPENINGS.values() if sign in opening), default=0)
+    start = min((opening.index(sign) for sign in OPENINGS.values() if sign in opening), default=0)
     text = re.sub(r"\[sep\]|, and price lower than \S+ dollars", " ", opening[start:].lower())
     return _digest(" ".join(re.findall(r"\w+", text)))
 

@@ -24,7 +24,19 @@ DOWNLOADS = {
     name: f"jaxplan.envs.{name}.download:download"
     for name in ("alfworld", "hotpotqa", "scienceworld", "webshop")
 }
+# How an environment's tasks open, by which a file shows where it is from.
+OPENINGS = {
+    "alfworld": "You are in the middle of a room.",
+    "webshop": "Instruction:",
+    "hotpotqa": "Question:",
+    "scienceworld": "Your task is to ",
+}
 GYMNASIUM = "gymnasium:"
+
+
+def origin_of(opening: str) -> str:
+    """The built-in environment whose tasks open like this, or nothing."""
+    return next((name for name, sign in OPENINGS.items() if sign in opening), "")
 
 
 def environment_maker(

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import numbers
 from collections.abc import Sequence
 
 from jaxplan.core import turns
@@ -14,6 +15,8 @@ _ODD_ACTIONS = ("", "xyzzy", "click[", "[]]", "Action: ¿世界?", "{0} %s \\ \"
 
 def check_contract(make_env: MakeEnvironment, tasks_per_split: int) -> None:
     """Raises an `InputError` that names the first rule that is broken."""
+    if tasks_per_split < 1:
+        raise InputError(f"`tasks` must be 1 or more, not {tasks_per_split}.")
     env = make_env()
     _require(isinstance(getattr(env, "name", None), str), "it must have a `name`")
     _require(bool(getattr(env, "splits", ())), "it must list its `splits`")
@@ -21,6 +24,7 @@ def check_contract(make_env: MakeEnvironment, tasks_per_split: int) -> None:
     for split, tasks in listed.items():
         named = bool(tasks) and all(isinstance(task, str) for task in tasks)
         _require(named, f"tasks({split!r}) must give one or more strings")
+        _require(len(set(tasks)) == len(tasks), f"tasks({split!r}) must name each task once")
         _require(tasks == list(make_env().tasks(split)), f"tasks({split!r}) must keep its order")
     wins = [
         _check_task(make_env, task)
@@ -110,7 +114,8 @@ def _played(env: Environment, actions: Sequence[str], on: str) -> list[Outcome]:
         shaped = isinstance(outcome, Outcome) and isinstance(outcome.observation, str)
         _require(shaped, f"step must return an Outcome with text in it, {on}")
         figures = (outcome.reward, *outcome.metrics.values())
-        _require(all(map(math.isfinite, figures)), f"rewards and metrics must be finite, {on}")
+        finite = all(isinstance(x, numbers.Real) and math.isfinite(x) for x in figures)
+        _require(finite, f"rewards and metrics must be finite, {on}")
         outcomes.append(outcome)
     return outcomes
 

@@ -4,6 +4,7 @@ import hashlib
 import http.client
 import os
 import pathlib
+import re
 import shutil
 import urllib.request
 import zipfile
@@ -46,7 +47,7 @@ def install_files(
         if name.endswith(".json") and not _looks_like_json(file):
             file.unlink()
             raise JaxplanError(
-                f"{url} gave something other than JSON, such as a page that refuses the download. "
+                f"{url} gave something other than data, such as a page that refuses the download. "
                 f"Try again later, or fetch it in a browser as {folder / name}."
             )
     if convert:
@@ -96,9 +97,10 @@ def _already_there(path: pathlib.Path) -> InputError:
 def _looks_like_json(path: pathlib.Path) -> bool:
     """By its two ends, because it may be gigabytes long."""
     with path.open("rb") as file:
-        start = file.read(64).lstrip()[:1]
+        start = file.read(64).lstrip()
         file.seek(max(0, path.stat().st_size - 64))
-        return start + file.read().rstrip()[-1:] in (b"[]", b"{}")
+        whole = start[:1] + file.read().rstrip()[-1:] in (b"[]", b"{}")
+    return whole and not re.match(rb'\{\s*"(error|message|detail)s?"', start)
 
 
 def _fetch(url: str, target: pathlib.Path, name: str) -> None:

@@ -1,6 +1,7 @@
 """Any Gymnasium environment whose observations and actions are text. A task is a seed."""
 
 import contextlib
+import math
 import numbers
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +19,10 @@ except ImportError:
     ) from None
 
 _SEEDS = {"train": range(1000), "test": range(1_000_000, 1_000_100)}
-_NOT_TEXT = (spaces.Box, spaces.Dict, spaces.Discrete, spaces.MultiDiscrete, spaces.Tuple)
+_NOT_TEXT = (
+    *(spaces.Box, spaces.Dict, spaces.Discrete, spaces.Graph),
+    *(spaces.MultiBinary, spaces.MultiDiscrete, spaces.Sequence, spaces.Tuple),
+)
 _INSTRUCTION = """\
 You have a task to finish. Each turn, you are told what you observe. Reply with a line that starts \
 with "Thought:" and then a line that starts with "Action:"."""
@@ -39,25 +43,31 @@ class _Adapter(Environment):
             raise InputError(f"A task of {self.name} is a seed, such as 7, and not {task!r}.")
         self.close()
         self._env, self._reward = _make(self.gymnasium_id), 0.0
+        self._ended: Outcome | None = None
         self.max_steps = self._env.spec.max_episode_steps or self.max_steps
         observation, self._info = self._env.reset(seed=int(task))
         self._instruction = self._info.get("instruction", _INSTRUCTION)
         return self._text(observation)
 
     def step(self, action: str) -> Outcome:
+        if self._ended:
+            return self._ended
         observation, reward, terminated, truncated, self._info = self._env.step(action)
         self._reward += float(reward)
         threshold = self._env.spec.reward_threshold
         enough = self._reward > 0 if threshold is None else self._reward >= threshold
         success = self._info.get("success", self._info.get("is_success", terminated and enough))
-        return Outcome(
+        figures = {k: float(v) for k, v in self._info.items() if isinstance(v, numbers.Real)}
+        outcome = Outcome(
             self._text(observation),
             self._reward,
             done=bool(terminated or truncated),
             success=bool(success),
             valid=bool(self._info.get("valid", True)),
-            metrics={k: float(v) for k, v in self._info.items() if isinstance(v, numbers.Real)},
+            metrics={name: value for name, value in figures.items() if math.isfinite(value)},
         )
+        self._ended = outcome if outcome.done else None
+        return outcome
 
     def instruction(self) -> str:
         return self._instruction
@@ -86,7 +96,7 @@ def adapted(gymnasium_id: str) -> type[Environment]:
     )
     with contextlib.closing(adapter()) as env:  # A wrong one is better found before any work.
         env.reset("0")
-        if isinstance(actions := env._env.action_space, _NOT_TEXT):
+        if isinstance(actions := getattr(env._env, "action_space", None), _NOT_TEXT):
             raise InputError(
                 f"The actions of {env.name} are {actions}. Register it with a wrapper that takes "
                 "text."

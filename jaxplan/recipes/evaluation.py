@@ -42,7 +42,8 @@ def evaluate(
             raise InputError(f"The method {method} is scripted. Drop --model and --endpoint.")
         agent, knowledge = baseline, None
     elif not (model or endpoint):
-        raise InputError(f"The method {method} needs a model. Give --model or --endpoint.")
+        scripted = "".join(f", or --method {name}" for name in make_env().baselines())
+        raise InputError(f"Give --model or --endpoint to play {method} with{scripted}.")
     elif model:
         agent, knowledge = stored_agent(model, method, config), knowledge_for(model, config)
         hashes["model"] = models.fingerprint(model)

@@ -9,9 +9,10 @@ from ml_collections import ConfigDict
 
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
-from jaxplan.core.protocols import MakeEnvironment
+from jaxplan.core.protocols import Environment, MakeEnvironment
 from jaxplan.core.records import Conversation
 from jaxplan.data import readers
+from jaxplan.envs import origin_of
 from jaxplan.envs.recorded import Recorded, recording
 
 _HELD_OUT = "held_out"
@@ -33,9 +34,7 @@ def teaching(config: ConfigDict, make_env: MakeEnvironment, *, held_out: int) ->
     if not (path := config.expert.data):
         return Teaching(make_env, config.eval.splits[0], make_env().fingerprint("train"), True)
     env, bad = make_env(), readers.BadRows(skip=config.data.skip_bad_rows)
-    with contextlib.closing(env):
-        env.reset(env.tasks(config.eval.splits[0])[0])
-        instruction = env.instruction()
+    instruction, opening = _start(env, config.eval.splits[0])
     chats = readers.read_examples(path, skip_bad_rows=config.data.skip_bad_rows)
     recordings, lost = {}, 0
     for number, chat in enumerate(chats, start=1):
@@ -45,7 +44,7 @@ def teaching(config: ConfigDict, make_env: MakeEnvironment, *, held_out: int) ->
             lost += 1
             continue
         try:
-            recordings[f"row {number}"] = recording(chat, env)
+            recordings[f"row {number}"] = recording(chat, env, instruction)
         except InputError as error:
             bad.add(error)
     bad.report(len(recordings))
@@ -53,12 +52,23 @@ def teaching(config: ConfigDict, make_env: MakeEnvironment, *, held_out: int) ->
         logger.info(f"Left out {lost} episodes of {path} that were not won.")
     if len(recordings) < 2:
         raise InputError(f"{path} has {len(recordings)} episodes that were won. Give it more.")
+    theirs, ours = origin_of(next(iter(recordings.values())).observations[0]), origin_of(opening)
+    if theirs and ours and theirs != ours:
+        logger.warning(f"{path} looks like episodes of {theirs}, and the recipe plays {env.name}.")
     count = max(1, min(held_out, int(_MOST_HELD_OUT * len(recordings))))
     kept_back = {
         task: recordings.pop(task) for task in random.Random(0).sample(list(recordings), count)
     }
     logger.info(f"{len(recordings)} episodes of {path} teach, and {count} are held out.")
-    make = functools.partial(
-        Recorded, env, instruction, {"train": recordings, _HELD_OUT: kept_back}
-    )
+    make = functools.partial(Recorded, env, {"train": recordings, _HELD_OUT: kept_back})
     return Teaching(make, _HELD_OUT, readers.fingerprint(path), False)
+
+
+def _start(env: Environment, split: str) -> tuple[str | None, str]:
+    """The instruction, unless that differs among tasks, and one task's opening."""
+    tasks, instructions = env.tasks(split), set()
+    with contextlib.closing(env):
+        for task in (tasks[0], tasks[len(tasks) // 2], tasks[-1]):
+            opening = env.reset(task)
+            instructions.add(env.instruction())
+    return (instructions.pop() if len(instructions) == 1 else None), opening

@@ -116,7 +116,9 @@ class KnowSelfRecipe:
             (m.content for r in records if isinstance(r, Conversation) for m in r.messages),
             training_data.likely_texts(self._teaching.make_env, scripts),
         )
-        model = models.starting_model(self._config.model.source, self._config, texts)
+        model = models.starting_model(
+            self._config.model.source, self._config, texts, self._workdir.checkpoint("warm")
+        )
         # An episode too long for the context is better found now than after the warm start.
         training.examples_for(model, read_examples(self._workdir.data("expert")), self._config)
         self._fit("warm", model, "warm", self._config.warm)

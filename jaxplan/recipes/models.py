@@ -22,6 +22,7 @@ from jaxplan.model.model import Model, Network, new_model
 from jaxplan.model.replica import generation_network
 from jaxplan.model.sharding import make_mesh
 from jaxplan.model.sources import Source, load_model, open_source
+from jaxplan.model.storage import MODEL_FILE, Checkpoint
 from jaxplan.model.tokenizer import train_tokenizer
 from jaxplan.recipes.workdir import Workdir
 
@@ -69,15 +70,24 @@ def check_model(location: epath.PathLike, config: ConfigDict) -> None:
 
 
 def starting_model(
-    location: epath.PathLike, config: ConfigDict, texts: Iterable[str] = ()
+    location: epath.PathLike,
+    config: ConfigDict,
+    texts: Iterable[str] = (),
+    checkpoints: epath.Path | None = None,
 ) -> Model:
-    """The model to train: a stored one, or a new tiny one with a tokenizer made from `texts`."""
+    """The model to train: a stored one, or a new tiny one with a tokenizer made from `texts`.
+
+    A run that resumes keeps the tokenizer in its `checkpoints`. Another release may make another.
+    """
     if location == TINY:
         placement: dict[str, Any] = {
             "mesh": mesh(config),
             "compute": _compute(config, config.tiny.width),
         }
-        tokenizer = train_tokenizer(texts, config.tiny.words)
+        if checkpoints and (checkpoints / MODEL_FILE).exists():
+            tokenizer = Checkpoint(checkpoints).chat().tokenizer
+        else:
+            tokenizer = train_tokenizer(texts, config.tiny.words)
         return new_model(tokenizer, seed=config.seed, **placement, **tiny_shape(config))
     source, network = _located(location, config)
     frozen = bool(adapter_to_train(network.config, config))

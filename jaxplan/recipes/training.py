@@ -35,11 +35,8 @@ def finetune(
     objective: str, config: ConfigDict, *, model: str, data: epath.PathLike, workdir: epath.PathLike
 ) -> Workdir:
     """Trains by `sft` or `rpo`. All of the data is checked before the workdir is made."""
-    records, has_markers, lost = (
-        open_examples(data, skip_bad_rows=config.data.skip_bad_rows),
-        False,
-        0,
-    )
+    records = open_examples(data, skip_bad_rows=config.data.skip_bad_rows)
+    has_markers, lost = False, 0
     kind, keys = _LAYOUTS[objective]
     for record in records:
         if not isinstance(record, kind):
@@ -50,7 +47,9 @@ def finetune(
         logger.warning(f"{lost} episodes of {data} were not won, and are learned like the rest.")
     if model == models.TINY and config.lora.rank:
         raise InputError("LoRA needs a trained model. Give --model one, or drop lora.rank.")
-    start = models.starting_model(model, config, _texts(records))
+    start = models.starting_model(
+        model, config, _texts(records), Workdir(workdir).checkpoint(objective)
+    )
     if has_markers:
         start = with_situation_tokens(start)
     examples = examples_for(start, records, config)

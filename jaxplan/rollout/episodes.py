@@ -36,12 +36,12 @@ def some_tasks(env: Environment, split: str, count: int | None) -> list[str]:
 
 def at_once(make_env: MakeEnvironment, wanted: int) -> int:
     """How many episodes may be in play."""
-    return min(wanted, make_env().workers or wanted)
+    return min(wanted, make_env().worker_limit or wanted)
 
 
 async def _answer(env: Environment, method: Callable[[str], Answer], text: str) -> Answer:
     """Other episodes go on while this one waits for its worker."""
-    return await asyncio.to_thread(method, text) if env.workers else method(text)
+    return await asyncio.to_thread(method, text) if env.worker_limit else method(text)
 
 
 async def play_episode(

@@ -41,9 +41,10 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
 
 
 def _mean_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
-    """Each over the episodes that have it."""
+    """An episode with none, such as one that never acted, scores 0 on each."""
     names = sorted({name for episode in episodes for name in episode.metrics})
-    return {n: statistics.fmean(e.metrics[n] for e in episodes if n in e.metrics) for n in names}
+    scores = [episode.metrics or dict.fromkeys(names, 0.0) for episode in episodes]
+    return {n: statistics.fmean(own[n] for own in scores if n in own) for n in names}
 
 
 def wilson_interval(wins: int, trials: int) -> list[float]:

@@ -49,7 +49,8 @@ def test_every_way_of_saving_gives_the_same_rows(
 def test_parquet(tmp_path):
     written = [{"messages": [{"role": "user", "content": f"日本語 {n}"}]} for n in range(150)]
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(written), tmp_path / "a")
-    assert read(tmp_path / "a") == written
+    (tmp_path / "b").write_bytes(gzip.compress((tmp_path / "a").read_bytes()))
+    assert read(tmp_path / "a") == read(tmp_path / "b") == written
     (tmp_path / "a").write_bytes((tmp_path / "a").read_bytes()[:-20])
     with pytest.raises(InputError, match="cut off or damaged"):
         read(tmp_path / "a")
@@ -61,18 +62,23 @@ def test_parquet(tmp_path):
         (b'{"a": "cut', "not valid JSON"),
         (b'{"a": [', "not valid JSON"),
         (b"null", "found null"),
+        (b"[INFO] done", "not valid JSON"),
         (b'{"a": "caf\xe9"}', "not UTF-8"),
         (b'{"a": ' + b"[" * 101 + b"]" * 101 + b"}", "nested over 100"),
         (b'{"a": ' + b"[" * 100_000, "nested over 100"),
         (b'{"a": "' + b"x" * 300_000 + b'"}', "over 200,000 characters"),
         (b'{"a": ' + b"9" * 5000 + b"}", "not valid JSON"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
-def test_a_bad_line_is_named_and_the_lines_after_it_are_read(tmp_path, monkeypatch, bad, cause):
+@pytest.mark.parametrize("indent", [b"", b"  "])
+def test_a_bad_line_is_named_and_the_lines_after_it_are_read(
+    tmp_path, monkeypatch, bad, cause, indent
+):
     monkeypatch.setattr(rows, "MAX_ROW_CHARACTERS", 200_000)
     monkeypatch.setattr(rows, "_BLOCK", 1000)
-    (tmp_path / "a").write_bytes(b'{"n": 1}\n\n' + bad + b'\n{"n": 2}\n{"n": 3}')
+    lines = (b'{"n": 1}', b"", bad, b'{"n": 2}', b'{"n": 3}')
+    (tmp_path / "a").write_bytes(b"\n".join(indent + line for line in lines))
     first, (_, error), *rest = rows.rows_and_errors(tmp_path / "a")
     assert str(error).startswith(f"{tmp_path}/a, line 3: ")
     assert cause in str(error)
@@ -88,8 +94,9 @@ def test_a_bad_line_is_named_and_the_lines_after_it_are_read(tmp_path, monkeypat
         (b'[\n {"n": 1},\n {"n": "tw', "line 3, row 2: .*cut off"),
         (b'[{"n": 1}, ', "line 1: the array is cut off"),
         (gzip.compress(b'{"n": 1}\n' * 99)[:-9], "cut off or damaged"),
+        ('{"n": 1}\n{"n": "tw'.encode("utf-16")[:-1], "line 2: .*cut off"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_file_that_was_cut_off_is_refused(tmp_path, content, error):
     (tmp_path / "a").write_bytes(content)

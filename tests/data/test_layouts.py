@@ -37,7 +37,8 @@ def sharegpt(*texts, start=0):
                 {"from": "Assistant", "value": "b", "loss": True},
             ]
         },
-        {"prompt": "a", "completion": "b"},
+        {"messages": roles("a", "b"), "system": "llama", "chosen": True, "conversations": 3},
+        {"prompt": "a", "completion": "b", "label": True},
         {"instruction": "a", "input": "", "output": "b"},
     ],
 )
@@ -49,6 +50,8 @@ def test_layouts_of_a_conversation(row):
     "row",
     [
         {"prompt": "a", "chosen": "b", "rejected": "c"},
+        {"messages": roles("a"), "chosen": "b", "rejected": "c"},
+        {"messages": roles("a", "b"), "chosen": roles("a", "b"), "rejected": roles("a", "c")},
         {"chosen": roles("a", "b"), "rejected": roles("a", "c")},
         {"prompt": "a", "chosen": roles("a", "b"), "rejected": roles("a", "c"), "messages": []},
         {
@@ -74,9 +77,15 @@ def test_the_papers_pairs_score_whole_trajectories_and_not_the_instruction(model
     assert model.chat.decode(scored.tokens[scored.weights > 0]) == "go<|end|>take<|end|>"
 
 
-def test_a_turn_that_says_it_has_no_loss_is_not_scored():
+def test_alpacas_system_and_history():
+    row = {"system": "s", "history": [["a", "b"]], "instruction": "c", "output": "d"}
+    assert parse_example(row, "").messages == (Message("system", "s"), *chat(*"abcd"))
+
+
+@pytest.mark.parametrize("mark", [{"loss": False}, {"weight": 0}])
+def test_a_turn_that_says_it_has_no_loss_is_not_scored(mark):
     turns = sharegpt("a", "OK", "b", "c")
-    turns[1]["loss"] = False
+    turns[1] |= mark
     messages = parse_example({"system": "s", "conversations": turns}, "").messages
     assert messages[:3] == (
         Message("system", "s"),
@@ -94,6 +103,7 @@ def test_a_turn_that_says_it_has_no_loss_is_not_scored():
         ({"messages": roles("a", "b"), "conversations": roles("a", "c")}, "differ"),
         ({"messages": [{"role": "user", "from": "gpt", "content": "a"}]}, "differ"),
         ({"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "other than text"),
+        ({"prompt": "a", "completion": "b", "label": False}, "not to be imitated"),
         ({"traj": "nobody acts"}, "no line that starts"),
         ({"task": "t", "steps": []}, "no assistant turn"),
         ({"all_rules": {}}, "rules, not examples"),
@@ -140,6 +150,16 @@ def test_a_folder_of_files_in_several_forms(tmp_path):
     (tmp_path / "2.json").write_text(json.dumps([{"messages": roles("c", "d")}]))
     (tmp_path / "README.md").write_text("About.")
     assert [type(r) for r in read_examples(tmp_path)] == [Conversation, Pair, Conversation]
+    (tmp_path / "1.parquet").rename(tmp_path / "train-00000.parquet")
+    (tmp_path / "2.json").rename(tmp_path / "test.json")
+    with pytest.raises(InputError, match="mixes test and train"):
+        read_examples(tmp_path)
+
+
+def test_a_plain_list_of_rules(tmp_path):
+    assert read_rules(write_rows(tmp_path / "a", [{"rules": ["Look."]}])) == [{"text": "Look."}]
+    with pytest.raises(InputError, match="rule 2: a rule must be text"):
+        read_rules(write_rows(tmp_path / "a", [{"rules": ["Look.", {"rule": "Go."}]}]))
 
 
 def test_bad_rows_are_skipped_only_on_request_and_are_counted(tmp_path, caplog):

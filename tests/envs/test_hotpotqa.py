@@ -115,6 +115,15 @@ def test_results_are_given_by_difficulty(real_data):
     assert summary["metrics"]["f1"] == pytest.approx(sum(expected.values()) / 3)
 
 
+def test_an_episode_with_no_action_scores_0(real_data):
+    async def sometimes(history):
+        return jaxplan.Turn("Action: Finish[yes]" if "both" in history[2].content else "Hm.")
+
+    episodes = jaxplan.play(sometimes, "hotpotqa", "hard", data_dir=real_data / "hotpotqa")
+    summary = summarise(episodes)
+    assert summary["metrics"]["exact_match"] == summary["success"] > 0
+
+
 def test_the_test_sets_are_rebuilt_from_their_ids_and_leave_the_training_file(real_data, tmp_path):
     levels = {
         n: json.loads((real_data / f"hotpotqa/{n}.json").read_text())

@@ -9,8 +9,9 @@ import jaxplan
 from jaxplan.cli.main import main
 from jaxplan.core import files
 from jaxplan.core.records import Conversation
+from jaxplan.data.layouts.chats import unlearned
 from jaxplan.data.readers import read_examples
-from jaxplan.envs.recorded import recording
+from jaxplan.envs.recorded import Recorded, recording
 from jaxplan.envs.webshop.env import GeneratedShop
 from jaxplan.rollout.demonstrate import Script, demonstrate
 from tests.helpers import chat, flags, logged, write_rows
@@ -24,11 +25,19 @@ def test_a_recording_has_the_thoughts_and_actions_without_knowselfs_asides():
     )
     ruled = "[Knowledge]<knowledge>Rule.</knowledge>\nThought: So.\nAction: click[c]"
     talk = chat("rules", "OK", "first", slow, "Observation: second", ruled)
-    read = recording(Conversation(talk), GeneratedShop())
-    assert read.observations == ("first", "second")
+    read = recording(Conversation(talk), GeneratedShop(), None)
+    assert (read.instruction, read.observations) == ("rules", ("first", "second"))
     assert [(a.thought, a.action) for a in read.advice] == [("", "click[b]"), ("So.", "click[c]")]
     with pytest.raises(jaxplan.InputError, match='here: step 1 has no line that starts "Action:"'):
-        recording(Conversation(chat("first", "I muse."), "here"), GeneratedShop())
+        recording(Conversation(chat("first", "I muse."), "here"), GeneratedShop(), "rules")
+
+
+def test_a_recorded_turn_that_is_not_to_be_learned_is_played_and_not_scored():
+    seen, wrong, *rest = chat("first", "Action: click[a]", "second", "Action: click[b]")
+    read = recording(Conversation((seen, unlearned(wrong), *rest)), GeneratedShop(), "rules")
+    env = Recorded(GeneratedShop(), {"train": {"row": read}})
+    (talk,) = demonstrate(lambda: env, [Script("row")]).values()
+    assert [bool(turn.unscored) for turn in talk.messages[3::2]] == [True, False]
 
 
 def test_a_recipe_learns_from_sharegpt_trajectories_and_published_rules_through_tfds(tmp_path):

@@ -14,6 +14,9 @@ from jaxplan.cli.main import main
 from jaxplan.core import lock
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Conversation
+from jaxplan.model.storage import Checkpoint
+from jaxplan.recipes.config import base_config
+from jaxplan.recipes.models import starting_model
 from tests.helpers import WORDS, chat, flags, logged, opened, write_rows
 from tests.processes import in_process, run_commands, wait_until
 
@@ -95,6 +98,12 @@ def test_sigterm_saves_the_step_in_hand_and_a_second_run_is_locked_out(
     assert f"saving step {last}, after SIGTERM" in run.log.read_text()
     assert_ends_as(run, undisturbed)
     assert f"resuming after step {last}" in run.log.read_text()
+
+
+def test_a_resumed_run_keeps_its_tokenizer(undisturbed):
+    saves = epath.Path(undisturbed.saves)
+    model = starting_model("tiny", base_config(), ["other words now"], saves)
+    assert model.chat.tokenizer.get_vocab() == Checkpoint(saves).chat().tokenizer.get_vocab()
 
 
 def test_sigkill_at_random_moments_and_during_a_save(data, undisturbed, tmp_path):

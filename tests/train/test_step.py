@@ -129,6 +129,14 @@ def test_nothing_decays_unless_told():
     assert not updates["a"]["kernel"].any()
 
 
+def test_only_the_tables_follow_their_own_rate():
+    params = {"head": jnp.ones(4), "embedding": jnp.ones(4), "a": {"kernel": jnp.ones(4)}}
+    transformation = Optimizer("adamw", 0.0, 1.0, table_rate=0.25).transformation()
+    updates, _ = transformation.update(params, transformation.init(params), params)
+    sizes = [float(-update[0]) for update in jax.tree.leaves(updates)]
+    assert sizes == pytest.approx([1, 0.25, 0.25], rel=1e-4)
+
+
 @pytest.mark.parametrize(
     ("schedule", "rates"),
     [

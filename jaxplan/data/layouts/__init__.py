@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Conversation, Pair
-from jaxplan.core.rows import Row, Rows
+from jaxplan.core.rows import PlainText, Row, Rows
 from jaxplan.data.layouts import chats, episodes, knowagent, webshop_logs
 
 Record = Conversation | Pair
@@ -34,8 +34,8 @@ def parse_rows(rows: Rows) -> Iterator[Record | InputError]:
         for where, row in webshop_logs.sessions(run) if is_page_view else run:
             if isinstance(row, InputError):
                 yield row
-            elif list(row) == [""]:
-                yield from parse_rows(webshop_logs.react_episodes(row[""], where))
+            elif isinstance(row, PlainText):
+                yield from parse_rows(webshop_logs.react_episodes(row["text"], where))
             else:
                 try:
                     yield parse_example(row, where)
@@ -52,13 +52,17 @@ def parse_example(row: Row, where: str) -> Record:
     except InputError as error:
         raise InputError(f"{where}: {error}") from None
     tasks = [str(given[key]) for key in _TASK_KEYS if isinstance(given.get(key), str | int)]
-    record = dataclasses.replace(record, source=where, task=next(iter(tasks), None))
+    task = tasks[0].encode(errors="replace").decode() if tasks else None
+    record = dataclasses.replace(record, source=where, task=task)
     if isinstance(record, Conversation):
         return dataclasses.replace(record, success=_verdict(given))
     return record
 
 
 def _layout(given: Row, row: Row) -> Callable[[Row], Record]:
+    sides = (given.get(key) for key in ("chosen", "rejected"))
+    if given.get("messages") and not all(isinstance(side, str | list | dict) for side in sides):
+        return chats.conversation
     for keys, parse in _LAYOUTS:
         if keys <= given.keys():
             return parse

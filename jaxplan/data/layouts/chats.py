@@ -21,15 +21,19 @@ _ROLES: dict[str, Role] = {
 
 
 def conversation(row: Row) -> Conversation:
-    first, *others = (_turns(row, key) for key in ("messages", "conversations") if key in row)
-    if any(other != first for other in others):
+    if "messages" not in row:
+        return Conversation(with_system(row, _turns(row, "conversations")))
+    messages = _turns(row, "messages")
+    if isinstance(row.get("conversations"), list) and _turns(row, "conversations") != messages:
         raise InputError('"messages" and "conversations" differ. Remove one of them.')
-    return Conversation(_system(row, first) + first)
+    return Conversation(messages)
 
 
 def completion(row: Row) -> Conversation:
     """Only the completion is learned, whatever turns the prompt has."""
-    prompt = tuple(map(unlearned, _turns(row, "prompt", "user")))
+    if row.get("label") is False:
+        raise InputError('its "label" is false, so it is not to be imitated. Remove the row.')
+    prompt = with_system(row, tuple(map(unlearned, _turns(row, "prompt", "user"))))
     return Conversation(prompt + _turns(row, "completion", "assistant"))
 
 
@@ -37,8 +41,10 @@ def pair(row: Row) -> Pair:
     if missing := [key for key in ("chosen", "rejected") if key not in row]:
         raise InputError(f'"{missing[0]}" is null or missing, and a pair needs both sides.')
     chosen, rejected = (_turns(row, key, "assistant") for key in ("chosen", "rejected"))
-    key = "prompt" if "prompt" in row else "conversations"
-    prompt = _turns(row, key, "user") if key in row else ()
+    key = next((key for key in ("prompt", "conversations", "messages") if key in row), None)
+    prompt = _turns(row, key, "user") if key else ()
+    if key == "messages" and prompt == chosen:
+        prompt = ()
     alike = itertools.takewhile(
         lambda both: both[0] == both[1], zip(chosen, rejected, strict=False)
     )
@@ -52,7 +58,7 @@ def pair(row: Row) -> Pair:
         chosen, rejected = chosen[len(prompt) :], rejected[len(prompt) :]
     if not prompt:
         raise InputError('it has no "prompt", and its sides don\'t start with the same user turn.')
-    return Pair(_system(row, prompt) + prompt, chosen, rejected)
+    return Pair(with_system(row, prompt) if key == "conversations" else prompt, chosen, rejected)
 
 
 def check(record: Conversation | Pair) -> None:
@@ -87,11 +93,11 @@ def text_of(row: Any, key: str) -> str:
     return value
 
 
-def _system(row: Row, turns: Turns) -> Turns:
-    """ShareGPT keeps the system turn beside the others."""
+def with_system(row: Row, turns: Turns) -> Turns:
+    """ShareGPT and Alpaca keep the system turn beside the others."""
     if not row.get("system") or (turns and turns[0].role == "system"):
-        return ()
-    return (Message("system", text_of(row, "system")),)
+        return turns
+    return (Message("system", text_of(row, "system")), *turns)
 
 
 def _turns(row: Row, key: str, role_of_text: Role | None = None) -> Turns:
@@ -119,7 +125,7 @@ def _turn(turn: Any, where: str) -> Message:
     if not isinstance(spans, list) or not all(_is_span(span, len(text)) for span in spans):
         raise InputError(f'{where}: "unscored" must list [start, end] ranges inside the content.')
     message = Message(role, text, tuple((start, end) for start, end in spans))
-    return unlearned(message) if turn.get("loss") is False else message
+    return unlearned(message) if 0 in (turn.get("loss"), turn.get("weight")) else message
 
 
 def _one_of(turn: Row, keys: tuple[str, str], where: str) -> Any:

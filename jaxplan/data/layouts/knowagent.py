@@ -1,15 +1,16 @@
 """KnowAgent's transcripts, cut into turns so that no observation is scored as the agent's."""
 
 import re
+from collections.abc import Iterator
 
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Conversation, Message
 from jaxplan.core.rows import Row
-from jaxplan.data.layouts.chats import text_of, unlearned
+from jaxplan.data.layouts.chats import text_of, unlearned, with_system
 from jaxplan.data.layouts.episodes import episode_chat
 
 # Where the authors' instruction and worked examples end, in the files that have them.
-_EXAMPLES = re.compile(r"(?s).*(?:\(END OF EXAMPLES\)|Here is the task\.)")
+_EXAMPLES = re.compile(r"(?s).*?(?:\(END OF EXAMPLES\)|Here is the task\.)")
 _NUMBERED = re.compile(r"^(ActionPath|Thought|Action|Observation) \d+:", re.MULTILINE)
 _MARKED = re.compile(r"^> ?(?:(Think|ActionPath):)?(.*)\n?", re.MULTILINE)
 _LABELS = {"Think": "Thought", "ActionPath": "ActionPath", None: "Action"}
@@ -30,7 +31,18 @@ def input_and_output(row: Row) -> Conversation:
     output = text_of(row, "output")
     if re.match(r"\s*(> (Think|ActionPath):|(ActionPath|Thought|Action) 1:)", output):
         return trajectory({"traj": f"{asked.rstrip()}\n{output.lstrip()}"})
-    return Conversation((Message("user", asked), Message("assistant", output)))
+    turns = (*_history(row), Message("user", asked), Message("assistant", output))
+    return Conversation(with_system(row, turns))
+
+
+def _history(row: Row) -> Iterator[Message]:
+    """Alpaca's earlier turns."""
+    for exchange in row["history"] if isinstance(row.get("history"), list) else ():
+        match exchange:
+            case [str(asked), str(answer)]:
+                yield from (Message("user", asked), Message("assistant", answer))
+            case _:
+                raise InputError('"history" must list [question, answer] pairs of text.')
 
 
 def _transcript(text: str) -> Conversation | None:

@@ -43,7 +43,7 @@ def react_episodes(text: str, where: str) -> Rows:
 
 
 def is_page_view(row: object) -> bool:
-    return isinstance(row, dict) and {"page", "url", "goal"} <= row.keys()
+    return isinstance(row, dict) and {"page", "url", "goal"} <= row.keys() and "messages" not in row
 
 
 def sessions(views: Iterable[tuple[str, Row | InputError]]) -> Rows:

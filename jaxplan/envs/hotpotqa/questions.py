@@ -50,17 +50,20 @@ def read_questions(path: pathlib.Path) -> dict[str, Question]:
     for where, row in read_rows(path):
         try:
             evidence: dict[str, list[int]] = {}
-            for title, sentence in row["supporting_facts"]:
+            for title, sentence in row.get("supporting_facts") or ():
                 evidence.setdefault(title, []).append(int(sentence))
-            paragraphs = {title: [s.strip() for s in text] for title, text in row["context"]}
+            paragraphs = {title: _sentences(text) for title, text in row.get("context") or ()}
+            level = row.get("level") or "all"
             questions[str(row["_id"])] = Question(
-                row["question"].strip(), row["answer"].strip(), row["level"], paragraphs, evidence
+                row["question"].strip(), row["answer"].strip(), level, paragraphs, evidence
             )
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise InputError(
                 f"{where}: not a question in HotpotQA's layout ({error!r}). Mend or remove it."
             ) from None
         progress.advance()
+    if not questions:
+        raise InputError(f"{path} holds no questions. Fill it, or remove it.")
     return questions
 
 
@@ -87,8 +90,11 @@ def open_corpus(folder: pathlib.Path) -> Collection:
 def _articles(path: pathlib.Path) -> Iterator[tuple[str, list[str]]]:
     for where, row in read_rows(path):
         title, text = row.get("title"), row.get("text")
-        sentences = _SENTENCE_END.split(text) if isinstance(text, str) else text
-        listed = isinstance(sentences, list) and all(isinstance(s, str) for s in sentences)
-        if not (isinstance(title, str) and isinstance(sentences, list) and listed):
+        listed = isinstance(text, list) and all(isinstance(s, str) for s in text)
+        if not (isinstance(title, str) and (listed or isinstance(text, str))):
             raise InputError(f'{where}: a row needs a "title", and a "text" or list of sentences.')
-        yield title, [sentence.strip() for sentence in sentences]
+        yield title, _sentences(row["text"])
+
+
+def _sentences(text: str | list[str]) -> list[str]:
+    return [s.strip() for s in (_SENTENCE_END.split(text) if isinstance(text, str) else text)]

@@ -55,7 +55,7 @@ class ScienceWorld(Environment):
         )
         if not (wanted.isdecimal() and int(wanted)):
             raise InputError(f"JAXPLAN_SCIENCEWORLD_WORKERS must be 1 or more, not {wanted!r}.")
-        self.workers = int(wanted)
+        self.worker_limit = int(wanted)
 
     def tasks(self, split: str) -> Sequence[str]:
         if split not in self.splits:

@@ -15,6 +15,9 @@ from jaxplan.model.decoder import Params
 _CONSTANT = 4.0
 # Normalised queries and keys bound the logits. At a scale of 1 no head can single out a token.
 _SHARPNESS = 1.7
+# Among this many tokens most are too rare to learn a code. Each then starts with one that is as
+# long as any other, and large enough to be predicted as it is.
+_MANY_TOKENS, _RARE_TOKEN_CODE = 2048, 0.15
 
 
 def with_copying_heads(config: DecoderConfig, params: Params) -> Params:
@@ -60,6 +63,9 @@ def with_copying_heads(config: DecoderConfig, params: Params) -> Params:
         layers[name] = {"scale": layers[name]["scale"] * _SHARPNESS}
     # The output head reads the same codes, so a copied token is a predicted one. The embedding is
     # large so that the layers' first updates don't drown it.
-    codes = params["embedding"].at[:, 0].set(0).at[:, previous].set(0)
-    embedding = (codes / params["embedding"].std()).at[:, 0].set(_CONSTANT)
+    drawn = params["embedding"]
+    if config.vocab_size > _MANY_TOKENS:
+        drawn = jnp.sign(drawn) * _RARE_TOKEN_CODE
+    codes = drawn.at[:, 0].set(0).at[:, previous].set(0)
+    embedding = (codes / drawn.std()).at[:, 0].set(_CONSTANT)
     return params | {"embedding": embedding, "head": codes, "layers": layers}

@@ -1,16 +1,17 @@
 """A tokenizer trained on the spot, for models too small to spell.
 
 Each frequent word is one token, and so is each stock phrase, such as "You pick up the". Anything
-else falls back to bytes, so no text is ever lost.
+else is spelled in pieces or in bytes, so no text is ever lost.
 """
 
 import collections
 import itertools
+import json
 import re
 from collections.abc import Iterable
 
 import tokenizers
-from tokenizers import decoders, models, normalizers, pre_tokenizers
+from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 from jaxplan.core.progress import logger
@@ -28,6 +29,7 @@ _BRACKET = r"(?<=[a-z])\["
 _SPACE_AFTER_BRACKET = normalizers.Replace(tokenizers.Regex(_BRACKET), "[ ")
 _MIN_PHRASE_COUNT = 10
 _MAX_PHRASE_LENGTH = 64
+_PIECES = 1500
 _MAX_LINES = 20_000
 _MAX_CHARACTERS = 10_000_000
 
@@ -57,9 +59,11 @@ def train_tokenizer(texts: Iterable[str], max_words: int = 4096) -> PreTrainedTo
     # Words inside phrases keep their own tokens too, for when they turn up elsewhere.
     units = [*phrases, *(word for word, _ in counts.most_common(max_words))]
     spelled = (token for unit in units for token, _ in split.pre_tokenize_str(unit))
-    vocabulary = dict.fromkeys([*sorted(pre_tokenizers.ByteLevel.alphabet()), *spelled])
+    merges = _merges(counts) if len(counts) > max_words else []
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    vocabulary = dict.fromkeys([*alphabet, *spelled, *map("".join, merges)])
     backend = tokenizers.Tokenizer(
-        models.BPE({token: n for n, token in enumerate(vocabulary)}, [], ignore_merges=True)
+        models.BPE({token: n for n, token in enumerate(vocabulary)}, merges, ignore_merges=True)
     )
     backend.normalizer, backend.pre_tokenizer = _SPACE_AFTER_BRACKET, split
     backend.decoder = decoders.Sequence(
@@ -83,6 +87,14 @@ def _first_pieces(texts: Iterable[str]) -> collections.Counter[str]:
             logger.info(f"  the tokenizer learns its words from the first {len(pieces):,} texts")
             break
     return pieces
+
+
+def _merges(words: Iterable[str]) -> list[tuple[str, str]]:
+    """BPE's, over distinct words. A rare word in a few pieces is easier to copy than in bytes."""
+    speller = tokenizers.Tokenizer(models.BPE())
+    speller.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    speller.train_from_iterator(words, trainers.BpeTrainer(vocab_size=_PIECES, show_progress=False))
+    return [(left, right) for left, right in json.loads(speller.to_str())["model"]["merges"]]
 
 
 def _phrase_pattern(phrase: str) -> str:

@@ -3,6 +3,7 @@
 Its thoughts and reasons are model-written.
 """
 
+import itertools
 import random
 from collections.abc import Sequence
 
@@ -13,7 +14,7 @@ from jaxplan.core.protocols import Expert
 from jaxplan.core.records import Advice, Slip
 from jaxplan.envs.search import terms
 from jaxplan.envs.webshop.goals import Goal
-from jaxplan.envs.webshop.pages import BACK, BUY, NEXT, PER_PAGE, PREVIOUS, Page
+from jaxplan.envs.webshop.pages import BACK, BUY, NEXT, PER_PAGE, PREVIOUS, SEPARATOR, Page
 from jaxplan.envs.webshop.products import Product
 from jaxplan.envs.webshop.reward import alike
 
@@ -90,7 +91,14 @@ class WebShopExpert(Expert):
         if not affordable and self._can_spare(1) and page.listed[-1] is not page.results[-1]:
             return Advice("Nothing here is cheap enough.", click(NEXT.lower()), *_TURN)
         best = (affordable or untried or page.listed)[0]
-        thought = f"I open the {'next' if ruled_out else 'first'} result that is cheap enough."
+        first = page.listed[0]
+        if best is first or self._misclicked():
+            best, verdict = first, "I open that one."
+        else:
+            flaw = "I have tried that one." if first.asin in ruled_out else "That costs too much."
+            verdict = f"{flaw} I open the next that is cheap enough."
+        # Reading up to the code takes a tiny model there. It is slow to learn to jump to it.
+        thought = f"I read: {SEPARATOR.join([*page.heading, first.asin])}. {verdict}"
         return Advice(thought, click(best.asin), *_OPEN)
 
     def _at_product(self, page: Page, product: Product) -> Advice:
@@ -122,9 +130,18 @@ class WebShopExpert(Expert):
                 return turns.without_markers(f"I need {name or 'this'}: {value}. It is missing.")
         return "It costs too much." if min(product.prices) > self._limit else None
 
+    def _misclicked(self) -> bool:
+        """Whether an action left a page of results as it was."""
+        stays = (page for page, after in itertools.pairwise(self._visited) if page is after)
+        return any(page.listed and not page.product for page in stays)
+
     def _can_spare(self, steps: int) -> bool:
-        """Whether there would still be time to open a product, choose its options and buy it."""
-        return len(self._visited) - 1 + steps + len(self._wanted) + 2 <= self._max_steps
+        """Whether there would still be time to open a product, choose its options and buy it.
+
+        One who has missed a result may miss it again and again, so after that it settles.
+        """
+        needed = len(self._visited) - 1 + steps + len(self._wanted) + 2
+        return needed <= self._max_steps and not self._misclicked()
 
 
 def _offer(product: Product, name: str, wanted: str) -> tuple[str, str] | None:

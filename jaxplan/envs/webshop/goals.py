@@ -11,6 +11,7 @@ from jaxplan.envs.webshop.products import Product
 
 _NO_LIMIT = 1e6
 _OFFICIAL_SEED = 233
+_PLAIN_WORD = re.compile(r"\b[a-z\d]{2,12}\b")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,12 +43,16 @@ def ordered_goals(entries: Iterable[tuple[Product, Any]], *, human: bool) -> lis
 
 
 def practice_goal(product: Product, rng: random.Random) -> Goal:
-    """In the form of a synthetic goal. Words of the title give a model new text to copy."""
-    attributes = rng.sample(product.attributes, rng.randint(1, min(5, len(product.attributes))))
-    words = re.findall(r"[^\W_]+(?:['-]\w+)?", product.title.lower())
-    start, before = rng.randrange(len(words) + 1), rng.randint(0, len(attributes))
-    parts = ["Find me", ", ".join(attributes[:before]), *words[start : start + rng.randint(0, 4)]]
-    parts.append(product.query)
+    """In the form of a synthetic goal, with words drawn from the listing.
+
+    No one could guess those, so a model has to copy the request, and can't recite a known one.
+    """
+    attributes = rng.sample(product.attributes, rng.randint(1, min(4, len(product.attributes))))
+    text = " ".join([product.title, *product.bullets, product.description]).lower()
+    words = list(dict.fromkeys(_PLAIN_WORD.findall(text)))
+    drawn = rng.sample(words, min(len(words), rng.randint(0, 8)))
+    cut, before = rng.randint(0, len(drawn)), rng.randint(0, len(attributes))
+    parts = ["Find me", *drawn[:cut], ", ".join(attributes[:before]), product.query, *drawn[cut:]]
     if after := attributes[before:]:
         parts += [rng.choice(("with", "for")), ", ".join(after)]
     options = {

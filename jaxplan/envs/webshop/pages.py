@@ -30,6 +30,12 @@ class Page:
     def listed(self) -> Sequence[Product]:
         return self.results[(self.number - 1) * PER_PAGE : self.number * PER_PAGE]
 
+    @property
+    def heading(self) -> list[str]:
+        """The texts above the results."""
+        count = f"Page {self.number} (Total results: {len(self.results)})"
+        return [count, *([PREVIOUS] if self.number > 1 else []), NEXT]
+
     def text(self, instruction: str) -> str:
         if self.keywords is None:
             texts = ["WebShop", "Instruction:", instruction, "Search"]
@@ -64,9 +70,8 @@ class Page:
 
     def _body(self) -> list[str]:
         if (product := self.product) is None:
-            heading = f"Page {self.number} (Total results: {len(self.results)})"
             items = (text for p in self.listed for text in (p.asin, p.title, p.price_tag))
-            return [heading, *([PREVIOUS] if self.number > 1 else []), NEXT, *items]
+            return [*self.heading, *items]
         if self.tab:
             # The official site has no reviews or ratings either.
             description = [product.description] if product.description else []

@@ -1,3 +1,5 @@
+import random
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -23,6 +25,21 @@ def test_stock_phrases_are_one_token_and_names_keep_their_own(format_):
     assert pieces("I want a mug (number 3)") == ["I want a", " mug", " (number", " 3", ")"]
 
 
-@given(st.text(st.characters(exclude_characters="\ufdd0", codec="utf-8")))
+def test_words_beyond_the_limit_are_spelled_in_pieces_and_always_the_same_way():
+    rng = random.Random(0)
+    words = ["".join(rng.choices(THINGS, k=3)) for _ in range(400)]
+    one, two = (train_tokenizer([" ".join(words)], max_words=5) for _ in range(2))
+    assert one.get_vocab() == two.get_vocab()
+    ids = one.encode(text := " mugpeneggboxcupmug ü")
+    assert one.decode(ids) == text
+    assert len(ids) < len(text) / 2
+
+
+def test_a_word_in_brackets_has_the_token_that_it_has_elsewhere(format_):
+    (mug,) = format_.encode(" mug")
+    assert mug in format_.encode("click[mug]")
+
+
+@given(st.text(st.characters(exclude_characters="\ufdd0", codec="utf-8")) | st.text("a[ ]"))
 def test_any_text_round_trips(format_, text):
     assert format_.decode(format_.encode(f"You pick up the{text}")) == f"You pick up the{text}"

@@ -51,7 +51,7 @@ class _Shopping(Environment):
         return [f"{PRACTICE}{number}" for number in range(count)]
 
     def reset(self, task: str) -> str:
-        self._goal, self._visited = self._goal_of(task), [Page()]
+        self._task, self._goal, self._visited = task, self._goal_of(task), [Page()]
         self._outcome = Outcome(Page().text(self._goal.text))
         return self._outcome.observation
 
@@ -63,7 +63,10 @@ class _Shopping(Environment):
         verb, argument = (match[1], match[2].lower()) if match else ("", "")
         there = here.links().get(argument) if verb == "click" else None
         if verb == "search":
-            there = Page(argument, self.shop.search(argument))
+            results = self.shop.search(argument)
+            if self._task.startswith(PRACTICE):
+                results = self.shop.recoded(results, random.Random(f"{self._task} {argument}"))
+            there = Page(argument, results)
         self._visited.append(page := there or here)
         if page.bought and (product := page.product):
             chosen = page.chosen.values()

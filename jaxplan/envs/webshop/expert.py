@@ -3,6 +3,7 @@
 Its thoughts and reasons are model-written.
 """
 
+import dataclasses
 import itertools
 import random
 from collections.abc import Sequence
@@ -45,7 +46,12 @@ class WebShopExpert(Expert):
         self._wanted = list(named or (("", value) for value in goal.options))
 
     def advise(self) -> Advice:
-        page = self._visited[-1]
+        """The thought counts the steps, since what is worth trying depends on how many are left."""
+        advice, missed = self._advice(self._visited[-1]), " I have missed." * self._misclicked()
+        thought = f"Step {len(self._visited)}.{missed} {advice.thought}"
+        return dataclasses.replace(advice, thought=thought)
+
+    def _advice(self, page: Page) -> Advice:
         if page.keywords is None:
             return Advice("I search for what is asked.", f"search[{self._keywords}]", *_SEARCH)
         if page.tab:

@@ -25,7 +25,7 @@ PAPER_SPLITS = {
     "test_500": "eval_agent/data/webshop/test_indices_500.json",
 }
 _SEARCH_RESULTS = 50
-_PRACTICE_DRAWS, _WITHOUT_OPTIONS_RATE = 10_000, 0.05
+_PRACTICE_DRAWS, _WITHOUT_OPTIONS_RATE = 10_000, 0.1
 _OFFICIAL_HUMAN_GOALS = 12_087
 # Tenths of the products.
 _SPLIT_OF_BUCKET = ("train",) * 7 + ("valid",) + ("test",) * 2
@@ -51,6 +51,12 @@ class Shop:
             if suits and (product.options or rng.random() < _WITHOUT_OPTIONS_RATE):
                 return practice_goal(product, rng)
         raise InputError("Too few products have attributes to practise on. Set expert.practice=0.")
+
+    def recoded(self, products: list[Product], rng: random.Random) -> list[Product]:
+        """Under other products' codes, so that a model has to read a code and can't know it."""
+        places = rng.sample(range(len(self.products)), len(products))
+        codes = (self.products.record_at(place)["asin"] for place in places)
+        return [dataclasses.replace(p, asin=code) for p, code in zip(products, codes, strict=True)]
 
     @functools.cached_property
     def _held_out_products(self) -> set[str]:

@@ -20,7 +20,7 @@ DOCS = pathlib.Path(__file__).parents[1] / "docs"
 
 @pytest.fixture(scope="module")
 def examples():
-    names = {}
+    names = {"jaxplan": jaxplan}
     pages = "".join((DOCS / name).read_text() for name in ("python.md", "new-environment.md"))
     for block in re.findall(r"```python\n(.*?)```", pages, re.S)[1:]:
         exec(block, names)

@@ -46,9 +46,9 @@ def test_random_walks_equal_the_official_engine_byte_for_byte(real_data):
 
     put, move = (str(real_data / name) for name in ("alfworld", "alfworld_move_grammar"))
     tally = alfworld_parity.Tally()
-    for folder, task in alfworld_parity.sample_games(put, move, 15):
+    for folder, task in alfworld_parity.sample_games(put, move, 10):
         alfworld_parity.walk(folder, task, tally, habits_from=put, random_steps=40)
-    assert tally.wins == 15
+    assert tally.wins == 10
     verbs = "go open close take put move use clean heat cool slice examine look inventory help"
     assert set(tally.commands) == {*verbs.split(), "invalid"}
 

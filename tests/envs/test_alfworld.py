@@ -42,7 +42,7 @@ def test_the_file_decides_the_grammar_and_the_other_one_is_warned_of(write_game,
     write_game(TASK, "move")
     env = AlfWorld(str(tmp_path))
     env.reset(TASK)
-    env_module._warn_once.cache_clear()
+    env_module.warn_once.cache_clear()
     with caplog.at_level(logging.WARNING):
         outcomes = [env.step(action) for action, _ in WALK]
     assert outcomes[0].observation == "You arrive at cabinet 2. The cabinet 2 is closed."

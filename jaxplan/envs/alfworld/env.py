@@ -11,7 +11,7 @@ from typing import Protocol, Self
 
 from jaxplan.core import files
 from jaxplan.core.errors import unknown
-from jaxplan.core.progress import logger
+from jaxplan.core.progress import warn_once
 from jaxplan.core.protocols import PRACTICE, Environment, Expert
 from jaxplan.core.records import Outcome
 from jaxplan.envs.alfworld import households
@@ -121,7 +121,7 @@ class _HouseholdTasks(Environment):
         ours = self._world.game.grammar
         for grammar in GRAMMARS:
             if grammar != ours and grammar.put_arguments(action.strip()):
-                _warn_once(
+                warn_once(
                     f"An action is in ALFWorld's {grammar.name!r} grammar, but these games only "
                     f"accept {ours.put_command.format(o='X', r='Y')!r}. To play the other release: "
                     f"jaxplan data get alfworld --grammar {grammar.name} --data-dir DIR"
@@ -177,8 +177,3 @@ def _practice_game(games: _Games, task: str) -> Game:
     rng = random.Random(task)
     game = games.game(rng.choice(games.tasks("train")))
     return refurnished(game, _games_by_item(games)[game.goal.item], _habits(games), rng)
-
-
-@functools.cache
-def _warn_once(message: str) -> None:
-    logger.warning(message)

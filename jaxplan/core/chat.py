@@ -68,6 +68,13 @@ class ChatFormat:
             return self.prompt(messages[:-1]) + self.encode(messages[-1].content)
         return self._prompt(messages)
 
+    def continued(
+        self, messages: History, texts: Iterable[str]
+    ) -> tuple[list[int], list[list[int]]]:
+        """The ids of the prompt, and of each text if it were generated from there."""
+        opens_turn = messages[-1].role != "assistant"
+        return self.prompt(messages), [self.encode(text, opens_turn=opens_turn) for text in texts]
+
     def encode(self, reply: str, *, opens_turn: bool = True) -> list[int]:
         """The ids of an assistant's text. Situation tokens are live in it, control tokens not."""
         if opens_turn and reply:

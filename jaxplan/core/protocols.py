@@ -5,11 +5,12 @@ import dataclasses
 import hashlib
 import random
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Protocol, Self
+from typing import Protocol, Self, runtime_checkable
 
 from jaxplan.core import turns
+from jaxplan.core.action_knowledge import ANY_TYPE, ActionKnowledge
 from jaxplan.core.errors import InputError
-from jaxplan.core.records import Advice, History, Outcome, Slip, Turn
+from jaxplan.core.records import Advice, Episode, History, Outcome, Slip, Turn
 
 # How the name of a built-in environment's practice task starts.
 PRACTICE = "practice/"
@@ -72,7 +73,15 @@ class Environment(abc.ABC):
         return hashlib.sha256("\n".join(self.tasks(split)).encode()).hexdigest()
 
     def task_type(self, task: str) -> str:
-        return "all"
+        return ANY_TYPE
+
+    def shown_type(self, opening: str) -> str:
+        """A task's type as far as its opening observation tells, so that an agent may know it."""
+        return ANY_TYPE
+
+    def action_knowledge(self) -> ActionKnowledge:
+        """For each shown type, the actions and which may follow which."""
+        return {}
 
     def agent_view(self, observation: str) -> str:
         """The part of an observation that an agent is shown."""
@@ -137,3 +146,13 @@ class LanguageModel(Protocol):
 
 Agent = Callable[[History], Awaitable[Turn]]
 MakeEnvironment = Callable[[], Environment]
+
+
+@runtime_checkable
+class Retrying(Protocol):
+    """An agent that may try a task again after it has lost."""
+
+    async def __call__(self, history: History) -> Turn: ...
+
+    async def retry(self, lost: Episode) -> Agent | None:
+        """The agent for the next attempt, or None to leave it at that."""

@@ -135,7 +135,7 @@ class Step:
 
 @dataclasses.dataclass(frozen=True)
 class Episode:
-    """One attempt at a task."""
+    """The best attempt at a task. `counts` has what all attempts used, such as tokens."""
 
     env: str
     split: str
@@ -149,13 +149,20 @@ class Episode:
     error: str | None = None
     metrics: dict[str, float] = dataclasses.field(default_factory=dict, hash=False)
     instruction: str = ""
+    counts: dict[str, int] = dataclasses.field(default_factory=dict, hash=False)
+    attempt: int = 1
+    other_attempts: tuple["Episode", ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 
     @classmethod
     def from_json(cls, row: dict[str, Any]) -> Self:
-        return dataclasses.replace(cls(**row), steps=tuple(Step(**step) for step in row["steps"]))
+        return dataclasses.replace(
+            cls(**row),
+            steps=tuple(Step(**step) for step in row["steps"]),
+            other_attempts=tuple(map(cls.from_json, row.get("other_attempts", ()))),
+        )
 
     def __str__(self) -> str:
         lines = [f"{step.observation}\n{step.text}\n" for step in self.steps]

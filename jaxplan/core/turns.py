@@ -34,6 +34,16 @@ def last_action(text: str) -> str | None:
     return action if found and action else None
 
 
+def verb(action: str | None) -> str:
+    """The first word, in lower case: "search" for "Search[Waco]"."""
+    return re.split(r"\W", (action or "").strip(), maxsplit=1)[0].lower()
+
+
+def task_line(opening: str) -> str:
+    """The last line of an opening observation, which states the task."""
+    return opening.strip().rpartition("\n")[2]
+
+
 def bracketed(action: str) -> tuple[str, str] | None:
     """The verb and the argument of `verb[argument]`. The argument may hold brackets."""
     verb, _, rest = action.partition("[")
@@ -68,6 +78,11 @@ def after_instruction(messages: History) -> History:
     """A recorded chat from its task on, without any system turn, instruction and "OK"."""
     rest = [message for message in messages if message.role != "system"]
     return rest[2:] if len(rest) > 2 and rest[1].content.strip(" .!\n").upper() == READY else rest
+
+
+def transcript(history: History) -> str:
+    """The episode from its task on, without the instruction and the reply to that."""
+    return "\n".join(message.content for message in history[2:])
 
 
 def observed(observation: str) -> Message:

@@ -90,6 +90,9 @@ class Recorded(Environment, Expert):
     def parse_action(self, text: str) -> str | None:
         return self._env.parse_action(text)
 
+    def shown_type(self, opening: str) -> str:
+        return self._env.shown_type(opening)
+
     def expert(self) -> Expert:
         return self
 

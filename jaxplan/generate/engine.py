@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxplan.core import tally
 from jaxplan.core.chat import ScoredTokens
 from jaxplan.core.errors import ContextOverflowError
 from jaxplan.core.protocols import Completion, Sampling
@@ -33,6 +34,7 @@ class _Shapes(NamedTuple):
 
 CPU_SHAPES = _Shapes(prefill=(8, 32), decode=((8, 4), (32, 4)))
 ACCELERATOR_SHAPES = _Shapes(prefill=(16, 32), decode=((16, 8), (64, 4)))
+_SCORING = Layout(row_tokens=0, lengths=(512, 1024, 2048))
 
 
 @dataclasses.dataclass(eq=False)
@@ -60,6 +62,7 @@ class Engine:
         self._slot_count = slots
         self._worker: asyncio.Task[None] | None = None
         self._waiting: list[_Request] = []
+        self._to_score: list[tuple[list[Example], asyncio.Future[list[float]]]] = []
         self._active: dict[_Request, None] = {}  # An ordered set.
         self._forget_everything()
 
@@ -75,17 +78,37 @@ class Engine:
             self._worker = asyncio.create_task(self._serve())
             # An interrupt ends the whole loop. Unless it is looked at here, asyncio prints it too.
             self._worker.add_done_callback(lambda task: task.cancelled() or task.exception())
-        return await request.answer
+        completion = await request.answer
+        tally.add(tokens_read=len(prompt), tokens_written=len(request.generated))
+        return completion
 
     async def score(self, messages: History, continuations: Sequence[str]) -> list[float]:
-        chat, opens_turn = self.model.chat, messages[-1].role != "assistant"
-        prompt, examples = chat.prompt(messages), []
-        for continuation in continuations:
-            tokens = np.array(prompt + chat.encode(continuation, opens_turn=opens_turn), np.int32)
+        """The texts branch off their prompt in one forest, with those of all who ask just now."""
+        prompt, endings = self.model.chat.continued(messages, continuations)
+        examples = []
+        for ending in endings:
+            tokens = np.array(prompt + ending, np.int32)
             self._require_room(len(tokens))
             weights = (np.arange(len(tokens)) >= len(prompt)).astype(np.float32)
-            examples.append(Example(((ScoredTokens(tokens, weights),),)))
-        return score_examples(self.model, examples, Layout(row_tokens=0))[:, 0].tolist()
+            examples.append(Example(((ScoredTokens(tokens, weights),),), len(self._to_score)))
+        tally.add(tokens_read=len(prompt) + sum(map(len, endings)))
+        loop = asyncio.get_running_loop()
+        if not self._to_score:
+            loop.call_soon(self._score_waiting)
+        self._to_score.append((examples, answer := loop.create_future()))
+        return await answer
+
+    def _score_waiting(self) -> None:
+        waiting, self._to_score = [r for r in self._to_score if not r[1].cancelled()], []
+        examples = [example for own, _ in waiting for example in own]
+        try:
+            scores = iter(score_examples(self.model, examples, _SCORING)[:, 0].tolist())
+        except Exception as error:
+            for _, answer in waiting:
+                answer.set_exception(error)
+        else:
+            for own, answer in waiting:
+                answer.set_result([next(scores) for _ in own])
 
     def _require_room(self, tokens: int) -> None:
         if tokens > self.model.context:

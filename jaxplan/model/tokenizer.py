@@ -8,7 +8,7 @@ import collections
 import itertools
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
@@ -34,7 +34,10 @@ _MAX_LINES = 20_000
 _MAX_CHARACTERS = 10_000_000
 
 
-def train_tokenizer(texts: Iterable[str], max_words: int = 4096) -> PreTrainedTokenizerFast:
+def train_tokenizer(
+    texts: Iterable[str], max_words: int = 4096, *, apart: Collection[str] = ()
+) -> PreTrainedTokenizerFast:
+    """The words in `apart` join no phrase, so that a text can be scored or go on from them."""
     pieces = _first_pieces(texts)
     words = collections.Counter(
         {
@@ -44,7 +47,7 @@ def train_tokenizer(texts: Iterable[str], max_words: int = 4096) -> PreTrainedTo
     )
     # An even sample is enough to find what is frequent.
     sample = collections.Counter(dict(list(words.items())[:: len(words) // _MAX_LINES + 1]))
-    phrases = sorted(_phrases(sample), key=lambda phrase: (-len(phrase), phrase))
+    phrases = sorted(_phrases(sample, apart), key=lambda phrase: (-len(phrase), phrase))
     pattern = "|".join([*map(_phrase_pattern, phrases), _WORD])
     split = pre_tokenizers.Sequence(
         [
@@ -102,7 +105,7 @@ def _phrase_pattern(phrase: str) -> str:
     return escaped + (r"(?!\w)" if phrase[-1].isalpha() else "")
 
 
-def _phrases(sentences: collections.Counter[tuple[str, ...]]) -> set[str]:
+def _phrases(sentences: collections.Counter[tuple[str, ...]], apart: Collection[str]) -> set[str]:
     """Joins neighbours for as long as one all but determines the other.
 
     Joining by frequency, as BPE does, would give a name one token in "a mug" and another in "the
@@ -123,6 +126,7 @@ def _phrases(sentences: collections.Counter[tuple[str, ...]]) -> set[str]:
             bound = stronger >= 0.99 or weaker >= 0.5
             short = len(left + right) <= _MAX_PHRASE_LENGTH
             wordy = not any(map(str.isdigit, left + right))
+            wordy &= left.strip() not in apart and right.strip() not in apart
             # A unit joins on one side only in each round, so that joins never overlap.
             free = (left, "right") not in taken and (right, "left") not in taken
             if count >= _MIN_PHRASE_COUNT and bound and short and wordy and free:

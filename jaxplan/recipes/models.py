@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import jax
@@ -74,6 +74,7 @@ def starting_model(
     config: ConfigDict,
     texts: Iterable[str] = (),
     checkpoints: epath.Path | None = None,
+    apart: Collection[str] = (),
 ) -> Model:
     """The model to train: a stored one, or a new tiny one with a tokenizer made from `texts`.
 
@@ -87,7 +88,7 @@ def starting_model(
         if checkpoints and (checkpoints / MODEL_FILE).exists():
             tokenizer = Checkpoint(checkpoints).chat().tokenizer
         else:
-            tokenizer = train_tokenizer(texts, config.tiny.words)
+            tokenizer = train_tokenizer(texts, config.tiny.words, apart=apart)
         return new_model(tokenizer, seed=config.seed, **placement, **tiny_shape(config))
     source, network = _located(location, config)
     frozen = bool(adapter_to_train(network.config, config))

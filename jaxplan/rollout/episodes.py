@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from etils import epath
 
-from jaxplan.core import turns
+from jaxplan.core import tally, turns
 from jaxplan.core.errors import (
     ContextOverflowError,
     EnvironmentFailedError,
@@ -17,7 +18,7 @@ from jaxplan.core.errors import (
     unknown,
 )
 from jaxplan.core.progress import logger
-from jaxplan.core.protocols import Agent, Environment, MakeEnvironment
+from jaxplan.core.protocols import Agent, Environment, MakeEnvironment, Retrying
 from jaxplan.core.records import Ending, Episode, Message, Outcome, Step
 from jaxplan.rollout.jobs import Row, run_jobs
 
@@ -46,6 +47,23 @@ async def _answer(env: Environment, method: Callable[[str], Answer], text: str) 
 
 async def play_episode(
     make_env: MakeEnvironment, agent: Agent, *, split: str, task: str, max_steps: int | None = None
+) -> Episode:
+    """The first attempt with the highest reward. Only a `Retrying` agent gets more than one."""
+    attempts: list[Episode] = []
+    player: Agent | None = agent
+    with tally.counting() as counts:
+        while player:
+            last = await _attempt(make_env, player, split, task, max_steps)
+            attempts.append(dataclasses.replace(last, attempt=len(attempts) + 1))
+            lost = last.steps and not last.success and last.ending != "error"
+            player = await player.retry(last) if lost and isinstance(player, Retrying) else None
+    best = max(attempts, key=lambda episode: (episode.success, episode.reward))
+    others = tuple(episode for episode in attempts if episode is not best)
+    return dataclasses.replace(best, counts=dict(counts), other_attempts=others)
+
+
+async def _attempt(
+    make_env: MakeEnvironment, agent: Agent, split: str, task: str, max_steps: int | None
 ) -> Episode:
     steps: list[Step] = []
     ending: Ending = "step_limit"

@@ -6,6 +6,8 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+from jaxplan.core.action_knowledge import ActionKnowledge, Verdict, graph_for
+from jaxplan.core.protocols import Environment
 from jaxplan.core.records import Episode
 
 _Z95 = statistics.NormalDist().inv_cdf(0.975)
@@ -15,6 +17,10 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
     """Every episode counts, however it ended. The three rates are shares of all steps."""
     steps = [step for episode in episodes for step in episode.steps]
     wins = sum(episode.success for episode in episodes)
+    ones, lengths = [1] * len(episodes), [len(episode.steps) for episode in episodes]
+    tokens = [e.counts.get("tokens_read", 0) + e.counts.get("tokens_written", 0) for e in episodes]
+    advised = [sum(step.situation == "knowledgeable" for step in e.steps) for e in episodes]
+    invalid = [sum(not step.valid for step in e.steps) for e in episodes]
     by_type = collections.defaultdict(list)
     for episode in episodes:
         by_type[episode.task_type].append(episode)
@@ -37,7 +43,52 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
             for name, group in sorted(by_type.items())
         },
         "metrics": _mean_metrics(episodes),
+        "tokens": statistics.fmean(tokens),
+        "counts": {
+            name: statistics.fmean(episode.counts.get(name, 0) for episode in episodes)
+            for name in sorted({name for episode in episodes for name in episode.counts})
+        },
+        "attempts": statistics.fmean(1 + len(episode.other_attempts) for episode in episodes),
+        "first_attempt_success": _share([e.success and e.attempt == 1 for e in episodes]),
+        "intervals": {
+            "reward": ratio_interval([episode.reward for episode in episodes], ones),
+            "steps": ratio_interval(lengths, ones),
+            "tokens": ratio_interval(tokens, ones),
+            "knowledge_rate": ratio_interval(advised, lengths),
+            "invalid_rate": ratio_interval(invalid, lengths),
+        },
     }
+
+
+def order_rates(episodes: Sequence[Episode], env: Environment) -> dict[str, float]:
+    """The shares of steps that the environment's own action knowledge, if any, forbids."""
+    if not (knowledge := env.action_knowledge()):
+        return {}
+    verdicts = [verdict for e in episodes for verdict in judged(e, knowledge, env)]
+    return {
+        "unknown_action_rate": _share([verdict == "unknown" for verdict in verdicts]),
+        "misordered_rate": _share([verdict == "misordered" for verdict in verdicts]),
+    }
+
+
+def judged(episode: Episode, knowledge: ActionKnowledge, env: Environment) -> list[Verdict]:
+    if not episode.steps:
+        return []
+    graph = graph_for(knowledge, env.shown_type(episode.steps[0].observation))
+    return graph.judge([step.action for step in episode.steps])
+
+
+def ratio_interval(amounts: Sequence[float], sizes: Sequence[float]) -> list[float] | None:
+    """The 95% interval of sum(amounts) / sum(sizes), by the delta method over episodes.
+
+    Steps of one episode are not independent, so they can't be counted as trials.
+    """
+    if len(amounts) < 2 or not sum(sizes):
+        return None
+    ratio = sum(amounts) / sum(sizes)
+    spread = statistics.stdev([a - ratio * size for a, size in zip(amounts, sizes, strict=True)])
+    half = _Z95 * spread * math.sqrt(len(amounts)) / sum(sizes)
+    return [ratio - half, ratio + half]
 
 
 def _mean_metrics(episodes: Sequence[Episode]) -> dict[str, float]:

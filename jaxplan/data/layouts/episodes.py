@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxplan.core import turns
 from jaxplan.core.errors import InputError
-from jaxplan.core.records import Conversation, Message
+from jaxplan.core.records import Conversation, Episode, Message
 from jaxplan.core.rows import Row
 from jaxplan.data.layouts.chats import text_of
 
@@ -20,6 +20,12 @@ def episode_chat(steps: Iterable[tuple[str, str]], instruction: str = "") -> Con
             messages += turns.opening(instruction, seen) if instruction else [Message("user", seen)]
         messages.append(Message("assistant", said))
     return Conversation(tuple(messages))
+
+
+def chat_of(episode: Episode) -> Conversation:
+    chat = episode_chat(((s.observation, s.text) for s in episode.steps), episode.instruction)
+    source = f"the episode on {episode.task}"
+    return Conversation(chat.messages, source, episode.task, episode.success)
 
 
 def stored_episode(row: Row) -> Conversation:

@@ -9,12 +9,14 @@ import re
 from collections.abc import Hashable, Sequence
 from typing import Protocol, Self
 
-from jaxplan.core import files
+from jaxplan.core import files, turns
+from jaxplan.core.action_knowledge import ActionKnowledge
 from jaxplan.core.errors import unknown
 from jaxplan.core.progress import warn_once
 from jaxplan.core.protocols import PRACTICE, Environment, Expert
 from jaxplan.core.records import Outcome
 from jaxplan.envs.alfworld import households
+from jaxplan.envs.alfworld.action_graphs import action_graphs, type_in
 from jaxplan.envs.alfworld.expert import AlfWorldExpert
 from jaxplan.envs.alfworld.game import GRAMMARS, Game
 from jaxplan.envs.alfworld.habits import Habits
@@ -88,6 +90,15 @@ class _HouseholdTasks(Environment):
         if goal.under_lamp:
             return "examine"
         return goal.treatment or ("put_two" if goal.count > 1 else "put")
+
+    def shown_type(self, opening: str) -> str:
+        return type_in(turns.task_line(opening))
+
+    def action_knowledge(self) -> ActionKnowledge:
+        """In the grammar of the last game played, or else of the first unseen one."""
+        played = hasattr(self, "_world")
+        game = self._world.game if played else self._game(self.tasks(self.splits[-1])[0])
+        return action_graphs(game.grammar)
 
     def agent_view(self, observation: str) -> str:
         return _SPOT.sub("", observation.removeprefix(BANNER))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Self
 
 from jaxplan.core import files, turns
+from jaxplan.core.action_knowledge import ANY_TYPE, Action, ActionGraph, ActionKnowledge
 from jaxplan.core.errors import InputError, unknown
 from jaxplan.core.protocols import Environment, Expert
 from jaxplan.core.records import Outcome
@@ -23,6 +24,16 @@ Search[QUERY] shows the start of the article with that title, or of the best mat
 Lookup[KEYWORD] shows the next sentence of that article that has the keyword.
 Finish[ANSWER] ends the task. Give a few words, or yes or no."""
 
+_TOOLS = ("retrieve", "search", "lookup", "finish")
+_GRAPH = ActionGraph(
+    start=("search", "retrieve"),
+    actions=(
+        Action("Retrieve[TITLE]", "opens the article with exactly that title", _TOOLS),
+        Action("Search[QUERY]", "opens the article that best matches the query", _TOOLS),
+        Action("Lookup[KEYWORD]", "shows the open article's next sentence with that word", _TOOLS),
+        Action("Finish[ANSWER]", "gives the answer and ends the task"),
+    ),
+)
 _UNKNOWN_ACTION = "That is not an action. Use Search[QUERY], Lookup[KEYWORD] or Finish[ANSWER]."
 _UNANSWERED = {"exact_match": 0.0, "f1": 0.0}
 
@@ -77,6 +88,9 @@ class HotpotQa(Environment):
 
     def task_type(self, task: str) -> str:
         return self._find(task).level
+
+    def action_knowledge(self) -> ActionKnowledge:
+        return {ANY_TYPE: _GRAPH}
 
     def parse_action(self, text: str) -> str | None:
         action = super().parse_action(text)

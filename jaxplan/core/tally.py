@@ -1,0 +1,26 @@
+"""Counts what an episode used, wherever that happens: tokens, retrievals, unusable replies."""
+
+import collections
+import contextlib
+import contextvars
+from collections.abc import Iterator
+
+_open: contextvars.ContextVar[tuple[collections.Counter[str], ...]] = contextvars.ContextVar(
+    "tallies", default=()
+)
+
+
+@contextlib.contextmanager
+def counting() -> Iterator[collections.Counter[str]]:
+    """Gets all that this task, and those that it starts, `add` inside."""
+    counts: collections.Counter[str] = collections.Counter()
+    token = _open.set((*_open.get(), counts))
+    try:
+        yield counts
+    finally:
+        _open.reset(token)
+
+
+def add(**amounts: int) -> None:
+    for counts in _open.get():
+        counts.update({name: int(amount) for name, amount in amounts.items()})

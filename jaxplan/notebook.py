@@ -34,13 +34,22 @@ def run(
 
 
 def load_agent(
-    model: Path, *, method: str = "knowself", config: Mapping[str, Any] | None = None
+    model: Path,
+    *,
+    method: str = "knowself",
+    config: Mapping[str, Any] | None = None,
+    env: str | None = None,
+    data_dir: Path | None = None,
 ) -> Agent:
-    """The agent of a workdir, a folder in its `checkpoints`, a Hugging Face folder or a Hub id."""
-    from jaxplan.recipes.config import base_config, configured
-    from jaxplan.recipes.evaluation import stored_agent
+    """The agent of a workdir, a folder in its `checkpoints`, a Hugging Face folder or a Hub id.
 
-    return stored_agent(model, method, configured(base_config(), config or {}))
+    A method that shows worked examples or action knowledge takes them from `env`.
+    """
+    from jaxplan.recipes.agents import stored_agent
+    from jaxplan.recipes.config import base_config, configured
+
+    maker = environment_maker(env, _text(data_dir)) if env else None
+    return stored_agent(model, method, configured(base_config(), config or {}), maker)
 
 
 def make_env(name: str, *, data_dir: Path | None = None) -> Environment:

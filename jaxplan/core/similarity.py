@@ -14,7 +14,9 @@ class TextIndex:
     def __init__(self, texts: Sequence[str]) -> None:
         holders = collections.Counter(term for text in texts for term in _terms(text))
         self._columns = {term: column for column, term in enumerate(holders)}
-        self._rarity = {term: 1 + math.log((1 + len(texts)) / (1 + n)) for term, n in holders.items()}
+        self._rarity = {
+            term: 1 + math.log((1 + len(texts)) / (1 + n)) for term, n in holders.items()
+        }
         self._unseen_rarity = 1 + math.log(1 + len(texts))
         vectors = [self._vector(text) for text in texts]
         self._matrix = scipy.sparse.csr_array(

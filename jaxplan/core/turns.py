@@ -34,9 +34,17 @@ def last_action(text: str) -> str | None:
     return action if found and action else None
 
 
+def first_word(action: str) -> str:
+    return re.split(r"\W", action.strip(), maxsplit=1)[0]
+
+
 def verb(action: str | None) -> str:
     """The first word, in lower case: "search" for "Search[Waco]"."""
-    return re.split(r"\W", (action or "").strip(), maxsplit=1)[0].lower()
+    return first_word(action or "").lower()
+
+
+def knowledge_opening(text: str) -> str:
+    return f"{KNOWLEDGE}{KNOWLEDGE_OPEN}{text}{KNOWLEDGE_CLOSE}"
 
 
 def task_line(opening: str) -> str:
@@ -83,6 +91,10 @@ def after_instruction(messages: History) -> History:
 def transcript(history: History) -> str:
     """The episode from its task on, without the instruction and the reply to that."""
     return "\n".join(message.content for message in history[2:])
+
+
+def actions_in(episode: History) -> list[str]:
+    return [last_action(m.content) or "" for m in episode[3:] if m.role == "assistant"]
 
 
 def observed(observation: str) -> Message:

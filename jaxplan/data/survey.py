@@ -94,11 +94,11 @@ def overlaps(contents: Contents, env: Environment) -> Iterator[tuple[str, int, i
     A row that names one of the environment's tasks goes by that alone, since two tasks may open
     alike.
     """
-    names = {split: {_name_key(task) for task in env.tasks(split)} for split in env.splits}
+    names = {split: {name_key(task) for task in env.tasks(split)} for split in env.splits}
     known = set().union(*names.values())
     named, unnamed = collections.Counter[str](), collections.Counter[bytes]()
     for (task, opening), count in contents.tasks.items():
-        if task and (name := _name_key(task)) in known:
+        if task and (name := name_key(task)) in known:
             named[name] += count
         else:
             unnamed[opening] += count
@@ -116,7 +116,7 @@ def _openings(env: Environment, split: str) -> set[bytes]:
     return openings
 
 
-def _name_key(task: str) -> str:
+def name_key(task: str) -> str:
     """The last two folders of a path, which is how the papers name a game."""
     return "/".join(task.removesuffix("/game.tw-pddl").split("/")[-2:])
 

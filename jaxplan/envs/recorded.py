@@ -52,7 +52,7 @@ def recording(chat: Conversation, env: Environment, instruction: str | None) -> 
         thought = turns.without_markers(_THOUGHT.sub("", last.rpartition("Action:")[0]))
         if unlearned:
             mistakes[number - 1] = Slip(turns.plain_turn(thought, action), correctable=False)
-        verb = re.split(r"\W", action)[0]
+        verb = turns.first_word(action)
         observations.append(env.agent_view(seen.content.removeprefix(turns.OBSERVATION).strip()))
         advice.append(Advice(thought, action, cue, f"the next step is often to {verb}"))
         cue = f"your last step was to {verb}"

@@ -26,9 +26,11 @@ _CHOICES = {
     "selector": ("llm", "trained", "bm25"),
 }
 _MESH_SIZES = {"mesh.data", "mesh.fsdp", "mesh.tensor"}  # `make_mesh` checks these together.
-_SHARES = {"warmup", "slip_rate", "follow_rate", "warm_share"}
+_SHARES = {"warmup", "slip_rate", "follow_rate", "warm_share", "gamma", "retrieved", "min_gain"}
 _MAY_BE_ZERO = {
     "practice",
+    "examples",
+    "retries",
     "table_rate",
     "seed",
     "second_tries",
@@ -80,10 +82,29 @@ def base_config() -> ConfigDict:
                 "concurrency": 64,
                 "knowledge": placeholder(str),
             },
-            "endpoint": {"model": placeholder(str)},
-            "teacher": {"url": placeholder(str), "model": placeholder(str)},
+            "agent": {
+                "examples": placeholder(int),
+                "attempts": 5,
+                "practice_tasks": 36,
+                "insights": 20,
+                "gamma": placeholder(float),
+                "knowledge_model": placeholder(str),
+            },
+            "endpoint": _server_section() | {"tokenizer": placeholder(str)},
+            "teacher": {"url": placeholder(str)} | _server_section(),
         }
     )
+
+
+def _server_section() -> dict[str, Any]:
+    return {
+        "model": placeholder(str),
+        "key_variable": "OPENAI_API_KEY",
+        "concurrency": 16,
+        "timeout": 120.0,
+        "retries": 6,
+        "budget": placeholder(int),
+    }
 
 
 # What the paper's stage 2 changes in `train`.

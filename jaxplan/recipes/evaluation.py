@@ -1,8 +1,9 @@
 """Evaluating an agent: as a stage of a recipe, and as `jaxplan eval`."""
 
+import dataclasses
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from etils import epath
@@ -10,15 +11,15 @@ from ml_collections import ConfigDict
 
 from jaxplan.core import files, plugins
 from jaxplan.core.errors import InputError
-from jaxplan.core.protocols import Agent, LanguageModel, MakeEnvironment
+from jaxplan.core.protocols import Agent, MakeEnvironment
 from jaxplan.envs import environment_maker
-from jaxplan.methods import METHODS, AgentSetup
+from jaxplan.methods import METHODS, PREPARATIONS
 from jaxplan.methods.knowself.knowledge import selector_name
-from jaxplan.model.storage import MODEL_FILE
-from jaxplan.recipes import models
+from jaxplan.recipes import agents, models
+from jaxplan.recipes.servers import Servers
 from jaxplan.recipes.workdir import Stage, Workdir
 from jaxplan.rollout.episodes import at_once, play_episodes, some_tasks
-from jaxplan.rollout.metrics import summarise
+from jaxplan.rollout.metrics import order_rates, summarise
 
 
 def evaluate(
@@ -36,70 +37,72 @@ def evaluate(
     models.mesh(config)  # Joins the other hosts, if there are any.
     make_env = environment_maker(env, data_dir)
     tasks = {split: some_tasks(make_env(), split, config.eval.episodes)}
-    hashes = {split: make_env().fingerprint(split)}
-    if baseline := make_env().baselines().get(method):
-        if model or endpoint:
-            raise InputError(f"The method {method} is scripted. Drop --model and --endpoint.")
-        agent, knowledge = baseline, None
-    elif not (model or endpoint):
-        scripted = "".join(f", or --method {name}" for name in make_env().baselines())
-        raise InputError(f"Give --model or --endpoint to play {method} with{scripted}.")
-    elif model:
-        agent, knowledge = stored_agent(model, method, config), knowledge_for(model, config)
-        hashes["model"] = models.fingerprint(model)
+    target, servers, scripted = Workdir(workdir), Servers(config, endpoint), make_env().baselines()
+    if method in scripted and (model or endpoint):
+        raise InputError(f"The method {method} is scripted. Drop --model and --endpoint.")
+    if method not in scripted and not (model or endpoint):
+        others = "".join(f", or --method {name}" for name in scripted)
+        raise InputError(f"Give --model or --endpoint to play {method} with{others}.")
+    if method in scripted:
+        player = _Player(lambda: scripted[method])
     else:
-        served, knowledge = (
-            models.endpoint(endpoint or "", config.endpoint.model),
-            knowledge_for(None, config),
-        )
-        agent = make_agent(method, served, config, knowledge)
-    details = {}
-    if knowledge:
-        for file in sorted(knowledge.glob("*.json")) if knowledge.is_dir() else [knowledge]:
-            hashes[file.name] = files.sha256(file)
-        if method == "knowself":
-            details["selector"] = selector_name(knowledge, has_teacher=bool(config.teacher.url))
+        player = _player(config, model, servers, method, make_env, target)
+    hashes = {split: make_env().fingerprint(split), **player.hashes}
     command = {"name": "eval", "endpoint": endpoint, "env": env, "split": split, "method": method}
-    name = re.split(r"\W", method)[-1]
+
+    def play() -> None:
+        name = re.split(r"\W", method)[-1]
+        record_run(target, name, player.agent(), make_env, tasks, config, player.details)
+
     with Workdir.start(workdir, config, command=command, data=hashes) as opened:
-        opened.run(
-            [("eval", lambda: record_run(opened, name, agent, make_env, tasks, config, details))]
-        )
+        servers.keep_replies(opened)
+        opened.run([*player.stages, ("eval", play)])
     return opened
 
 
-def stored_agent(source: epath.PathLike, method: str, config: ConfigDict) -> Agent:
-    """An agent from a stored model, with the knowledge of the workdir that it is in."""
-    plugins.resolve("method", method, METHODS)  # A wrong name fails before the weights load.
-    return make_agent(
-        method, models.open_engine(source, config), config, knowledge_for(source, config)
+@dataclasses.dataclass(frozen=True)
+class _Player:
+    """An agent, which can be had once the `stages` have run, and what a workdir needs of it."""
+
+    agent: Callable[[], Agent]
+    stages: Sequence[Stage] = ()
+    hashes: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    details: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+
+def _player(
+    config: ConfigDict,
+    model: str | None,
+    servers: Servers,
+    method: str,
+    make_env: MakeEnvironment,
+    workdir: Workdir,
+) -> _Player:
+    """All that can be wrong with the agent shows here, before the workdir is made."""
+    plugins.resolve("method", method, METHODS)
+    servers.check(workdir)
+    gathers = method in PREPARATIONS and not config.eval.knowledge
+    knowledge = None if gathers else agents.knowledge_for(model, config)
+    setup = agents.setup_for(
+        servers.endpoint or models.open_engine(model or "", config),
+        config,
+        knowledge=workdir.knowledge if gathers else knowledge,
+        teacher=servers.teacher,
+        make_env=make_env,
     )
-
-
-def knowledge_beside(source: epath.PathLike) -> epath.Path | None:
-    """The rules in a workdir or an exported folder, or in the workdir that a checkpoint is in."""
-    folder = files.absolute(source)
-    folder = folder.parent.parent if (folder / MODEL_FILE).exists() else folder
-    knowledge = Workdir(folder).knowledge
-    return knowledge if knowledge.exists() else None
-
-
-def knowledge_for(source: epath.PathLike | None, config: ConfigDict) -> epath.Path | None:
-    if config.eval.knowledge:
-        return files.absolute(config.eval.knowledge)
-    return knowledge_beside(source) if source else None
-
-
-def make_agent(
-    method: str, model: LanguageModel, config: ConfigDict, knowledge: epath.Path | None
-) -> Agent:
-    setup = AgentSetup(
-        model=model,
-        max_tokens=config.eval.max_tokens,
-        knowledge=knowledge,
-        teacher=models.teacher(config),
-    )
-    return plugins.resolve("method", method, METHODS)(setup)
+    sources = {"model": model, "knowledge_model": config.agent.knowledge_model}
+    hashes = {name: models.fingerprint(source) for name, source in sources.items() if source}
+    if gathers:
+        gather = functools.partial(plugins.resolve("method", method, PREPARATIONS), setup)
+        stages = [("prepare", functools.partial(gather, workdir.knowledge))]
+        return _Player(lambda: agents.make_agent(method, setup), stages, hashes)
+    agent, details = agents.make_agent(method, setup), {}
+    if knowledge:
+        stored = sorted(knowledge.glob("*.json*")) if knowledge.is_dir() else [knowledge]
+        hashes |= {file.name: files.sha256(file) for file in stored}
+        if method.startswith("knowself"):
+            details["selector"] = selector_name(knowledge, has_teacher=bool(config.teacher.url))
+    return _Player(lambda: agent, (), hashes, details)
 
 
 def baseline_stages(
@@ -136,11 +139,9 @@ def record_run(
         concurrency=at_once(make_env, config.eval.concurrency),
         path=workdir.episodes(name),
     )
-    workdir.record(
-        [
-            {"name": name, "env": make_env().name}
-            | summarise([episode for episode in episodes if episode.split == split])
-            | {"games": make_env().origin(split), **(details or {})}
-            for split in tasks
-        ]
-    )
+    env, rows = make_env(), []
+    for split in tasks:
+        own = [episode for episode in episodes if episode.split == split]
+        figures = summarise(own) | order_rates(own, env) | {"games": env.origin(split)}
+        rows.append({"name": name, "env": env.name, **figures, **(details or {})})
+    workdir.record(rows)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import random
+from collections.abc import Iterable, Mapping
 
 from ml_collections import ConfigDict
 
@@ -12,6 +13,7 @@ from jaxplan.core.progress import logger
 from jaxplan.core.protocols import Environment, MakeEnvironment
 from jaxplan.core.records import Conversation
 from jaxplan.data import readers
+from jaxplan.data.survey import name_key
 from jaxplan.envs import origin_of
 from jaxplan.envs.recorded import Recorded, recording
 
@@ -27,6 +29,22 @@ class Teaching:
     held_out: str
     fingerprint: str
     can_stray: bool
+    recorded_tasks: Mapping[str, Conversation] | None = None
+
+    def playable(self, tasks: Iterable[str], env: Environment) -> dict[str, str]:
+        """For each of the expert's tasks, the one in `env` on which an agent can be compared."""
+        if self.recorded_tasks is None:
+            return {task: task for task in tasks}
+        known, found = {name_key(task): task for task in env.tasks("train")}, {}
+        for task in tasks:
+            chat = self.recorded_tasks[task]
+            if (name := name_key(chat.task or "")) not in known:
+                raise InputError(
+                    f"{chat.source}: this recipe plays the expert's tasks, so each row of "
+                    f'expert.data must name a training task of {env.name} under "task".'
+                )
+            found[task] = known[name]
+        return found
 
 
 def teaching(config: ConfigDict, make_env: MakeEnvironment, *, held_out: int) -> Teaching:
@@ -36,7 +54,7 @@ def teaching(config: ConfigDict, make_env: MakeEnvironment, *, held_out: int) ->
     env, bad = make_env(), readers.BadRows(skip=config.data.skip_bad_rows)
     instruction, opening = _start(env, config.eval.splits[0])
     chats = readers.read_examples(path, skip_bad_rows=config.data.skip_bad_rows)
-    recordings, lost = {}, 0
+    recordings, sources, lost = {}, {}, 0
     for number, chat in enumerate(chats, start=1):
         if not isinstance(chat, Conversation):
             raise InputError(f"{chat.source}: expert.data needs trajectories, and this is a pair.")
@@ -45,6 +63,7 @@ def teaching(config: ConfigDict, make_env: MakeEnvironment, *, held_out: int) ->
             continue
         try:
             recordings[f"row {number}"] = recording(chat, env, instruction)
+            sources[f"row {number}"] = dataclasses.replace(chat, messages=())
         except InputError as error:
             bad.add(error)
     bad.report(len(recordings))
@@ -55,13 +74,13 @@ def teaching(config: ConfigDict, make_env: MakeEnvironment, *, held_out: int) ->
     theirs, ours = origin_of(next(iter(recordings.values())).observations[0]), origin_of(opening)
     if theirs and ours and theirs != ours:
         logger.warning(f"{path} looks like episodes of {theirs}, and the recipe plays {env.name}.")
-    count = max(1, min(held_out, int(_MOST_HELD_OUT * len(recordings))))
+    count = min(held_out, max(1, int(_MOST_HELD_OUT * len(recordings))))
     kept_back = {
         task: recordings.pop(task) for task in random.Random(0).sample(list(recordings), count)
     }
     logger.info(f"{len(recordings)} episodes of {path} teach, and {count} are held out.")
     make = functools.partial(Recorded, env, {"train": recordings, _HELD_OUT: kept_back})
-    return Teaching(make, _HELD_OUT, readers.fingerprint(path), False)
+    return Teaching(make, _HELD_OUT, readers.fingerprint(path), False, sources)
 
 
 def _start(env: Environment, split: str) -> tuple[str | None, str]:

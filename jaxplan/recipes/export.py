@@ -13,7 +13,7 @@ from jaxplan.model.huggingface.export import write_adapter, write_model
 from jaxplan.model.sources import open_source
 from jaxplan.model.storage import Checkpoint
 from jaxplan.recipes import models
-from jaxplan.recipes.evaluation import knowledge_beside
+from jaxplan.recipes.agents import knowledge_beside
 
 
 def export(

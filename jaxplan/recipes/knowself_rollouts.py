@@ -13,7 +13,7 @@ from jaxplan.core.protocols import Agent, LanguageModel
 from jaxplan.methods.knowself import training_data
 from jaxplan.methods.knowself.knowledge import load_selector
 from jaxplan.methods.knowself.probe import RETHINKERS, Probe, ProbedEpisode
-from jaxplan.recipes import evaluation
+from jaxplan.recipes import agents
 from jaxplan.recipes.expert_data import Teaching
 from jaxplan.recipes.workdir import Workdir
 from jaxplan.rollout.demonstrate import Script
@@ -38,10 +38,6 @@ class Rollouts:
         self._scored = training_data.Scored(
             attempt=self._how.score_attempt, rule=self._how.score_rule
         )
-
-    def agent(self, method: str, engine: LanguageModel) -> Agent:
-        knowledge = evaluation.knowledge_for(self._workdir.path, self._config)
-        return evaluation.make_agent(method, engine, self._config, knowledge)
 
     def probe(
         self, make_engine: MakeEngine, scripts: Sequence[Script], name: str
@@ -90,10 +86,17 @@ class Rollouts:
             for n in range((round_number - 1) * count, round_number * count)
         ]
         name = "negatives" if round_number == 1 else f"negatives_{round_number}"
-        rows = self._run(job, lambda: self.agent("knowself", make_engine()), own, name)
+        rows = self._run(job, lambda: self._agent(make_engine()), own, name)
         pairs = [pair for row in rows for pair in row["pairs"]]
         logger.info(f"  {len(pairs)} pairs")
         return pairs
+
+    def _agent(self, engine: LanguageModel) -> Agent:
+        knowledge = agents.knowledge_for(self._workdir.path, self._config)
+        setup = agents.setup_for(
+            engine, self._config, knowledge=knowledge, teacher=self._teacher, make_env=None
+        )
+        return agents.make_agent("knowself", setup)
 
     def _run(
         self,

@@ -1,4 +1,4 @@
-"""From a config and a `--model` to a model, an engine or an endpoint."""
+"""From a config and a `--model` to a model or an engine."""
 
 import dataclasses
 import math
@@ -12,7 +12,6 @@ from ml_collections import ConfigDict
 
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import warn_once
-from jaxplan.core.protocols import LanguageModel
 from jaxplan.data.batch import Layout
 from jaxplan.generate.engine import Engine
 from jaxplan.model import devices
@@ -127,16 +126,6 @@ def mesh(config: ConfigDict) -> Mesh:
     """The first call starts JAX, which settles the hosts and the devices."""
     devices.start(config.mesh.cpu_devices)
     return make_mesh(data=config.mesh.data, fsdp=config.mesh.fsdp, tensor=config.mesh.tensor)
-
-
-def endpoint(url: str, name: str | None) -> LanguageModel:
-    from jaxplan.generate.endpoint import Endpoint  # The client takes a second to import.
-
-    return Endpoint(url, name)
-
-
-def teacher(config: ConfigDict) -> LanguageModel | None:
-    return endpoint(config.teacher.url, config.teacher.model) if config.teacher.url else None
 
 
 def layout(config: ConfigDict) -> Layout:

@@ -7,10 +7,16 @@ from ml_collections import ConfigDict
 
 from jaxplan.core import plugins
 from jaxplan.recipes import models
+from jaxplan.recipes.servers import Servers
 from jaxplan.recipes.workdir import Stage, Workdir
 
 # Each takes the config and the data folder, and checks them before any workdir is made.
-RECIPES = {"knowself": "jaxplan.recipes.knowself:KnowSelfRecipe"}
+RECIPES = {
+    "knowself": "jaxplan.recipes.knowself:KnowSelfRecipe",
+    "wkm": "jaxplan.recipes.wkm:WkmRecipe",
+    "knowagent": "jaxplan.recipes.knowagent:KnowAgentRecipe",
+    "eto": "jaxplan.recipes.eto:EtoRecipe",
+}
 
 
 class Recipe(Protocol):
@@ -25,6 +31,7 @@ class Recipe(Protocol):
 def run_recipe(config: ConfigDict, workdir: epath.PathLike, data_dir: str | None = None) -> Workdir:
     models.mesh(config)  # Settles the devices, and refuses a bad mesh before any work.
     recipe: Recipe = plugins.resolve("recipe", config.recipe, RECIPES)(config, data_dir)
+    Servers(config).check(Workdir(workdir))
     with Workdir.start(
         workdir,
         config,

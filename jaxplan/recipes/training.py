@@ -2,7 +2,7 @@
 
 import dataclasses
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -82,14 +82,12 @@ def score(config: ConfigDict, *, model: str, data: epath.PathLike) -> list[dict[
     return rows
 
 
-def examples_for(model: Model, records: Records, config: ConfigDict) -> Examples:
-    return tokenise(
-        records,
-        model.chat,
-        context=model.context,
-        observation_weight=config.train.observation_weight,
-        skip_bad_rows=config.data.skip_bad_rows,
-    )
+def examples_for(model: Model, records: Records, config: ConfigDict, **changes: Any) -> Examples:
+    how = {
+        "observation_weight": config.train.observation_weight,
+        "skip_bad_rows": config.data.skip_bad_rows,
+    }
+    return tokenise(records, model.chat, context=model.context, **how | changes)
 
 
 def chat_for(model: str | None, records: Records) -> ChatFormat:
@@ -118,7 +116,7 @@ def stage_records(workdir: Workdir, name: str, kind: str, config: ConfigDict) ->
     return ExampleFile(folder)
 
 
-def settings(config: ConfigDict, stage: ConfigDict | None = None) -> TrainSettings:
+def settings(config: ConfigDict, stage: Mapping[str, Any] | None = None) -> TrainSettings:
     """`config.train`, under whatever a stage's own section sets."""
     own = {key: value for key, value in (stage or {}).items() if value is not None}
     values = config.train.to_dict() | own | {"seed": config.seed, "layout": models.layout(config)}
@@ -135,6 +133,7 @@ def fit(
     config: ConfigDict,
     how: TrainSettings,
     *,
+    loss: Loss | None = None,
     rounds: int = 1,
     roll_out: Callable[[Model, int], Records] | None = None,
 ) -> Model:
@@ -157,7 +156,7 @@ def fit(
     return train(
         model,
         prepared(model, examples),
-        _loss(config, examples),
+        loss or _loss(config, examples),
         how,
         folder=workdir.checkpoint(name),
         log=MetricsLog(workdir.path, name),

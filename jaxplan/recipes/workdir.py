@@ -28,6 +28,11 @@ _MAY_CHANGE = (
     *("config.train.row_tokens", "config.train.rows_per_device", "config.train.checkpoint_every"),
     *("config.model.attention", "config.train.keep_checkpoints", "config.train.profile"),
     "config.data.tfds",
+    *(
+        f"config.{server}.{key}"
+        for server in ("endpoint", "teacher")
+        for key in ("key_variable", "concurrency", "timeout", "retries", "budget")
+    ),
 )
 # What a workdir from before these keys ran with.
 _UNSTATED = {
@@ -88,6 +93,10 @@ class Workdir:
         if not self.exists():
             raise InputError(f"{self.path} is not a workdir: it has no config.json of jaxplan's.")
         return files.read_json(self.config_file)
+
+    def name_model(self, stage: str) -> None:
+        """For a recipe that only learns at its end which checkpoint is its best."""
+        files.write_json(self.config_file, self.description() | {"model": stage})
 
     def checkpoint(self, name: str) -> epath.Path:
         return self.path / "checkpoints" / name

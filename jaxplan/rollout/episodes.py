@@ -27,12 +27,16 @@ Answer = TypeVar("Answer")
 
 def some_tasks(env: Environment, split: str, count: int | None) -> list[str]:
     """All of a split, or the same random part of it for every agent and seed."""
+    chosen = set(shuffled_tasks(env, split)[:count])
+    return [task for task in env.tasks(split) if task in chosen]
+
+
+def shuffled_tasks(env: Environment, split: str) -> list[str]:
     if split not in env.splits:
         raise unknown("split", split, env.splits)
     if not (tasks := list(env.tasks(split))):
         raise InputError(f"The split {split!r} of {env.name!r} has no tasks. Check its data.")
-    chosen = set(random.Random(0).sample(tasks, len(tasks))[:count])
-    return [task for task in tasks if task in chosen]
+    return random.Random(0).sample(tasks, len(tasks))
 
 
 def at_once(make_env: MakeEnvironment, wanted: int) -> int:

@@ -1,4 +1,4 @@
-"""Action knowledge for each of ALFWorld's task types (model-written), and how a task shows its type."""
+"""Action knowledge for ALFWorld's task types (model-written), and how a task shows its type."""
 
 import re
 

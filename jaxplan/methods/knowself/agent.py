@@ -18,22 +18,21 @@ def knowself_agent(model: LanguageModel, selector: Selector, *, max_tokens: int)
         if not text.lstrip().startswith(turns.KNOWLEDGE):
             return Turn(text, "slow" if turns.REFLECTION in text else "fast")
         rule = (await selector.select(history)).text
-        opening = knowledge_opening(rule)
+        opening = turns.knowledge_opening(rule)
         rest = await model.generate([*history, Message("assistant", opening)], sampling)
         return Turn(opening + rest.text, "knowledgeable", rule)
 
     return act
 
 
-def knowledge_opening(rule: str) -> str:
-    return f"{turns.KNOWLEDGE}{turns.KNOWLEDGE_OPEN}{rule}{turns.KNOWLEDGE_CLOSE}"
-
-
 def stored_agent(setup: AgentSetup) -> Agent:
+    return knowself_agent(setup.model, stored_selector(setup), max_tokens=setup.max_tokens)
+
+
+def stored_selector(setup: AgentSetup) -> Selector:
     if setup.knowledge is None:
         raise InputError(
             "The method knowself needs rules. Give --model the workdir of a KnowSelf recipe, or "
             "point --config.eval.knowledge at its `knowledge` folder."
         )
-    selector = load_selector(setup.knowledge, setup.teacher)
-    return knowself_agent(setup.model, selector, max_tokens=setup.max_tokens)
+    return load_selector(setup.knowledge, setup.teacher)

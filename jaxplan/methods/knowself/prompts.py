@@ -1,13 +1,6 @@
-"""The prompts of the LLM-driven roles (model-written), and how their replies are asked for."""
+"""The prompts of the LLM-driven roles (model-written)."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeVar
-
-from jaxplan.core.progress import logger
-from jaxplan.core.protocols import LanguageModel, Sampling
-from jaxplan.core.records import History, Message
-
-Parsed = TypeVar("Parsed")
+from jaxplan.core import turns
 
 RETHINK = """\
 That action would be a mistake, so it was not taken. Look again at the task and at what has \
@@ -66,26 +59,12 @@ RULE <number>"""
 
 SELECTION_HINT = "\nIt was about to choose: {wrong}\nThe right action: {right}\n"
 
-_ATTEMPTS = 3
+THREE_KINDS_OF_TURN = f"""\
+At each turn, judge how sure you are.
+If you know what to do, give your thought and your action.
+If you then see that the action is wrong, go on with \
+{turns.REFLECTION}{turns.REFLECTION_OPEN}why it is wrong{turns.REFLECTION_CLOSE} and a new line \
+with a better "Action:".
+If you can't work it out, reply with {turns.KNOWLEDGE} alone, and you will be given a rule."""
 
-
-def transcript(history: History) -> str:
-    """The episode from its task on, without the instruction and the reply to that."""
-    return "\n".join(message.content for message in history[2:])
-
-
-def numbered(texts: Sequence[str]) -> str:
-    return "\n".join(f"{number}. {text}" for number, text in enumerate(texts, 1)) or "(none)"
-
-
-async def ask(
-    model: LanguageModel, prompt: str, parse: Callable[[str], Parsed | None], *, about: str
-) -> Parsed | None:
-    """The first whole reply that `parse` accepts. Greedy first, then sampled; None if all fail."""
-    for attempt in range(_ATTEMPTS):
-        sampling = Sampling(max_tokens=512, temperature=0.7 if attempt else 0.0, seed=attempt)
-        reply = await model.generate([Message("user", prompt)], sampling)
-        if not reply.cut and (parsed := parse(reply.text)) is not None:
-            return parsed
-    logger.warning(f"The teacher's {_ATTEMPTS} replies about {about} were not in the asked form.")
-    return None
+GIVE_RULE = "Rule: {rule}\nNow give your thought and your action."

@@ -8,6 +8,7 @@ from jaxplan.core import turns
 from jaxplan.core.bm25 import bm25s
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.records import History
+from jaxplan.methods.asking import ask, numbered
 from jaxplan.methods.knowself import prompts
 from jaxplan.methods.knowself.probe import Label
 from jaxplan.methods.knowself.rules import Rule
@@ -44,11 +45,11 @@ class LlmSelector:
             wrong = label.attempted_action or "no action"
             hint = prompts.SELECTION_HINT.format(wrong=wrong, right=label.advice.action)
         prompt = prompts.SELECT_RULE.format(
-            episode=prompts.transcript(history),
+            episode=turns.transcript(history),
             hint=hint,
-            rules=prompts.numbered([rule.text for rule in self._rules]),
+            rules=numbered([rule.text for rule in self._rules]),
         )
-        rule = await prompts.ask(self._teacher, prompt, self._parse, about="which rule to give")
+        rule = await ask(self._teacher, prompt, self._parse, about="which rule to give")
         return rule or await self._last_resort.select(history, label)
 
     def _parse(self, reply: str) -> Rule | None:

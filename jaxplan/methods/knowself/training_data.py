@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from jaxplan.core import turns
 from jaxplan.core.protocols import Agent, MakeEnvironment
 from jaxplan.core.records import Message, Pair
-from jaxplan.methods.knowself.agent import knowledge_opening
 from jaxplan.methods.knowself.probe import Label, ProbedEpisode
 from jaxplan.methods.knowself.selectors import Selector
 from jaxplan.methods.knowself.writers import induced_rule
@@ -31,7 +30,7 @@ def slow_turn(label: Label, scored: Scored) -> Message:
 def knowledgeable_turn(text: str, rule: str, scored: Scored) -> Message:
     start = len(turns.KNOWLEDGE + turns.KNOWLEDGE_OPEN)
     return Message(
-        "assistant", text, () if scored.rule else ((start, len(knowledge_opening(rule))),)
+        "assistant", text, () if scored.rule else ((start, len(turns.knowledge_opening(rule))),)
     )
 
 
@@ -45,7 +44,7 @@ async def mark_situations(
             messages[label.index] = slow_turn(label, scored)
         elif label.situation == "knowledgeable":
             rule = (await selector.select(history, label)).text
-            text = f"{knowledge_opening(rule)}\n{messages[label.index].content}"
+            text = f"{turns.knowledge_opening(rule)}\n{messages[label.index].content}"
             messages[label.index] = knowledgeable_turn(text, rule, scored)
     return dataclasses.replace(episode, messages=tuple(messages))
 

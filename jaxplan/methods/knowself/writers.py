@@ -9,6 +9,7 @@ from jaxplan.core import turns
 from jaxplan.core.errors import JaxplanError
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.records import Advice
+from jaxplan.methods.asking import ask, numbered
 from jaxplan.methods.knowself import prompts
 from jaxplan.methods.knowself.probe import Case, ProbedEpisode
 from jaxplan.methods.knowself.rules import Rule
@@ -25,7 +26,7 @@ class InducedWriter:
         return [*rules, new]
 
     async def summarise(self, rules: list[Rule], success: ProbedEpisode) -> list[Rule]:
-        verbs = (_verb(label.advice.action) for label in success.labels)
+        verbs = (turns.first_word(label.advice.action) for label in success.labels)
         text = f"When the task is of this kind, the steps are to {_in_order(verbs)}."
         return [*rules, _process_rule(text, success)]
 
@@ -49,10 +50,10 @@ class LlmWriter:
     async def learn(self, rules: list[Rule], failure: Case) -> list[Rule]:
         label = failure.label
         prompt = prompts.WRITE_RULE.format(
-            episode=prompts.transcript(failure.history),
+            episode=turns.transcript(failure.history),
             wrong=label.attempted_action or "no action",
             right=label.advice.action,
-            rules=prompts.numbered([rule.text for rule in rules]),
+            rules=numbered([rule.text for rule in rules]),
         )
         if not (edit := await self._ask(prompt, r"NEW|UPDATE \d+", rules)):
             return rules
@@ -60,12 +61,12 @@ class LlmWriter:
         return _replaced(rules, edit[0], _combined(edit[1], sources))
 
     async def summarise(self, rules: list[Rule], success: ProbedEpisode) -> list[Rule]:
-        prompt = prompts.WRITE_PROCESS.format(episode=prompts.transcript(success.messages))
+        prompt = prompts.WRITE_PROCESS.format(episode=turns.transcript(success.messages))
         edit = await self._ask(prompt, "NEW", rules)
         return [*rules, _process_rule(edit[1], success)] if edit else rules
 
     async def merge(self, rules: list[Rule]) -> list[Rule]:
-        prompt = prompts.MERGE_RULES.format(rules=prompts.numbered([rule.text for rule in rules]))
+        prompt = prompts.MERGE_RULES.format(rules=numbered([rule.text for rule in rules]))
         if not (edit := await self._ask(prompt, r"MERGE \d+,? \d+", rules)):
             raise JaxplanError(
                 f"The teacher could not merge {len(rules)} rules down to the cap. "
@@ -86,12 +87,14 @@ class LlmWriter:
             text = turns.without_markers(text)
             return (indices, text) if known and text and not text.startswith("<") else None
 
-        return await prompts.ask(self._teacher, prompt, parse, about="a rule")
+        return await ask(self._teacher, prompt, parse, about="a rule")
 
 
 def induced_rule(advice: Advice, wrong_action: str | None) -> Rule:
     """The rule that one failure gives."""
-    wrong_verbs = {_verb(wrong_action or advice.action)} - {_verb(advice.action)}
+    wrong_verbs = {turns.first_word(wrong_action or advice.action)} - {
+        turns.first_word(advice.action)
+    }
     return _worded(Rule("", "error", (advice.cue,), (advice.remedy,), tuple(wrong_verbs)))
 
 
@@ -119,10 +122,6 @@ def _replaced(rules: list[Rule], indices: Sequence[int], new: Rule) -> list[Rule
     kept = [rule for index, rule in enumerate(rules) if index not in indices]
     kept.insert(min(indices, default=len(kept)), new)
     return kept
-
-
-def _verb(action: str) -> str:
-    return re.split(r"\W", action, maxsplit=1)[0]
 
 
 def _in_order(verbs: Iterable[str]) -> str:

@@ -1,0 +1,10 @@
+"""ETO on the official ALFWorld games, with a tiny model trained from scratch on a CPU."""
+
+from ml_collections import ConfigDict
+
+from jaxplan.recipes.agent_config import on_few_games
+from jaxplan.recipes.method_configs import tiny_eto_config
+
+
+def get_config() -> ConfigDict:
+    return on_few_games(tiny_eto_config(env="alfworld"))

@@ -1,0 +1,12 @@
+"""KnowAgent on the official ALFWorld games, with a tiny model trained from scratch on a CPU."""
+
+from ml_collections import ConfigDict
+
+from jaxplan.recipes.agent_config import on_few_games
+from jaxplan.recipes.method_configs import tiny_knowagent_config
+
+
+def get_config() -> ConfigDict:
+    config = on_few_games(tiny_knowagent_config(env="alfworld"))
+    config.knowagent.tasks = 1200
+    return config

@@ -1,0 +1,55 @@
+"""What a method adds to a prompt: notes after the instruction, and worked examples as turns."""
+
+import collections
+from collections.abc import Callable, Iterable
+
+from jaxplan.core.protocols import MakeEnvironment
+from jaxplan.core.records import History, Message
+from jaxplan.methods import AgentSetup, environment
+from jaxplan.rollout.demonstrate import Script, demonstrate
+from jaxplan.rollout.episodes import shuffled_tasks
+
+# From a task's opening observation to whole episodes, each with its instruction.
+Examples = Callable[[str], list[History]]
+
+_CANDIDATES = 3  # For each example that is wanted. The shortest are shown.
+
+
+def example_count(setup: AgentSetup, default: int) -> int:
+    count = setup.options.get("examples")
+    return default if count is None else count
+
+
+def examples_for(setup: AgentSetup, default: int) -> Examples:
+    return worked_examples(lambda: environment(setup), example_count(setup, default))
+
+
+def worked_examples(make_env: MakeEnvironment, count: int) -> Examples:
+    """The expert's episodes on training tasks of the type that an opening shows."""
+    if not count:
+        return lambda _: []
+    env, episodes = make_env(), expert_episodes(make_env, count)
+    by_type = collections.defaultdict(list)
+    for episode in episodes:
+        by_type[env.shown_type(episode[2].content)].append(episode)
+    return lambda opening: by_type.get(env.shown_type(opening), episodes)[:count]
+
+
+def expert_episodes(make_env: MakeEnvironment, per_type: int) -> list[History]:
+    """Of every type of training task, the shortest first."""
+    env, by_type = make_env(), collections.defaultdict(list)
+    for task in shuffled_tasks(env, "train"):
+        by_type[env.task_type(task)].append(Script(task))
+    scripts = [script for own in by_type.values() for script in own[: _CANDIDATES * per_type]]
+    won = demonstrate(make_env, scripts).values()
+    return sorted((chat.messages for chat in won), key=len)
+
+
+def primed(history: History, examples: Iterable[History] = (), notes: str = "") -> list[Message]:
+    instruction, ready, *episode = history
+    shown = [message for example in examples for message in example[2:]]
+    return [appended(instruction, notes, "\n\n"), ready, *shown, *episode]
+
+
+def appended(message: Message, text: str, separator: str = "\n") -> Message:
+    return Message(message.role, f"{message.content}{separator}{text}") if text else message

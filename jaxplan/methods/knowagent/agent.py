@@ -1,0 +1,73 @@
+"""KnowAgent at test time: the plain agent, with the action knowledge in its prompt."""
+
+from collections.abc import Callable
+
+from etils import epath
+
+from jaxplan.core import files
+from jaxplan.core.action_knowledge import ActionKnowledge, graph_for, load_action_knowledge
+from jaxplan.core.errors import InputError
+from jaxplan.core.progress import logger
+from jaxplan.core.protocols import Agent, Environment
+from jaxplan.core.records import History, Message, Turn
+from jaxplan.methods import AgentSetup, environment
+from jaxplan.methods.baselines.react import EXAMPLES
+from jaxplan.methods.few_shot import Examples, examples_for, primed
+from jaxplan.methods.knowagent.prompt import informed
+from jaxplan.methods.plain import plain_agent
+
+KNOWLEDGE_FILE, SETTINGS_FILE = "actions.json", "knowagent.json"
+
+Prompter = Callable[[History], list[Message]]
+
+
+def prompter(
+    knowledge: ActionKnowledge, shown_type: Callable[[str], str], examples: Examples
+) -> Prompter:
+    """What the model reads, in training as in play. With no knowledge it is ReAct's prompt."""
+
+    def prompt(history: History) -> list[Message]:
+        opening = history[2].content
+        if not knowledge:
+            return primed(history, examples(opening))
+        return informed(graph_for(knowledge, shown_type(opening)), history, examples(opening))
+
+    return prompt
+
+
+def knowagent_agent(setup: AgentSetup) -> Agent:
+    knowledge, examples = _knowledge(setup)
+    prompt = prompter(knowledge, environment(setup).shown_type, examples_for(setup, examples))
+    plain = plain_agent(setup)
+
+    async def act(history: History) -> Turn:
+        return Turn((await plain(prompt(history))).text, "knowledgeable" if knowledge else "fast")
+
+    return act
+
+
+def _knowledge(setup: AgentSetup) -> tuple[ActionKnowledge, int]:
+    """A recipe's, a file's or else the environment's, and the number of examples to go with it."""
+    given, env = setup.knowledge, environment(setup)
+    if given and not given.is_dir():
+        return load_action_knowledge(given), EXAMPLES
+    if given and (given / SETTINGS_FILE).exists():
+        return stored_knowledge(given)
+    if given:
+        logger.warning(f"{given} is not KnowAgent's, so {env.name}'s own action knowledge is used.")
+    return written_knowledge(env), EXAMPLES
+
+
+def stored_knowledge(folder: epath.Path) -> tuple[ActionKnowledge, int]:
+    settings = files.read_json(folder / SETTINGS_FILE)
+    none = settings["knowledge"] == "none"
+    return {} if none else load_action_knowledge(folder / KNOWLEDGE_FILE), settings["examples"]
+
+
+def written_knowledge(env: Environment) -> ActionKnowledge:
+    if not (knowledge := env.action_knowledge()):
+        raise InputError(
+            f"{env.name} has no action knowledge. Write a file of it, and give that as "
+            "eval.knowledge, or in a recipe as knowagent.knowledge."
+        )
+    return knowledge

@@ -1,0 +1,129 @@
+"""WKM at test time: a plan from the knowledge model, and a verb that both models vote on."""
+
+import asyncio
+
+import scipy.special
+
+from jaxplan.core import tally, turns
+from jaxplan.core.errors import InputError, JaxplanError
+from jaxplan.core.protocols import Agent, LanguageModel, Sampling
+from jaxplan.core.records import History, Message, Turn
+from jaxplan.methods import AgentSetup, knowledge_file
+from jaxplan.methods.few_shot import examples_for, primed
+from jaxplan.methods.wkm import chats, storage
+from jaxplan.methods.wkm.state_base import StateBase
+from jaxplan.rollout.jobs import wait_for
+
+KNOWLEDGE_TOKENS = 128
+_MOST_LOOKUPS_IN_VAIN = 200
+
+
+class Steering:
+    """Takes the verb with the highest gamma * p_agent + (1 - gamma) * p_know."""
+
+    def __init__(
+        self, model: LanguageModel, base: StateBase, gamma: float, sampling: Sampling
+    ) -> None:
+        if gamma >= 1:
+            raise InputError(
+                "With gamma at 1 the state knowledge has no say. Lower agent.gamma, or ask for "
+                "that by name, with --method wkm_task."
+            )
+        self._model, self._base, self._gamma, self._sampling = model, base, gamma, sampling
+        self._lookups = self._found = 0
+
+    async def __call__(self, chat: History, turn: str, state: str) -> str:
+        """The agent's `turn`, or its thought and an action that it finishes from another verb."""
+        if not (p_know := self._look_up(state, turns.last_action(chat[-2].content))):
+            return turn
+        thought, found, _ = turn.rpartition("Action:")
+        opening = f"{thought}Action:" if found else f"{turn}\nAction:".lstrip()
+        verbs = self._base.verbs
+        scores = await self._model.score(
+            [*chat, Message("assistant", opening)], [f" {verb}" for verb in verbs]
+        )
+        p_agent = dict(zip(verbs, scipy.special.softmax(scores), strict=True))
+        gamma = self._gamma
+        verb = max(verbs, key=lambda v: gamma * p_agent[v] + (1 - gamma) * p_know.get(v, 0))
+        if verb.lower() == turns.verb(turns.last_action(turn)):
+            return turn
+        tally.add(steered=1)
+        forced = Message("assistant", f"{opening} {verb}")
+        rest = await self._model.generate([*chat, forced], self._sampling)
+        return forced.content + rest.text.partition("\n")[0]
+
+    def _look_up(self, state: str, previous_action: str | None) -> dict[str, float]:
+        p_know = self._base.next_verbs(state, previous_action)
+        self._lookups, self._found = self._lookups + 1, self._found + bool(p_know)
+        tally.add(lookups=1, retrieved=bool(p_know))
+        if self._lookups >= _MOST_LOOKUPS_IN_VAIN and not self._found:
+            raise JaxplanError(
+                f"{self._lookups} lookups in the state knowledge base found nothing, so WKM is "
+                "off. Give it the base and the knowledge model of this environment."
+            )
+        return p_know
+
+
+def wkm_agent(setup: AgentSetup) -> Agent:
+    return _agent(setup, reads_plan=True, steered=True)
+
+
+def task_only_agent(setup: AgentSetup) -> Agent:
+    return _agent(setup, reads_plan=True, steered=False)
+
+
+def state_only_agent(setup: AgentSetup) -> Agent:
+    return _agent(setup, reads_plan=False, steered=True)
+
+
+def _agent(setup: AgentSetup, *, reads_plan: bool, steered: bool) -> Agent:
+    sampling = Sampling(max_tokens=setup.max_tokens, stop=(turns.OBSERVATION,))
+    steer = _steering(setup, sampling) if steered else None
+    knowledge_model, examples = _knowledge_model(setup), examples_for(setup, 0)
+
+    async def write(plain: History, knowledge: list[str]) -> str:
+        asked = chats.knowledge_chat(plain, knowledge)
+        reply = await knowledge_model.generate(asked, Sampling(max_tokens=KNOWLEDGE_TOKENS))
+        return turns.without_markers(reply.text)
+
+    async def act(history: History) -> Turn:
+        plain, knowledge = chats.apart(history)
+        plan = knowledge[0] if knowledge else await write(plain, [])
+        chat = chats.agent_chat(plain, plan if reads_plan else "")
+        chat = primed(chat, examples(history[2].content))
+        if knowledge and steer:
+            reply, state = await asyncio.gather(
+                setup.model.generate(chat, sampling), write(plain, knowledge)
+            )
+            turn = await steer(chat, reply.text.strip(), state)
+            return Turn(chats.with_knowledge(turn, state), "knowledgeable", state)
+        turn = (await setup.model.generate(chat, sampling)).text.strip()
+        if knowledge:
+            return Turn(turn, "knowledgeable")
+        return Turn(chats.with_knowledge(turn, plan), "knowledgeable", plan)
+
+    return act
+
+
+def _steering(setup: AgentSetup, sampling: Sampling) -> Steering:
+    base, chosen = storage.load_base(knowledge_file(setup, storage.SETTINGS_FILE, "wkm").parent)
+    if (gamma := setup.options.get("gamma")) is None and (gamma := chosen) is None:
+        raise InputError("No gamma has been chosen for this knowledge. Set agent.gamma.")
+    steering = Steering(setup.model, base, gamma, sampling)
+    try:
+        wait_for(setup.model.score([Message("user", turns.READY)], [turns.READY]))
+    except InputError as error:
+        raise InputError(f"{error} Without scores, use --method wkm_task.") from None
+    return steering
+
+
+def _knowledge_model(setup: AgentSetup) -> LanguageModel:
+    if not (location := setup.options.get("knowledge_model")):
+        workdir = knowledge_file(setup, storage.SETTINGS_FILE, "wkm").parent.parent
+        if not (location := workdir / "checkpoints" / storage.KNOWLEDGE_MODEL).exists():
+            raise InputError(
+                f"There is no knowledge model at {location}. Set agent.knowledge_model."
+            )
+    if setup.open_model is None:
+        raise InputError("WKM needs a setup with `open_model`, to open its knowledge model.")
+    return setup.open_model(location)

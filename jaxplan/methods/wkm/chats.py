@@ -1,0 +1,59 @@
+"""The two models' views of an episode. Training scores only assistant turns: the paper's masks."""
+
+from collections.abc import Sequence
+
+from jaxplan.core import turns
+from jaxplan.core.records import History, Message
+from jaxplan.methods.few_shot import appended
+
+# Model-written.
+_KNOWLEDGE_ROLE = """\
+Another agent does this task. You write knowledge for it: first a short plan for the task, and \
+after each of its steps a short summary of where things stand."""
+
+
+def agent_chat(history: History, task_knowledge: str) -> list[Message]:
+    """The agent reads the task knowledge, and never the state knowledge."""
+    instruction, ready, opening, *steps = history
+    plan = task_knowledge and f"Task knowledge: {task_knowledge}"
+    return [instruction, ready, appended(opening, plan), *steps]
+
+
+def knowledge_chat(history: History, knowledge: Sequence[str | None]) -> list[Message]:
+    """`knowledge` has what was written before each step. If it is one short, that is asked for.
+
+    A step whose knowledge is None is told together with the next.
+    """
+    instruction, ready, opening, *steps = history
+    chat = [appended(instruction, _KNOWLEDGE_ROLE, "\n\n"), ready]
+    told = [opening.content, *(f"{a.content}\n{b.content}" for a, b in _pairs(steps))]
+    untold: list[str] = []
+    for index, step in enumerate(told):
+        untold.append(step)
+        if index == len(knowledge):
+            return [*chat, Message("user", "\n".join(untold))]
+        if (text := knowledge[index]) is not None:
+            chat += [Message("user", "\n".join(untold)), Message("assistant", text)]
+            untold = []
+    return chat
+
+
+def with_knowledge(turn: str, knowledge: str) -> str:
+    """An episode keeps the knowledge in its turns, so the agent needs no memory of its own."""
+    return f"{turns.knowledge_opening(knowledge)}\n{turn}"
+
+
+def apart(history: History) -> tuple[list[Message], list[str]]:
+    """Undoes `with_knowledge`: the plain history, and the knowledge of its steps."""
+    plain, knowledge = list(history[:3]), []
+    for message in history[3:]:
+        before, closed, turn = message.content.partition(turns.KNOWLEDGE_CLOSE)
+        if message.role == "assistant" and closed and before.startswith(turns.KNOWLEDGE):
+            knowledge.append(before.partition(turns.KNOWLEDGE_OPEN)[2])
+            message = Message("assistant", turn.strip())
+        plain.append(message)
+    return plain, knowledge
+
+
+def _pairs(steps: History) -> list[tuple[Message, Message]]:
+    return list(zip(steps[::2], steps[1::2], strict=False))

@@ -1,0 +1,124 @@
+"""Two writers of WKM's knowledge: an LLM, as in the paper, and induction from the expert."""
+
+import asyncio
+import dataclasses
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol
+
+from jaxplan.core import turns
+from jaxplan.core.protocols import LanguageModel
+from jaxplan.core.records import Episode, History
+from jaxplan.methods.asking import ask, prose
+from jaxplan.methods.wkm.agent import KNOWLEDGE_TOKENS
+from jaxplan.methods.wkm.state_base import Transition
+
+# The prompts are model-written.
+_TASK = """\
+Here are two attempts at one task.
+
+The expert's, which succeeded:
+{expert}
+
+Another agent's:
+{explored}
+
+Compare them, and write a plan for this task in at most 60 words: the steps in order, and what to \
+avoid. Don't say where things turned out to be. Reply with the plan alone."""
+_STATE = """\
+An agent is partway through a task.
+
+{episode}
+
+In at most 40 words, sum up where things stand: what is done, and what the last observation \
+shows. Don't give the next action. Reply with the summary alone."""
+
+_WORDS_IN_A_STEP = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Demonstrated:
+    """An expert's episode, with its reason for each step."""
+
+    messages: History
+    cues: Sequence[str]
+
+    @property
+    def actions(self) -> list[str]:
+        return turns.actions_in(self.messages)
+
+
+class KnowledgeWriter(Protocol):
+    """None stands for a reply that could not be used."""
+
+    async def task(self, expert: Demonstrated, explored: Episode) -> str | None: ...
+
+    async def state(self, expert: Demonstrated, step: int) -> str | None:
+        """Where things stand before that step, counted from 0."""
+
+
+class LlmWriter:
+    def __init__(self, model: LanguageModel) -> None:
+        self._model = model
+
+    async def task(self, expert: Demonstrated, explored: Episode) -> str | None:
+        prompt = _TASK.format(expert=turns.transcript(expert.messages), explored=explored)
+        return await self._ask(prompt, "task knowledge")
+
+    async def state(self, expert: Demonstrated, step: int) -> str | None:
+        so_far = turns.transcript(expert.messages[: 3 + 2 * step])
+        return await self._ask(_STATE.format(episode=so_far), "state knowledge")
+
+    async def _ask(self, prompt: str, about: str) -> str | None:
+        return await ask(self._model, prompt, prose, about=about, max_tokens=KNOWLEDGE_TOKENS)
+
+
+class InducedWriter:
+    """For a model that can't follow a prompt."""
+
+    async def task(self, expert: Demonstrated, explored: Episode) -> str | None:
+        """The expert's steps in the task's own words, and the first that a loser left out."""
+        opening = expert.messages[2].content
+        plan = outline(opening, expert.actions)
+        tried = outline(opening, (step.action or "" for step in explored.steps))
+        missed = [] if explored.success else [step for step in plan if step not in tried]
+        return induced_plan(plan, missed[:1])
+
+    async def state(self, expert: Demonstrated, step: int) -> str | None:
+        return induced_state(expert.cues[step])
+
+
+def induced_plan(plan: Sequence[str], missed: Iterable[str]) -> str:
+    reminders = "".join(f" Do not forget to {step}." for step in missed)
+    return f"The steps are: {', then '.join(plan) or 'as usual'}.{reminders}"
+
+
+def induced_state(cue: str) -> str:
+    return turns.without_markers(f"Now {cue}.")
+
+
+def outline(opening: str, actions: Iterable[str]) -> list[str]:
+    """The actions that name something in the task, cut down to that. None gives a search away."""
+    known = set(re.findall(r"\w{3,}", turns.task_line(opening).lower()))
+    steps = []
+    for action in actions:
+        verb, *rest = re.findall(r"\w+", action.lower()) or [""]
+        if named := [word for word in rest if word in known][:_WORDS_IN_A_STEP]:
+            steps.append(" ".join([verb, *named]))
+    return [step for step, _ in itertools.groupby(steps)]
+
+
+async def write_knowledge(
+    writer: KnowledgeWriter, expert: Demonstrated, explored: Episode
+) -> list[str | None]:
+    """The task knowledge, and then the state knowledge before each later step."""
+    states = (writer.state(expert, step) for step in range(1, len(expert.actions)))
+    return await asyncio.gather(writer.task(expert, explored), *states)
+
+
+def transitions(episode: History, knowledge: Sequence[str | None]) -> Iterator[Transition]:
+    actions = itertools.pairwise(turns.actions_in(episode))
+    for state, (previous, following) in zip(knowledge[1:], actions, strict=True):
+        if state is not None:
+            yield Transition(state, previous, following)

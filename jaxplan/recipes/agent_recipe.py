@@ -1,0 +1,186 @@
+"""What the recipes that train an agent share, which is what puts their methods on equal terms."""
+
+import abc
+import dataclasses
+import itertools
+import random
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxplan.core import files
+from jaxplan.core.errors import InputError
+from jaxplan.core.progress import logger
+from jaxplan.core.protocols import Agent, Environment
+from jaxplan.core.records import Episode, History, Message
+from jaxplan.data.examples import Examples
+from jaxplan.envs import environment_maker
+from jaxplan.model.model import Model
+from jaxplan.recipes import agents, evaluation, models, training
+from jaxplan.recipes.expert_data import teaching
+from jaxplan.recipes.servers import Servers
+from jaxplan.recipes.stage_models import StageModels
+from jaxplan.recipes.workdir import Stage, Workdir
+from jaxplan.rollout.demonstrate import Script, demonstrate
+from jaxplan.rollout.episodes import at_once, play_episodes, shuffled_tasks, some_tasks
+from jaxplan.train.loop import steps_for_tokens
+from jaxplan.train.metrics import MetricsLog
+
+TOKENIZER_EPISODES = 500
+_MOST_HELD_OUT = 0.1
+
+
+class AgentRecipe(abc.ABC):
+    """Checks its config before any workdir is made. A model is named for its stage."""
+
+    final_model: str
+
+    def __init__(self, config: ConfigDict, data_dir: str | None, *, held_out: int = 0) -> None:
+        self.config, self.make_env = config, environment_maker(config.env, data_dir)
+        env = self.make_env()
+        self.test_tasks = {
+            split: some_tasks(env, split, config.eval.episodes) for split in config.eval.splits
+        }
+        self.tuning_tasks = _tuning_tasks(env, config.eval)
+        self.teaching = teaching(config, self.make_env, held_out=held_out)
+        self.expert_tasks = self._expert_tasks()
+        if config.train.loss:
+            raise InputError("This recipe has its own losses. train.loss is for `sft` and `rpo`.")
+        self.servers = Servers(config)
+        self.teacher = self.servers.teacher
+        if config.model.source != models.TINY:
+            models.check_model(config.model.source, config)
+
+    def fingerprints(self) -> dict[str, str]:
+        hashes = {split: self.make_env().fingerprint(split) for split in self.test_tasks}
+        start = models.fingerprint(self.config.model.source)
+        return hashes | {"train": self.teaching.fingerprint, "model": start}
+
+    def stages(self, workdir: Workdir) -> list[Stage]:
+        self.workdir, self.models = workdir, StageModels(workdir, self.config)
+        self.servers.keep_replies(workdir)
+        return self.own_stages()
+
+    @abc.abstractmethod
+    def own_stages(self) -> list[Stage]: ...
+
+    def training_tasks(self, env: Environment, count: int | None) -> list[str]:
+        """The same for every method. None is one that settings are chosen on."""
+        tuning = set(self.tuning_tasks.get("train", ()))
+        chosen = set([task for task in shuffled_tasks(env, "train") if task not in tuning][:count])
+        return [task for task in env.tasks("train") if task in chosen]
+
+    def demonstrate(self, name: str, tasks: Sequence[str]) -> None:
+        won = demonstrate(self.teaching.make_env, [Script(task) for task in tasks])
+        rows = (chat.to_json() | {"task": script.task} for script, chat in won.items())
+        files.write_jsonl(self.workdir.data(name), rows)
+
+    def demonstrated(self, name: str) -> dict[str, History]:
+        rows = files.read_jsonl(self.workdir.data(name))
+        return {row["task"]: list(map(Message.from_json, row["messages"])) for row in rows}
+
+    def new_model(self, data: str, texts: Iterable[str] = (), apart: Collection[str] = ()) -> Model:
+        """`model.source`. A tiny model's tokenizer is made from `data` and further `texts`."""
+        own = (message.content for chat in self.demonstrated(data).values() for message in chat)
+        source, folder = self.config.model.source, self.workdir.checkpoint("warm")
+        return models.starting_model(
+            source, self.config, itertools.chain(own, texts), folder, apart
+        )
+
+    def examples(self, model: Model, data: str, kind: str = "trajectories", **how: Any) -> Examples:
+        records = training.stage_records(self.workdir, data, kind, self.config)
+        return training.examples_for(model, records, self.config, **how)
+
+    def fit(
+        self, name: str, model: Model, examples: Examples, section: Mapping[str, Any], **more: Any
+    ) -> None:
+        how = training.settings(self.config, section)
+        trained = training.fit(self.workdir, name, model, examples, self.config, how, **more)
+        self.models.keep(name, trained)
+
+    def match_tokens(
+        self, name: str, model: Model, examples: Examples, stages: Iterable[str]
+    ) -> None:
+        """Plain SFT, for as many tokens as those stages took."""
+        steps = steps_for_tokens(examples, training.settings(self.config), self.tokens(stages))
+        self.fit(name, model, examples, {"steps": steps})
+
+    def tokens(self, stages: Iterable[str]) -> int:
+        return sum(int(MetricsLog(self.workdir.path, s).total("tokens")) for s in set(stages))
+
+    def agent(self, method: str, stage: str | None, **options: Any) -> Agent:
+        setup = agents.setup_for(
+            self.models.engine(stage),
+            self.config,
+            knowledge=agents.knowledge_for(self.workdir.path, self.config),
+            teacher=self.teacher,
+            make_env=self.make_env,
+        )
+        setup = dataclasses.replace(setup, options={**setup.options, **options})
+        return agents.make_agent(method, setup)
+
+    def explore(self, name: str, method: str, stage: str | None, tasks: Iterable[str]) -> None:
+        """Plays training tasks, and stores the episodes as data."""
+        episodes = play_episodes(
+            self.make_env,
+            self.agent(method, stage),
+            {"train": list(dict.fromkeys(tasks))},
+            max_steps=self.config.eval.max_steps,
+            concurrency=at_once(self.make_env, self.config.eval.concurrency),
+            path=self.workdir.data(name),
+        )
+        logger.info(f"  won {sum(e.success for e in episodes)} of {len(episodes)} training tasks")
+
+    def explored(self, name: str) -> dict[str, Episode]:
+        rows = files.read_jsonl(self.workdir.data(name))
+        return {row["task"]: Episode.from_json(row) for row in rows}
+
+    def evaluate(self, run: str, agent: Agent, stages: Iterable[str], **details: Any) -> None:
+        """`stages` are those that trained the agent."""
+        details = {"training_tokens": self.tokens(stages)} | details
+        evaluation.record_run(
+            self.workdir, run, agent, self.make_env, self.test_tasks, self.config, details
+        )
+
+    def tune(self, run: str, agent: Agent) -> None:
+        """A run on the tasks that settings are chosen on."""
+        evaluation.record_run(
+            self.workdir,
+            run,
+            agent,
+            self.make_env,
+            self.tuning_tasks,
+            self.config,
+            {"tuning": True},
+        )
+
+    def tuned_reward(self, run: str) -> float:
+        return next(row["reward"] for row in self.workdir.results() if row["name"] == run)
+
+    def scripted_stages(self) -> list[Stage]:
+        return evaluation.baseline_stages(self.workdir, self.make_env, self.test_tasks, self.config)
+
+    def _expert_tasks(self) -> list[str]:
+        env, expert = self.teaching.make_env(), self.config.expert
+        tasks, wanted = self.training_tasks(env, expert.tasks), expert.get("practice", 0)
+        practice = env.practice_tasks(round(wanted * len(tasks)))
+        if wanted and not practice:
+            logger.warning(f"{env.name} makes no practice tasks, so expert.practice has no effect.")
+        tasks = [*tasks, *practice]
+        random.Random(self.config.seed).shuffle(tasks)
+        return tasks
+
+
+def _tuning_tasks(env: Environment, how: ConfigDict) -> dict[str, list[str]]:
+    if not (split := how.get("tuning_split")):
+        return {}
+    if split != "train" and split in (how.splits[-1], env.splits[-1]):
+        raise InputError(
+            f"eval.tuning_split is {split}, which is the test. Give a seen split, or train to "
+            "hold out some training tasks."
+        )
+    if split != "train":
+        return {split: some_tasks(env, split, how.tuning_episodes)}
+    tasks = shuffled_tasks(env, split)
+    return {split: tasks[-max(1, min(how.tuning_episodes, int(_MOST_HELD_OUT * len(tasks)))) :]}

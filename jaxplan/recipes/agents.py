@@ -1,0 +1,65 @@
+"""From a method's name, a model and a config to an agent."""
+
+from etils import epath
+from ml_collections import ConfigDict
+
+from jaxplan.core import files, plugins
+from jaxplan.core.protocols import Agent, LanguageModel, MakeEnvironment
+from jaxplan.methods import METHODS, AgentSetup
+from jaxplan.model.storage import MODEL_FILE
+from jaxplan.recipes import models
+from jaxplan.recipes.servers import Servers
+from jaxplan.recipes.workdir import Workdir
+
+
+def stored_agent(
+    source: epath.PathLike, method: str, config: ConfigDict, make_env: MakeEnvironment | None
+) -> Agent:
+    """An agent from a stored model, with the knowledge of the workdir that it is in."""
+    plugins.resolve("method", method, METHODS)  # A wrong name fails before the weights load.
+    setup = setup_for(
+        models.open_engine(source, config),
+        config,
+        knowledge=knowledge_for(source, config),
+        teacher=Servers(config).teacher,
+        make_env=make_env,
+    )
+    return make_agent(method, setup)
+
+
+def setup_for(
+    model: LanguageModel,
+    config: ConfigDict,
+    *,
+    knowledge: epath.Path | None,
+    teacher: LanguageModel | None,
+    make_env: MakeEnvironment | None,
+) -> AgentSetup:
+    return AgentSetup(
+        model=model,
+        max_tokens=config.eval.max_tokens,
+        knowledge=knowledge,
+        teacher=teacher,
+        options=config.agent.to_dict(),
+        make_env=make_env,
+        max_steps=config.eval.max_steps,
+        open_model=lambda location: models.open_engine(location, config),
+    )
+
+
+def make_agent(method: str, setup: AgentSetup) -> Agent:
+    return plugins.resolve("method", method, METHODS)(setup)
+
+
+def knowledge_beside(source: epath.PathLike) -> epath.Path | None:
+    """That of a workdir or an exported folder, or of the workdir that a checkpoint is in."""
+    folder = files.absolute(source)
+    folder = folder.parent.parent if (folder / MODEL_FILE).exists() else folder
+    knowledge = Workdir(folder).knowledge
+    return knowledge if knowledge.exists() else None
+
+
+def knowledge_for(source: epath.PathLike | None, config: ConfigDict) -> epath.Path | None:
+    if config.eval.knowledge:
+        return files.absolute(config.eval.knowledge)
+    return knowledge_beside(source) if source else None

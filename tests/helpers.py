@@ -172,12 +172,17 @@ class Scripted:
 
 
 @contextlib.contextmanager
-def local_server(respond, headers=None):
-    """Serves `respond(path, json_body) -> (status, bytes or JSON[, length])` on loopback."""
+def local_server(respond, headers=None, heard=None):
+    """Serves `respond(path, json_body) -> (status, bytes or JSON[, length])` on loopback.
+
+    It sends `headers`, and adds each request's own to the list `heard`.
+    """
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if heard is not None:
+                heard.append(self.headers)
             status, content, *claimed = respond(self.path, json.loads(body) if body else None)
             content = content if isinstance(content, bytes) else json.dumps(content).encode()
             self.send_response(status)
@@ -185,15 +190,19 @@ def local_server(respond, headers=None):
             self.send_header("Content-Length", str(claimed[0] if claimed else len(content)))
             for header in (headers or {}).items():
                 self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(content)
+            with contextlib.suppress(ConnectionError):  # The client may have given up.
+                self.end_headers()
+                self.wfile.write(content)
 
         do_POST = do_GET
 
         def log_message(self, *_):
             pass
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    class Server(http.server.ThreadingHTTPServer):
+        request_queue_size = 128  # Beyond the default of 5, a connection waits for a second.
+
+    with Server(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"
@@ -202,12 +211,24 @@ def local_server(respond, headers=None):
 
 
 def chat_server(reply):
-    """An OpenAI-compatible server with one model, which says `reply(request)`."""
+    """An OpenAI-compatible server with one model, which says `reply(request)`.
+
+    It counts a word as a token.
+    """
 
     def respond(path, body):
         if path.endswith("/models"):
             return 200, {"data": [{"id": "only"}]}
+        if not path.endswith("/chat/completions"):
+            return 404, {"error": "Not found"}
         message = {"role": "assistant", "content": reply(body)}
-        return 200, {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]}
+        usage = {
+            "prompt_tokens": sum(len(turn["content"].split()) for turn in body["messages"]),
+            "completion_tokens": min(
+                len(message["content"].split()), body["max_completion_tokens"]
+            ),
+        }
+        choice = {"index": 0, "message": message, "finish_reason": "stop"}
+        return 200, {"choices": [choice], "usage": usage}
 
     return local_server(respond)

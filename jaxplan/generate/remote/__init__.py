@@ -1,0 +1,1 @@
+"""The parts of `Endpoint`, the client of OpenAI-compatible servers."""

@@ -51,6 +51,23 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
+def smollm2_gguf(tmp_path_factory):
+    from tests.llama_server import converted
+
+    return converted(tmp_path_factory.mktemp("gguf"))
+
+
+@pytest.fixture(scope="session")
+def llama_server(smollm2_gguf):
+    """The URL of a real llama.cpp. Its key is in the variable `tests.llama_server.KEY_VARIABLE`."""
+    from tests.llama_server import KEY, KEY_VARIABLE, serving
+
+    with pytest.MonkeyPatch.context() as patch, serving(smollm2_gguf) as url:
+        patch.setenv(KEY_VARIABLE, KEY)
+        yield url
+
+
+@pytest.fixture(scope="session")
 def model():
     from tests.helpers import random_model
 

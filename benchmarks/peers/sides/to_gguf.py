@@ -6,7 +6,8 @@ import sys
 
 import gguf
 import huggingface_hub
-import safetensors.torch
+import numpy as np
+import safetensors
 
 from benchmarks.peers.job import MODEL
 
@@ -29,13 +30,16 @@ def write(path: pathlib.Path, kind: gguf.GGMLQuantizationType) -> None:
     writer.add_rope_dimension_count(head_dim)
     _add_tokenizer(writer, folder)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, tensor in safetensors.torch.load_file(folder / "model.safetensors").items():
-        array = tensor.float().numpy()
+    for name, tensor in safetensors.deserialize((folder / "model.safetensors").read_bytes()):
+        stored_as = gguf.GGMLQuantizationType[tensor["dtype"]]  # NumPy has no bfloat16.
+        array = gguf.dequantize(np.frombuffer(tensor["data"], np.uint8), stored_as)
+        array = array.reshape(tensor["shape"])
         if "q_proj" in name or "k_proj" in name:  # llama.cpp rotates neighbours, not halves.
             array = array.reshape(-1, 2, head_dim // 2, array.shape[1]).swapaxes(1, 2)
-            array = array.reshape(tensor.shape)
+            array = array.reshape(tensor["shape"])
         stored = kind if array.ndim == 2 else gguf.GGMLQuantizationType.F32
         own_name = names.get_name(name, try_suffixes=[".weight"])
+        assert own_name, f"GGUF has no name for {name}."
         writer.add_tensor(own_name, gguf.quantize(array, stored), raw_dtype=stored)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

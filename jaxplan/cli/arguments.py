@@ -9,6 +9,7 @@ from jaxplan.cli import data, environments, learning
 from jaxplan.core.errors import InputError
 from jaxplan.data.datasets import KINDS
 from jaxplan.envs import DOWNLOADS, ENVIRONMENTS
+from jaxplan.methods import METHODS
 
 if TYPE_CHECKING:
     Commands = argparse._SubParsersAction[argparse.ArgumentParser]
@@ -77,7 +78,7 @@ def _parser() -> argparse.ArgumentParser:
     source.add_argument("--endpoint", help="the URL of an OpenAI-compatible server, ending in /v1")
     evaluate.add_argument("--split", required=True, help="such as valid_seen or valid_unseen")
     evaluate.add_argument(
-        "--method", required=True, help="plain, knowself, first_result or package:function"
+        "--method", required=True, help=f"{', '.join(METHODS)}, first_result or package:function"
     )
 
     export = _command(commands, "export", learning.export, configurable=True)

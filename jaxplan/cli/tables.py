@@ -1,6 +1,6 @@
 """Results as tables on standard output."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from rich import box
@@ -23,7 +23,10 @@ def print_results(runs: Sequence[dict[str, Any]]) -> None:
     graded = any(abs(run["reward"] - run["success"]) > 1e-9 for run in runs)
     print_table(
         ("run", "split"),
-        ("games", *(["reward"] if graded else []), "won", "95% CI", "know", "reflect", "invalid"),
+        (
+            *("games", *(["reward"] if graded else []), "won", "95% CI"),
+            *("know", "reflect", "invalid", "steps", "tokens"),
+        ),
         (
             [
                 *(run["name"], run["split"], str(run["episodes"])),
@@ -31,6 +34,8 @@ def print_results(runs: Sequence[dict[str, Any]]) -> None:
                 f"{run['success']:.1%}",
                 "{:.0%}-{:.0%}".format(*run["ci95"]),
                 *(f"{run[rate]:.1%}" for rate in rates),
+                f"{run['steps']:.1f}",
+                f"{run['tokens']:,.0f}" if run.get("tokens") else "-",
             ]
             for run in sorted(runs, key=lambda run: run["split"])
         ),
@@ -49,9 +54,29 @@ def print_results(runs: Sequence[dict[str, Any]]) -> None:
     for parts in filter(None, dict.fromkeys(described)):
         say(f"KnowSelf's parts: {parts}")
     for run in runs:
-        for ending, cause in (("error", "an error"), ("context_limit", "a full context")):
-            if count := run["endings"].get(ending):
-                say(f"{run['name']}, {run['split']}: {count} lost to {cause}")
+        if remarks := "; ".join(_remarks(run)):
+            say(f"{run['name']}, {run['split']}: {remarks}")
+
+
+def _remarks(run: dict[str, Any]) -> Iterator[str]:
+    """What went wrong, and the evidence that a method's mechanism acted."""
+    for ending, cause in (("error", "an error"), ("context_limit", "a full context")):
+        if count := run["endings"].get(ending):
+            yield f"{count} lost to {cause}"
+    if run.get("attempts", 1) > 1:
+        first = run["first_attempt_success"]
+        yield f"{run['attempts']:.2f} attempts a game, and {first:.1%} won at the first"
+    totals = {name: round(mean * run["episodes"]) for name, mean in run.get("counts", {}).items()}
+    if "lookups" in totals:
+        yield (
+            f"{totals['retrieved']} of {totals['lookups']} lookups found states, and "
+            f"{totals.get('steered', 0)} changed the action"
+        )
+    for name in ("empty_replies", "cut_replies", "unusable_replies"):
+        if totals.get(name):
+            yield f"{totals[name]} {name.replace('_', ' ')}"
+    if run["name"].startswith("knowagent") and "misordered_rate" in run:
+        yield f"{run['misordered_rate']:.1%} of actions misordered"
 
 
 def print_lens(rows: Sequence[dict[str, Any]]) -> None:

@@ -94,7 +94,8 @@ def transcript(history: History) -> str:
 
 
 def actions_in(episode: History) -> list[str]:
-    return [last_action(m.content) or "" for m in episode[3:] if m.role == "assistant"]
+    said = (m.content for m in after_instruction(episode) if m.role == "assistant")
+    return [last_action(text) or "" for text in said]
 
 
 def observed(observation: str) -> Message:

@@ -4,20 +4,17 @@ from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
 from jaxplan.model.architecture import PROJECTIONS
-from jaxplan.recipes.agent_config import for_a_tiny_model, for_accelerators, tuned_config
+from jaxplan.recipes.agent_config import for_a_tiny_model, tuned_config
 from jaxplan.recipes.config import stage_section
 
 
 def wkm_config(*, env: str, model: str) -> ConfigDict:
     config = tuned_config("wkm", env=env, model=model)
     config.wkm = {"writer": "llm", "retrieved": 0.08, "gammas": (0.0, 0.2, 0.4, 0.6, 0.8)}
+    config.wkm.tasks = placeholder(int)
     config.lora.update(rank=8, targets=("query", "value"))
     config.train.update(learning_rate=1e-4, batch_size=32)
     return config.lock()
-
-
-def large_wkm_config(*, env: str, model: str) -> ConfigDict:
-    return for_accelerators(wkm_config(env=env, model=model))
 
 
 def tiny_wkm_config(*, env: str) -> ConfigDict:

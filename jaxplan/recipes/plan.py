@@ -86,7 +86,8 @@ def make_plan(config: ConfigDict, decoder: DecoderConfig, machine: Machine) -> P
     generation: memory.Parts = {part: state[part] for part in stays}
     if replica != network or not network.config.adapter:
         generation["host's copy"] = bytes_per_device(replica.shapes(frozen=True))
-    generation["KV cache"] = memory.cache_memory(replica, config.eval.concurrency)
+    engines = 2 if config.get("recipe") == "wkm" else 1  # The knowledge model has its own.
+    generation["KV cache"] = engines * memory.cache_memory(replica, config.eval.concurrency)
     return Plan(
         network,
         training(layout.row_tokens),

@@ -63,7 +63,7 @@ class WkmRecipe(AgentRecipe):
 
     def _likely_texts(self) -> Iterator[str]:
         """Knowledge like that to come, for a tokenizer that is made before it."""
-        for task in list(self.demonstrated("expert"))[:TOKENIZER_EPISODES]:
+        for task in self._tasks()[:TOKENIZER_EPISODES]:
             expert = self._replayed(task)
             steps = writers.outline(expert.messages[2].content, expert.actions)
             plan = writers.induced_plan(steps, steps[:1])
@@ -76,9 +76,12 @@ class WkmRecipe(AgentRecipe):
         messages = (*steps[-1].history, steps[-1].turn)
         return writers.Demonstrated(messages, [step.advice.cue for step in steps])
 
+    def _tasks(self) -> list[str]:
+        """Those that get knowledge."""
+        return list(self.demonstrated("expert"))[: self._how.tasks]
+
     def _explore(self) -> None:
-        tasks = (self._playable[task] for task in self.demonstrated("expert"))
-        self.explore("explored", "plain", "warm", tasks)
+        self.explore("explored", "plain", "warm", (self._playable[t] for t in self._tasks()))
 
     def _write_knowledge(self) -> None:
         writer: writers.KnowledgeWriter = writers.InducedWriter()
@@ -95,7 +98,7 @@ class WkmRecipe(AgentRecipe):
 
         rows = run_jobs(
             job,
-            list(self.demonstrated("expert")),
+            self._tasks(),
             label="knowledge",
             concurrency=self.config.eval.concurrency,
             path=self.workdir.data("written"),

@@ -56,7 +56,8 @@ def test_the_real_step_compiles_from_shapes_into_the_memory_that_was_planned(
 
 def test_the_built_in_shapes_have_the_published_numbers_of_parameters():
     sizes = [sum(x.size for x in jax.tree.leaves(param_shapes(c))) for c in SHAPES.values()]
-    assert sizes == [8_030_261_248, 70_553_706_496, 2_614_341_888]
+    assert sizes[:3] == [8_030_261_248, 70_553_706_496, 2_614_341_888]
+    assert sizes[3:] == [8_030_261_248, 7_241_732_096, 8_537_680_896]
 
 
 def plan(capsys, recipe, devices, *more):

@@ -1,0 +1,11 @@
+"""KnowAgent on ALFWorld with Llama-3.1-8B and its authors' settings."""
+
+from ml_collections import ConfigDict
+
+from jaxplan.recipes.agent_config import for_accelerators
+from jaxplan.recipes.method_configs import knowagent_config
+
+
+def get_config() -> ConfigDict:
+    model = "meta-llama/Llama-3.1-8B-Instruct"
+    return for_accelerators(knowagent_config(env="alfworld", model=model))

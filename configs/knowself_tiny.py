@@ -1,0 +1,10 @@
+"""KnowSelf on the few games that `wkm_tiny`, `knowagent_tiny` and `eto_tiny` get."""
+
+from ml_collections import ConfigDict
+
+from jaxplan.recipes.agent_config import on_few_games
+from jaxplan.recipes.knowself_config import tiny_knowself_config
+
+
+def get_config() -> ConfigDict:
+    return on_few_games(tiny_knowself_config(env="alfworld"))

@@ -1,0 +1,10 @@
+"""WKM on ALFWorld with Mistral-7B and the paper's settings."""
+
+from ml_collections import ConfigDict
+
+from jaxplan.recipes.agent_config import for_accelerators
+from jaxplan.recipes.method_configs import wkm_config
+
+
+def get_config() -> ConfigDict:
+    return for_accelerators(wkm_config(env="alfworld", model="mistralai/Mistral-7B-Instruct-v0.2"))

@@ -1,0 +1,12 @@
+"""WKM on ScienceWorld with Llama-3-8B and the paper's settings."""
+
+from ml_collections import ConfigDict
+
+from jaxplan.recipes.agent_config import for_accelerators
+from jaxplan.recipes.method_configs import wkm_config
+
+
+def get_config() -> ConfigDict:
+    return for_accelerators(
+        wkm_config(env="scienceworld", model="meta-llama/Meta-Llama-3-8B-Instruct")
+    )

@@ -1,0 +1,12 @@
+"""WKM on ScienceWorld with Mistral-7B and the paper's settings."""
+
+from ml_collections import ConfigDict
+
+from jaxplan.recipes.agent_config import for_accelerators
+from jaxplan.recipes.method_configs import wkm_config
+
+
+def get_config() -> ConfigDict:
+    return for_accelerators(
+        wkm_config(env="scienceworld", model="mistralai/Mistral-7B-Instruct-v0.2")
+    )

@@ -1,0 +1,10 @@
+"""WKM on WebShop with Gemma-7B and the paper's settings."""
+
+from ml_collections import ConfigDict
+
+from jaxplan.recipes.agent_config import for_accelerators
+from jaxplan.recipes.method_configs import wkm_config
+
+
+def get_config() -> ConfigDict:
+    return for_accelerators(wkm_config(env="webshop", model="google/gemma-1.1-7b-it"))

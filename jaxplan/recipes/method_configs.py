@@ -12,6 +12,7 @@ def wkm_config(*, env: str, model: str) -> ConfigDict:
     config = tuned_config("wkm", env=env, model=model)
     config.wkm = {"writer": "llm", "retrieved": 0.08, "gammas": (0.0, 0.2, 0.4, 0.6, 0.8)}
     config.wkm.tasks = placeholder(int)
+    config.knowledge_model = stage_section()
     config.lora.update(rank=8, targets=("query", "value"))
     config.train.update(learning_rate=1e-4, batch_size=32)
     return config.lock()
@@ -19,7 +20,8 @@ def wkm_config(*, env: str, model: str) -> ConfigDict:
 
 def tiny_wkm_config(*, env: str) -> ConfigDict:
     config = for_a_tiny_model(wkm_config(env=env, model="tiny"))
-    config.wkm.update(writer="induced", retrieved=0.01)
+    config.wkm.update(writer="induced", retrieved=0.01, gammas=(0.0, 0.3, 0.5, 0.8))
+    config.knowledge_model.update(learning_rate=1e-2, batch_size=4)
     config.lora.update(rank=16, targets=PROJECTIONS)
     return config
 

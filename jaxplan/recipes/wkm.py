@@ -136,7 +136,7 @@ class WkmRecipe(AgentRecipe):
         if self._tiny:  # Its frozen head has learned never to write the words that are new here.
             new = _scored_tokens(examples) - _scored_tokens(self.examples(model, "expert"))
             model = with_own_rows(model, {token: [token] for token in sorted(new)})
-        self.fit(storage.KNOWLEDGE_MODEL, model, examples, {})
+        self.fit(storage.KNOWLEDGE_MODEL, model, examples, self.config.knowledge_model)
 
     def _try(self, gamma: float) -> None:
         self.tune(f"wkm_gamma_{gamma}", self.agent("wkm", "wkm", gamma=gamma))

@@ -34,7 +34,10 @@ class Steering:
 
     async def __call__(self, chat: History, turn: str, state: str) -> str:
         """The agent's `turn`, or its thought and an action that it finishes from another verb."""
-        if not (p_know := self._look_up(state, turns.last_action(chat[-2].content))):
+        own = turns.verb(turns.last_action(turn))
+        p_know = self._look_up(state, turns.last_action(chat[-2].content))
+        # A greedy agent wrote its likeliest verb. If that is the base's too, it wins at any gamma.
+        if not p_know or max(p_know, key=p_know.__getitem__).lower() == own:
             return turn
         thought, found, _ = turn.rpartition("Action:")
         opening = f"{thought}Action:" if found else f"{turn}\nAction:".lstrip()
@@ -45,7 +48,7 @@ class Steering:
         p_agent = dict(zip(verbs, scipy.special.softmax(scores), strict=True))
         gamma = self._gamma
         verb = max(verbs, key=lambda v: gamma * p_agent[v] + (1 - gamma) * p_know.get(v, 0))
-        if verb.lower() == turns.verb(turns.last_action(turn)):
+        if verb.lower() == own:
             return turn
         tally.add(steered=1)
         forced = Message("assistant", f"{opening} {verb}")

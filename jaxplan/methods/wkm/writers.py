@@ -35,6 +35,7 @@ In at most 40 words, sum up where things stand: what is done, and what the last 
 shows. Don't give the next action. Reply with the summary alone."""
 
 _WORDS_IN_A_STEP = 5
+_SMALL_WORDS = {"a", "an", "and", "at", "for", "from", "in", "is", "of", "on", "the", "to", "with"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,14 +100,14 @@ def induced_state(cue: str) -> str:
 
 
 def outline(opening: str, actions: Iterable[str]) -> list[str]:
-    """The actions that name something in the task, cut down to that. None gives a search away."""
-    known = set(re.findall(r"\w{3,}", turns.task_line(opening).lower()))
+    """The actions that name something in the task, cut down to that. Of equal ones, the last."""
+    known = set(re.findall(r"\w+", turns.task_line(opening).lower())) - _SMALL_WORDS
     steps = []
     for action in actions:
         verb, *rest = re.findall(r"\w+", action.lower()) or [""]
         if named := [word for word in rest if word in known][:_WORDS_IN_A_STEP]:
             steps.append(" ".join([verb, *named]))
-    return [step for step, _ in itertools.groupby(steps)]
+    return list(dict.fromkeys(reversed(steps)))[::-1]
 
 
 async def write_knowledge(

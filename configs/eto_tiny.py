@@ -7,4 +7,6 @@ from jaxplan.recipes.method_configs import tiny_eto_config
 
 
 def get_config() -> ConfigDict:
-    return on_few_games(tiny_eto_config(env="alfworld"))
+    config = on_few_games(tiny_eto_config(env="alfworld"))
+    config.eval.exploration_steps = 15
+    return config

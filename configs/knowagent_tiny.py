@@ -8,5 +8,5 @@ from jaxplan.recipes.method_configs import tiny_knowagent_config
 
 def get_config() -> ConfigDict:
     config = on_few_games(tiny_knowagent_config(env="alfworld"))
-    config.knowagent.tasks = 1200
+    config.knowagent.tasks, config.eval.exploration_steps = 1000, 15
     return config

@@ -29,7 +29,7 @@ def tuned_config(recipe: str, *, env: str, model: str) -> ConfigDict:
     """For a recipe that chooses a setting by playing."""
     config = agent_config(recipe, env=env, model=model)
     config.eval.splits, config.eval.tuning_split = _SPLITS.get(env, _SEEN_AND_UNSEEN)
-    config.eval.tuning_episodes = 140
+    config.eval.tuning_episodes, config.eval.exploration_steps = 140, placeholder(int)
     return config
 
 

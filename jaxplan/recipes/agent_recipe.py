@@ -22,7 +22,7 @@ from jaxplan.recipes.expert_data import teaching
 from jaxplan.recipes.servers import Servers
 from jaxplan.recipes.stage_models import StageModels
 from jaxplan.recipes.workdir import Stage, Workdir
-from jaxplan.rollout.demonstrate import Script, demonstrate
+from jaxplan.rollout.demonstrate import Script, won_episodes
 from jaxplan.rollout.episodes import at_once, play_episodes, shuffled_tasks, some_tasks
 from jaxplan.train.loop import steps_for_tokens
 from jaxplan.train.metrics import MetricsLog
@@ -72,8 +72,8 @@ class AgentRecipe(abc.ABC):
         return [task for task in env.tasks("train") if task in chosen]
 
     def demonstrate(self, name: str, tasks: Sequence[str]) -> None:
-        won = demonstrate(self.teaching.make_env, [Script(task) for task in tasks])
-        rows = (chat.to_json() | {"task": script.task} for script, chat in won.items())
+        won = won_episodes(self.teaching.make_env, [Script(task) for task in tasks])
+        rows = (chat.to_json() | {"task": script.task, "cues": cues} for script, chat, cues in won)
         files.write_jsonl(self.workdir.data(name), rows)
 
     def demonstrated(self, name: str) -> dict[str, History]:
@@ -126,7 +126,7 @@ class AgentRecipe(abc.ABC):
             self.make_env,
             self.agent(method, stage),
             {"train": list(dict.fromkeys(tasks))},
-            max_steps=self.config.eval.max_steps,
+            max_steps=self.config.eval.exploration_steps or self.config.eval.max_steps,
             concurrency=at_once(self.make_env, self.config.eval.concurrency),
             path=self.workdir.data(name),
         )

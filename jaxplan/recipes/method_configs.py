@@ -20,7 +20,7 @@ def wkm_config(*, env: str, model: str) -> ConfigDict:
 
 def tiny_wkm_config(*, env: str) -> ConfigDict:
     config = for_a_tiny_model(wkm_config(env=env, model="tiny"))
-    config.wkm.update(writer="induced", retrieved=0.01, gammas=(0.0, 0.3, 0.5, 0.8))
+    config.wkm.update(writer="induced", retrieved=0.01, gammas=(0.3, 0.5, 0.7, 0.8, 0.9))
     config.knowledge_model.update(learning_rate=1e-2, batch_size=4)
     config.lora.update(rank=16, targets=PROJECTIONS)
     return config

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 from jaxplan.core import files, turns
 from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.progress import logger
-from jaxplan.core.records import Conversation, Message
+from jaxplan.core.records import Conversation, History, Message
 from jaxplan.data.examples import Examples
 from jaxplan.methods.wkm import chats, storage, writers
 from jaxplan.model.model import Model
@@ -17,7 +17,6 @@ from jaxplan.model.vocabulary import with_own_rows
 from jaxplan.recipes import models
 from jaxplan.recipes.agent_recipe import TOKENIZER_EPISODES, AgentRecipe
 from jaxplan.recipes.workdir import Stage
-from jaxplan.rollout.demonstrate import Demonstration, Script
 from jaxplan.rollout.jobs import Row, run_jobs
 
 _ADAPTERS = ("wkm", storage.KNOWLEDGE_MODEL)
@@ -63,49 +62,42 @@ class WkmRecipe(AgentRecipe):
 
     def _likely_texts(self) -> Iterator[str]:
         """Knowledge like that to come, for a tokenizer that is made before it."""
-        for task in self._tasks()[:TOKENIZER_EPISODES]:
-            expert = self._replayed(task)
+        for expert in list(self._taught().values())[:TOKENIZER_EPISODES]:
             steps = writers.outline(expert.messages[2].content, expert.actions)
             plan = writers.induced_plan(steps, steps[:1])
             yield chats.agent_chat(expert.messages, plan)[2].content
             yield chats.knowledge_chat(expert.messages, [])[0].content
             yield from (plan, *map(writers.induced_state, expert.cues[1:]))
 
-    def _replayed(self, task: str) -> writers.Demonstrated:
-        steps = list(Demonstration(self.teaching.make_env(), Script(task)))
-        messages = (*steps[-1].history, steps[-1].turn)
-        return writers.Demonstrated(messages, [step.advice.cue for step in steps])
-
-    def _tasks(self) -> list[str]:
-        """Those that get knowledge."""
-        return list(self.demonstrated("expert"))[: self._how.tasks]
+    def _taught(self) -> dict[str, writers.Demonstrated]:
+        """The expert's episodes that get knowledge."""
+        rows = files.read_jsonl(self.workdir.data("expert"))[: self._how.tasks]
+        return {
+            row["task"]: writers.Demonstrated(
+                [*map(Message.from_json, row["messages"])], row["cues"]
+            )
+            for row in rows
+        }
 
     def _explore(self) -> None:
-        self.explore("explored", "plain", "warm", (self._playable[t] for t in self._tasks()))
+        self.explore("explored", "plain", "warm", (self._playable[t] for t in self._taught()))
 
     def _write_knowledge(self) -> None:
         writer: writers.KnowledgeWriter = writers.InducedWriter()
         if self._how.writer == "llm":
             writer = writers.LlmWriter(self.teacher or self.models.engine(None))
-        explored = self.explored("explored")
+        taught, explored = self._taught(), self.explored("explored")
 
         async def job(task: str) -> Row:
-            expert = self._replayed(task)
-            knowledge = await writers.write_knowledge(
-                writer, expert, explored[self._playable[task]]
-            )
-            return Conversation(tuple(expert.messages)).to_json() | {"knowledge": knowledge}
+            own = explored[self._playable[task]]
+            knowledge = await writers.write_knowledge(writer, taught[task], own)
+            return {"task": task, "knowledge": knowledge}
 
-        rows = run_jobs(
-            job,
-            self._tasks(),
-            label="knowledge",
-            concurrency=self.config.eval.concurrency,
-            path=self.workdir.data("written"),
-        )
-        self._store([(list(map(Message.from_json, r["messages"])), r["knowledge"]) for r in rows])
+        path, at_once = self.workdir.data("written"), self.config.eval.concurrency
+        rows = run_jobs(job, list(taught), label="knowledge", concurrency=at_once, path=path)
+        self._store([(taught[row["task"]].messages, row["knowledge"]) for row in rows])
 
-    def _store(self, written: list[tuple[list[Message], list[str | None]]]) -> None:
+    def _store(self, written: list[tuple[History, list[str | None]]]) -> None:
         """An episode with no task knowledge trains neither model. Its states stay in the base."""
         states = [step for chat, own in written for step in writers.transitions(chat, own)]
         planned = [(chat, own, own[0]) for chat, own in written if own[0] is not None]

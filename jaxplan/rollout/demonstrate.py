@@ -72,18 +72,26 @@ class Demonstration:
 
 def demonstrate(make_env: MakeEnvironment, scripts: Sequence[Script]) -> dict[Script, Conversation]:
     """The conversation of each script that the expert wins within the step limit."""
+    return {script: chat for script, chat, _ in won_episodes(make_env, scripts)}
+
+
+def won_episodes(
+    make_env: MakeEnvironment, scripts: Sequence[Script]
+) -> list[tuple[Script, Conversation, list[str]]]:
+    """The same, with the expert's cue at each step."""
     progress = Progress("expert episodes", len(scripts))
-    won = {}
+    won = []
     for script in scripts:
         demonstration = Demonstration(make_env(), script)
         try:
-            *_, last = demonstration
+            steps = list(demonstration)
         except EnvironmentFailedError as error:
             if isinstance(error.__cause__, InputError):
                 raise error.__cause__ from None
             logger.warning(f"The environment failed on {script.task}, which is left out. {error}")
         if demonstration.success:
-            won[script] = Conversation((*last.history, last.turn), source=f"episode {script}")
+            chat = Conversation((*steps[-1].history, steps[-1].turn), source=f"episode {script}")
+            won.append((script, chat, [step.advice.cue for step in steps]))
         progress.advance()
     if not won:
         raise InputError(f"The expert won none of {len(scripts)} episodes, so there is no data.")

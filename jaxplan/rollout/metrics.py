@@ -88,7 +88,8 @@ def ratio_interval(amounts: Sequence[float], sizes: Sequence[float]) -> list[flo
     ratio = sum(amounts) / sum(sizes)
     spread = statistics.stdev([a - ratio * size for a, size in zip(amounts, sizes, strict=True)])
     half = _Z95 * spread * math.sqrt(len(amounts)) / sum(sizes)
-    return [ratio - half, ratio + half]
+    own = [a / size for a, size in zip(amounts, sizes, strict=True) if size]
+    return [max(ratio - half, min(own)), min(ratio + half, max(own))]
 
 
 def _mean_metrics(episodes: Sequence[Episode]) -> dict[str, float]:

@@ -10,7 +10,7 @@ import jaxplan
 from jaxplan.data.batch import Layout, forest_batch
 from jaxplan.generate.engine import Engine
 from jaxplan.model.sharding import make_mesh
-from jaxplan.recipes.config import flatten, recipe_config
+from jaxplan.recipes.config import configured, flatten, recipe_config
 from jaxplan.rollout.demonstrate import Script, demonstrate
 from jaxplan.rollout.episodes import play_episodes
 from tests.helpers import branching_examples
@@ -57,5 +57,6 @@ def test_every_public_name_and_config_key_is_documented():
     for name in jaxplan.__all__:
         assert getattr(jaxplan, name).__name__ == name
         assert name in manual
-    for key, _ in flatten(recipe_config("alfworld_tiny").to_dict()):
-        assert re.search(rf"[`.]{key.rpartition('.')[2]}`", manual), key
+    for path in (DOCS.parent / "configs").glob("*.py"):
+        for key, _ in flatten(configured(recipe_config(path.stem), {}).to_dict()):
+            assert re.search(rf"[`.]{key.rpartition('.')[2]}`", manual), key

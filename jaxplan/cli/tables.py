@@ -10,6 +10,10 @@ from rich.table import Table
 from jaxplan.core import hosts
 
 _WIDE_ENOUGH = 400  # A table keeps its own width, and a narrow terminal never cuts a figure.
+_FAULTS = (
+    *("empty_replies", "cut_replies", "unusable_replies", "unanswered"),
+    *("missing_plans", "turns_without_a_path"),
+)
 
 
 def say(line: object) -> None:
@@ -72,7 +76,7 @@ def _remarks(run: dict[str, Any]) -> Iterator[str]:
             f"{totals['retrieved']} of {totals['lookups']} lookups found states, and "
             f"{totals.get('steered', 0)} changed the action"
         )
-    for name in ("empty_replies", "cut_replies", "unusable_replies"):
+    for name in _FAULTS:
         if totals.get(name):
             yield f"{totals[name]} {name.replace('_', ' ')}"
     if run["name"].startswith("knowagent") and "misordered_rate" in run:

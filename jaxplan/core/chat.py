@@ -86,8 +86,11 @@ class ChatFormat:
         ids = self._encode_rendered(self._header + text)
         return ids[len(header) :] if ids[: len(header)] == header else self._encode_rendered(text)
 
-    def decode(self, ids: Iterable[int]) -> str:
-        return self._backend.decode(list(ids), skip_special_tokens=False)
+    def decode(self, ids: Iterable[int], *, opens_turn: bool = True) -> str:
+        """SentencePiece drops a text's first space. Within a turn, that space divides two words."""
+        before = [] if opens_turn else [self.end_of_turn]
+        text = self._backend.decode([*before, *ids], skip_special_tokens=False)
+        return text.removeprefix(self._backend.decode(before, skip_special_tokens=False))
 
     def scored(
         self, messages: History, *, start: int = 0, observation_weight: float = 0.0

@@ -7,6 +7,7 @@ import json
 import os
 import pathlib
 import time
+import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -133,9 +134,13 @@ def read_bytes(path: epath.PathLike) -> bytes:
     return existing(path).read_bytes()
 
 
-def read_json(path: epath.PathLike) -> dict[str, Any]:
-    """Reads a record that `write_json` wrote."""
-    return without_version(read_foreign_json(path), str(path))
+def read_json(path: epath.PathLike, **kinds: type | types.UnionType) -> dict[str, Any]:
+    """Reads a record that `write_json` wrote. `kinds` are for keys that a user may have edited."""
+    record = without_version(read_foreign_json(path), str(path))
+    for key, kind in kinds.items():
+        if key not in record or not isinstance(record[key], kind):
+            raise InputError(f'{path} must have "{key}", as {getattr(kind, "__name__", kind)}.')
+    return record
 
 
 def read_foreign_json(path: epath.PathLike) -> dict[str, Any]:

@@ -35,12 +35,14 @@ class Expert(abc.ABC):
 class Environment(abc.ABC):
     """Plays one episode at a time. The rollout loop makes an instance for each episode.
 
+    The last of the `splits` is a test, as are the `other_tests`: nothing is tuned on them.
     `reset` may set `max_steps` for its task. If each episode needs a process, `worker_limit` is
     how many may be in play, and they are then stepped from threads.
     """
 
     name: str
     splits: tuple[str, ...]
+    other_tests: tuple[str, ...] = ()
     max_steps: int = 40
     worker_limit: int | None = None
 
@@ -156,3 +158,12 @@ class Retrying(Protocol):
 
     async def retry(self, lost: Episode) -> Agent | None:
         """The agent for the next attempt, or None to leave it at that."""
+
+
+@runtime_checkable
+class Audited(Protocol):
+    """An agent whose method can fail to act, and that then refuses to have a result recorded."""
+
+    async def __call__(self, history: History) -> Turn: ...
+
+    def audit(self, episodes: Sequence[Episode]) -> None: ...

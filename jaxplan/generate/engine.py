@@ -43,6 +43,7 @@ class _Request:
     sampling: Sampling
     allowance: int
     answer: asyncio.Future[Completion]
+    continues: bool
     slot: int = -1
     generated: list[int] = dataclasses.field(default_factory=list)
 
@@ -72,7 +73,9 @@ class Engine:
         allowance = min(sampling.max_tokens, self.model.context - len(prompt))
         if allowance <= 0:
             return Completion("", cut=True)
-        request = _Request(prompt, sampling, allowance, asyncio.get_running_loop().create_future())
+        continues = messages[-1].role == "assistant" and bool(messages[-1].content)
+        answer: asyncio.Future[Completion] = asyncio.get_running_loop().create_future()
+        request = _Request(prompt, sampling, allowance, answer, continues)
         self._waiting.append(request)
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._serve())
@@ -80,6 +83,8 @@ class Engine:
             self._worker.add_done_callback(lambda task: task.cancelled() or task.exception())
         completion = await request.answer
         tally.add(tokens_read=len(prompt), tokens_written=len(request.generated))
+        if completion.cut:
+            tally.add(cut_replies=1)
         return completion
 
     async def score(self, messages: History, continuations: Sequence[str]) -> list[float]:
@@ -207,7 +212,8 @@ class Engine:
         self._slots.append(request.slot, tokens)
         request.generated += tokens
         ended = tokens[-1] in self.model.chat.stop_ids
-        text = self.model.chat.decode(request.generated[:-1] if ended else request.generated)
+        written = request.generated[:-1] if ended else request.generated
+        text = self.model.chat.decode(written, opens_turn=not request.continues)
         kept = request.sampling.until_stop(text)
         ended |= kept != text
         if ended or len(request.generated) == request.allowance or request.answer.cancelled():

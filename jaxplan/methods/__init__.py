@@ -18,7 +18,7 @@ METHODS = {
     "knowself": "jaxplan.methods.knowself.agent:stored_agent",
     "knowself_prompted": "jaxplan.methods.knowself.prompted:prompted_agent",
     "knowagent": "jaxplan.methods.knowagent.agent:knowagent_agent",
-    "wkm": "jaxplan.methods.wkm.agent:wkm_agent",
+    "wkm": "jaxplan.methods.wkm.agent:WkmAgent",
     "wkm_task": "jaxplan.methods.wkm.agent:task_only_agent",
     "wkm_state": "jaxplan.methods.wkm.agent:state_only_agent",
 }

@@ -35,7 +35,8 @@ async def ask(
             break
         if not reply.cut and (parsed := parse(reply.text)) is not None:
             return parsed
-        tally.add(unusable_replies=1)
+        if not reply.cut:  # The model counts those.
+            tally.add(unusable_replies=1)
     tally.add(unanswered=1)
     logger.warning(problem)
     return None

@@ -32,7 +32,12 @@ def worked_examples(make_env: MakeEnvironment, count: int) -> Examples:
     by_type = collections.defaultdict(list)
     for episode in episodes:
         by_type[env.shown_type(episode[2].content)].append(episode)
-    return lambda opening: by_type.get(env.shown_type(opening), episodes)[:count]
+    return lambda seen: of_other_tasks(by_type.get(env.shown_type(seen), episodes), seen)[:count]
+
+
+def of_other_tasks(episodes: Iterable[History], opening: str) -> list[History]:
+    """On the train split, an example could be the answer to the very task in play."""
+    return [episode for episode in episodes if episode[2].content not in opening]
 
 
 def expert_episodes(make_env: MakeEnvironment, per_type: int) -> list[History]:

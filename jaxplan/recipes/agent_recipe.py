@@ -68,6 +68,7 @@ class AgentRecipe(abc.ABC):
     def training_tasks(self, env: Environment, count: int | None) -> list[str]:
         """The same for every method. None is one that settings are chosen on."""
         tuning = set(self.tuning_tasks.get("train", ()))
+        tuning |= self.teaching.recordings_of(tuning)
         chosen = set([task for task in shuffled_tasks(env, "train") if task not in tuning][:count])
         return [task for task in env.tasks("train") if task in chosen]
 
@@ -175,7 +176,7 @@ class AgentRecipe(abc.ABC):
 def _tuning_tasks(env: Environment, how: ConfigDict) -> dict[str, list[str]]:
     if not (split := how.get("tuning_split")):
         return {}
-    if split != "train" and split in (how.splits[-1], env.splits[-1]):
+    if split != "train" and split in (how.splits[-1], env.splits[-1], *env.other_tests):
         raise InputError(
             f"eval.tuning_split is {split}, which is the test. Give a seen split, or train to "
             "hold out some training tasks."

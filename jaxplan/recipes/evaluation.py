@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from jaxplan.core import files, plugins
 from jaxplan.core.errors import InputError
-from jaxplan.core.protocols import Agent, MakeEnvironment
+from jaxplan.core.protocols import Agent, Audited, MakeEnvironment
 from jaxplan.envs import environment_maker
 from jaxplan.methods import METHODS, PREPARATIONS
 from jaxplan.methods.knowself.knowledge import selector_name
@@ -139,6 +139,8 @@ def record_run(
         concurrency=at_once(make_env, config.eval.concurrency),
         path=workdir.episodes(name),
     )
+    if isinstance(agent, Audited):
+        agent.audit(episodes)
     env, rows = make_env(), []
     for split in tasks:
         own = [episode for episode in episodes if episode.split == split]

@@ -31,6 +31,10 @@ class Teaching:
     can_stray: bool
     recorded_tasks: Mapping[str, Conversation] | None = None
 
+    def recordings_of(self, tasks: Iterable[str]) -> set[str]:
+        names, recorded = set(map(name_key, tasks)), self.recorded_tasks or {}
+        return {row for row, chat in recorded.items() if chat.task and name_key(chat.task) in names}
+
     def playable(self, tasks: Iterable[str], env: Environment) -> dict[str, str]:
         """For each of the expert's tasks, the one in `env` on which an agent can be compared."""
         if self.recorded_tasks is None:

@@ -50,7 +50,7 @@ class KnowAgentRecipe(RoundsRecipe):
                 raise InputError(
                     f"knowagent.knowledge must be {', '.join(_SOURCES)} or a file, not {source!r}."
                 )
-            load_action_knowledge(files.absolute(source))
+            self._require_every_type(load_action_knowledge(files.absolute(source)))
 
     def fingerprints(self) -> dict[str, str]:
         source = self._how.knowledge
@@ -93,12 +93,14 @@ class KnowAgentRecipe(RoundsRecipe):
     def _write_knowledge(self) -> None:
         source, folder = self._how.knowledge, self.workdir.knowledge
         if source != "none":
-            knowledge = self._new_knowledge(source)
-            for task_type in self._env.action_knowledge():
-                graph_for(knowledge, task_type)  # A missing type is better found now.
+            self._require_every_type(knowledge := self._new_knowledge(source))
             save_action_knowledge(folder / agent.KNOWLEDGE_FILE, knowledge)
         count = EXAMPLES if self.config.agent.examples is None else self.config.agent.examples
         files.write_json(folder / agent.SETTINGS_FILE, {"knowledge": source, "examples": count})
+
+    def _require_every_type(self, knowledge: ActionKnowledge) -> None:
+        for task_type in self._env.action_knowledge():
+            graph_for(knowledge, task_type)
 
     def _new_knowledge(self, source: str) -> ActionKnowledge:
         if source == "written":

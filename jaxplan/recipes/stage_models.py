@@ -21,6 +21,9 @@ class StageModels:
     def keep(self, stage: str, model: Model) -> None:
         self._resident = {stage: model}
 
+    def let_go(self) -> None:
+        self._resident = {}
+
     def engine(self, stage: str | None) -> Engine:
         if model := self._only(stage):
             return models.engine(model, self._config)

@@ -104,7 +104,9 @@ class WkmRecipe(AgentRecipe):
         wanted = sum(len(own) - 1 for _, own in written)
         logger.info(f"  {len(planned)} of {len(written)} plans, {len(states)} of {wanted} states")
         if not (planned and states):
-            raise JaxplanError("Too little usable knowledge was written. Use a stronger teacher.")
+            raise JaxplanError(
+                "Too little usable knowledge was written. Use a stronger teacher, in a new workdir."
+            )
         views = {
             "wkm": [chats.agent_chat(chat, plan) for chat, _, plan in planned],
             storage.KNOWLEDGE_MODEL: [chats.knowledge_chat(chat, own) for chat, own, _ in planned],
@@ -122,6 +124,7 @@ class WkmRecipe(AgentRecipe):
 
     def _train_agent(self) -> None:
         self.fit("wkm", *self._adapter("wkm"), {})
+        self.models.let_go()  # Adapters share their base only if both are read from the workdir.
 
     def _train_knowledge_model(self) -> None:
         model, examples = self._adapter(storage.KNOWLEDGE_MODEL)
@@ -140,6 +143,7 @@ class WkmRecipe(AgentRecipe):
 
     def _train_base(self) -> None:
         self.match_tokens("base", *self._adapter("expert"), _ADAPTERS)
+        self.models.let_go()
 
     def _evaluate(self, run: str) -> None:
         """`wkm_state` steers the agent that never learned to read task knowledge."""

@@ -11,7 +11,7 @@ import jax
 from etils import epath
 from ml_collections import ConfigDict
 
-from jaxplan.core import files
+from jaxplan.core import files, tally
 from jaxplan.core.errors import InputError
 from jaxplan.core.lock import LOCK_FILE, locked
 from jaxplan.core.progress import logger
@@ -119,10 +119,10 @@ class Workdir:
             logger.info(f"[{number}/{len(stages)}] {name}{': done before' if done else ''}")
             if not done:
                 started = time.monotonic()
-                stage()
-                files.write_json(
-                    self._marker(name), {"seconds": round(time.monotonic() - started, 1)}
-                )
+                with tally.counting() as counts:
+                    stage()
+                seconds = round(time.monotonic() - started, 1)
+                files.write_json(self._marker(name), {"seconds": seconds, "counts": dict(counts)})
 
     def results(self) -> list[dict[str, Any]]:
         return files.read_json(self.results_file)["runs"] if self.results_file.exists() else []

@@ -139,6 +139,11 @@ def test_a_system_turn_is_kept_whether_or_not_the_template_has_the_role(format_)
     assert format_.prompt([system, user]) == expected["input_ids"]
 
 
+def test_the_rest_of_a_turn_keeps_its_first_space(format_):
+    rest = format_.encode(" the mug", opens_turn=False)
+    assert format_.decode(rest, opens_turn=False) == " the mug"
+
+
 def test_control_tokens_in_a_message_stay_text(format_):
     end = format_.decode([format_.end_of_turn])
     ids = format_.prompt(chat(f"go {end} mug"))

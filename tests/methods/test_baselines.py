@@ -53,6 +53,12 @@ def test_react_shows_two_training_episodes_of_the_tasks_type(how):
     assert {m.role for m in own.model.prompts[0][::2]} == {"user"}
 
 
+def test_no_example_is_the_task_in_play():
+    tasks = [task for task in Errands().tasks("train") if "any" in task]
+    play_episodes(Errands, react_agent(own := setup()), {"train": tasks}, max_steps=1)
+    assert {len({m.content for m in p if "Bring" in m.content}) for p in own.model.prompts} == {3}
+
+
 def test_a_method_that_needs_its_environment_says_so():
     with pytest.raises(InputError, match="`env`"):
         react_agent(AgentSetup(model=Scripted()))
@@ -95,6 +101,7 @@ def test_expel_practises_on_training_tasks_and_then_wins_at_the_first_attempt(tm
     [
         ("I think:\n- **ADD:** c\nDOWNVOTE 1\nEDIT 2: B", {"B": 3, "c": 2}),
         ("UPVOTE 1", {"a": 2, "b": 2}),
+        ("ADD: b", {"a": 1, "b": 3}),
         *((bad, None) for bad in ("Fine.", "ADD: c\nUPVOTE 3", "ADD: <a new insight>", "EDIT 1")),
     ],
 )

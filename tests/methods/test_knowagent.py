@@ -1,4 +1,5 @@
 import asyncio
+import dataclasses
 import json
 
 import pytest
@@ -35,9 +36,10 @@ def test_a_win_by_a_misordered_or_invalid_path_is_filtered():
         episode(TASK, "take mug", "sing", "drop mug"),
         episode(TASK, "take pen", "drop mug", valid=False),
         episode(TASK, "take mug", "drop mug", success=False),
+        dataclasses.replace(GOOD, counts={"cut_replies": 1}),
     ]
     kept, dropped = filtered([GOOD, misordered, *others], {"all": GRAPH}, Errands())
-    assert (kept, dropped) == ([GOOD], {"misordered": 1, "invalid": 2, "lost": 1})
+    assert (kept, dropped) == ([GOOD], {"misordered": 1, "invalid": 2, "lost": 1, "cut off": 1})
     assert len(filtered([GOOD, misordered, *others], {}, Errands())[0]) == 4
     assert order_rates([misordered, others[0]], Errands()) == pytest.approx(
         {"unknown_action_rate": 1 / 6, "misordered_rate": 2 / 6}
@@ -101,7 +103,7 @@ def test_an_llm_distils_a_graph_and_a_reply_out_of_form_is_asked_for_again():
     teacher = Scripted(
         "Sure!",
         "1. **take THING**: picks it up\n- wash THING: cleans it\n- drop THING: ends the errand",
-        *("none", "Take.", "wash, drop, sing", "hmm", "drop", "None"),
+        *("none", "Take.", "wash, sing", "wash, drop", "Not take.", "drop", "None"),
     )
     graph = asyncio.run(distil.distil(teacher, chat("i", "OK", "o", "Action: take mug")))
     assert graph.start == GRAPH.start

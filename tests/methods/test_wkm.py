@@ -11,6 +11,9 @@ from jaxplan.core import tally, turns
 from jaxplan.core.similarity import TextIndex
 from jaxplan.methods.wkm import agent, chats, storage, writers
 from jaxplan.methods.wkm.state_base import StateBase, Transition
+from jaxplan.recipes.config import base_config
+from jaxplan.recipes.evaluation import record_run
+from jaxplan.recipes.workdir import Workdir
 from jaxplan.rollout.demonstrate import Script, demonstrate
 from jaxplan.rollout.episodes import play_episodes
 from tests.errands import Errands, episode
@@ -56,14 +59,14 @@ def setup(folder, *, model=None, states=STATES, knows=knowing, **options):
     )
 
 
-def play(player, times=1):
-    return play_episodes(Errands, player, {"train": [TASK] * times})[0]
+def play(player):
+    return play_episodes(Errands, player, {"train": [TASK]})[0]
 
 
 @pytest.mark.parametrize(("gamma", "won"), [(0.45, True), (0.46, False)])
 def test_retrieval_changes_the_action_below_the_gamma_worked_by_hand(tmp_path, gamma, won):
     """0.2 g + 0.75 (1 - g) > 0.8 g + 0.25 (1 - g) just if g < 5 / 11."""
-    played = play(agent.wkm_agent(own := setup(tmp_path, gamma=gamma)))
+    played = play(agent.WkmAgent(own := setup(tmp_path, gamma=gamma)))
     actions = ["take mug", *["wash mug"] * won, "drop mug"]
     assert ([step.action for step in played.steps], played.success) == (actions, won)
     assert played.counts.get("steered", 0) == won
@@ -96,15 +99,33 @@ def test_wkm_cannot_be_switched_off_without_a_word(tmp_path):
     for changes, message in (
         ({"gamma": 1.0}, "no say"),
         ({}, "Set agent.gamma"),
+        ({"gamma": -0.1}, "from 0 to below 1"),
         ({"gamma": 0.5, "states": []}, "no states"),
         ({"gamma": 0.5, "model": Unscored()}, "can't score.*wkm_task"),
     ):
         with pytest.raises(InputError, match=message):
-            agent.wkm_agent(setup(tmp_path, **changes))
-    with pytest.raises(JaxplanError, match="found nothing"):
-        play(agent.wkm_agent(setup(tmp_path, gamma=0.5, knows=lambda *_: "gibberish")), 200)
+            agent.WkmAgent(setup(tmp_path, **changes))
     with pytest.raises(InputError, match=r"wkm\.json"):
-        agent.wkm_agent(AgentSetup(model=Hasty()))
+        agent.WkmAgent(AgentSetup(model=Hasty()))
+
+
+@pytest.mark.parametrize(
+    ("knowledge", "message"),
+    [("gibberish", "found nothing"), ("", "Every plan"), (Completion("it is", True), "Every plan")],
+)
+def test_a_run_in_which_the_knowledge_had_no_say_gets_no_result(tmp_path, knowledge, message):
+    player = agent.WkmAgent(setup(tmp_path, gamma=0.5, knows=lambda *_: knowledge))
+    workdir = Workdir(tmp_path / "run")
+    with pytest.raises(JaxplanError, match=message):
+        record_run(workdir, "wkm", player, Errands, {"train": [TASK]}, base_config())
+    assert workdir.results() == []
+
+
+def test_an_edited_settings_file_is_refused_by_its_key(tmp_path):
+    own = setup(tmp_path)
+    (tmp_path / "wkm.json").write_text('{"version": 1, "retrieved": 0.5, "gamma": "low"}')
+    with pytest.raises(InputError, match=r'wkm\.json must have "gamma", as int'):
+        agent.WkmAgent(own)
 
 
 def test_neighbours_are_the_nearest_states_after_the_same_verb():
@@ -161,7 +182,7 @@ def test_task_knowledge_comes_from_both_trajectories_and_a_cut_reply_is_never_st
             writers.write_knowledge(writers.LlmWriter(Scripted(reply)), expert, lost)
         )
     assert known == ["1 wash, 2 drops", "Taken. Dirty.", None]
-    assert counts == {"unusable_replies": 3, "unanswered": 1}
+    assert counts == {"unanswered": 1}
     assert list(writers.transitions(EXPERT, known)) == [
         Transition(known[1], "take mug", "wash mug")
     ]

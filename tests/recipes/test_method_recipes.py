@@ -10,6 +10,7 @@ from jaxplan.cli.main import main
 from jaxplan.core import files, turns
 from jaxplan.data.readers import read_examples
 from jaxplan.recipes.config import configured, recipe_config
+from jaxplan.recipes.eto import EtoRecipe
 from jaxplan.recipes.knowagent import KnowAgentRecipe
 from tests.helpers import write_rows
 
@@ -87,6 +88,10 @@ def test_eto_runs_dpo_from_the_last_model_on_recorded_trajectories_and_keeps_its
     with pytest.raises(jaxplan.InputError, match=r"line 1: .* must name a training task"):
         run("eto_tiny", tmp_path / "run", **how)
     write_rows(tmp_path / "data.jsonl", rows)
+    changes = SMALL | how | {"eval.tuning_split": "train"}
+    recipe = EtoRecipe(configured(recipe_config("eto_tiny"), changes), None)
+    taught = recipe.teaching.playable(recipe.expert_tasks, env).values()
+    assert sorted([*taught, *recipe.tuning_tasks["train"]]) == sorted(env.tasks("train"))
     runs = run("eto_tiny", workdir := tmp_path / "run", **how | {"dpo.steps": 3})
     for name, rate in (("eto_1", 2e-5), ("eto_2", 1e-5)):
         first = stage(workdir, name)[0]

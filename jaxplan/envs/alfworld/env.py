@@ -1,6 +1,7 @@
 """ALFWorld as an Environment: over the official games, and over generated households."""
 
 import collections
+import contextlib
 import copy
 import functools
 import hashlib
@@ -11,7 +12,7 @@ from typing import Protocol, Self
 
 from jaxplan.core import files, turns
 from jaxplan.core.action_knowledge import ActionKnowledge
-from jaxplan.core.errors import unknown
+from jaxplan.core.errors import InputError, unknown
 from jaxplan.core.progress import warn_once
 from jaxplan.core.protocols import PRACTICE, Environment, Expert
 from jaxplan.core.records import Outcome
@@ -95,10 +96,13 @@ class _HouseholdTasks(Environment):
         return type_in(turns.task_line(opening))
 
     def action_knowledge(self) -> ActionKnowledge:
-        """In the grammar of the last game played, or else of the first unseen one."""
-        played = hasattr(self, "_world")
-        game = self._world.game if played else self._game(self.tasks(self.splits[-1])[0])
-        return action_graphs(game.grammar)
+        """In the grammar of the last game played, or else of the smallest split that is there."""
+        if hasattr(self, "_world"):
+            return action_graphs(self._world.game.grammar)
+        for split in ("valid_unseen", "valid_seen"):
+            with contextlib.suppress(InputError):
+                return action_graphs(self._game(self.tasks(split)[0]).grammar)
+        return action_graphs(self._game(self.tasks("train")[0]).grammar)
 
     def agent_view(self, observation: str) -> str:
         return _SPOT.sub("", observation.removeprefix(BANNER))

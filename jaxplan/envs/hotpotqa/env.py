@@ -42,6 +42,7 @@ class HotpotQa(Environment):
     """Searches the question's own paragraphs. It has the splits whose files are in `data_dir`."""
 
     name, max_steps = "hotpotqa", 10
+    other_tests = ("easy", "medium", "hard")
 
     def __init__(self, data_dir: str | None = None) -> None:
         self._folder = folder = default_folder("hotpotqa", data_dir)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from etils import epath
 
-from jaxplan.core import files, hosts, tally, turns
+from jaxplan.core import files, hosts, turns
 from jaxplan.core.progress import Progress, logger
 from jaxplan.core.protocols import Agent, LanguageModel
 from jaxplan.core.records import Episode, History, Message, Turn
@@ -17,7 +17,7 @@ from jaxplan.methods import AgentSetup, environment, knowledge_file
 from jaxplan.methods.asking import ask, numbered
 from jaxplan.methods.baselines.react import EXAMPLES
 from jaxplan.methods.baselines.reflexion import reflexion_agent
-from jaxplan.methods.few_shot import example_count, expert_episodes, primed
+from jaxplan.methods.few_shot import example_count, expert_episodes, of_other_tasks, primed
 from jaxplan.methods.plain import plain_agent
 from jaxplan.rollout.episodes import at_once, play_episodes, some_tasks
 from jaxplan.rollout.jobs import wait_for
@@ -49,7 +49,8 @@ Votes = dict[str, int]
 
 
 def expel_agent(setup: AgentSetup) -> Agent:
-    stored, plain = files.read_json(knowledge_file(setup, _FILE, "expel")), plain_agent(setup)
+    stored = files.read_json(knowledge_file(setup, _FILE, "expel"), insights=list, successes=list)
+    plain = plain_agent(setup)
     successes = [list(map(Message.from_json, chat)) for chat in stored["successes"]]
     index = TextIndex([turns.task_line(chat[2].content) for chat in successes])
     insights, count = stored["insights"], example_count(setup, EXAMPLES)
@@ -57,7 +58,8 @@ def expel_agent(setup: AgentSetup) -> Agent:
 
     async def act(history: History) -> Turn:
         similarities = index.similarities(turns.task_line(history[2].content))
-        nearest = [successes[n] for n in np.argsort(-similarities, kind="stable")[:count]]
+        ranked = (successes[n] for n in np.argsort(-similarities, kind="stable"))
+        nearest = of_other_tasks(ranked, history[2].content)[:count]
         return Turn((await plain(primed(history, nearest, notes))).text, "knowledgeable")
 
     return act
@@ -75,20 +77,19 @@ def gather_experience(setup: AgentSetup, folder: epath.Path) -> None:
         concurrency=at_once(make_env, _IN_PLAY),
         path=folder / "practice.jsonl",
     )
-    successes = expert_episodes(make_env, 1) + [chat_of(e).messages for e in episodes if e.success]
+    episodes = [e for e in episodes if e.success and not e.counts.get("cut_replies")]
+    successes = expert_episodes(make_env, 1) + [chat_of(e).messages for e in episodes]
     evidence = [*_contrasts(episodes), *_successes(successes)]
 
-    def extract() -> tuple[list[str], dict[str, int]]:
-        with tally.counting() as counts:
-            votes = wait_for(extract_insights(setup.teacher or setup.model, evidence))
-        return sorted(votes, key=lambda insight: -votes[insight]), dict(counts)
+    def extract() -> list[str]:
+        votes = wait_for(extract_insights(setup.teacher or setup.model, evidence))
+        return sorted(votes, key=lambda insight: -votes[insight])
 
-    insights, counts = hosts.on_lead(extract)
-    if not insights:
+    if not (insights := hosts.on_lead(extract)):
         logger.warning("No insight came of the practice, so ExpeL has only its similar successes.")
     chats = [[message.to_json() for message in chat] for chat in successes]
     kept = insights[: setup.options["insights"]]
-    files.write_json(folder / _FILE, {"insights": kept, "counts": counts, "successes": chats})
+    files.write_json(folder / _FILE, {"insights": kept, "successes": chats})
 
 
 async def extract_insights(teacher: LanguageModel, evidence: Sequence[str]) -> Votes:
@@ -109,7 +110,9 @@ def revise(votes: Votes, reply: str) -> Votes | None:
         text, index = turns.without_markers(words), int(number or 0) - 1
         if command in ("", "EDIT") and (not text or text.startswith("<")):
             return None
-        if not command:
+        if not command and text in texts:
+            counts[texts.index(text)] += 1
+        elif not command:
             texts, counts = [*texts, text], [*counts, _FIRST_VOTES]
         elif index not in range(len(votes)):
             return None
@@ -120,8 +123,8 @@ def revise(votes: Votes, reply: str) -> Votes | None:
     return {text: count for text, count in kept if count > 0} if edits else None
 
 
-def _contrasts(episodes: Sequence[Episode]) -> Iterator[str]:
-    for won in (episode for episode in episodes if episode.success):
+def _contrasts(wins: Sequence[Episode]) -> Iterator[str]:
+    for won in wins:
         for lost in won.other_attempts:
             yield _CONTRAST.format(lost=lost, won=won)
 

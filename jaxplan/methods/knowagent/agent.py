@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from etils import epath
 
-from jaxplan.core import files
+from jaxplan.core import files, tally
 from jaxplan.core.action_knowledge import ActionKnowledge, graph_for, load_action_knowledge
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
@@ -13,7 +13,7 @@ from jaxplan.core.records import History, Message, Turn
 from jaxplan.methods import AgentSetup, environment
 from jaxplan.methods.baselines.react import EXAMPLES
 from jaxplan.methods.few_shot import Examples, examples_for, primed
-from jaxplan.methods.knowagent.prompt import informed
+from jaxplan.methods.knowagent.prompt import PATH, informed
 from jaxplan.methods.plain import plain_agent
 
 KNOWLEDGE_FILE, SETTINGS_FILE = "actions.json", "knowagent.json"
@@ -41,7 +41,10 @@ def knowagent_agent(setup: AgentSetup) -> Agent:
     plain = plain_agent(setup)
 
     async def act(history: History) -> Turn:
-        return Turn((await plain(prompt(history))).text, "knowledgeable" if knowledge else "fast")
+        text = (await plain(prompt(history))).text
+        if knowledge and PATH not in text:
+            tally.add(turns_without_a_path=1)
+        return Turn(text, "knowledgeable" if knowledge else "fast")
 
     return act
 
@@ -59,7 +62,7 @@ def _knowledge(setup: AgentSetup) -> tuple[ActionKnowledge, int]:
 
 
 def stored_knowledge(folder: epath.Path) -> tuple[ActionKnowledge, int]:
-    settings = files.read_json(folder / SETTINGS_FILE)
+    settings = files.read_json(folder / SETTINGS_FILE, knowledge=str, examples=int)
     none = settings["knowledge"] == "none"
     return {} if none else load_action_knowledge(folder / KNOWLEDGE_FILE), settings["examples"]
 

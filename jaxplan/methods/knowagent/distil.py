@@ -39,9 +39,10 @@ async def distil(teacher: LanguageModel, example: History) -> ActionGraph:
     forms = _required(await ask(teacher, setting + _ACTIONS, _listed_actions, about="actions"))
 
     def named(reply: str) -> Verbs | None:
-        words = re.findall(r"\w+", reply.lower())
-        verbs = tuple(verb for verb in forms if verb in words)
-        return verbs or (() if "none" in words else None)
+        """A list, and no prose: "anything but take" names a verb too."""
+        listed = {item.strip(' \n"`*.').lower() for item in reply.split(",")}
+        verbs = tuple(verb for verb in forms if verb in listed)
+        return verbs if len(verbs) == len(listed) or listed == {"none"} else None
 
     async def followers(when: str, parse: Callable[[str], Verbs | None] = named) -> Verbs:
         question = _FOLLOWERS.format(verbs=", ".join(forms), when=when)

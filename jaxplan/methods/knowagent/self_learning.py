@@ -18,6 +18,8 @@ def filtered(
         verdicts = judged(episode, knowledge, env) if knowledge else []
         if not episode.success:
             dropped["lost"] += 1
+        elif episode.counts.get("cut_replies"):
+            dropped["cut off"] += 1
         elif "unknown" in verdicts or (knowledge and not all(s.valid for s in episode.steps)):
             dropped["invalid"] += 1
         elif "misordered" in verdicts:

@@ -1,13 +1,14 @@
 """WKM at test time: a plan from the knowledge model, and a verb that both models vote on."""
 
 import asyncio
+from collections.abc import Sequence
 
 import scipy.special
 
 from jaxplan.core import tally, turns
 from jaxplan.core.errors import InputError, JaxplanError
-from jaxplan.core.protocols import Agent, LanguageModel, Sampling
-from jaxplan.core.records import History, Message, Turn
+from jaxplan.core.protocols import LanguageModel, Sampling
+from jaxplan.core.records import Episode, History, Message, Situation, Turn
 from jaxplan.methods import AgentSetup, knowledge_file
 from jaxplan.methods.few_shot import examples_for, primed
 from jaxplan.methods.wkm import chats, storage
@@ -15,7 +16,6 @@ from jaxplan.methods.wkm.state_base import StateBase
 from jaxplan.rollout.jobs import wait_for
 
 KNOWLEDGE_TOKENS = 128
-_MOST_LOOKUPS_IN_VAIN = 200
 
 
 class Steering:
@@ -24,18 +24,20 @@ class Steering:
     def __init__(
         self, model: LanguageModel, base: StateBase, gamma: float, sampling: Sampling
     ) -> None:
+        if gamma < 0:
+            raise InputError(f"Gamma must be from 0 to below 1, not {gamma}. Set agent.gamma.")
         if gamma >= 1:
             raise InputError(
                 "With gamma at 1 the state knowledge has no say. Lower agent.gamma, or ask for "
                 "that by name, with --method wkm_task."
             )
         self._model, self._base, self._gamma, self._sampling = model, base, gamma, sampling
-        self._lookups = self._found = 0
 
     async def __call__(self, chat: History, turn: str, state: str) -> str:
         """The agent's `turn`, or its thought and an action that it finishes from another verb."""
         own = turns.verb(turns.last_action(turn))
-        p_know = self._look_up(state, turns.last_action(chat[-2].content))
+        p_know = self._base.next_verbs(state, turns.last_action(chat[-2].content))
+        tally.add(lookups=1, retrieved=bool(p_know))
         # A greedy agent wrote its likeliest verb. If that is the base's too, it wins at any gamma.
         if not p_know or max(p_know, key=p_know.__getitem__).lower() == own:
             return turn
@@ -55,57 +57,63 @@ class Steering:
         rest = await self._model.generate([*chat, forced], self._sampling)
         return forced.content + rest.text.partition("\n")[0]
 
-    def _look_up(self, state: str, previous_action: str | None) -> dict[str, float]:
-        p_know = self._base.next_verbs(state, previous_action)
-        self._lookups, self._found = self._lookups + 1, self._found + bool(p_know)
-        tally.add(lookups=1, retrieved=bool(p_know))
-        if self._lookups >= _MOST_LOOKUPS_IN_VAIN and not self._found:
-            raise JaxplanError(
-                f"{self._lookups} lookups in the state knowledge base found nothing, so WKM is "
-                "off. Give it the base and the knowledge model of this environment."
-            )
-        return p_know
 
+class WkmAgent:
+    def __init__(self, setup: AgentSetup, *, reads_plan: bool = True, steered: bool = True) -> None:
+        self._model, self._reads_plan = setup.model, reads_plan
+        self._sampling = Sampling(max_tokens=setup.max_tokens, stop=(turns.OBSERVATION,))
+        self._steer = _steering(setup, self._sampling) if steered else None
+        self._knowledge_model, self._examples = _knowledge_model(setup), examples_for(setup, 0)
 
-def wkm_agent(setup: AgentSetup) -> Agent:
-    return _agent(setup, reads_plan=True, steered=True)
-
-
-def task_only_agent(setup: AgentSetup) -> Agent:
-    return _agent(setup, reads_plan=True, steered=False)
-
-
-def state_only_agent(setup: AgentSetup) -> Agent:
-    return _agent(setup, reads_plan=False, steered=True)
-
-
-def _agent(setup: AgentSetup, *, reads_plan: bool, steered: bool) -> Agent:
-    sampling = Sampling(max_tokens=setup.max_tokens, stop=(turns.OBSERVATION,))
-    steer = _steering(setup, sampling) if steered else None
-    knowledge_model, examples = _knowledge_model(setup), examples_for(setup, 0)
-
-    async def write(plain: History, knowledge: list[str]) -> str:
-        asked = chats.knowledge_chat(plain, knowledge)
-        reply = await knowledge_model.generate(asked, Sampling(max_tokens=KNOWLEDGE_TOKENS))
-        return turns.without_markers(reply.text)
-
-    async def act(history: History) -> Turn:
+    async def __call__(self, history: History) -> Turn:
         plain, knowledge = chats.apart(history)
-        plan = knowledge[0] if knowledge else await write(plain, [])
-        chat = chats.agent_chat(plain, plan if reads_plan else "")
-        chat = primed(chat, examples(history[2].content))
-        if knowledge and steer:
+        plan = knowledge[0] if knowledge else await self._write(plain, [])
+        shown = plan if self._reads_plan else ""
+        chat = primed(chats.agent_chat(plain, shown), self._examples(history[2].content))
+        if knowledge and self._steer:
             reply, state = await asyncio.gather(
-                setup.model.generate(chat, sampling), write(plain, knowledge)
+                self._model.generate(chat, self._sampling), self._write(plain, knowledge)
             )
-            turn = await steer(chat, reply.text.strip(), state)
-            return Turn(chats.with_knowledge(turn, state), "knowledgeable", state)
-        turn = (await setup.model.generate(chat, sampling)).text.strip()
+            turn = await self._steer(chat, reply.text.strip(), state)
+            return Turn(chats.with_knowledge(turn, state), _situation(shown or state), state)
+        turn = (await self._model.generate(chat, self._sampling)).text.strip()
         if knowledge:
-            return Turn(turn, "knowledgeable")
-        return Turn(chats.with_knowledge(turn, plan), "knowledgeable", plan)
+            return Turn(turn, _situation(shown))
+        if self._reads_plan and not plan:
+            tally.add(missing_plans=1)
+        return Turn(chats.with_knowledge(turn, plan), _situation(shown), plan)
 
-    return act
+    def audit(self, episodes: Sequence[Episode]) -> None:
+        def total(name: str) -> int:
+            return sum(episode.counts.get(name, 0) for episode in episodes)
+
+        if 0 < total("missing_plans") >= sum(bool(episode.steps) for episode in episodes):
+            problem = "Every plan was empty or cut off"
+        elif total("lookups") and not total("retrieved"):
+            problem = f"{total('lookups')} lookups in the state knowledge base found nothing"
+        else:
+            return
+        raise JaxplanError(
+            f"{problem}, so WKM was off and has no result. Give it the base and a trained "
+            "knowledge model of this environment, in a new workdir."
+        )
+
+    async def _write(self, plain: History, knowledge: list[str]) -> str:
+        asked = chats.knowledge_chat(plain, knowledge)
+        reply = await self._knowledge_model.generate(asked, Sampling(max_tokens=KNOWLEDGE_TOKENS))
+        return "" if reply.cut else turns.without_markers(reply.text)
+
+
+def task_only_agent(setup: AgentSetup) -> WkmAgent:
+    return WkmAgent(setup, steered=False)
+
+
+def state_only_agent(setup: AgentSetup) -> WkmAgent:
+    return WkmAgent(setup, reads_plan=False)
+
+
+def _situation(knowledge: str) -> Situation:
+    return "knowledgeable" if knowledge else "fast"
 
 
 def _steering(setup: AgentSetup, sampling: Sampling) -> Steering:

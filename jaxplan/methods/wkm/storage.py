@@ -22,7 +22,10 @@ def save_settings(folder: epath.Path, *, retrieved: float, gamma: float | None) 
 
 def load_base(folder: epath.Path) -> tuple[StateBase, float | None]:
     """The base, and the gamma that was chosen for it."""
-    path, settings = folder / STATES_FILE, files.read_json(folder / SETTINGS_FILE)
+    settings = files.read_json(
+        folder / SETTINGS_FILE, retrieved=int | float, gamma=int | float | None
+    )
+    path = folder / STATES_FILE
     try:
         transitions = [Transition(**row) for row in files.read_jsonl(path)]
     except TypeError:

@@ -74,13 +74,17 @@ def test_retrieval_changes_the_action_below_the_gamma_worked_by_hand(tmp_path, g
 
 
 @pytest.mark.parametrize(
-    ("method", "reads_plan", "steered"),
-    [("wkm", True, True), ("task_only", True, False), ("state_only", False, True)],
+    ("make_agent", "reads_plan", "steered"),
+    [
+        (agent.WkmAgent, True, True),
+        (agent.task_only_agent, True, False),
+        (agent.state_only_agent, False, True),
+    ],
 )
 def test_each_form_uses_its_knowledge_and_the_agent_never_reads_a_state(
-    tmp_path, method, reads_plan, steered
+    tmp_path, make_agent, reads_plan, steered
 ):
-    played = play(getattr(agent, f"{method}_agent")(own := setup(tmp_path, gamma=0.0)))
+    played = play(make_agent(own := setup(tmp_path, gamma=0.0)))
     prompts = [turns.transcript(prompt) for prompt in own.model.prompts]
     assert {prompt.count("Wash it.") for prompt in prompts} == {int(reads_plan)}
     assert not any("dirty" in prompt or turns.KNOWLEDGE in prompt for prompt in prompts)

@@ -129,11 +129,11 @@ class ChatApi:
 def usage(answer: Json) -> tuple[int, int] | None:
     """The tokens read and written. Proxies that don't count them send zeros."""
     match answer.get("usage"):
-        case {"prompt_tokens": int(read), "completion_tokens": int(written)} as counts if (
+        case {"prompt_tokens": int(read), "completion_tokens": int(written), **others} if (
             read > 0 and written >= 0
         ):
             # Some count hidden reasoning only in the total.
-            total = counts.get("total_tokens")
+            total = others.get("total_tokens")
             return read, max(written, total - read if isinstance(total, int) else 0)
     return None
 

@@ -7,4 +7,6 @@ from jaxplan.recipes.method_configs import wkm_config
 
 
 def get_config() -> ConfigDict:
-    return for_accelerators(wkm_config(env="alfworld", model="google/gemma-1.1-7b-it"))
+    config = for_accelerators(wkm_config(env="alfworld", model="google/gemma-1.1-7b-it"))
+    config.eval.concurrency = 16  # Its KV cache is 3.5 times Mistral's.
+    return config

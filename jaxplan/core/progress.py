@@ -49,6 +49,8 @@ class Progress:
             return
         elif self._total is None:
             timing = " so far"
+        elif self._done == self._done_before:
+            timing = f"/{self._total}, after {elapsed:.0f} s"
         else:
             pace = elapsed / (self._done - self._done_before)
             timing = f"/{self._total}, {pace * (self._total - self._done):.0f} s left"

@@ -15,7 +15,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Row = dict[str, Any]
 
-_SECONDS_BETWEEN_SAVES = 15
+_SECONDS_BETWEEN_SAVES, _SECONDS_OF_SILENCE = 15, 60
 
 
 def run_jobs(
@@ -51,8 +51,18 @@ def run_jobs(
             progress.advance()
             saver.save_if_due()
 
+    async def show_life() -> None:
+        """Episodes that play together end together, so the first may take minutes."""
+        while True:
+            await asyncio.sleep(_SECONDS_OF_SILENCE)
+            progress.advance(0)
+
     async def work_together() -> None:
-        await asyncio.gather(*(work() for _ in range(concurrency)))
+        showing = asyncio.create_task(show_life())
+        try:
+            await asyncio.gather(*(work() for _ in range(concurrency)))
+        finally:
+            showing.cancel()
 
     def do_own_share() -> dict[int, Row]:
         try:

@@ -89,7 +89,7 @@ def test_a_finished_run_prints_its_table_again_and_refuses_another_config(workdi
     before = losses(workdir)
     assert main(command(workdir)) == 0
     printed = capsys.readouterr().out
-    assert printed.count("knowself_sft") == 2
+    assert printed.count("knowself_sft  valid_") == 2
     assert printed.endswith(f"Layer lens: {workdir}/lens/knowself.png\n")
     assert main(command(workdir, **{"rpo.beta": 0.1})) == 2
     assert "rpo.beta: was 0.5, now 0.1" in capsys.readouterr().err

@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: quickstart install test lint format
+.PHONY: quickstart install test test-slow lint format
 
 quickstart: install
 	$(BIN)/jaxplan run quickstart --workdir runs/quickstart
@@ -11,7 +12,10 @@ quickstart: install
 install: $(VENV)/.installed
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m 'not slow'
+
+test-slow: $(VENV)/.installed-dev
+	$(PYTEST) -m slow
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -41,5 +45,5 @@ $(VENV)/.installed-alfworld: pyproject.toml constraints.txt | $(BIN)/python
 	touch $@
 
 ifdef JAXPLAN_TEST_DATA
-test: $(VENV)/.installed-alfworld
+test test-slow: $(VENV)/.installed-alfworld
 endif

@@ -19,10 +19,7 @@ if not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))):
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
-SLOWEST_FILES = (
-    *("test_knowself_recipe", "test_official_games", "test_step", "test_hosts"),
-    "test_method_recipes",
-)
+SLOWEST_FILES = ("test_knowself_recipe", "test_official_games", "test_step", "test_hosts")
 
 
 def pytest_collection_modifyitems(items):

@@ -156,7 +156,6 @@ EVAL = ["eval", "--endpoint", "http://127.0.0.1:1", "--env", "households", "--sp
         (["run", "quickstart", "--config.env=json:loads"], "subclass of jaxplan.Environment"),
         ([*EVAL, "test", "--method", "plain"], "Unknown split 'test'"),
         ([*EVAL, "train", "--method", "know"], "Did you mean 'knowself'"),
-        ([*EVAL, "train", "--method", "knowself"], "needs rules"),
     ],
 )
 def test_a_mistake_exits_with_2_before_a_workdir_is_made(
@@ -165,6 +164,14 @@ def test_a_mistake_exits_with_2_before_a_workdir_is_made(
     monkeypatch.chdir(folder)
     assert main([*arguments, "--workdir", str(tmp_path / "run")]) == 2
     assert message in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
+
+
+def test_knowself_without_rules_is_refused_before_a_workdir_is_made(tmp_path, capsys):
+    where = ["--env", "households", "--split", "train", "--workdir", str(tmp_path / "run")]
+    with chat_server(lambda request: "Action: look") as url:
+        assert main(["eval", "--endpoint", url, "--method", "knowself", *where]) == 2
+    assert "needs rules" in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
 
 

@@ -41,6 +41,7 @@ def test_practice_rooms_are_new_and_as_winnable_as_the_real_ones(real_data):
     assert wins > 290
 
 
+@pytest.mark.slow
 def test_random_walks_equal_the_official_engine_byte_for_byte(real_data):
     from benchmarks import alfworld_parity
 

@@ -161,6 +161,7 @@ def test_a_qwen3_turn_that_thinks_is_scored_with_its_thinking():
     assert format_.decode(sequence.tokens[sequence.weights > 0]) == talk[1].content + "<|im_end|>"
 
 
+@pytest.mark.slow
 def test_the_real_smollm2_gives_the_scores_and_the_text_of_transformers(tmp_path, capsys):
     theirs, tokenizer = load_in_torch(SMOLLM2)
     data = write_rows(tmp_path / "talk.jsonl", [Conversation(TALK).to_json()])

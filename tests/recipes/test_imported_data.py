@@ -40,6 +40,7 @@ def test_a_recorded_turn_that_is_not_to_be_learned_is_played_and_not_scored():
     assert [bool(turn.unscored) for turn in talk.messages[3::2]] == [True, False]
 
 
+@pytest.mark.slow
 def test_a_recipe_learns_from_sharegpt_trajectories_and_published_rules_through_tfds(tmp_path):
     tasks = GeneratedShop().tasks("train")[:14]
     talks = [t.messages for t in demonstrate(GeneratedShop, [*map(Script, tasks)]).values()]

@@ -14,6 +14,8 @@ from jaxplan.core import files
 from jaxplan.model.storage import Checkpoint
 from tests.helpers import chat_server
 
+pytestmark = pytest.mark.slow
+
 SMALL = {
     "mesh.data": 2,
     "mesh.fsdp": 1,

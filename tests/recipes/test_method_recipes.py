@@ -43,6 +43,7 @@ def has_equal_terms(runs, name):
     return 0 <= runs["base"]["training_tokens"] - runs[name]["training_tokens"] < 600
 
 
+@pytest.mark.slow
 def test_wkm_trains_two_adapters_on_one_base_and_plans_with_the_best_gamma(tmp_path):
     runs = run("wkm_tiny", tmp_path, **{"wkm.gammas": "0,0.9", "train.steps": 80})
     for name in ("wkm", "knowledge_model", "base"):
@@ -61,6 +62,7 @@ def test_wkm_trains_two_adapters_on_one_base_and_plans_with_the_best_gamma(tmp_p
     assert replays(tmp_path, "wkm", "wkm")
 
 
+@pytest.mark.slow
 def test_knowagent_learns_from_its_own_wins_and_stops_when_the_gain_is_small(tmp_path):
     runs = run("knowagent_tiny", tmp_path, **{"knowagent.min_gain": 1, "expert.tasks": 16})
     assert set(runs) == {"knowagent_0", "knowagent_1", "knowagent", "base"}
@@ -74,6 +76,7 @@ def test_knowagent_learns_from_its_own_wins_and_stops_when_the_gain_is_small(tmp
     assert replays(tmp_path, "knowagent", "knowagent")
 
 
+@pytest.mark.slow
 def test_eto_runs_dpo_from_the_last_model_on_recorded_trajectories_and_keeps_its_best(tmp_path):
     env, rows = jaxplan.make_env(ENV), []
     for task in env.tasks("train"):

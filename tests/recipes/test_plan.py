@@ -44,6 +44,7 @@ def compile_recipe(recipe, devices, report):
 @pytest.mark.parametrize(
     ("recipe", "devices"), [("alfworld_llama8b", "v6e-8"), ("alfworld_llama70b", "v5p-128")]
 )
+@pytest.mark.slow
 def test_the_real_step_compiles_from_shapes_into_the_memory_that_was_planned(
     tmp_path, recipe, devices
 ):

@@ -27,6 +27,8 @@ from tests.bucket import local_bucket, run_commands_with_bucket
 from tests.helpers import SHAPE, WORDS, chat, flags, logged, write_rows
 from tests.processes import in_process, run_commands, wait_until
 
+pytestmark = pytest.mark.slow
+
 MESH = {"data": 2, "fsdp": 2, "tensor": 2, "cpu_devices": 4}
 # Long enough that each example takes a row of its own, so that both hosts have rows to feed.
 TALKS = [chat(f"{word} " * 70, f"[Knowledge] {word}") for word in WORDS]

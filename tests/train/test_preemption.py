@@ -106,6 +106,7 @@ def test_a_resumed_run_keeps_its_tokenizer(undisturbed):
     assert model.chat.tokenizer.get_vocab() == Checkpoint(saves).chat().tokenizer.get_vocab()
 
 
+@pytest.mark.slow
 def test_sigkill_at_random_moments_and_during_a_save(data, undisturbed, tmp_path):
     run, rng = Run(tmp_path, data, checkpoint_every=3, keep_checkpoints=1), random.Random(0)
 

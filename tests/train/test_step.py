@@ -73,6 +73,7 @@ def run_steps(model, loss, examples, optimizer, steps=3):
         ({"data": 1, "fsdp": 8}, sft_loss, "muon", "matmuls"),
     ],
 )
+@pytest.mark.slow
 def test_eight_devices_give_the_losses_of_one(model, sizes, loss, optimizer, remat):
     examples = branching_examples(5, count=12, sides=1 if loss is sft_loss else 2, longest=40)
     sharded = random_model(mesh=make_mesh(**sizes), remat=remat)

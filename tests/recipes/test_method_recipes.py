@@ -12,7 +12,7 @@ from jaxplan.data.readers import read_examples
 from jaxplan.recipes.config import configured, recipe_config
 from jaxplan.recipes.eto import EtoRecipe
 from jaxplan.recipes.knowagent import KnowAgentRecipe
-from tests.helpers import write_rows
+from tests.helpers import chat_server, write_rows
 
 ENV = "tests.errands:Errands"
 PLAY = {"mesh.data": 1, "mesh.fsdp": 1, "eval.max_tokens": 32, "eval.concurrency": 8}
@@ -43,11 +43,17 @@ def has_equal_terms(runs, name):
     return 0 <= runs["base"]["training_tokens"] - runs[name]["training_tokens"] < 600
 
 
+@pytest.fixture(scope="module")
+def wkm(tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("wkm")
+    return workdir, run("wkm_tiny", workdir, **{"wkm.gammas": "0,0.9", "train.steps": 80})
+
+
 @pytest.mark.slow
-def test_wkm_trains_two_adapters_on_one_base_and_plans_with_the_best_gamma(tmp_path):
-    runs = run("wkm_tiny", tmp_path, **{"wkm.gammas": "0,0.9", "train.steps": 80})
+def test_wkm_trains_two_adapters_on_one_base_and_plans_with_the_best_gamma(wkm):
+    workdir, runs = wkm
     for name in ("wkm", "knowledge_model", "base"):
-        assert files.read_json(tmp_path / f"checkpoints/{name}/model.json")["base"]["location"] == (
+        assert files.read_json(workdir / f"checkpoints/{name}/model.json")["base"]["location"] == (
             "../warm"
         )
     assert has_equal_terms(runs, "wkm")
@@ -56,10 +62,31 @@ def test_wkm_trains_two_adapters_on_one_base_and_plans_with_the_best_gamma(tmp_p
     assert tuned[runs["wkm"]["gamma"]]["reward"] == max(row["reward"] for row in tuned.values())
     retrieved = {name: bool(row["counts"].get("retrieved")) for name, row in runs.items()}
     assert [retrieved[name] for name in ("wkm", "wkm_state", "wkm_task", "base")] == [1, 1, 0, 0]
-    assert files.read_jsonl(tmp_path / "episodes/wkm.jsonl")[0]["steps"][0]["rule"].startswith(
+    assert files.read_jsonl(workdir / "episodes/wkm.jsonl")[0]["steps"][0]["rule"].startswith(
         "The steps are: "
     )
-    assert replays(tmp_path, "wkm", "wkm")
+    assert replays(workdir, "wkm", "wkm")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("key", "folder"),
+    [("eval.knowledge", "knowledge"), ("agent.knowledge_model", "checkpoints/knowledge_model")],
+)
+def test_a_tiny_knowledge_model_guides_an_agent_behind_a_server(wkm, tmp_path, key, folder):
+    def agent(request):
+        asked.append(str(request["messages"]))
+        return "Action: look"
+
+    asked, (workdir, _) = [], wkm
+    how = PLAY | {key: workdir / folder, "eval.episodes": 1, "eval.max_steps": 1}
+    command = ["eval", "--method", "wkm_task", "--env", ENV, "--split", "unseen"]
+    command += ["--workdir", str(tmp_path), *(f"--config.{k}={v}" for k, v in how.items())]
+    with chat_server(agent) as url:
+        assert main([*command, "--endpoint", url]) == 0
+    plan = files.read_jsonl(workdir / "episodes/wkm.jsonl")[12]["steps"][0]["rule"]
+    assert plan.startswith("The steps are: ")
+    assert plan in asked[-1]
 
 
 @pytest.mark.slow

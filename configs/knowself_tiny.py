@@ -7,4 +7,7 @@ from jaxplan.recipes.knowself_config import tiny_knowself_config
 
 
 def get_config() -> ConfigDict:
-    return on_few_games(tiny_knowself_config(env="alfworld"))
+    config = on_few_games(tiny_knowself_config(env="alfworld"))
+    # The warm start and stage 1 each get half of the games, so they pass over them twice as often.
+    config.warm.epochs, config.train.epochs = 6.0, 4.0
+    return config

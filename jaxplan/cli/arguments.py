@@ -5,8 +5,9 @@ import importlib.metadata
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from jaxplan.cli import data, environments, learning
+from jaxplan.cli import data, environments, learning, tools
 from jaxplan.core.errors import InputError
+from jaxplan.core.manual import SCHEMA_STYLES
 from jaxplan.data.datasets import KINDS
 from jaxplan.envs import DOWNLOADS, ENVIRONMENTS
 from jaxplan.methods import METHODS
@@ -57,6 +58,8 @@ def _parser() -> argparse.ArgumentParser:
     run = _command(commands, "run", learning.run, "--workdir", configurable=True)
     run.add_argument("recipe", help=_RECIPE)
 
+    run.add_argument("--endpoint", help="for SynWorld, the agent's server; a URL that ends in /v1")
+
     trainers = [run]
     for name, function in (("sft", learning.sft), ("rpo", learning.rpo)):
         train = _command(commands, name, function, "--data", "--workdir", configurable=True)
@@ -90,6 +93,13 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument(
         "--adapter", action="store_true", help="write a LoRA adapter for PEFT, and don't merge it"
     )
+
+    export.add_argument(
+        "--tools", choices=SCHEMA_STYLES, help="write SynWorld's tool schemas, and not a model"
+    )
+
+    tree = _command(commands, "tree", tools.tree)
+    tree.add_argument("workdir", metavar="WORKDIR")
 
     plan = _command(commands, "plan", learning.plan, configurable=True)
     plan.add_argument("recipe", help=_RECIPE)

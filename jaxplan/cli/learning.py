@@ -3,14 +3,19 @@
 import argparse
 import json
 
-from jaxplan.cli import tables
+from jaxplan.cli import tables, tools
+from jaxplan.core.errors import InputError
 
 
 def run(arguments: argparse.Namespace) -> None:
     """Run a recipe from start to end."""
     from jaxplan.recipes.config import configured, recipe_config
 
-    config = configured(recipe_config(arguments.recipe), arguments.overrides)
+    config, overrides = recipe_config(arguments.recipe), arguments.overrides
+    if arguments.endpoint and "url" not in config.endpoint:
+        raise InputError(f"{arguments.recipe} trains its agent, so it takes no --endpoint.")
+    endpoint = {"endpoint.url": arguments.endpoint} if arguments.endpoint else {}
+    config = configured(config, overrides | endpoint)
 
     from jaxplan.recipes.run import run_recipe
 
@@ -18,6 +23,8 @@ def run(arguments: argparse.Namespace) -> None:
     tables.print_results(workdir.results())
     for plot in workdir.path.glob("lens/*.png"):
         tables.say(f"Layer lens: {plot}")
+    for diff in workdir.knowledge.glob("manual.diff"):
+        tables.say(f"What changed: {diff}")
 
 
 def sft(arguments: argparse.Namespace) -> None:
@@ -68,7 +75,10 @@ def evaluate(arguments: argparse.Namespace) -> None:
 
 
 def export(arguments: argparse.Namespace) -> None:
-    """Write a model as a folder that `transformers` loads."""
+    """Write a model as a folder that `transformers` loads, or refined tools as schemas."""
+    if arguments.tools:
+        return tools.export_schemas(arguments)
+
     from jaxplan.recipes import export
     from jaxplan.recipes.config import base_config, configured
 

@@ -13,6 +13,7 @@ _WIDE_ENOUGH = 400  # A table keeps its own width, and a narrow terminal never c
 _FAULTS = (
     *("empty_replies", "cut_replies", "unusable_replies", "unanswered"),
     *("missing_plans", "turns_without_a_path"),
+    *("simulated_calls", "replayed_calls", "unanswered_calls", "timed_out_calls"),
 )
 
 
@@ -70,6 +71,16 @@ def _remarks(run: dict[str, Any]) -> Iterator[str]:
     if run.get("attempts", 1) > 1:
         first = run["first_attempt_success"]
         yield f"{run['attempts']:.2f} attempts a game, and {first:.1%} won at the first"
+    if "search_score" in run:
+        yield f"node {run['node']}, after {run['rollouts']:,} rollouts"
+    if "pass_rate" in run.get("metrics", {}):
+        yield f"pass rate {run['metrics']['pass_rate']:.1%}, model-labelled"
+    if run.get("win_rate") is not None:
+        yield f"win rate {run['win_rate']:.1%}, model-labelled"
+    unjudged = round(run.get("metrics", {}).get("unjudged", 0) * run["episodes"])
+    for count, kind in ((unjudged, "answers"), (run.get("uncompared"), "pairs")):
+        if count:
+            yield f"{count} {kind} got no verdict"
     totals = {name: round(mean * run["episodes"]) for name, mean in run.get("counts", {}).items()}
     if "lookups" in totals:
         yield (

@@ -25,10 +25,33 @@ class EnvironmentFailedError(JaxplanError):
     """An environment raised. That costs one episode, where an agent's error would stop the run."""
 
 
+class ToolError(JaxplanError):
+    """A call of a tool failed. The agent is told, and its episode goes on."""
+
+
+class ServiceError(JaxplanError):
+    """A model or server that an environment needs has failed. That stops the run."""
+
+
+class _ServiceInputError(ServiceError, InputError):
+    pass
+
+
+@contextlib.contextmanager
+def of_a_service() -> Iterator[None]:
+    try:
+        yield
+    except JaxplanError as error:
+        kind = _ServiceInputError if isinstance(error, InputError) else ServiceError
+        raise kind(str(error)) from None
+
+
 @contextlib.contextmanager
 def in_environment() -> Iterator[None]:
     try:
         yield
+    except ServiceError:
+        raise
     except Exception as error:
         raise EnvironmentFailedError(f"{type(error).__name__}: {error}") from error
 

@@ -146,6 +146,13 @@ class LanguageModel(Protocol):
         """The summed log-probability of each text at the point where `generate` would start."""
 
 
+@runtime_checkable
+class Waiting(Protocol):
+    """An environment whose steps wait for a model or a server, while other episodes go on."""
+
+    async def step_async(self, action: str) -> Outcome: ...
+
+
 Agent = Callable[[History], Awaitable[Turn]]
 MakeEnvironment = Callable[[], Environment]
 

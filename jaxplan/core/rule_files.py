@@ -1,4 +1,4 @@
-"""Reads a file of rules: ours, or the `rule_manager.json` of KnowSelf's authors."""
+"""Reads rules: ours, a manual of tools, or the `rule_manager.json` of KnowSelf's authors."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from etils import epath
 
 from jaxplan.core import files, turns
 from jaxplan.core.errors import InputError
+from jaxplan.core.manual import Manual, cue_for
 from jaxplan.core.rows import read_rows, rows_and_errors
 
 
@@ -21,7 +22,9 @@ def holds_rules(path: epath.PathLike) -> bool:
 def read_rules(path: epath.PathLike) -> list[dict[str, Any]]:
     """Each has a `text`, and ours have what they were learned from."""
     _, record = next(read_rows(path), ("", {}))
-    if "all_rules" not in record:
+    if "descriptions" in record:
+        rules = _notes(Manual.load(epath.Path(path)))
+    elif "all_rules" not in record:
         listed = files.without_version({"version": files.FORMAT_VERSION} | record, str(path)).get(
             "rules"
         )
@@ -34,6 +37,16 @@ def read_rules(path: epath.PathLike) -> list[dict[str, Any]]:
     if not rules:
         raise InputError(f'{path} holds no rules. List them under "all_rules" or "rules".')
     return rules
+
+
+def _notes(manual: Manual) -> list[dict[str, Any]]:
+    """A rule for each tool, and one for the workflow."""
+    rules: list[dict[str, Any]] = [
+        {"text": turns.without_markers(f"{name}: {manual.notes_on(name)}"), "cues": [cue_for(name)]}
+        for name in manual.tools
+    ]
+    workflow = turns.without_markers(manual.workflow)
+    return [*rules, {"text": workflow, "kind": "process"}] if workflow else rules
 
 
 def _listed(rule: Any, where: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""How alike two texts are: the cosine of their TF-IDF vectors of words and word pairs."""
+"""How alike two texts are: the cosine of TF-IDF vectors of words and word pairs, or ROUGE-L."""
 
 import collections
 import itertools
@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import scipy.sparse
+from rapidfuzz.distance import LCSseq
 
 
 class TextIndex:
@@ -42,3 +43,9 @@ class TextIndex:
 def _terms(text: str) -> collections.Counter[str]:
     words = re.findall(r"\w+", text.lower())
     return collections.Counter([*words, *map(" ".join, itertools.pairwise(words))])
+
+
+def rouge_l(first: str, second: str) -> float:
+    """The F1 of the longest common subsequence of their words."""
+    ours, theirs = (re.findall(r"\w+", text.lower()) for text in (first, second))
+    return 2 * LCSseq.similarity(ours, theirs) / (len(ours) + len(theirs) or 1)

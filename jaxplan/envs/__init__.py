@@ -15,14 +15,18 @@ ENVIRONMENTS = {
     "households": "jaxplan.envs.alfworld.env:Households",
     "hotpotqa": "jaxplan.envs.hotpotqa.env:HotpotQa",
     "hotpotqa-corpus": "jaxplan.envs.hotpotqa.env:HotpotQaOnCorpus",
+    "hotpotqa-tool": "jaxplan.envs.hotpotqa.as_tool:HotpotQaTool",
+    "office": "jaxplan.envs.office.env:Office",
     "scienceworld": "jaxplan.envs.scienceworld.env:ScienceWorld",
+    "toolbench": "jaxplan.envs.toolbench.env:ToolBench",
+    "tools": "jaxplan.envs.tools.own:OwnTools",
     "webshop": "jaxplan.envs.webshop.env:WebShop",
     "webshop-generated": "jaxplan.envs.webshop.env:GeneratedShop",
     "webshop-small": "jaxplan.envs.webshop.env:SmallShop",
 }
 DOWNLOADS = {
     name: f"jaxplan.envs.{name}.download:download"
-    for name in ("alfworld", "hotpotqa", "scienceworld", "webshop")
+    for name in ("alfworld", "hotpotqa", "scienceworld", "toolbench", "webshop")
 }
 # How an environment's tasks open, by which a file shows where it is from.
 OPENINGS = {

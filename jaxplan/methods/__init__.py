@@ -21,6 +21,7 @@ METHODS = {
     "wkm": "jaxplan.methods.wkm.agent:WkmAgent",
     "wkm_task": "jaxplan.methods.wkm.agent:task_only_agent",
     "wkm_state": "jaxplan.methods.wkm.agent:state_only_agent",
+    "synworld": "jaxplan.methods.synworld.agent:stored_agent",
 }
 # Methods that train no weights but gather knowledge first, into the setup's `knowledge` folder.
 PREPARATIONS = {"expel": "jaxplan.methods.baselines.expel:gather_experience"}

@@ -45,7 +45,8 @@ def for_a_tiny_model(config: ConfigDict) -> ConfigDict:
     config.mesh.update(data=-1, fsdp=1, cpu_devices=2)
     config.train.update(optimizer="muon", schedule="linear", warmup=0.03, weight_decay=0.05)
     config.train.update(learning_rate=3e-3, epochs=2.0, batch_size=8, observation_weight=0.1)
-    config.warm.update(learning_rate=4e-3, epochs=2.0, batch_size=None)
+    if "warm" in config:
+        config.warm.update(learning_rate=4e-3, epochs=2.0, batch_size=None)
     config.eval.max_tokens = 96
     return config
 

@@ -23,14 +23,25 @@ _CHOICES = {
     "shuffle": ("episodes", "examples", "none"),
     "rethink": ("llm", "resample"),
     "writer": ("llm", "induced"),
-    "selector": ("llm", "trained", "bm25"),
+    "selector": ("llm", "trained", "bm25", "tool"),
+    "similarity": ("rouge", "tfidf"),
 }
 _MESH_SIZES = {"mesh.data", "mesh.fsdp", "mesh.tensor"}  # `make_mesh` checks these together.
-_SHARES = {"warmup", "slip_rate", "follow_rate", "warm_share", "gamma", "retrieved", "min_gain"}
+_SHARES = {
+    "warmup",
+    "slip_rate",
+    "follow_rate",
+    "warm_share",
+    "gamma",
+    "retrieved",
+    "min_gain",
+    "threshold",
+}
 _MAY_BE_ZERO = {
     "practice",
     "examples",
     "retries",
+    "exploration",
     "table_rate",
     "seed",
     "second_tries",
@@ -89,6 +100,19 @@ def base_config() -> ConfigDict:
                 "insights": 20,
                 "gamma": placeholder(float),
                 "knowledge_model": placeholder(str),
+            },
+            "tools": {
+                "source": (),
+                "safe": (),
+                "tasks": placeholder(str),
+                "replay": placeholder(str),
+                "simulate": True,
+                "server": placeholder(str),
+                "key_variable": "TOOLBENCH_KEY",
+                "timeout": 30.0,
+                "max_characters": 1024,
+                "at_once": 20,
+                "reference": placeholder(str),
             },
             "endpoint": _server_section() | {"tokenizer": placeholder(str)},
             "teacher": {"url": placeholder(str)} | _server_section(),

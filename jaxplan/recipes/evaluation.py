@@ -1,5 +1,6 @@
 """Evaluating an agent: as a stage of a recipe, and as `jaxplan eval`."""
 
+import contextlib
 import dataclasses
 import functools
 import re
@@ -13,9 +14,10 @@ from jaxplan.core import files, plugins
 from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import Agent, Audited, MakeEnvironment
 from jaxplan.envs import environment_maker
+from jaxplan.envs.tools.env import Equipped
 from jaxplan.methods import METHODS, PREPARATIONS
 from jaxplan.methods.knowself.knowledge import selector_name
-from jaxplan.recipes import agents, models
+from jaxplan.recipes import agents, models, tool_use
 from jaxplan.recipes.servers import Servers
 from jaxplan.recipes.workdir import Stage, Workdir
 from jaxplan.rollout.episodes import at_once, play_episodes, some_tasks
@@ -36,6 +38,7 @@ def evaluate(
     """Plays a split with a local `model`, the one at `endpoint`, or a scripted baseline."""
     models.mesh(config)  # Joins the other hosts, if there are any.
     make_env = environment_maker(env, data_dir)
+    make_env = (with_tools := tool_use.equipped(make_env, config)) or make_env
     tasks = {split: some_tasks(make_env(), split, config.eval.episodes)}
     target, servers, scripted = Workdir(workdir), Servers(config, endpoint), make_env().baselines()
     if method in scripted and (model or endpoint):
@@ -48,13 +51,20 @@ def evaluate(
     else:
         player = _player(config, model, servers, method, make_env, target)
     hashes = {split: make_env().fingerprint(split), **player.hashes}
+    if with_tools:
+        tool_use.check_reference(with_tools, config, tasks)
+        hashes["tools"] = tool_use.tools_hash(with_tools)
     command = {"name": "eval", "endpoint": endpoint, "env": env, "split": split, "method": method}
 
     def play() -> None:
         name = re.split(r"\W", method)[-1]
         record_run(target, name, player.agent(), make_env, tasks, config, player.details)
+        if with_tools and (reference := config.tools.reference):
+            judge = with_tools.toolbox.model()
+            tool_use.record_win_rate(target, name, reference, judge, config.eval.concurrency)
 
-    with Workdir.start(workdir, config, command=command, data=hashes) as opened:
+    servers_of_tools = with_tools.toolbox.stack if with_tools else contextlib.nullcontext()
+    with servers_of_tools, Workdir.start(workdir, config, command=command, data=hashes) as opened:
         servers.keep_replies(opened)
         opened.run([*player.stages, ("eval", play)])
     return opened
@@ -90,6 +100,10 @@ def _player(
         teacher=servers.teacher,
         make_env=make_env,
     )
+    if isinstance(make_env, Equipped):
+        make_env.toolbox.open_model = lambda: setup.teacher or setup.model
+        if config.agent.examples is None:  # No expert knows the tools that a task is given.
+            setup = dataclasses.replace(setup, options={**setup.options, "examples": 0})
     sources = {"model": model, "knowledge_model": config.agent.knowledge_model}
     hashes = {name: models.fingerprint(source) for name, source in sources.items() if source}
     if gathers:

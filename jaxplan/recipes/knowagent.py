@@ -15,6 +15,7 @@ from jaxplan.core.action_knowledge import (
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
 from jaxplan.core.records import Conversation, Episode, History
+from jaxplan.core.waiting import wait_for
 from jaxplan.data.layouts.chats import unlearned
 from jaxplan.data.layouts.episodes import chat_of
 from jaxplan.methods.baselines.react import EXAMPLES
@@ -25,7 +26,6 @@ from jaxplan.model.model import Model
 from jaxplan.recipes import models
 from jaxplan.recipes.rounds import RoundsRecipe
 from jaxplan.recipes.workdir import Stage
-from jaxplan.rollout.jobs import wait_for
 
 _SOURCES = ("written", "distilled", "induced", "none")
 

@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 from jaxplan.core import files, hosts
 from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.progress import logger
+from jaxplan.core.waiting import wait_for
 from jaxplan.data.layouts import Record, parse_example
 from jaxplan.data.readers import read_examples
 from jaxplan.methods.knowself import training_data
@@ -26,7 +27,6 @@ from jaxplan.recipes.lens import LENS_DATA, write_lens
 from jaxplan.recipes.workdir import Stage
 from jaxplan.rollout.demonstrate import Script
 from jaxplan.rollout.episodes import some_tasks
-from jaxplan.rollout.jobs import wait_for
 
 # `control` has KnowSelf's episodes, recoveries and all, but none of its situation tokens.
 _BASELINE_DATA = {"base": "expert", "control": "probes"}

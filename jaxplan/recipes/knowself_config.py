@@ -28,6 +28,7 @@ def knowself_config(*, env: str, model: str) -> ConfigDict:
         "round_tasks": placeholder(int),
         "control": False,
         "rules": placeholder(str),
+        "experts_notes": False,
     }
     config.stage2 = stage_section(**PAPER_RPO)
     config.lens = {"episodes": 140}

@@ -9,10 +9,12 @@ from ml_collections import ConfigDict
 from jaxplan.core import files
 from jaxplan.core.errors import ContextOverflowError, EnvironmentFailedError
 from jaxplan.core.progress import logger
-from jaxplan.core.protocols import Agent, LanguageModel
+from jaxplan.core.protocols import LanguageModel
 from jaxplan.methods.knowself import training_data
-from jaxplan.methods.knowself.knowledge import load_selector
+from jaxplan.methods.knowself.agent import knowself_agent
+from jaxplan.methods.knowself.knowledge import experts_notes, load_selector
 from jaxplan.methods.knowself.probe import RETHINKERS, Probe, ProbedEpisode
+from jaxplan.methods.knowself.selectors import Selector
 from jaxplan.recipes import agents
 from jaxplan.recipes.expert_data import Teaching
 from jaxplan.recipes.workdir import Workdir
@@ -63,6 +65,7 @@ class Rollouts:
 
     def mark(self, episodes: Sequence[ProbedEpisode], name: str) -> None:
         async def job(selector: Any, episode: ProbedEpisode) -> Row:
+            selector = experts_notes(episode) if self._how.experts_notes else selector
             return (await training_data.mark_situations(episode, selector, self._scored)).to_json()
 
         self._run(
@@ -73,8 +76,10 @@ class Rollouts:
         """From one marked episode of each of the round's tasks. Rounds take the tasks in turn."""
         parse = self._make_env().parse_action
 
-        async def job(agent: Agent, row: Row) -> Row:
-            episode = ProbedEpisode.from_json(row)
+        async def job(parts: tuple[LanguageModel, Selector], row: Row) -> Row:
+            (engine, selector), episode = parts, ProbedEpisode.from_json(row)
+            selector = experts_notes(episode) if self._how.experts_notes else selector
+            agent = knowself_agent(engine, selector, max_tokens=self._config.eval.max_tokens)
             pairs = await training_data.collect_pairs(episode, agent, parse, self._scored)
             return {"pairs": [pair.to_json() for pair in pairs]}
 
@@ -86,17 +91,14 @@ class Rollouts:
             for n in range((round_number - 1) * count, round_number * count)
         ]
         name = "negatives" if round_number == 1 else f"negatives_{round_number}"
-        rows = self._run(job, lambda: self._agent(make_engine()), own, name)
+        rows = self._run(job, lambda: (make_engine(), self._selector()), own, name)
         pairs = [pair for row in rows for pair in row["pairs"]]
         logger.info(f"  {len(pairs)} pairs")
         return pairs
 
-    def _agent(self, engine: LanguageModel) -> Agent:
+    def _selector(self) -> Selector:
         knowledge = agents.knowledge_for(self._workdir.path, self._config)
-        setup = agents.setup_for(
-            engine, self._config, knowledge=knowledge, teacher=self._teacher, make_env=None
-        )
-        return agents.make_agent("knowself", setup)
+        return load_selector(knowledge or self._workdir.knowledge, self._teacher)
 
     def _run(
         self,

@@ -36,7 +36,8 @@ def source_at(location: epath.PathLike) -> Source:
     if not workdir.exists():
         return open_source(location)
     if not (name := workdir.description()["model"]):
-        raise InputError(f"The workdir {location} trained no model. Give one that did.")
+        tools = " Its tools export with --tools." if workdir.searches.exists() else ""
+        raise InputError(f"The workdir {location} trained no model. Give one that did.{tools}")
     if not workdir.finished(name):
         raise InputError(
             f"The run in {location} has not finished. Repeat its command, or give a folder in "

@@ -1,5 +1,6 @@
 """Runs a recipe: a list of named stages, of which a rerun skips the finished ones."""
 
+import contextlib
 from typing import Protocol
 
 from etils import epath
@@ -16,11 +17,13 @@ RECIPES = {
     "wkm": "jaxplan.recipes.wkm:WkmRecipe",
     "knowagent": "jaxplan.recipes.knowagent:KnowAgentRecipe",
     "eto": "jaxplan.recipes.eto:EtoRecipe",
+    "synworld": "jaxplan.recipes.synworld:SynWorldRecipe",
 }
 
 
 class Recipe(Protocol):
-    final_model: str
+    @property
+    def final_model(self) -> str | None: ...
 
     def fingerprints(self) -> dict[str, str]:
         """A hash of each set of data that the recipe reads."""
@@ -31,13 +34,16 @@ class Recipe(Protocol):
 def run_recipe(config: ConfigDict, workdir: epath.PathLike, data_dir: str | None = None) -> Workdir:
     models.mesh(config)  # Settles the devices, and refuses a bad mesh before any work.
     recipe: Recipe = plugins.resolve("recipe", config.recipe, RECIPES)(config, data_dir)
-    Servers(config).check(Workdir(workdir))
-    with Workdir.start(
-        workdir,
-        config,
-        command={"name": "run"},
-        data=recipe.fingerprints(),
-        model=recipe.final_model,
-    ) as opened:
-        opened.run(recipe.stages(opened))
+    with contextlib.ExitStack() as stack:
+        if isinstance(recipe, contextlib.AbstractContextManager):  # It has started servers.
+            stack.enter_context(recipe)
+        Servers(config).check(Workdir(workdir))
+        with Workdir.start(
+            workdir,
+            config,
+            command={"name": "run"},
+            data=recipe.fingerprints(),
+            model=recipe.final_model,
+        ) as opened:
+            opened.run(recipe.stages(opened))
     return opened

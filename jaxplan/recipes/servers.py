@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from ml_collections import ConfigDict
 
+from jaxplan.core.waiting import wait_for
 from jaxplan.recipes.workdir import Workdir
-from jaxplan.rollout.jobs import wait_for
 
 if TYPE_CHECKING:
     from jaxplan.generate.endpoint import Endpoint
@@ -15,7 +15,7 @@ class Servers:
     """Each is None if there is no URL for it."""
 
     def __init__(self, config: ConfigDict, endpoint: str | None = None) -> None:
-        self.endpoint = _client(endpoint, config, "endpoint")
+        self.endpoint = _client(endpoint or config.endpoint.get("url"), config, "endpoint")
         self.teacher = _client(config.teacher.url, config, "teacher")
 
     def check(self, workdir: Workdir) -> None:

@@ -27,7 +27,12 @@ _MAY_CHANGE = (
     *("config.mesh.", "config.model.remat", "config.eval.concurrency"),
     *("config.train.row_tokens", "config.train.rows_per_device", "config.train.checkpoint_every"),
     *("config.model.attention", "config.train.keep_checkpoints", "config.train.profile"),
-    "config.data.tfds",
+    *(
+        "config.data.tfds",
+        "config.tools.key_variable",
+        "config.tools.timeout",
+        "config.synworld.compare",
+    ),
     *(
         f"config.{server}.{key}"
         for server in ("endpoint", "teacher")
@@ -42,6 +47,7 @@ _UNSTATED = {
     "config.expert.practice": 0.0,
     "config.expert.data": None,
     "config.knowself.rules": None,
+    "config.knowself.experts_notes": False,
     "config.knowself.rounds": 1,
     "config.knowself.round_tasks": None,
 }
@@ -53,6 +59,7 @@ class Workdir:
         self.config_file = self.path / "config.json"
         self.results_file = self.path / "results.json"
         self.knowledge = self.path / "knowledge"
+        self.searches = self.path / "searches"
 
     @classmethod
     @contextlib.contextmanager

@@ -18,7 +18,7 @@ from jaxplan.core.errors import (
     unknown,
 )
 from jaxplan.core.progress import logger
-from jaxplan.core.protocols import Agent, Environment, MakeEnvironment, Retrying
+from jaxplan.core.protocols import Agent, Environment, MakeEnvironment, Retrying, Waiting
 from jaxplan.core.records import Ending, Episode, Message, Outcome, Step
 from jaxplan.rollout.jobs import Row, run_jobs
 
@@ -47,6 +47,12 @@ def at_once(make_env: MakeEnvironment, wanted: int) -> int:
 async def _answer(env: Environment, method: Callable[[str], Answer], text: str) -> Answer:
     """Other episodes go on while this one waits for its worker."""
     return await asyncio.to_thread(method, text) if env.worker_limit else method(text)
+
+
+async def _step(env: Environment, action: str) -> Outcome:
+    if isinstance(env, Waiting):
+        return await env.step_async(action)
+    return await _answer(env, env.step, action)
 
 
 async def play_episode(
@@ -89,7 +95,7 @@ async def _attempt(
                 no_action = Outcome(
                     turns.NO_ACTION, outcome.reward, valid=False, metrics=outcome.metrics
                 )
-                outcome = no_action if action is None else await _answer(env, env.step, action)
+                outcome = no_action if action is None else await _step(env, action)
                 steps.append(Step(seen, text, action, turn.situation, outcome.valid, turn.rule))
                 seen = env.agent_view(outcome.observation)
             if outcome.done:

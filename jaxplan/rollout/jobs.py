@@ -1,18 +1,16 @@
 """Runs many async jobs at once, and keeps what is finished in case the process is killed."""
 
 import asyncio
-import concurrent.futures
-import contextvars
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 from etils import epath
 
 from jaxplan.core import files, hosts
 from jaxplan.core.progress import Progress, Saver
+from jaxplan.core.waiting import wait_for
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
 Row = dict[str, Any]
 
 _SECONDS_BETWEEN_SAVES, _SECONDS_OF_SILENCE = 15, 60
@@ -93,11 +91,3 @@ def _partial_files(path: epath.Path | None) -> list[epath.Path]:
 def _saved_rows(path: epath.Path | None) -> dict[int, Row]:
     entries = (entry for file in _partial_files(path) for entry in files.read_jsonl(file))
     return {entry["index"]: entry["row"] for entry in entries}
-
-
-def wait_for(coroutine: Coroutine[Any, Any, Result]) -> Result:
-    """`asyncio.run` that also works in a notebook, where a loop is running already."""
-    if asyncio._get_running_loop() is None:
-        return asyncio.run(coroutine)
-    with concurrent.futures.ThreadPoolExecutor(1) as thread:
-        return thread.submit(contextvars.copy_context().run, asyncio.run, coroutine).result()

@@ -64,8 +64,8 @@ class HotpotQa(Environment):
         return list(questions.split_questions(self._folder, split))
 
     def reset(self, task: str) -> str:
-        self._question = self._find(task)
-        self._reader, self._actions = Reader(self._articles()), list[str]()
+        self._question = self.question(task)
+        self._reader, self._actions = Reader(self.articles(task)), list[str]()
         self._seen = [f"Question: {self._question.text}"]
         self._ended: Outcome | None = None
         return self._seen[0]
@@ -88,7 +88,7 @@ class HotpotQa(Environment):
         return hashlib.sha256(repr((hashes, self.tasks(split))).encode()).hexdigest()
 
     def task_type(self, task: str) -> str:
-        return self._find(task).level
+        return self.question(task).level
 
     def action_knowledge(self) -> ActionKnowledge:
         return {ANY_TYPE: _GRAPH}
@@ -107,9 +107,9 @@ class HotpotQa(Environment):
     def expert(self) -> Expert:
         return HotpotExpert(self._question, self._reader, self._seen, self._actions, self.max_steps)
 
-    def _articles(self) -> Collection:
+    def articles(self, task: str) -> Collection:
         # A few official questions have no paragraphs, and an index can't be empty.
-        paragraphs = self._question.paragraphs or {"": []}
+        paragraphs = self.question(task).paragraphs or {"": []}
         return Collection.in_memory(questions.documents(paragraphs.items()))
 
     def _answer(self, verb: str, argument: str) -> Outcome:
@@ -126,7 +126,7 @@ class HotpotQa(Environment):
                 return Outcome(self._reader.look_up(argument), metrics=_UNANSWERED)
         return Outcome(_UNKNOWN_ACTION, valid=False, metrics=_UNANSWERED)
 
-    def _find(self, task: str) -> questions.Question:
+    def question(self, task: str) -> questions.Question:
         for name in (name for split in self._by_size for name in questions.FILES[split]):
             if question := questions.read_questions(self._folder / name).get(task):
                 return question
@@ -148,5 +148,5 @@ class HotpotQaOnCorpus(HotpotQa):
     def fingerprint(self, split: str) -> str:
         return f"{super().fingerprint(split)} {self._corpus.summary['hashes'][0]}"
 
-    def _articles(self) -> Collection:
+    def articles(self, task: str) -> Collection:
         return self._corpus

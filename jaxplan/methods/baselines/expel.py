@@ -8,19 +8,19 @@ import numpy as np
 from etils import epath
 
 from jaxplan.core import files, hosts, turns
+from jaxplan.core.asking import ask, numbered
 from jaxplan.core.progress import Progress, logger
 from jaxplan.core.protocols import Agent, LanguageModel
 from jaxplan.core.records import Episode, History, Message, Turn
 from jaxplan.core.similarity import TextIndex
+from jaxplan.core.waiting import wait_for
 from jaxplan.data.layouts.episodes import chat_of
 from jaxplan.methods import AgentSetup, environment, knowledge_file
-from jaxplan.methods.asking import ask, numbered
 from jaxplan.methods.baselines.react import EXAMPLES
 from jaxplan.methods.baselines.reflexion import reflexion_agent
 from jaxplan.methods.few_shot import example_count, expert_episodes, of_other_tasks, primed
 from jaxplan.methods.plain import plain_agent
 from jaxplan.rollout.episodes import at_once, play_episodes, some_tasks
-from jaxplan.rollout.jobs import wait_for
 
 # The prompts are model-written.
 _EXTRACT = """\

@@ -3,10 +3,10 @@
 import dataclasses
 from typing import Self
 
+from jaxplan.core.asking import ask, numbered, prose
 from jaxplan.core.protocols import Agent, LanguageModel
 from jaxplan.core.records import Episode, History, Message, Turn
 from jaxplan.methods import AgentSetup
-from jaxplan.methods.asking import ask, numbered, prose
 from jaxplan.methods.baselines.react import react_agent
 
 # The prompts are model-written.

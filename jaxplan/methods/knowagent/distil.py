@@ -8,10 +8,10 @@ from typing import TypeVar
 
 from jaxplan.core import turns
 from jaxplan.core.action_knowledge import Action, ActionGraph
+from jaxplan.core.asking import ask
 from jaxplan.core.errors import JaxplanError
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.records import History
-from jaxplan.methods.asking import ask
 
 Answer = TypeVar("Answer")
 Verbs = tuple[str, ...]

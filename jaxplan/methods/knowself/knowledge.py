@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from etils import epath
 
-from jaxplan.core import files
+from jaxplan.core import files, turns
 from jaxplan.core.errors import InputError
+from jaxplan.core.manual import MANUAL_FILE
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.methods.knowself.probe import ProbedEpisode
 from jaxplan.methods.knowself.rules import Rule, load_rules, save_rules
-from jaxplan.methods.knowself.selectors import Bm25Selector, LlmSelector, Selector
+from jaxplan.methods.knowself.selectors import Bm25Selector, LlmSelector, Selector, ToolSelector
 from jaxplan.methods.knowself.trained_selector import TrainedSelector
 
 
@@ -30,19 +31,36 @@ def save_knowledge(
 
 def selector_name(knowledge: epath.Path, *, has_teacher: bool) -> str:
     """A bare file of rules has no selector of its own."""
-    if knowledge.is_dir():
+    if (knowledge := _manual_in(knowledge)).is_dir():
         return files.read_json(knowledge / "selector.json")["selector"]
-    return "llm" if has_teacher else "bm25"
+    if has_teacher:
+        return "llm"
+    return "tool" if knowledge.name == MANUAL_FILE else "bm25"
 
 
 def load_selector(folder: epath.Path, teacher: LanguageModel | None) -> Selector:
     """`folder` may also be a file of rules."""
+    folder = _manual_in(folder)
     rules = load_rules(folder / "rules.json" if folder.is_dir() else folder)
     selector = selector_name(folder, has_teacher=teacher is not None)
     if selector == "trained":
         return TrainedSelector.load(rules, folder / "selector.npz")
     if selector == "bm25":
         return Bm25Selector(rules)
+    if selector == "tool":
+        return ToolSelector(rules)
     if teacher is None:
         raise InputError(f"The rules in {folder} are selected by an LLM. Set teacher.url.")
     return LlmSelector(rules, teacher)
+
+
+def experts_notes(episode: ProbedEpisode) -> Selector:
+    """For a task whose tools are unlike any other's, so that no stored rule holds in it."""
+    notes = {label.advice.cue: label.advice.remedy for label in episode.labels}
+    return ToolSelector([Rule(turns.without_markers(t), cues=(cue,)) for cue, t in notes.items()])
+
+
+def _manual_in(path: epath.Path) -> epath.Path:
+    """A SynWorld workdir, or its `knowledge`, stands for its manual."""
+    inside = (path / MANUAL_FILE, path / "knowledge" / MANUAL_FILE) if path.is_dir() else ()
+    return next((file for file in inside if file.exists()), path)

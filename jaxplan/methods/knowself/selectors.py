@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from jaxplan.core import turns
+from jaxplan.core.asking import ask, numbered
 from jaxplan.core.bm25 import bm25s
+from jaxplan.core.errors import InputError
+from jaxplan.core.manual import cue_for
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.records import History
-from jaxplan.methods.asking import ask, numbered
+from jaxplan.core.tools import Call, listed_in
 from jaxplan.methods.knowself import prompts
 from jaxplan.methods.knowself.probe import Label
 from jaxplan.methods.knowself.rules import Rule
@@ -56,6 +59,25 @@ class LlmSelector:
         numbers = re.findall(r"RULE\W*(\d{1,4})", reply)
         in_range = numbers and 1 <= int(numbers[-1]) <= len(self._rules)
         return self._rules[int(numbers[-1]) - 1] if in_range else None
+
+
+class ToolSelector:
+    """The notes on the tool that was called last, or before any, the one that fits the task."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._rules = rules
+
+    async def select(self, history: History, label: Label | None = None) -> Rule:
+        called = (Call.parse(action) for action in turns.actions_in(history)[-1:])
+        cues = [label.advice.cue] if label else []
+        for cue in [*cues, *(cue_for(call.name) for call in called if call)]:
+            if (known := rule_for_cue(self._rules, cue)) is not None:
+                return self._rules[known]
+        offered = set(map(cue_for, listed_in(history[0].content)))
+        rules = [rule for rule in self._rules if not rule.cues or offered & set(rule.cues)]
+        if not any(rule.cues for rule in rules):
+            raise InputError("The rules name none of this task's tools. Give a manual for them.")
+        return await Bm25Selector(rules).select(history)
 
 
 def rule_for_cue(rules: Sequence[Rule], cue: str) -> int | None:

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable, Sequence
 
 from jaxplan.core import turns
+from jaxplan.core.asking import ask, numbered
 from jaxplan.core.errors import JaxplanError
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.records import Advice
-from jaxplan.methods.asking import ask, numbered
 from jaxplan.methods.knowself import prompts
 from jaxplan.methods.knowself.probe import Case, ProbedEpisode
 from jaxplan.methods.knowself.rules import Rule

@@ -9,11 +9,11 @@ from jaxplan.core import tally, turns
 from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.protocols import LanguageModel, Sampling
 from jaxplan.core.records import Episode, History, Message, Situation, Turn
+from jaxplan.core.waiting import wait_for
 from jaxplan.methods import AgentSetup, knowledge_file
 from jaxplan.methods.few_shot import examples_for, primed
 from jaxplan.methods.wkm import chats, storage
 from jaxplan.methods.wkm.state_base import StateBase
-from jaxplan.rollout.jobs import wait_for
 
 KNOWLEDGE_TOKENS = 128
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 from jaxplan.core import turns
+from jaxplan.core.asking import ask, prose
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.records import Episode, History
-from jaxplan.methods.asking import ask, prose
 from jaxplan.methods.wkm.agent import KNOWLEDGE_TOKENS
 from jaxplan.methods.wkm.state_base import Transition
 

@@ -21,12 +21,18 @@ async def ask(
     *,
     about: str,
     max_tokens: int = 512,
+    seed: int | None = None,
 ) -> Parsed | None:
-    """The first whole reply that `parse` accepts. Greedy first, then sampled; None if all fail."""
+    """The first whole reply that `parse` accepts. None if all fail.
+
+    The first is greedy, unless a `seed` asks for variety.
+    """
     problem = f"The teacher's {_ATTEMPTS} replies about {about} were not in the asked form."
     for attempt in range(_ATTEMPTS):
         sampling = Sampling(
-            max_tokens=max_tokens, temperature=0.7 if attempt else 0.0, seed=attempt
+            max_tokens=max_tokens,
+            temperature=0.7 if attempt or seed is not None else 0.0,
+            seed=((seed or 0) * _ATTEMPTS + attempt) % 2**30,
         )
         try:
             reply = await model.generate([Message("user", prompt)], sampling)

@@ -1,0 +1,43 @@
+"""The commands that show what SynWorld found."""
+
+import argparse
+import json
+
+from jaxplan.cli import tables
+from jaxplan.core import files
+from jaxplan.core.errors import InputError
+from jaxplan.core.manual import Manual
+from jaxplan.core.progress import logger
+
+
+def tree(arguments: argparse.Namespace) -> None:
+    """Print and draw SynWorld's search trees, finished or not."""
+    from jaxplan.recipes.search_pictures import draw_searches, stored_trees
+    from jaxplan.recipes.workdir import Workdir
+
+    workdir = Workdir(arguments.workdir)
+    for name, found in stored_trees(workdir).items():
+        tables.say(name)
+        for index in found.walk():
+            node, indent = found.nodes[index], "  " * len(found.path(index))
+            score = "not yet scored" if node.score is None else f"{node.score:.3f}"
+            edited = [*node.edit.descriptions, *["the workflow"] * (node.edit.workflow is not None)]
+            best = " (best)" if index == found.best() else ""
+            change = f"edits {', '.join(edited) or 'nothing'}" if index else "the original"
+            tables.say(f"{indent}{index}: {score}{best}, {change}")
+    for picture in draw_searches(workdir):
+        tables.say(f"Picture: {picture}")
+
+
+def export_schemas(arguments: argparse.Namespace) -> None:
+    """OUT gets `tools.json`, and `workflow.txt` for a system prompt."""
+    manual, out = Manual.load(files.absolute(arguments.model)), files.absolute(arguments.out)
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{arguments.out} exists, and is not an empty folder. Give a new one.")
+    schemas = json.dumps(manual.schemas(arguments.tools), indent=2)
+    files.write_bytes(out / "tools.json", f"{schemas}\n".encode())
+    if manual.workflow:
+        files.write_bytes(out / "workflow.txt", f"{manual.workflow}\n".encode())
+    else:
+        logger.info("The manual has no workflow, so there is no workflow.txt.")
+    tables.say(out)

@@ -1,0 +1,1 @@
+"""StableToolBench's queries, on its virtual API server or on simulated APIs."""

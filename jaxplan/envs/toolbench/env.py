@@ -1,0 +1,121 @@
+"""ToolBench as an Environment. A task is GROUP/QUERY_ID, and `test` has all the groups."""
+
+import collections
+import dataclasses
+import functools
+import pathlib
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from jaxplan.core.errors import InputError, unknown
+from jaxplan.core.rows import read_rows
+from jaxplan.core.tools import Call, Scenario, Tool
+from jaxplan.envs.downloads import default_folder
+from jaxplan.envs.toolbench.apis import Api, api_tool
+from jaxplan.envs.toolbench.server import VirtualServer
+from jaxplan.envs.tools.env import ToolEnvironment
+
+_GROUPS = (
+    *("G1_instruction", "G1_category", "G1_tool"),
+    *("G2_instruction", "G2_category", "G3_instruction"),
+)
+_ALL = "all"
+FILES = {group: f"solvable_queries/test_instruction/{group}.json" for group in _GROUPS}
+
+
+class _Benchmark(NamedTuple):
+    queries: dict[str, Scenario]
+    tools: dict[str, Tool]
+    apis: dict[str, Api]
+
+
+class ToolBench(ToolEnvironment):
+    name, other_tests = "toolbench", _GROUPS
+    own_settings = ("safe", "replay", "server")
+
+    def __init__(self, data_dir: str | None = None) -> None:
+        super().__init__()
+        folder = default_folder("toolbench", data_dir)
+        paths = {group: folder / name for group, name in FILES.items() if (folder / name).is_file()}
+        if not paths:
+            raise InputError(
+                f"{folder} has no solvable_queries. Fetch them with `jaxplan data get toolbench`, "
+                "or give --data-dir or $TOOLBENCH_DATA."
+            )
+        self.splits = (*paths, "test")
+        self._benchmark = _read(tuple((path, path.stat().st_mtime_ns) for path in paths.values()))
+
+    def catalogue(self) -> Mapping[str, Tool]:
+        return self._benchmark.tools
+
+    def tasks(self, split: str) -> Sequence[str]:
+        if split not in self.splits:
+            raise unknown("split", split, self.splits)
+        return [task for task in self._benchmark.queries if split in ("test", self.task_type(task))]
+
+    def own_task(self, task: str) -> Scenario:
+        if task not in self._benchmark.queries:
+            raise unknown("task", task, self._benchmark.queries)
+        return self._benchmark.queries[task]
+
+    def task_type(self, task: str) -> str:
+        return task.partition("/")[0]
+
+    def origin(self, split: str) -> str:
+        apis = "its virtual server" if self.toolbox.server else "replayed or simulated APIs"
+        return f"StableToolBench's queries, on {apis}; the reward is the pass rate, model-labelled"
+
+    def check_toolbox(self) -> None:
+        super().check_toolbox()
+        for name in set(self.toolbox.safe) - {_ALL} - self.catalogue().keys():
+            raise unknown("tool in tools.safe", name, self.catalogue())
+        if bool(self.toolbox.safe) != bool(self.toolbox.server):
+            raise InputError(
+                "tools.server may pass a call on to the real API, so it gets only those in "
+                f"tools.safe. Set both or neither. tools.safe={_ALL} allows every API."
+            )
+        if server := self._server():
+            server.check()
+
+    async def reply(self, tool: Tool, call: Call) -> str:
+        if {_ALL, tool.name} & set(self.toolbox.safe) and (server := self._server()):
+            run = functools.partial(server.call, self._benchmark.apis[tool.name])
+            tool = dataclasses.replace(tool, run=run)
+        return await super().reply(tool, call)
+
+    def _server(self) -> VirtualServer | None:
+        box = self.toolbox
+        if not box.server:
+            return None
+        return VirtualServer(box.server, key_variable=box.key_variable, timeout=box.timeout)
+
+
+@functools.lru_cache(maxsize=2)
+def _read(stamped: tuple[tuple[pathlib.Path, int], ...]) -> _Benchmark:
+    rows, tools = {}, dict[Api, Tool]()
+    for path, _ in stamped:
+        for where, row in read_rows(path):
+            try:
+                own = {
+                    Api.named(e["category_name"], e["tool_name"], e["api_name"]): api_tool("", e)
+                    for e in row["api_list"]
+                }
+                relevant = {Api.named("", tool, api) for tool, api in row["relevant APIs"]}
+                rows[f"{path.stem}/{row['query_id']}"] = row["query"].strip(), list(own), relevant
+            except (KeyError, TypeError, ValueError, AttributeError) as error:
+                raise InputError(
+                    f"{where} is not a query of StableToolBench's ({error!r}). Fetch it again."
+                ) from None
+            tools |= own
+    holders = collections.Counter(api.name() for api in tools)
+    names = {api: api.name(shared=holders[api.name()] > 1) for api in tools}
+    queries = {
+        task: Scenario(
+            goal=query,
+            gold=tuple(names[api] for api in apis if Api("", api.tool, api.api) in relevant),
+            offered=tuple(names[api] for api in apis),
+        )
+        for task, (query, apis, relevant) in rows.items()
+    }
+    named = {name: dataclasses.replace(tools[api], name=name) for api, name in names.items()}
+    return _Benchmark(queries, named, {name: api for api, name in names.items()})

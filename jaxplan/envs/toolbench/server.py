@@ -1,0 +1,76 @@
+"""A client for StableToolBench's virtual API server."""
+
+import http.client
+import json
+import os
+import time
+import urllib.error
+import urllib.request
+from typing import Any
+
+from jaxplan.core.errors import InputError, ServiceError, ToolError
+from jaxplan.core.tools import as_json
+from jaxplan.envs.toolbench.apis import Api
+
+_PAUSES = (0.5, 2.0, 5.0)
+_MOST_BYTES = 1 << 24
+
+
+class VirtualServer:
+    """`url` ends in `/virtual`. The key comes from the environment, and is kept out of replies."""
+
+    def __init__(self, url: str, *, key_variable: str, timeout: float) -> None:
+        if not url.startswith(("http://", "https://")):
+            raise InputError(f"tools.server must be a URL that ends in /virtual, not {url!r}.")
+        self._url, self._key, self._timeout = url, os.environ.get(key_variable, ""), timeout
+
+    def check(self) -> None:
+        """The server answers this call itself, with no API and no LLM."""
+        try:
+            self.call(Api("Tools", "jaxplan", "chat_with_user"), {})
+        except (ToolError, TimeoutError) as error:
+            raise self._unusable(error) from None
+
+    def call(self, api: Api, arguments: dict[str, Any]) -> str:
+        body = {"category": api.category, "tool_name": api.tool, "api_name": api.api}
+        body |= {"tool_input": json.dumps(arguments), "strip": "", "toolbench_key": self._key}
+        content = self._post(json.dumps(body).encode())
+        if len(content) > _MOST_BYTES:
+            raise ToolError(f"The API's reply is larger than {_MOST_BYTES:,} bytes.")
+        try:
+            reply = json.loads(content)
+            reply = json.loads(reply) if isinstance(reply, str) else reply
+            error, response = reply.get("error"), reply["response"]
+        except (ValueError, KeyError, AttributeError, RecursionError):
+            raise ToolError('The API\'s reply is not JSON with a "response".') from None
+        if error:
+            raise ToolError(self._text(error))
+        return self._text(response)
+
+    def _post(self, body: bytes) -> bytes:
+        request = urllib.request.Request(self._url, body, {"Content-Type": "application/json"})
+        pauses = iter(_PAUSES)
+        while True:
+            try:
+                with urllib.request.urlopen(request, timeout=self._timeout) as response:
+                    return response.read(_MOST_BYTES + 1)
+            except TimeoutError:
+                raise
+            except (OSError, http.client.HTTPException) as error:
+                status = error.code if isinstance(error, urllib.error.HTTPError) else None
+                if status == 500:  # It answers so for an API that it can't imitate.
+                    raise ToolError("The API failed.") from None
+                passing = status is None or status == 429 or status > 500
+                if not passing or (pause := next(pauses, None)) is None:
+                    raise self._unusable(error) from None
+            time.sleep(pause)
+
+    def _text(self, value: Any) -> str:
+        text = value if isinstance(value, str) else as_json(value)
+        return text.replace(self._key, "[key]") if self._key else text
+
+    def _unusable(self, error: Exception) -> ServiceError:
+        return ServiceError(
+            f"The API server {self._url} doesn't answer calls: {self._text(str(error))}. Start it, "
+            "or mend tools.server, and repeat the command."
+        )

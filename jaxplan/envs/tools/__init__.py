@@ -1,0 +1,1 @@
+"""What the environments with tools share: sources, checked calls, and a judge."""

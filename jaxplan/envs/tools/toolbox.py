@@ -1,0 +1,132 @@
+"""Answers calls. Only a tool that is marked safe is run: the others are replayed or simulated."""
+
+import atexit
+import contextlib
+import copy
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from jaxplan.core import tally
+from jaxplan.core.asking import ask
+from jaxplan.core.errors import InputError, ServiceError, ToolError, of_a_service, unknown
+from jaxplan.core.protocols import LanguageModel
+from jaxplan.core.rows import read_rows
+from jaxplan.core.tools import Call, Tool, as_json, excerpt
+from jaxplan.core.waiting import within
+
+# The prompt is model-written.
+_SIMULATE = """\
+You stand in for this tool:
+{tool}
+{examples}
+It has been called as: {call}
+
+Reply with a short, realistic result of that call, and nothing else."""
+_EXAMPLES, _EXAMPLE_CHARACTERS, _REPLY_TOKENS = 3, 600, 256
+
+
+@dataclasses.dataclass(kw_only=True)
+class Toolbox:
+    """The config's `tools` section, and what all episodes of a run share.
+
+    `open_model` gives the LLM that judges and simulates. `stack` closes the servers it started.
+    """
+
+    source: tuple[str, ...] = ()
+    safe: tuple[str, ...] = ()
+    tasks: str | None = None
+    replay: str | None = None
+    simulate: bool = True
+    server: str | None = None
+    key_variable: str = "TOOLBENCH_KEY"
+    timeout: float = 30.0
+    max_characters: int = 1024
+    at_once: int = 20
+    open_model: Callable[[], LanguageModel] | None = None
+    stack: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
+
+    @functools.cached_property
+    def own_tools(self) -> dict[str, Tool]:
+        from jaxplan.envs.tools.sources import load_tools
+
+        if not self.source:
+            raise InputError("Say where your tools are, as in --config.tools.source=my_tools.py.")
+        atexit.register(self.stack.close)
+        tools = {t.name: t for t in load_tools(self.source, timeout=self.timeout, stack=self.stack)}
+        for name in self.safe:
+            if name not in tools:
+                raise unknown("tool in tools.safe", name, tools)
+            if not tools[name].run:
+                raise InputError(
+                    f"{name} is only a schema, and can't run. Drop it from tools.safe."
+                )
+        # With no way to run it, nothing further on can call an unsafe tool by mistake.
+        return {
+            name: tool if name in self.safe else dataclasses.replace(tool, run=None)
+            for name, tool in tools.items()
+        }
+
+    @functools.cached_property
+    def recorded(self) -> Mapping[str, Mapping[str, str]]:
+        """By tool, the result of each call in `replay`."""
+        results: dict[str, dict[str, str]] = {}
+        for where, row in read_rows(self.replay) if self.replay else ():
+            match row:
+                case {"tool": str(name), "arguments": dict(arguments), "result": result}:
+                    results.setdefault(name, {})[str(Call(name, arguments))] = _text(result)
+                case _:
+                    raise InputError(f'{where}: a call needs "tool", "arguments" and "result".')
+        return results
+
+    def model(self) -> LanguageModel:
+        if not self.open_model:
+            raise ServiceError(
+                "These tools need an LLM to simulate or judge them. Use `jaxplan eval` or a recipe."
+            )
+        return self.open_model()
+
+    async def reply(self, tool: Tool, call: Call) -> str:
+        """Raises `ToolError` with what the agent should be told."""
+        if tool.run:
+            tally.add(real_calls=1)
+            return await self._run(tool.run, call)
+        if (known := self.recorded.get(tool.name, {}).get(str(call))) is not None:
+            tally.add(replayed_calls=1)
+            return known
+        if self.simulate and (made_up := await self._simulated(tool, call)):
+            tally.add(simulated_calls=1)
+            return made_up
+        tally.add(unanswered_calls=1)
+        raise ToolError(f"{tool.name} is not run here, and there is no result for this call.")
+
+    async def _run(self, run: Callable[[dict[str, Any]], Any], call: Call) -> str:
+        try:
+            return await within(self.timeout, lambda: _text(run(copy.deepcopy(call.arguments))))
+        except (ToolError, ServiceError):
+            raise
+        except TimeoutError as error:
+            tally.add(timed_out_calls=1)
+            waited = f"{call.name} gave no result in {self.timeout:g} seconds."
+            raise ToolError(f"TimeoutError: {error}" if error.args else waited) from None
+        except Exception as error:
+            raise ToolError(f"{type(error).__name__}: {error}") from None
+
+    async def _simulated(self, tool: Tool, call: Call) -> str | None:
+        recorded = list(self.recorded.get(tool.name, {}).items())[:_EXAMPLES]
+        shown = [f"{earlier} gave {result}" for earlier, result in recorded]
+        shown += [f"Its results look like {as_json(tool.reply_shape)}"] if tool.reply_shape else []
+        examples = "".join(f"{excerpt(line, _EXAMPLE_CHARACTERS)}\n" for line in shown)
+        with of_a_service():
+            return await ask(
+                self.model(),
+                _SIMULATE.format(tool=tool, examples=examples, call=call),
+                lambda reply: reply.strip() or None,
+                about=f"a call of {tool.name}",
+                max_tokens=_REPLY_TOKENS,
+            )
+
+
+def _text(result: Any) -> str:
+    return result if isinstance(result, str) else as_json(result)

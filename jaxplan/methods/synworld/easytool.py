@@ -1,0 +1,47 @@
+"""EasyTool (Yuan et al. 2024, arXiv 2401.06201): concise descriptions, and the task in steps."""
+
+import asyncio
+from collections.abc import Sequence
+
+from jaxplan.core import tools
+from jaxplan.core.asking import ask, prose
+from jaxplan.core.manual import Edit, Manual
+from jaxplan.core.progress import Progress
+from jaxplan.core.protocols import Agent, LanguageModel
+from jaxplan.core.records import History, Turn
+from jaxplan.methods import AgentSetup
+from jaxplan.methods.few_shot import appended
+from jaxplan.methods.synworld import prompts
+from jaxplan.methods.synworld.agent import manual_agent
+from jaxplan.methods.synworld.llm_editor import rewritten
+
+_WORDS = 60
+
+
+async def shortened(teacher: LanguageModel, manual: Manual, names: Sequence[str]) -> Edit:
+    """No tool is called."""
+    progress = Progress("descriptions", len(names))
+
+    async def shorten(name: str) -> str | None:
+        prompt = prompts.SHORTEN.format(tool=manual.tools[name], words=_WORDS)
+        text = await rewritten(teacher, prompt, _WORDS, name)
+        progress.advance()
+        return text
+
+    texts = await asyncio.gather(*map(shorten, names))
+    return Edit({name: text for name, text in zip(names, texts, strict=True) if text})
+
+
+def easytool_agent(setup: AgentSetup, manual: Manual) -> Agent:
+    agent, steps = manual_agent(setup, manual), dict[tuple[str, str], str | None]()
+
+    async def act(history: History) -> Turn:
+        instruction, ready, task, *rest = history
+        if (key := (instruction.content, task.content)) not in steps:
+            names = ", ".join(tools.listed_in(instruction.content))
+            prompt = prompts.SPLIT_TASK.format(task=task.content, tools=names)
+            steps[key] = await ask(setup.model, prompt, prose, about="steps", max_tokens=256)
+        plan = prompts.STEPS.format(steps=steps[key]) if steps[key] else ""
+        return await agent([instruction, ready, appended(task, plan), *rest])
+
+    return act

@@ -1,0 +1,29 @@
+"""Draws a workdir's searches, as far as they have got."""
+
+from etils import epath
+
+from jaxplan.analysis import plots, search_plots
+from jaxplan.core import files
+from jaxplan.core.errors import InputError
+from jaxplan.methods.synworld.tree import TREE_FILE, Tree
+from jaxplan.recipes.workdir import Workdir
+
+
+def stored_trees(workdir: Workdir) -> dict[str, Tree]:
+    folders = sorted(workdir.searches.iterdir()) if workdir.searches.exists() else []
+    trees = {f.name: Tree.load(f) for f in folders if (f / TREE_FILE).exists()}
+    if not trees:
+        raise InputError(f"{workdir.path} holds no search. Give the workdir of a SynWorld recipe.")
+    return trees
+
+
+def draw_searches(workdir: Workdir) -> list[epath.Path]:
+    trees = stored_trees(workdir)
+    figures = {
+        workdir.searches / name / "tree.png": search_plots.tree_figure(tree, name)
+        for name, tree in trees.items()
+    }
+    figures[workdir.searches / "scores.png"] = search_plots.scores_figure(trees, workdir.results())
+    for path, figure in figures.items():
+        files.write_bytes(path, plots.png(figure))
+    return list(figures)

@@ -1,0 +1,61 @@
+"""SynWorld and what it is compared with, each as a setting of the same search."""
+
+import dataclasses
+import functools
+import re
+
+from ml_collections import ConfigDict
+
+from jaxplan.core.errors import InputError, unknown
+from jaxplan.methods.synworld.tree import Tree
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Run:
+    """Its manual is from the search named `search`, on the first `scenarios`.
+
+    With no `iterations`, nothing is searched: that is EasyTool.
+    """
+
+    name: str
+    search: str
+    iterations: int
+    scenarios: int | None = None
+    each_tool_alone: bool = False
+    chain: bool = False
+    memory: bool = True
+    descriptions: bool = True
+    workflow: bool = True
+
+    def result(self, tree: Tree) -> int:
+        """A chain has no way to go back, so its result is its last node."""
+        return len(tree.nodes) - 1 if self.chain else tree.best(self.iterations)
+
+
+def planned_runs(how: ConfigDict) -> list[Run]:
+    names = dict.fromkeys(["synworld", *(name for name in how.compare if name != "none")])
+    return [_planned(name, how) for name in names]
+
+
+def _planned(name: str, how: ConfigDict) -> Run:
+    run = functools.partial(Run, name=name, search=name, iterations=how.iterations)
+    if sweep := re.fullmatch(r"(scenarios|iterations)_(\d{1,6})", name):
+        key, count = sweep[1], int(sweep[2])
+        if not 0 < count < how[key]:
+            raise InputError(f"synworld.compare has {name}: give 1 to {how[key] - 1} {key}.")
+        return (
+            run(scenarios=count) if key == "scenarios" else run(search="synworld", iterations=count)
+        )
+    runs = {
+        "synworld": run(),
+        "self_refine": run(chain=True, memory=False),
+        "easytool": run(iterations=0),
+        "draft": run(chain=True, workflow=False, each_tool_alone=True, iterations=how.draft_rounds),
+        "descriptions_only": run(workflow=False),
+        "workflow_only": run(descriptions=False),
+    }
+    if name not in runs:
+        raise unknown(
+            "run in synworld.compare", name, [*runs, "scenarios_N", "iterations_N", "none"]
+        )
+    return runs[name]

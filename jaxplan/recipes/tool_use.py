@@ -1,0 +1,80 @@
+"""Gives an environment with tools its toolbox, and compares its answers with another run's."""
+
+import hashlib
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from etils import epath
+from ml_collections import ConfigDict
+
+from jaxplan.core import files
+from jaxplan.core.errors import InputError
+from jaxplan.core.protocols import LanguageModel, MakeEnvironment
+from jaxplan.core.records import Episode
+from jaxplan.envs.tools import judge
+from jaxplan.envs.tools.env import Equipped, ToolEnvironment
+from jaxplan.envs.tools.toolbox import Toolbox
+from jaxplan.recipes.workdir import Workdir
+from jaxplan.rollout.jobs import Row, run_jobs
+from jaxplan.rollout.metrics import ratio_interval
+
+
+def equipped(make_env: MakeEnvironment, config: ConfigDict) -> Equipped | None:
+    """None for an environment with no tools."""
+    if not isinstance(make_env(), ToolEnvironment):
+        return None
+    settings = {key: value for key, value in config.tools.items() if key != "reference"}
+    maker = Equipped(make_env, Toolbox(**settings))
+    maker().check_toolbox()
+    return maker
+
+
+def tools_hash(maker: Equipped) -> str:
+    """Of the tools as an agent is shown them, and of the calls that are replayed."""
+    described = [list(map(str, maker().catalogue().values())), maker.toolbox.recorded]
+    return hashlib.sha256(ascii(described).encode()).hexdigest()
+
+
+def check_reference(
+    maker: Equipped, config: ConfigDict, tasks: Mapping[str, Sequence[str]]
+) -> None:
+    if not (path := config.tools.reference):
+        return
+    env, theirs = maker(), _by_task(path)
+    for task in (task for own in tasks.values() for task in own):
+        opening = str(env.own_task(task))
+        if task not in theirs or any(s.observation != opening for s in theirs[task].steps[:1]):
+            raise InputError(
+                f"{path} has no episode of {task}. Give tools.reference a run on the same tasks."
+            )
+
+
+def _by_task(path: epath.PathLike) -> dict[str, Episode]:
+    return {row["task"]: Episode.from_json(row) for row in files.read_jsonl(path)}
+
+
+def record_win_rate(
+    workdir: Workdir, run: str, reference: epath.PathLike, model: LanguageModel, concurrency: int
+) -> None:
+    """Adds `win_rate` to the run's rows. A pair with no verdict is counted, and left out of it."""
+    episodes = list(map(Episode.from_json, files.read_jsonl(workdir.episodes(run))))
+    theirs = _by_task(reference)
+
+    async def compare(ours: Episode) -> Row:
+        won = await judge.preference(model, ours, theirs[ours.task])
+        return {"split": ours.split, "task": ours.task, "won": won}
+
+    path = workdir.data(f"wins_{run}")
+    verdicts = run_jobs(compare, episodes, label="comparisons", concurrency=concurrency, path=path)
+
+    def figures(split: str) -> dict[str, Any]:
+        own = [row["won"] for row in verdicts if row["split"] == split]
+        judged = [won for won in own if won is not None]
+        return {
+            "win_rate": statistics.fmean(judged) if judged else None,
+            "win_interval": ratio_interval(judged, [1] * len(judged)),
+            "uncompared": len(own) - len(judged),
+        }
+
+    workdir.record([row | figures(row["split"]) for row in workdir.results() if row["name"] == run])

@@ -5,7 +5,6 @@ import json
 
 from jaxplan.cli import tables
 from jaxplan.core import files
-from jaxplan.core.errors import InputError
 from jaxplan.core.manual import Manual
 from jaxplan.core.progress import logger
 
@@ -31,9 +30,7 @@ def tree(arguments: argparse.Namespace) -> None:
 
 def export_schemas(arguments: argparse.Namespace) -> None:
     """OUT gets `tools.json`, and `workflow.txt` for a system prompt."""
-    manual, out = Manual.load(files.absolute(arguments.model)), files.absolute(arguments.out)
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{arguments.out} exists, and is not an empty folder. Give a new one.")
+    manual, out = Manual.load(files.absolute(arguments.model)), files.unused_folder(arguments.out)
     schemas = json.dumps(manual.schemas(arguments.tools), indent=2)
     files.write_bytes(out / "tools.json", f"{schemas}\n".encode())
     if manual.workflow:

@@ -41,6 +41,13 @@ def absolute(path: epath.PathLike) -> epath.Path:
     return epath.Path(path) if in_bucket(path) else epath.Path(path).expanduser().resolve()
 
 
+def unused_folder(path: epath.PathLike) -> epath.Path:
+    folder = absolute(path)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{path} exists, and is not an empty folder. Give a new one.")
+    return folder
+
+
 def cache_folder(name: str) -> pathlib.Path | None:
     """A private folder in the user's cache, or None if the user has no home to write in."""
     try:

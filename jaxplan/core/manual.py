@@ -83,9 +83,7 @@ class Manual:
     @classmethod
     def load(cls, path: epath.Path) -> Self:
         """From the file, or from the `knowledge` folder or workdir that it is in."""
-        for inner in ("knowledge", MANUAL_FILE):
-            path = path / inner if path.is_dir() and (path / inner).exists() else path
-        if path.is_dir():
+        if (path := manual_in(path)).is_dir():
             raise InputError(f"{path} has no {MANUAL_FILE}. Give a finished SynWorld workdir.")
         stored = files.read_json(path, workflow=str, descriptions=dict, parameters=dict)
         tools = {}
@@ -101,6 +99,12 @@ class Manual:
         for heading, text in [("Workflow", self.workflow), *self.descriptions.items()]:
             yield f"# {heading}"
             yield from sentences(text)
+
+
+def manual_in(path: epath.Path) -> epath.Path:
+    """A SynWorld workdir, or its `knowledge`, stands for its manual. Any other path is itself."""
+    inside = (path / MANUAL_FILE, path / "knowledge" / MANUAL_FILE) if path.is_dir() else ()
+    return next((file for file in inside if file.exists()), path)
 
 
 def sentences(text: str) -> list[str]:

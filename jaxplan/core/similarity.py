@@ -41,11 +41,15 @@ class TextIndex:
 
 
 def _terms(text: str) -> collections.Counter[str]:
-    words = re.findall(r"\w+", text.lower())
+    words = _words(text)
     return collections.Counter([*words, *map(" ".join, itertools.pairwise(words))])
 
 
 def rouge_l(first: str, second: str) -> float:
     """The F1 of the longest common subsequence of their words."""
-    ours, theirs = (re.findall(r"\w+", text.lower()) for text in (first, second))
+    ours, theirs = _words(first), _words(second)
     return 2 * LCSseq.similarity(ours, theirs) / (len(ours) + len(theirs) or 1)
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", text.lower())

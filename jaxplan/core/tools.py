@@ -97,6 +97,9 @@ class Exchange:
     reply: str
     worked: bool
 
+    def __str__(self) -> str:
+        return f"{self.call} gave {self.reply}"
+
 
 def exchanges(episode: Episode) -> Iterator[Exchange]:
     """Each call of a tool that the agent wrote, and what came of it."""
@@ -150,6 +153,10 @@ def one_line(text: str) -> str:
 
 def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else as_json(value)
 
 
 def _type(schema: Any) -> str:

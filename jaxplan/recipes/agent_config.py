@@ -40,15 +40,19 @@ def for_accelerators(config: ConfigDict) -> ConfigDict:
     return config
 
 
-def for_a_tiny_model(config: ConfigDict) -> ConfigDict:
+def from_scratch(config: ConfigDict) -> ConfigDict:
     """A million parameters from scratch, on a CPU."""
     config.mesh.update(data=-1, fsdp=1, cpu_devices=2)
     config.train.update(optimizer="muon", schedule="linear", warmup=0.03, weight_decay=0.05)
     config.train.update(learning_rate=3e-3, epochs=2.0, batch_size=8, observation_weight=0.1)
-    if "warm" in config:
-        config.warm.update(learning_rate=4e-3, epochs=2.0, batch_size=None)
     config.eval.max_tokens = 96
     return config
+
+
+def for_a_tiny_model(config: ConfigDict) -> ConfigDict:
+    """From scratch, by way of a warm start."""
+    config.warm.update(learning_rate=4e-3, epochs=2.0, batch_size=None)
+    return from_scratch(config)
 
 
 def on_few_games(config: ConfigDict) -> ConfigDict:

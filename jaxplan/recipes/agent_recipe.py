@@ -23,7 +23,13 @@ from jaxplan.recipes.servers import Servers
 from jaxplan.recipes.stage_models import StageModels
 from jaxplan.recipes.workdir import Stage, Workdir
 from jaxplan.rollout.demonstrate import Script, won_episodes
-from jaxplan.rollout.episodes import at_once, play_episodes, shuffled_tasks, some_tasks
+from jaxplan.rollout.episodes import (
+    at_once,
+    episodes_by_task,
+    play_episodes,
+    shuffled_tasks,
+    some_tasks,
+)
 from jaxplan.train.loop import steps_for_tokens
 from jaxplan.train.metrics import MetricsLog
 
@@ -61,6 +67,9 @@ class AgentRecipe(abc.ABC):
         self.workdir, self.models = workdir, StageModels(workdir, self.config)
         self.servers.keep_replies(workdir)
         return self.own_stages()
+
+    def close(self) -> None:  # noqa: B027
+        """It starts nothing that outlives a stage."""
 
     @abc.abstractmethod
     def own_stages(self) -> list[Stage]: ...
@@ -134,8 +143,7 @@ class AgentRecipe(abc.ABC):
         logger.info(f"  won {sum(e.success for e in episodes)} of {len(episodes)} training tasks")
 
     def explored(self, name: str) -> dict[str, Episode]:
-        rows = files.read_jsonl(self.workdir.data(name))
-        return {row["task"]: Episode.from_json(row) for row in rows}
+        return episodes_by_task(self.workdir.data(name))
 
     def evaluate(self, run: str, agent: Agent, stages: Iterable[str], **details: Any) -> None:
         """`stages` are those that trained the agent."""

@@ -21,9 +21,7 @@ def export(
 ) -> pathlib.Path:
     if files.in_bucket(out):
         raise InputError(f"Export to a local folder, and copy that to {out}.")
-    folder = pathlib.Path(files.absolute(out))
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{out} exists, and is not an empty folder. Give a new one.")
+    folder = pathlib.Path(files.unused_folder(out))
     config.model.dtype = "float32"  # Otherwise the weights would be rounded as they are loaded.
     loaded, knowledge = models.open_model(model, config), knowledge_beside(model)
     own = loaded.network.config.adapter

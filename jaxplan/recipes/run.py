@@ -30,13 +30,14 @@ class Recipe(Protocol):
 
     def stages(self, workdir: Workdir) -> list[Stage]: ...
 
+    def close(self) -> None:
+        """Stops any server that it started."""
+
 
 def run_recipe(config: ConfigDict, workdir: epath.PathLike, data_dir: str | None = None) -> Workdir:
     models.mesh(config)  # Settles the devices, and refuses a bad mesh before any work.
     recipe: Recipe = plugins.resolve("recipe", config.recipe, RECIPES)(config, data_dir)
-    with contextlib.ExitStack() as stack:
-        if isinstance(recipe, contextlib.AbstractContextManager):  # It has started servers.
-            stack.enter_context(recipe)
+    with contextlib.closing(recipe):
         Servers(config).check(Workdir(workdir))
         with Workdir.start(
             workdir,

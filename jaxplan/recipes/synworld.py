@@ -1,6 +1,5 @@
 """SynWorld: make up scenarios, search for a better manual on them, and test it on other tasks."""
 
-import contextlib
 import dataclasses
 import functools
 import math
@@ -41,7 +40,7 @@ from jaxplan.rollout.episodes import play_episodes, some_tasks
 _HELD_OUT = "held_out"
 
 
-class SynWorldRecipe(contextlib.AbstractContextManager):
+class SynWorldRecipe:
     def __init__(self, config: ConfigDict, data_dir: str | None) -> None:
         self.config, self._how = config, config.synworld
         self._tiny = config.model.source == models.TINY
@@ -72,7 +71,7 @@ class SynWorldRecipe(contextlib.AbstractContextManager):
             stages.append((f"eval_{run.name}", functools.partial(self._evaluate, run)))
         return stages
 
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._maker.toolbox.stack.close()
 
     def _check(self) -> None:

@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from jaxplan.recipes.agent_config import for_a_tiny_model
+from jaxplan.recipes.agent_config import from_scratch
 from jaxplan.recipes.config import base_config
 
 
@@ -31,7 +31,7 @@ def synworld_config(*, env: str) -> ConfigDict:
 
 
 def tiny_synworld_config() -> ConfigDict:
-    config = for_a_tiny_model(synworld_config(env="office"))
+    config = from_scratch(synworld_config(env="office"))
     config.model.source, config.model.context = "tiny", 2048
     config.synworld.update(
         writer="induced", scenarios=60, practice=11_000, compare=("self_refine",)

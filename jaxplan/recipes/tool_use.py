@@ -8,7 +8,6 @@ from typing import Any
 from etils import epath
 from ml_collections import ConfigDict
 
-from jaxplan.core import files
 from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import LanguageModel, MakeEnvironment
 from jaxplan.core.records import Episode
@@ -16,6 +15,7 @@ from jaxplan.envs.tools import judge
 from jaxplan.envs.tools.env import Equipped, ToolEnvironment
 from jaxplan.envs.tools.toolbox import Toolbox
 from jaxplan.recipes.workdir import Workdir
+from jaxplan.rollout.episodes import episodes_by_task, read_episodes
 from jaxplan.rollout.jobs import Row, run_jobs
 from jaxplan.rollout.metrics import ratio_interval
 
@@ -41,7 +41,7 @@ def check_reference(
 ) -> None:
     if not (path := config.tools.reference):
         return
-    env, theirs = maker(), _by_task(path)
+    env, theirs = maker(), episodes_by_task(path)
     for task in (task for own in tasks.values() for task in own):
         opening = str(env.own_task(task))
         if task not in theirs or any(s.observation != opening for s in theirs[task].steps[:1]):
@@ -50,16 +50,12 @@ def check_reference(
             )
 
 
-def _by_task(path: epath.PathLike) -> dict[str, Episode]:
-    return {row["task"]: Episode.from_json(row) for row in files.read_jsonl(path)}
-
-
 def record_win_rate(
     workdir: Workdir, run: str, reference: epath.PathLike, model: LanguageModel, concurrency: int
 ) -> None:
     """Adds `win_rate` to the run's rows. A pair with no verdict is counted, and left out of it."""
-    episodes = list(map(Episode.from_json, files.read_jsonl(workdir.episodes(run))))
-    theirs = _by_task(reference)
+    episodes = read_episodes(workdir.episodes(run))
+    theirs = episodes_by_task(reference)
 
     async def compare(ours: Episode) -> Row:
         won = await judge.preference(model, ours, theirs[ours.task])

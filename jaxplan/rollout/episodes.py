@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeVar
 
 from etils import epath
 
-from jaxplan.core import tally, turns
+from jaxplan.core import files, tally, turns
 from jaxplan.core.errors import (
     ContextOverflowError,
     EnvironmentFailedError,
@@ -49,10 +50,8 @@ async def _answer(env: Environment, method: Callable[[str], Answer], text: str) 
     return await asyncio.to_thread(method, text) if env.worker_limit else method(text)
 
 
-async def _step(env: Environment, action: str) -> Outcome:
-    if isinstance(env, Waiting):
-        return await env.step_async(action)
-    return await _answer(env, env.step, action)
+def _stepper(env: Environment) -> Callable[[str], Awaitable[Outcome]]:
+    return env.step_async if isinstance(env, Waiting) else functools.partial(_answer, env, env.step)
 
 
 async def play_episode(
@@ -82,7 +81,7 @@ async def _attempt(
     try:
         with in_environment():
             env = make_env()
-            name = env.name
+            name, step = env.name, _stepper(env)
             task_type = env.task_type(task)
             seen = env.agent_view(await _answer(env, env.reset, task))
             instruction = env.instruction()
@@ -95,7 +94,7 @@ async def _attempt(
                 no_action = Outcome(
                     turns.NO_ACTION, outcome.reward, valid=False, metrics=outcome.metrics
                 )
-                outcome = no_action if action is None else await _step(env, action)
+                outcome = no_action if action is None else await step(action)
                 steps.append(Step(seen, text, action, turn.situation, outcome.valid, turn.rule))
                 seen = env.agent_view(outcome.observation)
             if outcome.done:
@@ -146,3 +145,11 @@ def play_episodes(
     items = [(split, task) for split, names in tasks.items() for task in names]
     rows = run_jobs(play, items, label="episodes", concurrency=concurrency, path=path)
     return [Episode.from_json(row) for row in rows]
+
+
+def read_episodes(path: epath.PathLike) -> list[Episode]:
+    return [Episode.from_json(row) for row in files.read_jsonl(path)]
+
+
+def episodes_by_task(path: epath.PathLike) -> dict[str, Episode]:
+    return {episode.task: episode for episode in read_episodes(path)}

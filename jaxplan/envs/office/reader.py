@@ -25,12 +25,13 @@ class Reader(Expert):
         exchanges: Sequence[Exchange],
         help_on: Mapping[str, str] | None = None,
     ) -> None:
-        self._jobs, self._shown, self._exchanges, self._help_on = jobs, shown, exchanges, help_on
+        self._jobs, self._exchanges, self._help_on = jobs, exchanges, help_on
+        self._shown = notes_in(shown)
 
     def advise(self) -> Advice:
         start, answer = 0, None
         for number, job in enumerate(self._jobs, start=1):
-            notes = {n.topic: n for n in notes_in(self._shown) if n.tool == job.name}
+            notes = {n.topic: n for n in self._shown if n.tool == job.name}
             stage, thought = FIRST, f"Job {number}. {wording(job)} Use {job.name}."
             thought = with_notes(thought, notes.values())
             for index in range(start, len(self._exchanges) + 1):

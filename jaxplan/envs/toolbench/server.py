@@ -9,7 +9,7 @@ import urllib.request
 from typing import Any
 
 from jaxplan.core.errors import InputError, ServiceError, ToolError
-from jaxplan.core.tools import as_json
+from jaxplan.core.tools import as_text
 from jaxplan.envs.toolbench.apis import Api
 
 _PAUSES = (0.5, 2.0, 5.0)
@@ -66,7 +66,7 @@ class VirtualServer:
             time.sleep(pause)
 
     def _text(self, value: Any) -> str:
-        text = value if isinstance(value, str) else as_json(value)
+        text = as_text(value)
         return text.replace(self._key, "[key]") if self._key else text
 
     def _unusable(self, error: Exception) -> ServiceError:

@@ -71,5 +71,5 @@ async def preference(judge: LanguageModel, ours: Episode, theirs: Episode) -> fl
 
 
 def _attempt(calls: Sequence[Exchange], answer: str) -> str:
-    lines = [excerpt(f"{each.call} gave {each.reply}", _CHARACTERS) for each in calls]
+    lines = [excerpt(str(each), _CHARACTERS) for each in calls]
     return "\n".join(["Calls:", *(lines or ["(none)"]), f"Answer: {answer}"])

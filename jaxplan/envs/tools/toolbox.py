@@ -13,7 +13,7 @@ from jaxplan.core.asking import ask
 from jaxplan.core.errors import InputError, ServiceError, ToolError, of_a_service, unknown
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.rows import read_rows
-from jaxplan.core.tools import Call, Tool, as_json, excerpt
+from jaxplan.core.tools import Call, Scenario, Tool, as_json, as_text, excerpt
 from jaxplan.core.waiting import within
 
 # The prompt is model-written.
@@ -69,13 +69,35 @@ class Toolbox:
         }
 
     @functools.cached_property
+    def own_groups(self) -> list[tuple[str, ...]]:
+        names, size = list(self.own_tools), self.at_once
+        return [tuple(names[start : start + size]) for start in range(0, len(names), size)]
+
+    @functools.cached_property
+    def own_tasks(self) -> dict[str, Scenario]:
+        if not self.tasks:
+            raise InputError('Give tools.tasks a file of tasks, with a {"goal": ...} on each line.')
+        tasks, catalogue = {}, self.own_tools
+        for number, (where, row) in enumerate(read_rows(self.tasks), start=1):
+            goal, gold = row.get("goal"), row.get("tools", [])
+            if not isinstance(goal, str) or not goal.strip() or not isinstance(gold, list):
+                raise InputError(f'{where}: a task needs a "goal", and may list its "tools".')
+            for name in map(str, gold):
+                if name not in catalogue:
+                    raise InputError(f"{where}: {unknown('tool', name, catalogue)}")
+            needed = [group for group in self.own_groups if not gold or set(group) & set(gold)]
+            offered = tuple(name for group in needed for name in group)
+            tasks[f"task {number}"] = Scenario(goal=goal, gold=tuple(gold), offered=offered)
+        return tasks
+
+    @functools.cached_property
     def recorded(self) -> Mapping[str, Mapping[str, str]]:
         """By tool, the result of each call in `replay`."""
         results: dict[str, dict[str, str]] = {}
         for where, row in read_rows(self.replay) if self.replay else ():
             match row:
                 case {"tool": str(name), "arguments": dict(arguments), "result": result}:
-                    results.setdefault(name, {})[str(Call(name, arguments))] = _text(result)
+                    results.setdefault(name, {})[str(Call(name, arguments))] = as_text(result)
                 case _:
                     raise InputError(f'{where}: a call needs "tool", "arguments" and "result".')
         return results
@@ -103,7 +125,7 @@ class Toolbox:
 
     async def _run(self, run: Callable[[dict[str, Any]], Any], call: Call) -> str:
         try:
-            return await within(self.timeout, lambda: _text(run(copy.deepcopy(call.arguments))))
+            return await within(self.timeout, lambda: as_text(run(copy.deepcopy(call.arguments))))
         except (ToolError, ServiceError):
             raise
         except TimeoutError as error:
@@ -126,7 +148,3 @@ class Toolbox:
                 about=f"a call of {tool.name}",
                 max_tokens=_REPLY_TOKENS,
             )
-
-
-def _text(result: Any) -> str:
-    return result if isinstance(result, str) else as_json(result)

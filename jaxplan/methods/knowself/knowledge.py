@@ -6,7 +6,7 @@ from etils import epath
 
 from jaxplan.core import files, turns
 from jaxplan.core.errors import InputError
-from jaxplan.core.manual import MANUAL_FILE
+from jaxplan.core.manual import MANUAL_FILE, manual_in
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.methods.knowself.probe import ProbedEpisode
 from jaxplan.methods.knowself.rules import Rule, load_rules, save_rules
@@ -31,7 +31,7 @@ def save_knowledge(
 
 def selector_name(knowledge: epath.Path, *, has_teacher: bool) -> str:
     """A bare file of rules has no selector of its own."""
-    if (knowledge := _manual_in(knowledge)).is_dir():
+    if (knowledge := manual_in(knowledge)).is_dir():
         return files.read_json(knowledge / "selector.json")["selector"]
     if has_teacher:
         return "llm"
@@ -40,7 +40,7 @@ def selector_name(knowledge: epath.Path, *, has_teacher: bool) -> str:
 
 def load_selector(folder: epath.Path, teacher: LanguageModel | None) -> Selector:
     """`folder` may also be a file of rules."""
-    folder = _manual_in(folder)
+    folder = manual_in(folder)
     rules = load_rules(folder / "rules.json" if folder.is_dir() else folder)
     selector = selector_name(folder, has_teacher=teacher is not None)
     if selector == "trained":
@@ -58,9 +58,3 @@ def experts_notes(episode: ProbedEpisode) -> Selector:
     """For a task whose tools are unlike any other's, so that no stored rule holds in it."""
     notes = {label.advice.cue: label.advice.remedy for label in episode.labels}
     return ToolSelector([Rule(turns.without_markers(t), cues=(cue,)) for cue, t in notes.items()])
-
-
-def _manual_in(path: epath.Path) -> epath.Path:
-    """A SynWorld workdir, or its `knowledge`, stands for its manual."""
-    inside = (path / MANUAL_FILE, path / "knowledge" / MANUAL_FILE) if path.is_dir() else ()
-    return next((file for file in inside if file.exists()), path)

@@ -99,7 +99,7 @@ def _shown(episodes: Sequence[Episode], tool: str | None) -> str:
 
 
 def _summary(episode: Episode) -> str:
-    calls = dict.fromkeys(f"{each.call} gave {each.reply}" for each in tools.exchanges(episode))
+    calls = dict.fromkeys(map(str, tools.exchanges(episode)))
     lines = [tools.excerpt(tools.one_line(line), _CHARACTERS) for line in calls]
     if len(lines) > 2 * _CALLS:
         lines[_CALLS:-_CALLS] = ["..."]

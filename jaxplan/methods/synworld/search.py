@@ -7,12 +7,13 @@ from typing import Protocol
 
 from etils import epath
 
-from jaxplan.core import files, hosts
+from jaxplan.core import hosts
 from jaxplan.core.manual import Edit, Manual
 from jaxplan.core.progress import logger
 from jaxplan.core.records import Episode
 from jaxplan.core.waiting import wait_for
 from jaxplan.methods.synworld.tree import TREE_FILE, Node, Tree
+from jaxplan.rollout.episodes import read_episodes
 
 # Plays the scenarios with a manual, and stores the episodes at the path as they end.
 Play = Callable[[Manual, epath.Path], Sequence[Episode]]
@@ -61,7 +62,7 @@ class Search:
         parent = tree.select(self.width, self.exploration)
         path, manual = tree.path(parent), tree.manual(parent, original)
         played = next(index for index in reversed(path) if tree.nodes[index].rollouts)
-        episodes = list(map(Episode.from_json, files.read_jsonl(_episodes(folder, played))))
+        episodes = read_episodes(_episodes(folder, played))
         tried = [
             Tried(node.edit, tree.score(node.parent or 0), tree.score(index), index in path)
             for index in ([*path, *tree.children(parent)] if self.memory else ())

@@ -71,9 +71,9 @@ class Tree:
             path.append(parent)
         return path[::-1]
 
-    def walk(self, index: int = 0) -> Iterator[int]:
+    def walk(self) -> Iterator[int]:
         """Depth first."""
-        pending = [index]
+        pending = [0]
         while pending:
             yield (index := pending.pop())
             pending += reversed(self.children(index))

@@ -15,7 +15,8 @@ def tree(arguments: argparse.Namespace) -> None:
     from jaxplan.recipes.workdir import Workdir
 
     workdir = Workdir(arguments.workdir)
-    for name, found in stored_trees(workdir).items():
+    trees = stored_trees(workdir)
+    for name, found in trees.items():
         tables.say(name)
         for index in found.walk():
             node, indent = found.nodes[index], "  " * len(found.path(index))
@@ -24,7 +25,7 @@ def tree(arguments: argparse.Namespace) -> None:
             best = " (best)" if index == found.best() else ""
             change = f"edits {', '.join(edited) or 'nothing'}" if index else "the original"
             tables.say(f"{indent}{index}: {score}{best}, {change}")
-    for picture in draw_searches(workdir):
+    for picture in draw_searches(workdir, trees):
         tables.say(f"Picture: {picture}")
 
 

@@ -1,5 +1,6 @@
 """Configs: the keys that all commands share, overrides from the command line, and their checks."""
 
+import dataclasses
 import math
 import pathlib
 import runpy
@@ -10,6 +11,7 @@ from ml_collections import ConfigDict, FieldReference
 from ml_collections.config_dict import placeholder
 
 from jaxplan.core.errors import InputError, unknown
+from jaxplan.envs.tools.toolbox import Toolbox
 from jaxplan.model.architecture import PROJECTIONS
 
 # These go by a key's last part, so that they hold in every section that has such a key.
@@ -51,6 +53,12 @@ _MAY_BE_ZERO = {
     "alpha",
     "observation_weight",
 }
+
+
+def _tools_section() -> dict[str, Any]:
+    defaults = {f.name: f.default for f in dataclasses.fields(Toolbox) if f.compare}
+    defaults["reference"] = None
+    return {key: placeholder(str) if value is None else value for key, value in defaults.items()}
 
 
 def base_config() -> ConfigDict:
@@ -101,19 +109,7 @@ def base_config() -> ConfigDict:
                 "gamma": placeholder(float),
                 "knowledge_model": placeholder(str),
             },
-            "tools": {
-                "source": (),
-                "safe": (),
-                "tasks": placeholder(str),
-                "replay": placeholder(str),
-                "simulate": True,
-                "server": placeholder(str),
-                "key_variable": "TOOLBENCH_KEY",
-                "timeout": 30.0,
-                "max_characters": 1024,
-                "at_once": 20,
-                "reference": placeholder(str),
-            },
+            "tools": _tools_section(),
             "endpoint": _server_section() | {"tokenizer": placeholder(str)},
             "teacher": {"url": placeholder(str)} | _server_section(),
         }

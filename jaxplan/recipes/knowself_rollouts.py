@@ -15,7 +15,6 @@ from jaxplan.methods.knowself.agent import knowself_agent
 from jaxplan.methods.knowself.knowledge import experts_notes, load_selector
 from jaxplan.methods.knowself.probe import RETHINKERS, Probe, ProbedEpisode
 from jaxplan.methods.knowself.selectors import Selector
-from jaxplan.recipes import agents
 from jaxplan.recipes.expert_data import Teaching
 from jaxplan.recipes.workdir import Workdir
 from jaxplan.rollout.demonstrate import Script
@@ -24,6 +23,7 @@ from jaxplan.rollout.jobs import Row, run_jobs
 
 # Called only if the work isn't stored already, because it loads a model.
 MakeEngine = Callable[[], LanguageModel]
+SelectorFor = Callable[[ProbedEpisode], Selector]
 
 
 class Rollouts:
@@ -64,22 +64,20 @@ class Rollouts:
         return list(map(ProbedEpisode.from_json, rows))
 
     def mark(self, episodes: Sequence[ProbedEpisode], name: str) -> None:
-        async def job(selector: Any, episode: ProbedEpisode) -> Row:
-            selector = experts_notes(episode) if self._how.experts_notes else selector
+        async def job(selector_for: SelectorFor, episode: ProbedEpisode) -> Row:
+            selector = selector_for(episode)
             return (await training_data.mark_situations(episode, selector, self._scored)).to_json()
 
-        self._run(
-            job, lambda: load_selector(self._workdir.knowledge, self._teacher), episodes, name
-        )
+        self._run(job, self._selectors, episodes, name)
 
     def pairs(self, make_engine: MakeEngine, round_number: int) -> list[Row]:
         """From one marked episode of each of the round's tasks. Rounds take the tasks in turn."""
         parse = self._make_env().parse_action
 
-        async def job(parts: tuple[LanguageModel, Selector], row: Row) -> Row:
-            (engine, selector), episode = parts, ProbedEpisode.from_json(row)
-            selector = experts_notes(episode) if self._how.experts_notes else selector
-            agent = knowself_agent(engine, selector, max_tokens=self._config.eval.max_tokens)
+        async def job(parts: tuple[LanguageModel, SelectorFor], row: Row) -> Row:
+            (engine, selector_for), episode = parts, ProbedEpisode.from_json(row)
+            max_tokens = self._config.eval.max_tokens
+            agent = knowself_agent(engine, selector_for(episode), max_tokens=max_tokens)
             pairs = await training_data.collect_pairs(episode, agent, parse, self._scored)
             return {"pairs": [pair.to_json() for pair in pairs]}
 
@@ -91,14 +89,16 @@ class Rollouts:
             for n in range((round_number - 1) * count, round_number * count)
         ]
         name = "negatives" if round_number == 1 else f"negatives_{round_number}"
-        rows = self._run(job, lambda: (make_engine(), self._selector()), own, name)
+        rows = self._run(job, lambda: (make_engine(), self._selectors()), own, name)
         pairs = [pair for row in rows for pair in row["pairs"]]
         logger.info(f"  {len(pairs)} pairs")
         return pairs
 
-    def _selector(self) -> Selector:
-        knowledge = agents.knowledge_for(self._workdir.path, self._config)
-        return load_selector(knowledge or self._workdir.knowledge, self._teacher)
+    def _selectors(self) -> SelectorFor:
+        if self._how.experts_notes:
+            return experts_notes
+        selector = load_selector(self._workdir.knowledge, self._teacher)
+        return lambda episode: selector
 
     def _run(
         self,

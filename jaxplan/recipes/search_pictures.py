@@ -1,5 +1,7 @@
 """Draws a workdir's searches, as far as they have got."""
 
+from collections.abc import Mapping
+
 from etils import epath
 
 from jaxplan.analysis import plots, search_plots
@@ -17,11 +19,14 @@ def stored_trees(workdir: Workdir) -> dict[str, Tree]:
     return trees
 
 
-def draw_searches(workdir: Workdir) -> list[epath.Path]:
-    trees = stored_trees(workdir)
+def draw_searches(
+    workdir: Workdir, trees: Mapping[str, Tree], only: str | None = None
+) -> list[epath.Path]:
+    """The scores of all searches, and the tree of each, or `only` of one."""
     figures = {
         workdir.searches / name / "tree.png": search_plots.tree_figure(tree, name)
         for name, tree in trees.items()
+        if only in (None, name)
     }
     figures[workdir.searches / "scores.png"] = search_plots.scores_figure(trees, workdir.results())
     for path, figure in figures.items():

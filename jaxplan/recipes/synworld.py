@@ -29,7 +29,7 @@ from jaxplan.methods.synworld.scenarios import PER_SUBSET, llm_writer, synthesis
 from jaxplan.methods.synworld.search import Editor, Search
 from jaxplan.methods.synworld.tree import Tree
 from jaxplan.recipes import evaluation, models, tool_use
-from jaxplan.recipes.search_pictures import draw_searches
+from jaxplan.recipes.search_pictures import draw_searches, stored_trees
 from jaxplan.recipes.servers import Servers
 from jaxplan.recipes.stage_models import StageModels
 from jaxplan.recipes.synworld_runs import Run, planned_runs
@@ -85,15 +85,14 @@ class SynWorldRecipe:
             raise InputError(
                 "A tiny model can't be the `llm` writer or EasyTool's. Set teacher.url."
             )
-        if self._how.writer == "induced" and not env.practice_tasks(1):
+        if self._how.writer == "induced" and not env.has_templates:
             raise InputError(f"{env.name} has no templates for scenarios. Set synworld.writer=llm.")
         self._original = Manual(env.catalogue())
-        has_tasks = env.name != "tools" or config.tools.tasks
         self._test_tasks = {
             split: some_tasks(env, split, config.eval.episodes)
-            for split in (config.eval.splits if has_tasks else ())
+            for split in (config.eval.splits if env.has_tasks() else ())
         }
-        if config.tools.reference and not has_tasks:
+        if config.tools.reference and not env.has_tasks():
             raise InputError("tools.reference needs tasks that both runs play. Set tools.tasks.")
         tool_use.check_reference(self._maker, config, self._test_tasks)
 
@@ -202,7 +201,7 @@ class SynWorldRecipe:
             "search_score": tree.score(node),
         }
         self._record(run.name, manual_agent(self._setup, manual), details)
-        draw_searches(self._workdir)
+        draw_searches(self._workdir, stored_trees(self._workdir), only=run.search)
 
     def _record(self, name: str, agent: Agent, details: dict[str, Any]) -> None:
         workdir, config, held_out = self._workdir, self.config, self._stored(_HELD_OUT)

@@ -23,7 +23,7 @@ _REAL = variants.Variant(QUIRKS, variants.descriptions_with(CLAIMS))
 class Office(ToolEnvironment):
     """Practice and training tasks are in made-up offices, and tell nothing of this one."""
 
-    name, splits, judged = "office", tuple(_SIZES), False
+    name, splits, judged, has_templates = "office", tuple(_SIZES), False, True
     always_offered = (*OPENERS, *CLOSERS)
 
     def catalogue(self) -> Mapping[str, Tool]:

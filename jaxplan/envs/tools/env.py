@@ -28,7 +28,7 @@ class ToolEnvironment(Environment):
     A task that has no key is scored by an LLM. `judged` says that its own tasks are such.
     """
 
-    max_steps, judged = 12, True
+    max_steps, judged, has_templates = 12, True, False
     always_offered: tuple[str, ...] = ()
     own_settings: tuple[str, ...] = ()  # Those of the toolbox's that mean something here.
 
@@ -43,6 +43,9 @@ class ToolEnvironment(Environment):
     @abc.abstractmethod
     def own_task(self, task: str) -> Scenario: ...
 
+    def has_tasks(self) -> bool:
+        return True
+
     def tool_groups(self, tasks: Sequence[str]) -> list[tuple[str, ...]]:
         """Tools that are offered together, from which scenarios for these tasks can draw."""
         return list(dict.fromkeys(self.own_task(task).offered for task in tasks))
@@ -52,7 +55,7 @@ class ToolEnvironment(Environment):
         return ""
 
     def templated(self, gold: Sequence[str], rng: random.Random) -> Scenario | None:
-        """A scenario with a key, if the environment can make one up with no LLM."""
+        """A scenario with a key, made up with no LLM, if the environment `has_templates`."""
         return None
 
     def check_toolbox(self) -> None:

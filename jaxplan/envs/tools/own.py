@@ -24,6 +24,9 @@ class OwnTools(ToolEnvironment):
             raise unknown("task", task, tasks)
         return tasks[task]
 
+    def has_tasks(self) -> bool:
+        return bool(self.toolbox.tasks)
+
     def tool_groups(self, tasks: Sequence[str]) -> list[tuple[str, ...]]:
         return self.toolbox.own_groups
 

@@ -1,11 +1,11 @@
 """Answers calls. Only a tool that is marked safe is run: the others are replayed or simulated."""
 
 import atexit
-import contextlib
 import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 from jaxplan.core import tally
@@ -44,8 +44,8 @@ class Toolbox:
     timeout: float = 30.0
     max_characters: int = 1024
     at_once: int = 20
-    open_model: Callable[[], LanguageModel] | None = None
-    stack: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
+    open_model: Callable[[], LanguageModel] | None = dataclasses.field(default=None, compare=False)
+    stack: ExitStack = dataclasses.field(default_factory=ExitStack, compare=False)
 
     @functools.cached_property
     def own_tools(self) -> dict[str, Tool]:

@@ -16,8 +16,17 @@ _INSTRUCTION = f"""\
 Do the task with the tools below. Each turn, reply with a line that starts with "Thought:" and \
 then a line that starts with "Action:". An action is a tool's name and a JSON object of its \
 arguments. The last one gives your answer:
-Action: {FINISH} {{"answer": "..."}}
-Tools:"""
+Action: {FINISH} {{"answer": "..."}}"""
+# Without it, a small model answers at once and never writes a call.
+_EXAMPLE = f"""\
+An example, with a tool that you don't have:
+Task: Is it warm in Oslo?
+Thought: I need the weather in Oslo.
+Action: weather {{"city": "Oslo"}}
+{turns.OBSERVATION} 3 C, rain
+Thought: 3 C is cold, so I can answer.
+Action: {FINISH} {{"answer": "no"}}
+"""
 _ENTRY = re.compile(rf"^(- ({NAME})\(.*\n)  .*$", re.MULTILINE)
 _CALL_START = re.compile(rf"`?({NAME})`?\s*(?:Action Input:|[(\[])?\s*(?:```(?:json)?\s*)?")
 _SAID_BY_A_SIGNATURE = {"type", "properties", "required", "additionalProperties", "title"}
@@ -126,8 +135,8 @@ def action_in(turn: str) -> str | None:
     return str(call) if call else line
 
 
-def instruction(tools: Iterable[Tool]) -> str:
-    return "\n".join([_INSTRUCTION, *map(str, tools)])
+def instruction(tools: Iterable[Tool], *, example: bool = False) -> str:
+    return "\n".join([_INSTRUCTION, *[_EXAMPLE] * example, "Tools:", *map(str, tools)])
 
 
 def listed_in(instruction: str) -> list[str]:

@@ -104,3 +104,11 @@ def test_a_tools_notes_have_only_the_workflows_sentences_about_it():
 def test_rouge_l_by_hand():
     # "book a for monday" is common to texts of 5 and 6 words.
     assert rouge_l("Book a room for Monday.", "book a desk for next monday") == 8 / 11
+
+
+def test_the_example_holds_calls_that_parse_and_adds_no_tool():
+    shown = tools.instruction(MANUAL.tools.values(), example=True)
+    written = [line for line in shown.splitlines() if line.startswith("Action:")]
+    calls = [Call.parse(tools.action_in(line)) for line in written]
+    assert [call.name for call in calls] == ["finish", "weather", "finish"]
+    assert tools.listed_in(shown) == list(MANUAL.tools)

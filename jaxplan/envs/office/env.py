@@ -24,6 +24,7 @@ class Office(ToolEnvironment):
     """Practice and training tasks are in made-up offices, and tell nothing of this one."""
 
     name, splits, judged, has_templates = "office", tuple(_SIZES), False, True
+    shows_example = False  # Its tiny agent is trained on calls.
     always_offered = (*OPENERS, *CLOSERS)
 
     def catalogue(self) -> Mapping[str, Tool]:

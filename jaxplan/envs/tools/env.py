@@ -28,7 +28,7 @@ class ToolEnvironment(Environment):
     A task that has no key is scored by an LLM. `judged` says that its own tasks are such.
     """
 
-    max_steps, judged, has_templates = 12, True, False
+    max_steps, judged, has_templates, shows_example = 12, True, False, True
     always_offered: tuple[str, ...] = ()
     own_settings: tuple[str, ...] = ()  # Those of the toolbox's that mean something here.
 
@@ -76,7 +76,7 @@ class ToolEnvironment(Environment):
         return str(self.scenario)
 
     def instruction(self) -> str:
-        return tools.instruction(self.offered.values())
+        return tools.instruction(self.offered.values(), example=self.shows_example)
 
     def parse_action(self, text: str) -> str | None:
         return tools.action_in(text)

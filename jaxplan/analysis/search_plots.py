@@ -46,7 +46,8 @@ def scores_figure(trees: Mapping[str, Tree], results: Sequence[Mapping[str, Any]
     sweeps = [k for k in ("iterations", "scenarios") if any(r["name"].startswith(k) for r in last)]
     figure = Figure(figsize=(4.6 * (1 + len(sweeps)), 3.8), layout="constrained")
     progress, *others = figure.subplots(1, 1 + len(sweeps), sharey=True, squeeze=False)[0]
-    for name, tree in trees.items():
+    # SynWorld's own comes first, for the colour that it has in the other panels.
+    for name, tree in sorted(trees.items(), key=lambda item: item[0] != "synworld"):
         scores = [node.score for node in tree.nodes if node.score is not None]
         if not name.startswith("scenarios"):
             progress.plot(list(itertools.accumulate(scores, max)), marker=".", label=name)
@@ -69,4 +70,4 @@ def _sweep(axes: Axes, key: str, results: Sequence[Mapping[str, Any]]) -> None:
     axes.plot(counts, [row["reward"] for row in rows], color=_BLUE, marker="o")
     low, high = zip(*intervals, strict=True)
     axes.fill_between(counts, low, high, color=_BLUE, alpha=0.2, lw=0)
-    axes.set(title="On the test, with 95% intervals", xlabel=key)
+    axes.set(title="synworld on the test, with 95% intervals", xlabel=key)

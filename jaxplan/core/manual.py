@@ -10,6 +10,7 @@ from etils import epath
 
 from jaxplan.core import files
 from jaxplan.core.errors import InputError
+from jaxplan.core.tool_notes import tidied
 from jaxplan.core.tools import Tool, one_line
 
 MANUAL_FILE = "manual.json"
@@ -58,7 +59,7 @@ class Manual:
         """Its description, and the workflow's sentences about it."""
         named = re.compile(rf"(?<![\w-]){re.escape(name)}(?![\w-])")
         steps = filter(named.search, sentences(self.workflow))
-        return one_line(" ".join([self.tools[name].description, *steps]))
+        return tidied(" ".join([self.tools[name].description, *steps]))
 
     def diff(self, original: "Manual") -> str:
         """A unified diff with a sentence a line."""

@@ -37,7 +37,16 @@ def notes_in(text: str) -> list[Note]:
 def with_notes(text: str, notes: Iterable[Note]) -> str:
     """A new note takes the place of one on the same tool and topic."""
     kept = {(note.tool, note.topic): note for note in [*notes_in(text), *notes]}
+    return _rewritten(text, kept.values())
+
+
+def tidied(text: str) -> str:
+    """Each note once, and in the order of use, which is the one that a tiny model has learned."""
+    return _rewritten(text, dict.fromkeys(notes_in(text)))
+
+
+def _rewritten(text: str, notes: Iterable[Note]) -> str:
     ordered = sorted(
-        kept.values(), key=lambda n: (n.tool, n.topic != FIRST, n.topic == AFTERWARDS, n.topic)
+        notes, key=lambda n: (n.tool, n.topic != FIRST, n.topic == AFTERWARDS, n.topic)
     )
     return one_line(" ".join([_NOTE.sub("", text), *map(str, ordered)]))

@@ -112,3 +112,11 @@ def test_the_example_holds_calls_that_parse_and_adds_no_tool():
     calls = [Call.parse(tools.action_in(line)) for line in written]
     assert [call.name for call in calls] == ["finish", "weather", "finish"]
     assert tools.listed_in(shown) == list(MANUAL.tools)
+
+
+def test_the_notes_on_a_tool_come_once_each_in_the_order_of_use():
+    described = 'Weather. weather takes city like "OSL". weather needs b first.'
+    workflow = "weather needs b first. weather needs a first. weather_map needs c first."
+    assert MANUAL.edited(Edit({"weather": described}, workflow)).notes_on("weather") == (
+        'Weather. weather needs b first. weather needs a first. weather takes city like "OSL".'
+    )

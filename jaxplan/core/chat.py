@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import tokenizers
 
+from jaxplan.core import images
 from jaxplan.core.errors import InputError
 from jaxplan.core.memo import TextMemo
 from jaxplan.core.records import History, Message
 from jaxplan.core.template import Template
-from jaxplan.core.turns import SITUATION_TOKENS
+from jaxplan.core.turns import MARKERS
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerFast
@@ -47,9 +48,7 @@ class ChatFormat:
         # Other added tokens, such as Gemma's runs of newlines, are ordinary text.
         added = self._backend.get_added_tokens_decoder().values()
         self._special = _any_of(t.content for t in added if t.special)
-        self._control = _any_of(
-            t.content for t in added if t.special or t.content in SITUATION_TOKENS
-        )
+        self._control = _any_of(t.content for t in added if t.special or t.content in MARKERS)
         # Histories repeat from turn to turn, so only their new text is tokenised.
         self._encode_piece = TextMemo(self._encode_piece_uncached)
         self._header = self._pieces(self._template.prompt)[-1]
@@ -133,6 +132,11 @@ class ChatFormat:
         return self._encode_rendered(self._template.render(guarded, thinking=thinking))
 
     def _guarded(self, message: Message) -> Message:
+        if images.urls(message.content):
+            raise InputError(
+                "A local model reads no images. Use the environment's text form, or serve a "
+                "vision model and give --endpoint."
+            )
         tokens = self._special if message.role == "assistant" else self._control
         if not tokens.search(message.content):
             return message
@@ -165,7 +169,7 @@ class ChatFormat:
         )
         spec = json.loads(text)
         for token in spec["added_tokens"]:
-            token["special"] |= token["content"] in SITUATION_TOKENS
+            token["special"] |= token["content"] in MARKERS
         literal = tokenizers.Tokenizer.from_str(json.dumps(spec))
         literal.encode_special_tokens = True
         return literal

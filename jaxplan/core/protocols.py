@@ -10,7 +10,7 @@ from typing import Protocol, Self, runtime_checkable
 from jaxplan.core import turns
 from jaxplan.core.action_knowledge import ANY_TYPE, ActionKnowledge
 from jaxplan.core.errors import InputError
-from jaxplan.core.records import Advice, Episode, History, Outcome, Slip, Turn
+from jaxplan.core.records import Advice, Consultation, Episode, History, Outcome, Slip, Turn
 
 # How the name of a built-in environment's practice task starts.
 PRACTICE = "practice/"
@@ -37,7 +37,8 @@ class Environment(abc.ABC):
 
     The last of the `splits` is a test, as are the `other_tests`: nothing is tuned on them.
     `reset` may set `max_steps` for its task. If each episode needs a process, `worker_limit` is
-    how many may be in play, and they are then stepped from threads.
+    how many may be in play, and they are then stepped from threads. `example_plan` shows an agent
+    what it may ask a world model.
     """
 
     name: str
@@ -45,6 +46,7 @@ class Environment(abc.ABC):
     other_tests: tuple[str, ...] = ()
     max_steps: int = 40
     worker_limit: int | None = None
+    example_plan: tuple[str, ...] = ("first action", "second action")
 
     @abc.abstractmethod
     def tasks(self, split: str) -> Sequence[str]:
@@ -74,6 +76,10 @@ class Environment(abc.ABC):
         """A hash that changes with the split's tasks, so that a resumed run can't mix two sets."""
         return hashlib.sha256("\n".join(self.tasks(split)).encode()).hexdigest()
 
+    def part_for(self, task: str) -> "Environment":
+        """The environment that a task's results belong to. Only a mixture has several."""
+        return self
+
     def task_type(self, task: str) -> str:
         return ANY_TYPE
 
@@ -100,6 +106,13 @@ class Environment(abc.ABC):
     def clone(self) -> Self:
         """An independent copy of the episode in play."""
         raise NotImplementedError(f"The environment {self.name!r} can't be cloned.")
+
+    def imagined(self, seed: int) -> Self:
+        """The clone that a world model plays on. It must not give away what is still to be drawn.
+
+        So an environment with chance in it reseeds the clone, and a question's takes no answer.
+        """
+        return self.clone()
 
     def expert(self) -> Expert:
         """An expert for the episode in play."""
@@ -151,6 +164,32 @@ class Waiting(Protocol):
     """An environment whose steps wait for a model or a server, while other episodes go on."""
 
     async def step_async(self, action: str) -> Outcome: ...
+
+
+@runtime_checkable
+class Simulating(Protocol):
+    """An environment that lends its agent a world model."""
+
+    async def consult(self, text: str, earlier: Sequence[Consultation]) -> Consultation | None:
+        """The answer to a turn, after the step's `earlier` ones. None if it is to be acted on."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Query:
+    """Actions to try after the `observation`. Only a clone may use `imagine`, given the `seed`."""
+
+    observation: str
+    actions: tuple[str, ...]
+    seed: int
+    imagine: Callable[[int], Environment]
+
+
+class WorldModel(Protocol):
+    async def predict(self, query: Query) -> Sequence[Outcome]:
+        """What each action leads to, up to one that ends the episode or is not valid.
+
+        A model that sees only the end gives one outcome, which is not done, for all the actions.
+        """
 
 
 Agent = Callable[[History], Awaitable[Turn]]

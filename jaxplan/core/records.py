@@ -4,9 +4,13 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
+from jaxplan.core import images
+
 Role = Literal["system", "user", "assistant"]
 Situation = Literal["fast", "slow", "knowledgeable"]
 Ending = Literal["done", "step_limit", "context_limit", "error"]
+# What a call of a world model predicted, or why it predicted nothing.
+Forecast = Literal["won", "lost", "open", "malformed", "failed", "refused"]
 SITUATIONS: tuple[Situation, ...] = ("fast", "slow", "knowledgeable")
 
 
@@ -122,8 +126,36 @@ class Turn:
 
 
 @dataclasses.dataclass(frozen=True)
+class Simulation:
+    """One call of a world model. `result` is what the agent was told, after `taken` actions."""
+
+    actions: tuple[str, ...]
+    result: str
+    forecast: Forecast
+    taken: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Consultation:
+    """A turn in which the agent simulated and did not act. `note` follows the results."""
+
+    text: str
+    calls: tuple[Simulation, ...]
+    note: str = ""
+
+    @property
+    def reply(self) -> str:
+        return "\n".join(filter(None, [*(call.result for call in self.calls), self.note]))
+
+    @classmethod
+    def from_json(cls, row: dict[str, Any]) -> Self:
+        calls = (Simulation(**call | {"actions": tuple(call["actions"])}) for call in row["calls"])
+        return cls(row["text"], tuple(calls), row["note"])
+
+
+@dataclasses.dataclass(frozen=True)
 class Step:
-    """What the agent saw and then said. `action` is None if the text held none."""
+    """What the agent saw, asked a world model, and then said. `action` is None if it gave none."""
 
     observation: str
     text: str
@@ -131,6 +163,20 @@ class Step:
     situation: Situation = "fast"
     valid: bool = True
     rule: str | None = None
+    consultations: tuple[Consultation, ...] = ()
+
+    @property
+    def simulations(self) -> list[Simulation]:
+        return [call for each in self.consultations for call in each.calls]
+
+    @classmethod
+    def from_json(cls, row: dict[str, Any]) -> Self:
+        asked = tuple(map(Consultation.from_json, row.get("consultations", ())))
+        return dataclasses.replace(cls(**row), consultations=asked)
+
+    def __str__(self) -> str:
+        asked = (f"{each.text}\n{each.reply}" for each in self.consultations)
+        return "\n".join([self.observation, *asked, self.text])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -160,11 +206,11 @@ class Episode:
     def from_json(cls, row: dict[str, Any]) -> Self:
         return dataclasses.replace(
             cls(**row),
-            steps=tuple(Step(**step) for step in row["steps"]),
+            steps=tuple(map(Step.from_json, row["steps"])),
             other_attempts=tuple(map(cls.from_json, row.get("other_attempts", ()))),
         )
 
     def __str__(self) -> str:
-        lines = [f"{step.observation}\n{step.text}\n" for step in self.steps]
+        lines = [f"{step}\n" for step in self.steps]
         verdict = f"{'Won' if self.success else 'Lost'} in {len(self.steps)} steps ({self.ending})."
-        return "\n".join([*lines, self.last_observation, verdict])
+        return images.without("\n".join([*lines, self.last_observation, verdict]))

@@ -10,6 +10,8 @@ SITUATION_TOKENS = (
     *(REFLECTION, REFLECTION_OPEN, REFLECTION_CLOSE),
     *(KNOWLEDGE, KNOWLEDGE_OPEN, KNOWLEDGE_CLOSE),
 )
+SIMULATION = "[Simulation]"  # Only a model that is trained to simulate gets this one.
+MARKERS = (*SITUATION_TOKENS, SIMULATION)
 
 # Models like to go on and write the environment's reply. Generation stops where that starts.
 OBSERVATION = "Observation:"

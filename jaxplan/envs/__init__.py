@@ -8,16 +8,24 @@ from typing import Any
 from jaxplan.core import plugins
 from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import Environment, MakeEnvironment
+from jaxplan.envs.wrapper import Mixture
 
 ENVIRONMENTS = {
     "alfworld": "jaxplan.envs.alfworld.env:AlfWorld",
     "alfworld-official": "jaxplan.envs.alfworld.official:OfficialAlfWorld",
+    "boxoban": "jaxplan.envs.grids.boxoban:Boxoban",
+    "boxoban-image": "jaxplan.envs.grids.boxoban:BoxobanInPictures",
+    "frozenlake": "jaxplan.envs.grids.lake:FrozenLake",
+    "frozenlake-image": "jaxplan.envs.grids.lake:FrozenLakeInPictures",
+    "frozenlake-slippery": "jaxplan.envs.grids.lake:SlipperyLake",
     "households": "jaxplan.envs.alfworld.env:Households",
     "hotpotqa": "jaxplan.envs.hotpotqa.env:HotpotQa",
     "hotpotqa-corpus": "jaxplan.envs.hotpotqa.env:HotpotQaOnCorpus",
     "hotpotqa-tool": "jaxplan.envs.hotpotqa.as_tool:HotpotQaTool",
     "office": "jaxplan.envs.office.env:Office",
     "scienceworld": "jaxplan.envs.scienceworld.env:ScienceWorld",
+    "sokoban": "jaxplan.envs.grids.sokoban:Sokoban",
+    "sokoban-image": "jaxplan.envs.grids.sokoban:SokobanInPictures",
     "toolbench": "jaxplan.envs.toolbench.env:ToolBench",
     "tools": "jaxplan.envs.tools.own:OwnTools",
     "webshop": "jaxplan.envs.webshop.env:WebShop",
@@ -27,7 +35,7 @@ ENVIRONMENTS = {
 DOWNLOADS = {
     name: f"jaxplan.envs.{name}.download:download"
     for name in ("alfworld", "hotpotqa", "scienceworld", "toolbench", "webshop")
-}
+} | {"boxoban": "jaxplan.envs.grids.boxoban:download"}
 # How an environment's tasks open, by which a file shows where it is from.
 OPENINGS = {
     "alfworld": "You are in the middle of a room.",
@@ -46,12 +54,16 @@ def origin_of(opening: str) -> str:
 def environment_maker(
     name: str | type[Environment], data_dir: str | None = None
 ) -> MakeEnvironment:
-    """Makes instances of a built-in environment, of `gymnasium:ID` or of a `package:Class`."""
+    """Makes instances of a built-in environment, `gymnasium:ID`, `package:Class` or `one+other`."""
     environment: Any
+    if isinstance(name, str) and "+" in name:
+        if data_dir:
+            raise InputError(f"Drop --data-dir: each part of {name} reads its default folder.")
+        return functools.partial(Mixture, [environment_maker(part) for part in name.split("+")])
     if not isinstance(name, str):
         environment = name
     elif name.startswith(GYMNASIUM):
-        from jaxplan.envs.gymnasium_adapter import adapted  # Gymnasium is an extra.
+        from jaxplan.envs.gymnasium_adapter import adapted  # Gymnasium is slow to import.
 
         environment = adapted(name.removeprefix(GYMNASIUM))
     else:

@@ -6,17 +6,12 @@ import numbers
 from collections.abc import Sequence
 from typing import Any
 
+import gymnasium
+from gymnasium import spaces
+
 from jaxplan.core.errors import InputError, unknown
 from jaxplan.core.protocols import Environment
 from jaxplan.core.records import Outcome
-
-try:
-    import gymnasium
-    from gymnasium import spaces
-except ImportError:
-    raise InputError(
-        "Gymnasium is not installed. Install jaxplan with its `gymnasium` extra."
-    ) from None
 
 _SEEDS = {"train": range(1000), "test": range(1_000_000, 1_000_100)}
 _NOT_TEXT = (

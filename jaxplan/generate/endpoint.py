@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from etils import epath
 
-from jaxplan.core import tally, turns
+from jaxplan.core import images, tally, turns
 from jaxplan.core.chat import ChatFormat
 from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.protocols import Completion, Sampling
@@ -62,7 +62,7 @@ class Endpoint:
         self._finding_out = PerLoop(asyncio.Lock)
         self._known_api: ChatApi | None = None
         self._repeats_open_turns: bool | None = None
-        self._situation_tokens_checked = False
+        self._situation_tokens_checked = self._images_checked = False
 
     async def check(self) -> None:
         """Fails on a wrong address, key or model name. It writes no file."""
@@ -133,6 +133,9 @@ class Endpoint:
         api, is_open = await self._api(), messages[-1].role == "assistant"
         keeps_markers = any(stop in turns.SITUATION_TOKENS for stop in wanted.stop)
         async with self._finding_out.get():
+            if not self._images_checked and any(images.urls(m.content) for m in messages):
+                await probes.check_images(api)
+                self._images_checked = True
             if keeps_markers and not self._situation_tokens_checked:
                 await probes.check_situation_tokens(api)
                 self._situation_tokens_checked = True

@@ -21,7 +21,7 @@ from jaxplan.recipes import agents, models, tool_use
 from jaxplan.recipes.servers import Servers
 from jaxplan.recipes.workdir import Stage, Workdir
 from jaxplan.rollout.episodes import at_once, play_episodes, some_tasks
-from jaxplan.rollout.metrics import order_rates, summarise
+from jaxplan.rollout.metrics import by_part_and_split, order_rates, summarise
 
 
 def evaluate(
@@ -155,9 +155,8 @@ def record_run(
     )
     if isinstance(agent, Audited):
         agent.audit(episodes)
-    env, rows = make_env(), []
-    for split in tasks:
-        own = [episode for episode in episodes if episode.split == split]
+    rows = []
+    for env, split, own in by_part_and_split(episodes, make_env()):
         figures = summarise(own) | order_rates(own, env) | {"games": env.origin(split)}
         rows.append({"name": name, "env": env.name, **figures, **(details or {})})
     workdir.record(rows)

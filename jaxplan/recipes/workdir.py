@@ -135,8 +135,8 @@ class Workdir:
         return files.read_json(self.results_file)["runs"] if self.results_file.exists() else []
 
     def record(self, runs: Sequence[dict[str, Any]]) -> None:
-        """Adds rows to `results.json`, in place of any with the same name and split."""
-        rows = {(run["name"], run["split"]): run for run in [*self.results(), *runs]}
+        """Adds rows to `results.json`, in place of any with the same name, env and split."""
+        rows = {(run["name"], run["env"], run["split"]): run for run in [*self.results(), *runs]}
         files.write_json(self.results_file, {"runs": list(rows.values())})
 
     def _marker(self, stage: str) -> epath.Path:

@@ -19,8 +19,25 @@ from jaxplan.core.errors import (
     unknown,
 )
 from jaxplan.core.progress import logger
-from jaxplan.core.protocols import Agent, Environment, MakeEnvironment, Retrying, Waiting
-from jaxplan.core.records import Ending, Episode, Message, Outcome, Step
+from jaxplan.core.protocols import (
+    Agent,
+    Environment,
+    MakeEnvironment,
+    Retrying,
+    Simulating,
+    Waiting,
+)
+from jaxplan.core.records import (
+    Consultation,
+    Ending,
+    Episode,
+    History,
+    Message,
+    Outcome,
+    Step,
+    Turn,
+)
+from jaxplan.core.simulations import exchanged
 from jaxplan.rollout.jobs import Row, run_jobs
 
 Answer = TypeVar("Answer")
@@ -71,6 +88,19 @@ async def play_episode(
     return dataclasses.replace(best, counts=dict(counts), other_attempts=others)
 
 
+async def _turn(
+    agent: Agent, env: Environment, history: History
+) -> tuple[Turn, tuple[Consultation, ...]]:
+    """The turn that is acted on, and the simulations that came before it."""
+    asked: list[Consultation] = []
+    while True:
+        turn = await agent((*history, *exchanged(asked)))
+        text = turn.text.partition(turns.OBSERVATION)[0].strip()
+        if not (isinstance(env, Simulating) and (answer := await env.consult(text, asked))):
+            return dataclasses.replace(turn, text=text), tuple(asked)
+        asked.append(answer)
+
+
 async def _attempt(
     make_env: MakeEnvironment, agent: Agent, split: str, task: str, max_steps: int | None
 ) -> Episode:
@@ -81,26 +111,27 @@ async def _attempt(
     try:
         with in_environment():
             env = make_env()
-            name, step = env.name, _stepper(env)
+            name, step = env.part_for(task).name, _stepper(env)
             task_type = env.task_type(task)
             seen = env.agent_view(await _answer(env, env.reset, task))
             instruction = env.instruction()
             history = turns.opening(instruction, seen)
         for _ in range(max_steps or env.max_steps):
-            turn = await agent(tuple(history))
-            text = turn.text.partition(turns.OBSERVATION)[0].strip()
+            turn, consultations = await _turn(agent, env, history)
+            text = turn.text
             with in_environment():
                 action = env.parse_action(text)
                 no_action = Outcome(
                     turns.NO_ACTION, outcome.reward, valid=False, metrics=outcome.metrics
                 )
                 outcome = no_action if action is None else await step(action)
-                steps.append(Step(seen, text, action, turn.situation, outcome.valid, turn.rule))
+                said = (turn.situation, outcome.valid, turn.rule, consultations)
+                steps.append(Step(seen, text, action, *said))
                 seen = env.agent_view(outcome.observation)
             if outcome.done:
                 ending = "done"
                 break
-            history += [Message("assistant", text), turns.observed(seen)]
+            history += [*exchanged(consultations), Message("assistant", text), turns.observed(seen)]
     except ContextOverflowError:
         ending = "context_limit"
     except EnvironmentFailedError as failure:

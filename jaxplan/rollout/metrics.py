@@ -60,6 +60,17 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
     }
 
 
+def by_part_and_split(
+    episodes: Sequence[Episode], env: Environment
+) -> list[tuple[Environment, str, list[Episode]]]:
+    """The episodes of each row of results."""
+    rows: dict[tuple[str, str], tuple[Environment, str, list[Episode]]] = {}
+    for episode in episodes:
+        part = env.part_for(episode.task)
+        rows.setdefault((part.name, episode.split), (part, episode.split, []))[2].append(episode)
+    return list(rows.values())
+
+
 def order_rates(episodes: Sequence[Episode], env: Environment) -> dict[str, float]:
     """The shares of steps that the environment's own action knowledge, if any, forbids."""
     if not (knowledge := env.action_knowledge()):

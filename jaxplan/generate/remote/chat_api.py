@@ -4,6 +4,7 @@ import math
 import re
 from typing import Any
 
+from jaxplan.core import images
 from jaxplan.core.errors import JaxplanError
 from jaxplan.core.progress import warn_once
 from jaxplan.core.protocols import Sampling
@@ -37,7 +38,7 @@ _NOT_TAKEN = re.compile(
 # OpenAI's reasoning models may answer with an error where others give a cut reply.
 _OUT_OF_TOKENS = re.compile(r"output limit was reached", re.IGNORECASE)
 # Fewer than English has, so that an estimate tends to reach the budget early.
-_BYTES_PER_TOKEN = 3
+_BYTES_PER_TOKEN, _IMAGE_TOKENS = 3, 1000
 
 
 class ChatApi:
@@ -65,7 +66,7 @@ class ChatApi:
     def _body(self, messages: History, sampling: Sampling) -> Json:
         body: Json = {
             "model": self.catalogue.model,
-            "messages": [{"role": m.role, "content": m.content} for m in messages],
+            "messages": [{"role": m.role, "content": _content(m.content)} for m in messages],
             _LIMIT: sampling.max_tokens,
             "temperature": sampling.temperature,
             "seed": sampling.seed,
@@ -144,6 +145,18 @@ def _parameters_refused(error: RefusedError) -> set[str]:
     return set(re.findall(r"\w+", error.words)).intersection(_OPTIONAL)
 
 
+def _content(text: str) -> str | list[Json]:
+    if len(parts := images.split(text)) == 1:
+        return text
+    return [
+        {"type": "image_url", "image_url": {"url": part}}
+        if n % 2
+        else {"type": "text", "text": part}
+        for n, part in enumerate(parts)
+        if part
+    ]
+
+
 def _text(content: Any) -> str | None:
     match content:
         case None | str():
@@ -154,4 +167,6 @@ def _text(content: Any) -> str | None:
 
 
 def _estimate(*texts: str) -> int:
-    return math.ceil(sum(len(text.encode(errors="replace")) for text in texts) / _BYTES_PER_TOKEN)
+    text = "".join(texts)
+    size = len(images.without(text, "").encode(errors="replace"))
+    return math.ceil(size / _BYTES_PER_TOKEN) + _IMAGE_TOKENS * len(images.urls(text))

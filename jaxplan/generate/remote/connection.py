@@ -28,15 +28,19 @@ _SHORTEST_SECRET = 16
 _LONGEST_RETRY_AFTER = 120  # The openai client gives up if it is told to wait for longer.
 
 
-class RefusedError(InputError):
-    """The server turned a request down, and would do so again. `words` are its own."""
+class _ServerError(JaxplanError):
+    """`words` are the server's own."""
 
     def __init__(self, message: str, status: int = 0, words: str = "") -> None:
         super().__init__(message)
         self.status, self.words = status, words
 
 
-class UnavailableError(JaxplanError):
+class RefusedError(_ServerError, InputError):
+    """The server turned a request down, and would do so again."""
+
+
+class UnavailableError(_ServerError):
     """The server is busy, broken or slow."""
 
 
@@ -93,7 +97,9 @@ class Connection:
             fix = f"Lower {self.section}.concurrency" if status == 429 else "Check the server"
             return UnavailableError(
                 f"{self.url} keeps failing with HTTP {status} ({words}). {fix} or raise "
-                f"{self.section}.retries, and repeat the command."
+                f"{self.section}.retries, and repeat the command.",
+                status,
+                words,
             )
         if status in (401, 403) or _BAD_KEY.search(words):
             held = "holds a key that it refuses" if self._key else "is not set"

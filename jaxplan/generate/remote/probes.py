@@ -4,8 +4,11 @@ Their replies are never stored, so that a mended server is seen as it is.
 """
 
 import dataclasses
+import re
 
-from jaxplan.core import turns
+import numpy as np
+
+from jaxplan.core import images, turns
 from jaxplan.core.errors import InputError, unknown
 from jaxplan.core.progress import warn_once
 from jaxplan.core.protocols import Sampling
@@ -16,6 +19,7 @@ from jaxplan.generate.remote.connection import RefusedError, UnavailableError, U
 _CHAT = turns.opening("Do as you are told.", "Count to five.")
 _ONE_TOKEN = Sampling(max_tokens=1)
 _OPENING, _OPENING_TOKENS = "One two three", 3
+_ABOUT_IMAGES = re.compile(r"image|modal|vision|mmproj|content.*(string|type)", re.IGNORECASE)
 
 
 async def check_key_and_model(api: ChatApi) -> None:
@@ -77,6 +81,24 @@ async def repeats_an_open_turn(api: ChatApi) -> bool:
     if reply.tokens_read < closed.tokens_read:
         return False
     raise InputError(f"{url} can't continue an open turn: it starts a new one. {fix}")
+
+
+async def check_images(api: ChatApi) -> None:
+    """Some servers refuse an image that their model can't read, and some drop it."""
+    url, question = api.connection.url, "What is this?"
+    image = images.from_picture(np.zeros((64, 64, 3), np.uint8))
+    fix = "Serve a vision model (llama.cpp needs --mmproj), or use the environment's text form."
+    try:
+        shown = await api.complete([Message("user", f"{image}{question}")], _ONE_TOKEN)
+    except UnreachableError:
+        raise
+    except (RefusedError, UnavailableError) as error:
+        if not _ABOUT_IMAGES.search(error.words):
+            raise
+        raise InputError(f"{url} takes no images ({error.words}). {fix}") from None
+    plain = await api.complete([Message("user", question)], _ONE_TOKEN)
+    if not shown.estimated and shown.tokens_read <= plain.tokens_read + 1:
+        raise InputError(f"{url} drops images: it reads no more tokens with one. {fix}")
 
 
 async def check_situation_tokens(api: ChatApi) -> None:

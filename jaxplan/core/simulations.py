@@ -1,0 +1,60 @@
+"""How an agent asks a world model about a plan, and how it is answered."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from jaxplan.core import turns
+from jaxplan.core.records import Consultation, History, Message
+
+PREDICTION = "Prediction"
+# Models like to go on and write the prediction too.
+STOPS = (turns.OBSERVATION, f"\n{PREDICTION}")
+NONE_LEFT = "No simulations are left for this step. Act now."
+
+_QUERY = re.compile(r"^[^\w\n]*Simulat(?:ion|e)[*_]*[\]:][\]:*_]*(.*)$", re.MULTILINE)
+_ACTION = re.compile(r"(?:[(\[{][^)\]}]*[)\]}]|[^;,])+")
+_PLAN = re.compile(r"\bplan: (.+)")
+
+
+def written(plan: Iterable[str]) -> str:
+    return "; ".join(plan)
+
+
+def query(plan: Iterable[str]) -> str:
+    return f"{turns.SIMULATION} {written(plan)}"
+
+
+def plan_thought(plan: Sequence[str]) -> str:
+    return f"My plan: {written(plan)}."
+
+
+def queries(text: str) -> list[tuple[str, ...]]:
+    """The plans that a turn asks to have simulated, one a line."""
+    return [_actions(line) for line in _QUERY.findall(turns.without_asides(text))]
+
+
+def plan_in(text: str) -> tuple[str, ...]:
+    """The plan that a turn's thought states, if it does."""
+    found = _PLAN.search(turns.without_asides(text))
+    return _actions(found[1]) if found else ()
+
+
+def exchanged(consultations: Iterable[Consultation]) -> list[Message]:
+    return [
+        message
+        for each in consultations
+        for message in (Message("assistant", each.text), Message("user", each.reply))
+    ]
+
+
+def step_start(history: History) -> int:
+    """Where the last real observation is. The turns after it are this step's simulations."""
+    index = len(history) - 1
+    while index > 2 and history[index].content.startswith(PREDICTION):
+        index -= 2
+    return index
+
+
+def _actions(line: str) -> tuple[str, ...]:
+    """Commas divide actions too, except in brackets."""
+    return tuple(filter(None, (action.strip(" \t\r.") for action in _ACTION.findall(line))))

@@ -1,0 +1,1 @@
+"""Games on a grid, as text or as pictures: FrozenLake and Sokoban."""

@@ -1,0 +1,147 @@
+"""What the games on a grid share: moves, levels made from their names, and a planning expert."""
+
+import abc
+import hashlib
+import itertools
+import random
+from collections.abc import Callable, Iterable, Sequence
+
+from jaxplan.core import images, turns
+from jaxplan.core.errors import InputError, unknown
+from jaxplan.core.protocols import Environment, Expert
+from jaxplan.core.records import Advice, Outcome, Slip
+from jaxplan.core.simulations import plan_thought
+from jaxplan.envs.grids.picture import drawn
+
+Cell = tuple[int, int]
+Rows = tuple[str, ...]
+
+MOVES: dict[str, Cell] = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
+_SIZES = {"train": 100_000, "valid": 300, "test": 300}
+_SHARES = ("valid", "test", *["train"] * 8)
+_FORM = """\
+Each turn, reply with a line that starts with "Thought:" and then a line that starts with \
+"Action:". An action is one of: up, down, left, right."""
+
+
+def moved(cell: Cell, move: str, times: int = 1) -> Cell:
+    return cell[0] + times * MOVES[move][0], cell[1] + times * MOVES[move][1]
+
+
+def cells(rows: Rows, signs: str) -> list[Cell]:
+    return [(y, x) for y, row in enumerate(rows) for x, sign in enumerate(row) if sign in signs]
+
+
+def routes(start: Cell, is_free: Callable[[Cell], bool]) -> dict[Cell, tuple[str, ...]]:
+    """A shortest route to each cell in reach."""
+    found: dict[Cell, tuple[str, ...]] = {start: ()}
+    for cell in (queue := [start]):
+        for move, (down, right) in MOVES.items():
+            if (near := (cell[0] + down, cell[1] + right)) not in found and is_free(near):
+                found[near] = (*found[cell], move)
+                queue.append(near)
+    return found
+
+
+def split_of(fixed_parts: Iterable[Sequence[Cell]]) -> str:
+    """Goes by what no move changes, so no position in a test level ever comes up in training."""
+    digest = hashlib.sha256(repr([sorted(part) for part in fixed_parts]).encode()).digest()
+    return _SHARES[int.from_bytes(digest[:4]) % len(_SHARES)]
+
+
+class GridGame(Environment):
+    """A task is SPLIT/NUMBER. `legend` explains the text's signs, and `look` the picture's."""
+
+    splits, shows_images = tuple(_SIZES), False
+    example_plan = ("up", "left", "left")
+    goal: str
+    legend: str
+    look: str
+
+    @abc.abstractmethod
+    def draw_level(self, rng: random.Random, split: str) -> Rows | None:
+        """None if this draw is too easy, can't be won, or belongs to another split."""
+
+    @abc.abstractmethod
+    def start(self, level: Rows, task: str) -> None: ...
+
+    @abc.abstractmethod
+    def move(self, move: str) -> Outcome | None:
+        """The outcome if the move ends the game."""
+
+    @abc.abstractmethod
+    def board(self) -> Rows: ...
+
+    @abc.abstractmethod
+    def solution(self) -> tuple[str, ...]:
+        """Empty if there is none."""
+
+    def level(self, task: str) -> Rows:
+        split, _, number = task.partition("/")
+        if split not in _SIZES or not number.isdecimal():
+            raise InputError(f"{self.name} has no task {task!r}. A task is named like test/7.")
+        rng = random.Random(task)
+        return next(filter(None, (self.draw_level(rng, split) for _ in itertools.count())))
+
+    def tasks(self, split: str) -> Sequence[str]:
+        if split not in _SIZES:
+            raise unknown("split", split, _SIZES)
+        return [f"{split}/{number}" for number in range(_SIZES[split])]
+
+    def fingerprint(self, split: str) -> str:
+        levels = [self.level(task) for task in self.tasks(split)[: _SIZES["test"]]]
+        return hashlib.sha256(repr(levels).encode()).hexdigest()
+
+    def reset(self, task: str) -> str:
+        self._ended: Outcome | None = None
+        self.start(self.level(task), task)
+        return self._observation()
+
+    def step(self, action: str) -> Outcome:
+        if not self._ended and action not in MOVES:
+            return Outcome(f"That is no move. Give one of: {', '.join(MOVES)}.", valid=False)
+        self._ended = self._ended or self.move(action)
+        return self._ended or Outcome(self._observation())
+
+    def instruction(self) -> str:
+        return f"{self.goal} {self.look if self.shows_images else self.legend} {_FORM}"
+
+    def parse_action(self, text: str) -> str | None:
+        action = turns.last_action(text)
+        return action and (action.lower().strip(" .*\"'`").removeprefix("move ") or None)
+
+    def admissible_actions(self) -> Sequence[str]:
+        return tuple(MOVES)
+
+    def expert(self) -> Expert:
+        return _Planner(self)
+
+    def origin(self, split: str) -> str:
+        return f"generated levels of {self.name}"
+
+    def _observation(self) -> str:
+        if self.shows_images:
+            return f"The board:\n{images.from_picture(drawn(self.board()))}"
+        return "\n".join(["The board:", *(f" {' '.join(row)}" for row in self.board())])
+
+
+class _Planner(Expert):
+    def __init__(self, game: GridGame) -> None:
+        self._game = game
+
+    def advise(self) -> Advice:
+        if not (plan := self._game.solution()):
+            return Advice("I see no way to win.", "up", "there is no way to win", "make any move")
+        return Advice(plan_thought(plan), plan[0], "the board is known", "plan to the end first")
+
+    def critique(self, action: str | None) -> str:
+        return f"Moving {action} is not on the shortest way." if action in MOVES else "Give a move."
+
+    def slip(self, rng: random.Random, rate: float) -> Slip | None:
+        """A wrong move, after which the game can still be won."""
+        if rng.random() >= rate or not (plan := self._game.solution()):
+            return None
+        move, copy = rng.choice([move for move in MOVES if move != plan[0]]), self._game.clone()
+        if copy.step(move).done or not copy.solution():
+            return None
+        return Slip(turns.plain_turn(plan_thought([move, *plan[1:]]), move))

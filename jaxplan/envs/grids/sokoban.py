@@ -1,0 +1,74 @@
+"""Sokoban, on generated rooms with one box."""
+
+import copy
+import random
+from typing import Self
+
+from jaxplan.core.records import Outcome
+from jaxplan.envs.grids.game import Cell, GridGame, Rows, cells, moved, split_of
+from jaxplan.envs.grids.solver import Boxes, Room, solve
+
+_SIDE, _MOST_WALLS, _SHORTEST, _LONGEST = 6, 3, 4, 10
+
+
+class Sokoban(GridGame):
+    name, max_steps = "sokoban", 15
+    goal = (
+        "Push every box onto a target. You can't pull a box, or push two at once. If a box gets "
+        "stuck where it can reach no target, you lose."
+    )
+    legend = (
+        "On the board, @ is you, $ a box, . a target, # a wall and _ floor. On a target, a box is "
+        "* and you are +."
+    )
+    look = "In the picture, you are the blue disc, boxes are orange and targets are red rings."
+
+    def draw_level(self, rng: random.Random, split: str) -> Rows | None:
+        inside = [(y, x) for y in range(1, _SIDE - 1) for x in range(1, _SIDE - 1)]
+        player, box, target, *walls = rng.sample(inside, 3 + rng.randint(1, _MOST_WALLS))
+        if split_of([[target], walls]) != split:
+            return None
+        room, boxes = Room(frozenset(inside) - set(walls), frozenset([target])), frozenset([box])
+        if not _SHORTEST <= len(solve(room, player, boxes)) <= _LONGEST:
+            return None
+        return _rows(room, player, boxes, (_SIDE, _SIDE))
+
+    def start(self, level: Rows, task: str) -> None:
+        self._room = Room(frozenset(cells(level, "_@+$*.")), frozenset(cells(level, ".*+")))
+        self._player, self._boxes = cells(level, "@+")[0], frozenset(cells(level, "$*"))
+        self._size = len(level), len(level[0])
+        self._plan: tuple[str, ...] = ()
+
+    def move(self, move: str) -> Outcome | None:
+        # A greedy search from the next position may find another way, and then go in circles.
+        self._plan = self._plan[1:] if self._plan[:1] == (move,) else ()
+        ahead, beyond = moved(self._player, move), moved(self._player, move, 2)
+        if ahead in self._boxes and beyond in self._room.floor - self._boxes:
+            self._boxes = self._boxes - {ahead} | {beyond}
+        if ahead in self._room.floor - self._boxes:
+            self._player = ahead
+        if self._boxes == self._room.targets:
+            return Outcome("Every box is on a target.", 1.0, done=True, success=True)
+        return None if self._boxes <= self._room.live else Outcome("A box is stuck.", done=True)
+
+    def board(self) -> Rows:
+        return _rows(self._room, self._player, self._boxes, self._size)
+
+    def solution(self) -> tuple[str, ...]:
+        self._plan = self._plan or solve(self._room, self._player, self._boxes)
+        return self._plan
+
+    def clone(self) -> Self:
+        return copy.copy(self)
+
+
+class SokobanInPictures(Sokoban):
+    name, shows_images = "sokoban-image", True
+
+
+def _rows(room: Room, player: Cell, boxes: Boxes, size: tuple[int, int]) -> Rows:
+    def sign(cell: Cell) -> str:
+        signs = "@+" if cell == player else "$*" if cell in boxes else "_."
+        return signs[cell in room.targets] if cell in room.floor else "#"
+
+    return tuple("".join(sign((y, x)) for x in range(size[1])) for y in range(size[0]))

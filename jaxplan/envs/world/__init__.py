@@ -1,0 +1,1 @@
+"""World models, and how an environment lends one to its agent."""

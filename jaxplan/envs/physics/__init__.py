@@ -1,0 +1,23 @@
+"""Tasks in 3D on MuJoCo, as text or as pictures: navigation, a tabletop, and spatial questions."""
+
+import importlib
+import os
+
+from jaxplan.core.errors import InputError
+
+GL_FIX = (
+    "Install EGL (on Debian: apt install libegl1 libgl1-mesa-dri) and unset MUJOCO_GL, or install "
+    "OSMesa (libosmesa6) and set MUJOCO_GL=osmesa. The text environments need only MUJOCO_GL unset."
+)
+
+try:
+    importlib.import_module("mujoco")
+except ImportError as error:
+    raise InputError(
+        f"Can't import MuJoCo: {error}. It is an extra: pip install 'jaxplan[mujoco]'."
+    ) from None
+except (AttributeError, OSError, RuntimeError) as error:
+    # MuJoCo loads the back end that MUJOCO_GL names as it is imported.
+    if not (_chosen := os.environ.get("MUJOCO_GL")):
+        raise
+    raise InputError(f"MuJoCo can't load MUJOCO_GL={_chosen}: {error}. {GL_FIX}") from None

@@ -1,0 +1,39 @@
+"""Splits whose levels are made from their tasks' names, which are SPLIT/NUMBER."""
+
+import hashlib
+import random
+from collections.abc import Callable
+from typing import TypeVar
+
+from jaxplan.core.errors import InputError, unknown
+
+Level = TypeVar("Level")
+
+SIZES = {"train": 100_000, "valid": 300, "test": 300}
+
+
+def task_names(split: str) -> list[str]:
+    if split not in SIZES:
+        raise unknown("split", split, SIZES)
+    return [f"{split}/{number}" for number in range(SIZES[split])]
+
+
+def number_of(task: str) -> int:
+    split, _, number = task.partition("/")
+    if split not in SIZES or not number.isdecimal():
+        raise InputError(f"There is no task {task!r}. A task is named like test/7.")
+    return int(number)
+
+
+def first_drawn(task: str, draw: Callable[[random.Random], Level | None]) -> Level:
+    """The first level that `draw` doesn't reject."""
+    rng = random.Random(task)
+    while (level := draw(rng)) is None:
+        pass
+    return level
+
+
+def levels_hash(split: str, level_of: Callable[[str], object]) -> str:
+    """Covers all of a test, and as many of the tasks to train on."""
+    levels = [level_of(task) for task in task_names(split)[: SIZES["test"]]]
+    return hashlib.sha256(repr(levels).encode()).hexdigest()

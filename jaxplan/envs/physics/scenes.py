@@ -1,0 +1,76 @@
+"""Spatial questions on generated 3D scenes, where a world model renders the true new view.
+
+They stand in for the visual questions of Qian et al. 2026 (arXiv 2601.03905), whose figures don't
+compare with their own.
+"""
+
+import functools
+from collections.abc import Sequence
+
+from jaxplan.core import images
+from jaxplan.envs.physics import levels, puzzles, viewpoints
+from jaxplan.envs.physics.puzzles import DRAWS, GROUND, OPTIONS
+from jaxplan.envs.physics.rendering import drawn, require_rendering
+from jaxplan.envs.physics.sight import described
+from jaxplan.envs.questions.env import Question, VisualQuestions
+
+# Only simulated views say this, so an agent with no world model never hears of the camera.
+_STEP_SIZES = (
+    f"A move is {viewpoints.STRIDE:g} m. A turn is {viewpoints.ANGLE} degrees, and so is an orbit "
+    "about the scene's centre."
+)
+_IN_WORDS = (
+    "Here an image is given in words: what is in view from left to right, and where it is from "
+    "you in metres."
+)
+
+
+class Scenes(VisualQuestions):
+    name, splits, shows_images = "scenes", tuple(levels.SIZES), True
+    camera_actions = viewpoints.CAMERA_ACTIONS
+    example_plan = ("orbit left", "orbit left", "move forward", "turn right")
+
+    def tasks(self, split: str) -> Sequence[str]:
+        return levels.task_names(split)
+
+    def task_type(self, task: str) -> str:
+        return list(DRAWS)[levels.number_of(task) % len(DRAWS)]
+
+    def puzzle(self, task: str) -> puzzles.Puzzle:
+        draw = functools.partial(DRAWS[self.task_type(task)], slot=_slot(task))
+        return levels.first_drawn(task, draw)
+
+    def question(self, task: str) -> Question:
+        puzzle, slot = self.puzzle(task), _slot(task)
+        self.stage = puzzles.staged(puzzle.solids)
+        options = (*puzzle.others[:slot], puzzle.answer, *puzzle.others[slot:])
+        return Question(puzzle.question, (self._seen(()),), options, slot)
+
+    def view(self, moves: Sequence[str]) -> str:
+        return f"{self._seen(moves)}\n{_STEP_SIZES}"
+
+    def fingerprint(self, split: str) -> str:
+        if self.shows_images:
+            require_rendering()
+        return levels.levels_hash(split, lambda task: (self.puzzle(task), _slot(task)))
+
+    def origin(self, split: str) -> str:
+        return "generated MuJoCo scenes, a stand-in for spatial question benchmarks"
+
+    def _seen(self, moves: Sequence[str]) -> str:
+        camera = viewpoints.camera_after(moves)
+        if self.shows_images:
+            return images.from_picture(drawn(self.stage, camera))
+        return described(self.stage, camera, GROUND)
+
+
+class ScenesInWords(Scenes):
+    name, shows_images = "scenes-text", False
+
+    def instruction(self) -> str:
+        return f"{super().instruction()} {_IN_WORDS}"
+
+
+def _slot(task: str) -> int:
+    """The place of the right option. Within each type of question, the places take turns."""
+    return levels.number_of(task) // len(DRAWS) % OPTIONS

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 _EMBEDDED = re.compile(r"<image>(data:image/(?:png|jpeg);base64,[A-Za-z0-9+/=]+)</image>")
+_ORIENTATION = 0x0112  # EXIF's tag, where 1 is upright.
+_LONGEST_SIDE = 1024
 
 
 def from_picture(picture: "Image | np.ndarray") -> str:
@@ -23,12 +25,23 @@ def from_picture(picture: "Image | np.ndarray") -> str:
     return _embedded(file.getvalue(), "png")
 
 
+def from_photograph(picture: "Image") -> str:
+    """The same as a JPEG of bounded size, because an episode's record keeps every view."""
+    file, shrunk = io.BytesIO(), picture.convert("RGB")
+    shrunk.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    shrunk.save(file, "JPEG", quality=90)
+    return _embedded(file.getvalue(), "jpeg")
+
+
 def from_bytes(data: bytes, source: str) -> str:
     """The same for a file's bytes. PNG and JPEG stay as they are, which every server reads."""
-    picture = _opened(data, source)
-    if picture.format in ("PNG", "JPEG"):
+    from PIL import ImageOps
+
+    picture = opened(data, source)
+    # Only some servers turn an image as its EXIF says, so left and right would depend on them.
+    if picture.format in ("PNG", "JPEG") and picture.getexif().get(_ORIENTATION, 1) == 1:
         return _embedded(data, picture.format.lower())
-    return from_picture(picture.convert("RGB"))
+    return from_picture(ImageOps.exif_transpose(picture).convert("RGB"))
 
 
 def split(text: str) -> list[str]:
@@ -41,19 +54,20 @@ def urls(text: str) -> list[str]:
 
 
 def pictures(text: str) -> "list[Image]":
-    files = (base64.b64decode(url.partition(",")[2]) for url in urls(text))
-    return [_opened(file, "An image in a text").convert("RGB") for file in files]
+    return [opened(data, "An image in a text").convert("RGB") for data, _ in files(text)]
+
+
+def files(text: str) -> list[tuple[bytes, str]]:
+    """Each image's bytes and media type."""
+    parts = (url.removeprefix("data:").split(";base64,") for url in urls(text))
+    return [(base64.b64decode(data), media_type) for media_type, data in parts]
 
 
 def without(text: str, mark: str = "[image]") -> str:
     return _EMBEDDED.sub(mark, text)
 
 
-def _embedded(data: bytes, kind: str) -> str:
-    return f"<image>data:image/{kind};base64,{base64.b64encode(data).decode()}</image>"
-
-
-def _opened(data: bytes, source: str) -> "Image":
+def opened(data: bytes, source: str) -> "Image":
     from PIL import Image, UnidentifiedImageError
 
     try:
@@ -63,3 +77,7 @@ def _opened(data: bytes, source: str) -> "Image":
         cause = "its format is unknown" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(f"{source} can't be read as an image: {cause}. Replace it.") from None
     return picture
+
+
+def _embedded(data: bytes, kind: str) -> str:
+    return f"<image>data:image/{kind};base64,{base64.b64encode(data).decode()}</image>"

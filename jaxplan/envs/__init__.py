@@ -11,6 +11,7 @@ from jaxplan.core.protocols import Environment, MakeEnvironment
 from jaxplan.envs.wrapper import Mixture
 
 ENVIRONMENTS = {
+    "3dsrbench": "jaxplan.envs.questions.benchmarks:ThreeDSRBench",
     "alfworld": "jaxplan.envs.alfworld.env:AlfWorld",
     "alfworld-official": "jaxplan.envs.alfworld.official:OfficialAlfWorld",
     "boxoban": "jaxplan.envs.grids.boxoban:Boxoban",
@@ -24,14 +25,18 @@ ENVIRONMENTS = {
     "hotpotqa-tool": "jaxplan.envs.hotpotqa.as_tool:HotpotQaTool",
     "navigation": "jaxplan.envs.physics.navigation:Navigation",
     "navigation-image": "jaxplan.envs.physics.navigation:NavigationInPictures",
+    "mmsi": "jaxplan.envs.questions.benchmarks:MmsiBench",
+    "nlvr": "jaxplan.envs.questions.benchmarks:Nlvr",
     "office": "jaxplan.envs.office.env:Office",
     "scenes": "jaxplan.envs.physics.scenes:Scenes",
     "scenes-text": "jaxplan.envs.physics.scenes:ScenesInWords",
+    "sat": "jaxplan.envs.questions.benchmarks:Sat",
     "scienceworld": "jaxplan.envs.scienceworld.env:ScienceWorld",
     "sokoban": "jaxplan.envs.grids.sokoban:Sokoban",
     "sokoban-image": "jaxplan.envs.grids.sokoban:SokobanInPictures",
     "tabletop": "jaxplan.envs.physics.tabletop:Tabletop",
     "tabletop-image": "jaxplan.envs.physics.tabletop:TabletopInPictures",
+    "spatial-mm": "jaxplan.envs.questions.benchmarks:SpatialMm",
     "toolbench": "jaxplan.envs.toolbench.env:ToolBench",
     "tools": "jaxplan.envs.tools.own:OwnTools",
     "webshop": "jaxplan.envs.webshop.env:WebShop",

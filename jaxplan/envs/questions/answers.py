@@ -18,15 +18,15 @@ def plain(text: str) -> str:
 
 
 def chosen(action: str, options: Sequence[str]) -> int | None:
-    """The option's place. None if the action names none, or one by letter and another by text."""
+    """The option's place. None if the action names none, or could mean more than one."""
     texts, said = [plain(option) for option in options], plain(action)
     while said:
         # A lone letter is a label even where options are letters, or some could not be chosen.
-        if len(said) > 1 and said in texts:
+        if len(said) > 1 and texts.count(said) == 1:
             return texts.index(said)
         if (place := _by_letter(said, texts)) is not None:
             return place
-        if said in texts:
+        if texts.count(said) == 1:
             return texts.index(said)
         if lead_in := _LEAD_IN.match(said):
             said = plain(said[lead_in.end() :])

@@ -3,7 +3,6 @@
 import asyncio
 import dataclasses
 import functools
-import math
 from collections.abc import Sequence
 
 from etils import epath
@@ -47,8 +46,6 @@ class Endpoint:
     ) -> None:
         for key, is_valid, wanted in (
             ("concurrency", concurrency >= 1, "at least 1"),
-            ("timeout", 0 < timeout < math.inf, "a number of seconds above 0"),
-            ("retries", retries >= 0, "at least 0"),
             ("budget", budget is None or budget >= 0, "at least 0"),
         ):
             if not is_valid:

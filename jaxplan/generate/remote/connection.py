@@ -2,11 +2,12 @@
 
 import asyncio
 import json
+import math
 import os
 import re
 import urllib.parse
-from collections.abc import AsyncIterator
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any, TypeVar
 
 import openai
 
@@ -14,6 +15,8 @@ from jaxplan.core.errors import ContextOverflowError, InputError, JaxplanError
 from jaxplan.generate.remote.per_loop import PerLoop
 
 Json = dict[str, Any]
+Upload = tuple[str, bytes, str]  # A file's name, content and media type.
+_Body = TypeVar("_Body")
 
 _TOO_LONG = re.compile(
     r"context[ _](length|size|window)|(prompt|input) is too long|reduce the length of the"
@@ -49,9 +52,23 @@ class UnreachableError(UnavailableError):
 
 
 class Connection:
+    """Error messages name the keys of the config's `section`, which may have no `concurrency`."""
+
     def __init__(
-        self, url: str, *, section: str, key_variable: str, timeout: float, retries: int
+        self,
+        url: str,
+        *,
+        section: str,
+        key_variable: str,
+        timeout: float,
+        retries: int,
+        has_concurrency: bool = True,
     ) -> None:
+        if not 0 < timeout < math.inf:
+            raise InputError(f"{section}.timeout must be a number of seconds above 0.")
+        if retries < 0:
+            raise InputError(f"{section}.retries must be at least 0.")
+        self._has_concurrency = has_concurrency
         self.url, self.section = _checked_url(url, section), section
         self._key_variable, self._key = key_variable, _read_key(key_variable, section)
         self._timeout, self._retries = timeout, retries
@@ -59,19 +76,45 @@ class Connection:
 
     async def request(self, path: str, body: Json | None = None, *, retry: bool = True) -> Any:
         """Posts `body`, or gets if there is none. Returns the JSON, or the text if it is not."""
+
+        def send(client: openai.AsyncOpenAI, options: openai.RequestOptions) -> Awaitable[str]:
+            if body is None:
+                return client.get(path, cast_to=str, options=options)
+            return client.post(path, body=body, cast_to=str, options=options)
+
+        return _parsed(await self._sent(send, retry))
+
+    async def post_form(self, path: str, fields: Json, files: Mapping[str, Upload]) -> Any:
+        """The same for a multipart form."""
+
+        def send(client: openai.AsyncOpenAI, options: openai.RequestOptions) -> Awaitable[str]:
+            options["headers"] = {"Content-Type": "multipart/form-data"}
+            return client.post(path, body=fields, files=files, cast_to=str, options=options)
+
+        return _parsed(await self._sent(send))
+
+    async def download(self, path: str) -> bytes:
+        return await self._sent(lambda client, how: client.get(path, cast_to=bytes, options=how))
+
+    async def delete(self, path: str) -> None:
+        await self._sent(lambda client, how: client.delete(path, cast_to=str, options=how), False)
+
+    async def _sent(
+        self,
+        send: Callable[[openai.AsyncOpenAI, openai.RequestOptions], Awaitable[_Body]],
+        retry: bool = True,
+    ) -> _Body:
         client, retries = await anext(self._clients.get()), self._retries if retry else 0
-        options: openai.RequestOptions = {"max_retries": retries}
         # The client's limit is on silence, so it never ends a reply that trickles.
         deadline = self._timeout * (retries + 1) + _LONGEST_RETRY_AFTER * retries
         try:
             async with asyncio.timeout(deadline):
-                if body is None:
-                    return _parsed(await client.get(path, cast_to=str, options=options))
-                return _parsed(await client.post(path, body=body, cast_to=str, options=options))
+                return await send(client, {"max_retries": retries})
         except (openai.APITimeoutError, TimeoutError):
+            fewer = f" or lower {self.section}.concurrency" * self._has_concurrency
             raise UnavailableError(
-                f"{self.url} gave no reply in {self._timeout:g} s. Raise {self.section}.timeout "
-                f"or lower {self.section}.concurrency, and repeat the command."
+                f"{self.url} gave no reply in {self._timeout:g} s. Raise {self.section}.timeout"
+                f"{fewer}, and repeat the command."
             ) from None
         except openai.APIConnectionError as error:
             raise UnreachableError(
@@ -94,7 +137,8 @@ class Connection:
     def _explained(self, status: int, content: Any) -> JaxplanError:
         words = self.quote(_message(content))
         if status in (408, 409, 429) or status >= 500:
-            fix = f"Lower {self.section}.concurrency" if status == 429 else "Check the server"
+            is_crowded = status == 429 and self._has_concurrency
+            fix = f"Lower {self.section}.concurrency" if is_crowded else "Check the server"
             return UnavailableError(
                 f"{self.url} keeps failing with HTTP {status} ({words}). {fix} or raise "
                 f"{self.section}.retries, and repeat the command.",

@@ -1,4 +1,4 @@
-"""A real llama.cpp server on loopback, with SmolLM2-135M-Instruct."""
+"""A real llama.cpp server on loopback, and SmolLM2-135M-Instruct for it to serve."""
 
 import contextlib
 import http.client
@@ -17,9 +17,13 @@ KEY_VARIABLE, KEY = "JAXPLAN_TEST_LLAMA_KEY", f"key-{secrets.token_hex(16)}"
 SLOTS, CONTEXT = 2, 4096
 
 
-def converted(folder):
+def require_llama_server():
     if not shutil.which("llama-server"):
         pytest.skip("llama-server is not on PATH: install llama.cpp from conda-forge")
+
+
+def converted(folder):
+    require_llama_server()
     import gguf
 
     from benchmarks.peers.sides import to_gguf

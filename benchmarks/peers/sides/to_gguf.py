@@ -3,6 +3,8 @@
 import json
 import pathlib
 import sys
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import gguf
 import huggingface_hub
@@ -13,10 +15,30 @@ from benchmarks.peers.job import MODEL
 
 
 def write(path: pathlib.Path, kind: gguf.GGMLQuantizationType) -> None:
-    folder = pathlib.Path(
-        huggingface_hub.snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"])
-    )
+    folder = downloaded(MODEL)
     config = json.loads((folder / "config.json").read_text())
+    write_llama(path, kind, folder, config, tensors_in(folder))
+
+
+def downloaded(model: str) -> pathlib.Path:
+    patterns = ["*.json", "model.safetensors"]
+    return pathlib.Path(huggingface_hub.snapshot_download(model, allow_patterns=patterns))
+
+
+def tensors_in(folder: pathlib.Path) -> Iterator[tuple[str, np.ndarray]]:
+    for name, tensor in safetensors.deserialize((folder / "model.safetensors").read_bytes()):
+        stored_as = gguf.GGMLQuantizationType[tensor["dtype"]]  # NumPy has no bfloat16.
+        array = gguf.dequantize(np.frombuffer(tensor["data"], np.uint8), stored_as)
+        yield name, array.reshape(tensor["shape"])
+
+
+def write_llama(
+    path: pathlib.Path,
+    kind: gguf.GGMLQuantizationType,
+    tokenizer_folder: pathlib.Path,
+    config: Mapping[str, Any],
+    tensors: Iterable[tuple[str, np.ndarray]],
+) -> None:
     writer = gguf.GGUFWriter(path, "llama")
     head_dim = config["hidden_size"] // config["num_attention_heads"]
     writer.add_context_length(config["max_position_embeddings"])
@@ -28,19 +50,31 @@ def write(path: pathlib.Path, kind: gguf.GGMLQuantizationType) -> None:
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_rope_freq_base(config["rope_theta"])
     writer.add_rope_dimension_count(head_dim)
-    _add_tokenizer(writer, folder)
+    _add_tokenizer(writer, tokenizer_folder)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, tensor in safetensors.deserialize((folder / "model.safetensors").read_bytes()):
-        stored_as = gguf.GGMLQuantizationType[tensor["dtype"]]  # NumPy has no bfloat16.
-        array = gguf.dequantize(np.frombuffer(tensor["data"], np.uint8), stored_as)
-        array = array.reshape(tensor["shape"])
+    for name, array in tensors:
         if "q_proj" in name or "k_proj" in name:  # llama.cpp rotates neighbours, not halves.
-            array = array.reshape(-1, 2, head_dim // 2, array.shape[1]).swapaxes(1, 2)
-            array = array.reshape(tensor["shape"])
-        stored = kind if array.ndim == 2 else gguf.GGMLQuantizationType.F32
-        own_name = names.get_name(name, try_suffixes=[".weight"])
-        assert own_name, f"GGUF has no name for {name}."
-        writer.add_tensor(own_name, gguf.quantize(array, stored), raw_dtype=stored)
+            halves = array.reshape(-1, 2, head_dim // 2, array.shape[1])
+            array = halves.swapaxes(1, 2).reshape(array.shape)
+        add_tensor(writer, names, name, array, kind)
+    finish(writer)
+
+
+def add_tensor(
+    writer: gguf.GGUFWriter,
+    names: gguf.TensorNameMap,
+    name: str,
+    array: np.ndarray,
+    kind: gguf.GGMLQuantizationType,
+) -> None:
+    """Only matrices are stored as `kind`."""
+    stored = kind if array.ndim == 2 else gguf.GGMLQuantizationType.F32
+    own_name = names.get_name(name, try_suffixes=[".weight", ".bias"])
+    assert own_name, f"GGUF has no name for {name}."
+    writer.add_tensor(own_name, gguf.quantize(array, stored), raw_dtype=stored)
+
+
+def finish(writer: gguf.GGUFWriter) -> None:
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -49,7 +83,8 @@ def write(path: pathlib.Path, kind: gguf.GGMLQuantizationType) -> None:
 
 def _add_tokenizer(writer: gguf.GGUFWriter, folder: pathlib.Path) -> None:
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
-    ids, control = tokenizer["model"]["vocab"], {t["content"] for t in tokenizer["added_tokens"]}
+    control = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
+    ids = tokenizer["model"]["vocab"] | control
     tokens = sorted(ids, key=ids.get)
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")

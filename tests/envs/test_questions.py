@@ -156,6 +156,15 @@ def test_the_real_episode_takes_only_an_answer_and_only_one(tmp_path):
     assert (lost.done, lost.reward, env.step("B")) == (True, 0, lost)
 
 
+def test_a_turn_with_no_action_line_counts_if_it_starts_or_ends_with_one_answer(tmp_path):
+    env = write("mmsi", tmp_path)
+    env.reset("test/0")
+    for turn in (" B", "B\n\nIt has moved.", "Thought: It has moved.\nAnswer: B"):
+        assert env.parse_action(turn) == "B"
+    for turn in ("", "A. left\nB. turn right", "Is it\nB\nor not?", "[Simulation] turn right"):
+        assert env.parse_action(turn) is None
+
+
 def test_a_world_model_moves_the_camera_and_tells_nothing_of_the_answer(tmp_path):
     env = Lending(make_env=lambda: write("mmsi", tmp_path), world=Clone())()
     env.reset("test/0")

@@ -37,6 +37,13 @@ def chosen(action: str, options: Sequence[str]) -> int | None:
     return None
 
 
+def chosen_in_turn(turn: str, options: Sequence[str]) -> int | None:
+    """The option that a turn's first or last line is, if no line is another option."""
+    places = [chosen(line, options) for line in turn.strip().split("\n")]
+    at_the_ends = {places[0], places[-1]} - {None}
+    return at_the_ends.pop() if at_the_ends and len(set(places) - {None}) == 1 else None
+
+
 def _by_letter(said: str, texts: Sequence[str]) -> int | None:
     found = _LETTERED.fullmatch(said)
     if not found or (place := LETTERS.index(found[1].upper())) >= len(texts):

@@ -9,7 +9,7 @@ from typing import Self
 from jaxplan.core import turns
 from jaxplan.core.protocols import Environment, Expert
 from jaxplan.core.records import Advice, Outcome
-from jaxplan.envs.questions.answers import LETTERS, chosen, plain
+from jaxplan.envs.questions.answers import LETTERS, chosen, chosen_in_turn, plain
 
 _INSTRUCTION = """\
 Answer a question about one or more images by choosing an option. Reply with a line that starts \
@@ -70,7 +70,9 @@ class VisualQuestions(Environment):
 
     def parse_action(self, text: str) -> str | None:
         if not (action := turns.last_action(text)):
-            return None
+            # Small vision models reply with just "B", however often they are told the form.
+            place = chosen_in_turn(turns.without_asides(text), self.asked.options)
+            return None if place is None else LETTERS[place]
         # An option may read "turn left" too. In a plan, that must stay a camera action.
         place = None if plain(action) in self.camera_actions else chosen(action, self.asked.options)
         return (plain(action) or None) if place is None else LETTERS[place]

@@ -5,7 +5,7 @@ import importlib.metadata
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from jaxplan.cli import data, environments, learning, tools
+from jaxplan.cli import data, environments, learning, tools, watching
 from jaxplan.core.errors import InputError
 from jaxplan.core.manual import SCHEMA_STYLES
 from jaxplan.data.datasets import KINDS
@@ -22,7 +22,7 @@ _OPTIONS = {
     "--workdir": "where everything is stored; the same command on it resumes",
     "--model": "a Hub id, a Hugging Face folder, a workdir, or a folder in its `checkpoints`",
     "--data": "examples: JSON, JSON Lines, gzip or Parquet, a folder of those, or a TFDS data set",
-    "--env": f"{', '.join(ENVIRONMENTS)}, gymnasium:ID, or your own as package:Class",
+    "--env": f"{', '.join(ENVIRONMENTS)}, gymnasium:ID, one+other, or your package:Class",
 }
 
 
@@ -58,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     run = _command(commands, "run", learning.run, "--workdir", configurable=True)
     run.add_argument("recipe", help=_RECIPE)
 
-    run.add_argument("--endpoint", help="for SynWorld, the agent's server; a URL that ends in /v1")
+    run.add_argument("--endpoint", help="for a prompted agent, its server; a URL that ends in /v1")
 
     trainers = [run]
     for name, function in (("sft", learning.sft), ("rpo", learning.rpo)):
@@ -115,6 +115,11 @@ def _parser() -> argparse.ArgumentParser:
     play = _command(commands, "play", environments.play, "--env")
     play.add_argument("--split", help="the split to draw a task from; by default the last")
     play.add_argument("--task", help="the task to play; by default a random one")
+
+    watch = _command(commands, "watch", watching.watch)
+    watch.add_argument("file", help="a file in a workdir's `episodes`")
+    watch.add_argument("--task", help="by default the one with the most simulations")
+    watch.add_argument("--out", default="episode.gif", help="by default episode.gif")
 
     get, check, *readers = _data_commands(commands)
     for command in (*trainers, score, check, *readers):

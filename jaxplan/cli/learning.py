@@ -23,6 +23,8 @@ def run(arguments: argparse.Namespace) -> None:
     tables.print_results(workdir.results())
     for plot in workdir.path.glob("lens/*.png"):
         tables.say(f"Layer lens: {plot}")
+    for plot in sorted(workdir.plots.glob("*.png")):
+        tables.say(f"Plot: {plot}")
     for diff in workdir.knowledge.glob("manual.diff"):
         tables.say(f"What changed: {diff}")
 

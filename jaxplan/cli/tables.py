@@ -24,13 +24,17 @@ def say(line: object) -> None:
 
 
 def print_results(runs: Sequence[dict[str, Any]]) -> None:
-    rates = ("knowledge_rate", "reflection_rate", "invalid_rate")
+    rates = {"know": "knowledge_rate", "reflect": "reflection_rate", "invalid": "invalid_rate"}
+    if any(run.get("simulations") or "mode" in run for run in runs):
+        rates = {"simulate": "simulation_rate"} | rates
     graded = any(abs(run["reward"] - run["success"]) > 1e-9 for run in runs)
+    if len({run["env"] for run in runs}) > 1:
+        runs = [run | {"split": f"{run['env']} {run['split']}"} for run in runs]
     print_table(
         ("run", "split"),
         (
             *("games", *(["reward"] if graded else []), "won", "95% CI"),
-            *("know", "reflect", "invalid", "steps", "tokens"),
+            *(*rates, "steps", "tokens"),
         ),
         (
             [
@@ -38,7 +42,7 @@ def print_results(runs: Sequence[dict[str, Any]]) -> None:
                 *([f"{run['reward']:.3f}"] if graded else []),
                 f"{run['success']:.1%}",
                 "{:.0%}-{:.0%}".format(*run["ci95"]),
-                *(f"{run[rate]:.1%}" for rate in rates),
+                *(f"{run[rate]:.1%}" for rate in rates.values()),
                 f"{run['steps']:.1f}",
                 f"{run['tokens']:,.0f}" if run.get("tokens") else "-",
             ]
@@ -87,11 +91,26 @@ def _remarks(run: dict[str, Any]) -> Iterator[str]:
             f"{totals['retrieved']} of {totals['lookups']} lookups found states, and "
             f"{totals.get('steered', 0)} changed the action"
         )
+    yield from _foresight_remarks(run)
     for name in _FAULTS:
         if totals.get(name):
             yield f"{totals[name]} {name.replace('_', ' ')}"
     if run["name"].startswith("knowagent") and "misordered_rate" in run:
         yield f"{run['misordered_rate']:.1%} of actions misordered"
+
+
+def _foresight_remarks(run: dict[str, Any]) -> Iterator[str]:
+    for other, pairs in run.get("against", {}).items():
+        yield (
+            f"{pairs['change']:+.1%} on {other} (helped {pairs['helped']}, hurt {pairs['hurt']}, "
+            f"p={pairs['p_value']:.2g})"
+        )
+    for fault in ("malformed", "failed", "refused"):
+        if count := run.get("forecasts", {}).get(fault):
+            yield f"{count} of {sum(run['forecasts'].values())} simulations {fault}"
+    if causes := run.get("causes"):
+        counts = ", ".join(f"{cause} {count}" for cause, count in sorted(causes.items()))
+        yield f"lost to {counts} ({run['causes_by']})"
 
 
 def print_lens(rows: Sequence[dict[str, Any]]) -> None:

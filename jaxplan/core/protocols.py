@@ -143,10 +143,14 @@ class Sampling:
 
 @dataclasses.dataclass(frozen=True)
 class Completion:
-    """Generated text, without its stop string. `cut` says that it ran out of tokens."""
+    """Generated text, without its stop string. `cut` says that it ran out of tokens.
+
+    A local model also gives the `tokens` that it drew, with whatever ended them.
+    """
 
     text: str
     cut: bool = False
+    tokens: tuple[int, ...] = dataclasses.field(default=(), compare=False, repr=False)
 
 
 class LanguageModel(Protocol):
@@ -182,6 +186,7 @@ class Query:
     actions: tuple[str, ...]
     seed: int
     imagine: Callable[[int], Environment]
+    instruction: str = ""
 
 
 class WorldModel(Protocol):

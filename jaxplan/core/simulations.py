@@ -1,10 +1,10 @@
 """How an agent asks a world model about a plan, and how it is answered."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from jaxplan.core import turns
-from jaxplan.core.records import Consultation, History, Message
+from jaxplan.core.records import Consultation, Episode, History, Message, Step
 
 PREDICTION = "Prediction"
 # Models like to go on and write the prediction too.
@@ -45,6 +45,16 @@ def exchanged(consultations: Iterable[Consultation]) -> list[Message]:
         for each in consultations
         for message in (Message("assistant", each.text), Message("user", each.reply))
     ]
+
+
+def histories(episode: Episode) -> Iterator[tuple[History, Step]]:
+    """Each step, after what the agent had been shown when it began."""
+    history: list[Message] = []
+    for step in episode.steps:
+        seen = step.observation
+        history += [turns.observed(seen)] if history else turns.opening(episode.instruction, seen)
+        yield tuple(history), step
+        history += [*exchanged(step.consultations), Message("assistant", step.text)]
 
 
 def step_start(history: History) -> int:

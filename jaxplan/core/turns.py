@@ -15,7 +15,7 @@ MARKERS = (*SITUATION_TOKENS, SIMULATION)
 
 # Models like to go on and write the environment's reply. Generation stops where that starts.
 OBSERVATION = "Observation:"
-READY = "OK"
+READY, THOUGHT = "OK", "Thought:"
 NO_ACTION = 'That turn had no action. End it with a line that starts with "Action:".'
 
 _ASIDES = re.compile(
@@ -26,7 +26,7 @@ _MARKERS = re.compile("|".join(map(re.escape, SITUATION_TOKENS)))
 
 
 def plain_turn(thought: str, action: str) -> str:
-    return f"Thought: {thought}\nAction: {action}"
+    return f"{THOUGHT} {thought}\nAction: {action}"
 
 
 def last_action(text: str) -> str | None:

@@ -18,7 +18,7 @@ from jaxplan.data.packing import SCORED_PER_TOKEN, choose_lengths, pack
 from jaxplan.model.attention.mask import BLOCK
 from jaxplan.model.sharding import ROWS, row_shards
 
-SIDES = 2
+SIDES, _CREDITS = 2, 3
 _MIN_MICRO_BATCHES = 8
 _SAMPLED_BATCHES = 32
 
@@ -65,6 +65,8 @@ class Rows(NamedTuple):
     # Each slot's index in the batch (-1 if it is empty), and its reference log-probabilities.
     examples: Int[Array, "rows slots"]
     reference: Float[Array, "rows slots 2"]
+    # Each scored token's `ScoredTokens.credit`.
+    credit: Float[Array, "rows scored 3"]
 
     def sum_by_side(self, values: Float[Array, "rows scored"]) -> Float[Array, "rows slots 2"]:
         """Weighted sums over each example's scored tokens: chosen or only side, then rejected."""
@@ -134,13 +136,14 @@ def _row(
     forest = grow([sequence.tokens for _, sequence in sequences], length)
     parent_of = np.zeros(length, np.int32)
     nodes, segments = np.zeros((2, SCORED_PER_TOKEN * length), np.int32)
-    weights = np.zeros(len(nodes), np.float32)
+    weights, credit = np.zeros(len(nodes), np.float32), np.zeros((len(nodes), _CREDITS), np.float32)
     used = 0
     for (segment, sequence), path in zip(sequences, forest.paths, strict=True):
         parent_of[path[1:]] = path[:-1]
         scored = np.flatnonzero(sequence.weights)
         span = slice(used, used + len(scored))
         nodes[span], segments[span], weights[span] = path[scored], segment, sequence.weights[scored]
+        credit[span] = 0 if sequence.credit is None else sequence.credit
         used = span.stop
     distinct, predictions = np.unique(nodes[:used], return_inverse=True)
     reference = np.zeros((slots, SIDES), np.float32)
@@ -151,7 +154,7 @@ def _row(
         *(_padded(parent_of[distinct], length), _padded(forest.tokens[distinct], length)),
         np.array(len(distinct), np.int32),
         *(_padded(predictions, len(nodes)), segments, weights),
-        *(_padded(members, slots, fill=-1), reference),
+        *(_padded(members, slots, fill=-1), reference, credit),
     )
 
 

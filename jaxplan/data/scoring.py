@@ -1,7 +1,7 @@
 """Runs a model over forests: hidden states, and the log-probabilities of scored tokens."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Float
 
 from jaxplan.core.progress import Progress
-from jaxplan.data.batch import Batch, Layout, Rows, forest_batch
+from jaxplan.data.batch import SIDES, Batch, Layout, Rows, forest_batch
 from jaxplan.data.examples import Example
 from jaxplan.model.attention import forest_attention
 from jaxplan.model.attention.mask import ForestMask
@@ -69,8 +69,38 @@ def read_examples_with(
     label: str | None = None,
 ) -> Float[np.ndarray, "examples ..."]:
     """Runs `reader` over all the examples' forests. Every host gets every example's value."""
-    compiled = _compiled(reader, model.network)
     values: dict[int, np.ndarray] = {}
+    for read, index in _micro_batches(reader, model, examples, layout, more, label):
+        values |= dict(zip(index[index >= 0], read[index >= 0], strict=True))
+    return np.array([values[index] for index in range(len(examples))])
+
+
+def score_tokens(model: Model, examples: Sequence[Example], layout: Layout) -> list[np.ndarray]:
+    """For each example, the log-probability of each scored token, sequence after sequence."""
+    values: dict[int, np.ndarray] = {}
+    for (logprobs, slots), index in _micro_batches(_with_slots, model, examples, layout):
+        for row, slot in np.argwhere(index >= 0):
+            values[index[row, slot]] = logprobs[row][slots[row] == slot]
+    return [values[index] for index in range(len(examples))]
+
+
+def score_examples(
+    model: Model, examples: Sequence[Example], layout: Layout, label: str | None = None
+) -> Float[np.ndarray, "examples 2"]:
+    """The summed log-probability of each side of each example."""
+    return read_examples_with(_side_sums, model, examples, layout, label=label).reshape(-1, 2)
+
+
+def _micro_batches(
+    reader: Callable[..., Any],
+    model: Model,
+    examples: Sequence[Example],
+    layout: Layout,
+    more: Sequence[Any] = (),
+    label: str | None = None,
+) -> Iterator[tuple[Any, np.ndarray]]:
+    """What `reader` gives for each, and the example in each slot of each row, or -1."""
+    compiled = _compiled(reader, model.network)
     take = jax.jit(Batch.micro_batch, out_shardings=NamedSharding(model.network.mesh, P(ROWS)))
     progress = Progress(label, len(examples)) if label else None
     starts = range(0, len(examples), _EXAMPLES_AT_ONCE)
@@ -82,17 +112,14 @@ def read_examples_with(
         batch = forest_batch(some, layout, mesh=model.network.mesh, slots=_EXAMPLES_AT_ONCE)
         results = [compiled(model.params, take(batch, n), *more) for n in range(int(batch.used))]
         for read, index in jax.device_get(results):
-            values |= dict(zip(start + index[index >= 0], read[index >= 0], strict=True))
+            yield read, np.where(index >= 0, start + index, -1)
         if progress:
             progress.advance(len(some))
-    return np.array([values[index] for index in range(len(examples))])
 
 
-def score_examples(
-    model: Model, examples: Sequence[Example], layout: Layout, label: str | None = None
-) -> Float[np.ndarray, "examples 2"]:
-    """The summed log-probability of each side of each example."""
-    return read_examples_with(_side_sums, model, examples, layout, label=label).reshape(-1, 2)
+def _with_slots(network: Network, params: Params, rows: Rows) -> tuple[Array, Array]:
+    slots = jnp.where(rows.weights > 0, rows.segments // SIDES, -1)
+    return token_logprobs(network, params, rows), slots
 
 
 def _side_sums(network: Network, params: Params, rows: Rows) -> Array:

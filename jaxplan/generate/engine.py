@@ -220,7 +220,7 @@ class Engine:
             del self._active[request]
             self._slots.release(request.slot)
             if not request.answer.cancelled():
-                request.answer.set_result(Completion(kept, cut=not ended))
+                request.answer.set_result(Completion(kept, not ended, tuple(request.generated)))
 
     def _groups(self, requests: Iterable[_Request], size: int) -> Iterator[list[_Request]]:
         """Rows of like length go together, because a group reads as far as its longest row."""

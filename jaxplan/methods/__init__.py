@@ -22,6 +22,9 @@ METHODS = {
     "wkm_task": "jaxplan.methods.wkm.agent:task_only_agent",
     "wkm_state": "jaxplan.methods.wkm.agent:state_only_agent",
     "synworld": "jaxplan.methods.synworld.agent:stored_agent",
+    "foresight": "jaxplan.methods.foresight.agent:stored_agent",
+    "foresight_loop": "jaxplan.methods.foresight.loop:loop_agent",
+    "foresight_hypotheses": "jaxplan.methods.foresight.hypotheses:hypotheses_agent",
 }
 # Methods that train no weights but gather knowledge first, into the setup's `knowledge` folder.
 PREPARATIONS = {"expel": "jaxplan.methods.baselines.expel:gather_experience"}

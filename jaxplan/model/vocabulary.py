@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from tokenizers import AddedToken
 
 from jaxplan.core.chat import ChatFormat
-from jaxplan.core.turns import SITUATION_TOKENS
+from jaxplan.core.turns import MARKERS, SITUATION_TOKENS
 from jaxplan.model.architecture import DecoderConfig
 from jaxplan.model.decoder import Params
 from jaxplan.model.model import Model
@@ -22,16 +22,16 @@ Spellings = Mapping[int, Sequence[int]]
 def situation_ids(chat: ChatFormat) -> list[int]:
     """The ids of those markers that are tokens already."""
     added = chat.tokenizer.get_added_vocab()
-    return [added[marker] for marker in SITUATION_TOKENS if marker in added]
+    return [added[marker] for marker in MARKERS if marker in added]
 
 
-def with_situation_tokens(model: Model) -> Model:
+def with_situation_tokens(model: Model, wanted: Sequence[str] = SITUATION_TOKENS) -> Model:
     """Makes each situation marker one token, whose rows start as the mean of its old spelling's.
 
     They are not special tokens, because decoders and servers strip those.
     """
     tokenizer = model.chat.tokenizer
-    markers = [marker for marker in SITUATION_TOKENS if marker not in tokenizer.get_added_vocab()]
+    markers = [marker for marker in wanted if marker not in tokenizer.get_added_vocab()]
     if not markers:
         return model
     tokenizer = copy.deepcopy(tokenizer)

@@ -40,11 +40,16 @@ def setup_for(
         max_tokens=config.eval.max_tokens,
         knowledge=knowledge,
         teacher=teacher,
-        options=config.agent.to_dict(),
+        options=config.agent.to_dict() | options_in(config.world.mode),
         make_env=make_env,
         max_steps=config.eval.max_steps,
         open_model=lambda location: models.open_engine(location, config),
     )
+
+
+def options_in(mode: str) -> dict[str, float]:
+    """An agent that can be made to simulate is, where it must."""
+    return {"simulation_rate": 1.0} if mode == "forced" else {}
 
 
 def make_agent(method: str, setup: AgentSetup) -> Agent:

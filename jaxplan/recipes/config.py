@@ -12,6 +12,8 @@ from ml_collections.config_dict import placeholder
 
 from jaxplan.core.errors import InputError, unknown
 from jaxplan.envs.tools.toolbox import Toolbox
+from jaxplan.methods.foresight.hypotheses import HYPOTHESES
+from jaxplan.methods.rl.rewards import HELP
 from jaxplan.model.architecture import PROJECTIONS
 
 # These go by a key's last part, so that they hold in every section that has such a key.
@@ -27,6 +29,9 @@ _CHOICES = {
     "writer": ("llm", "induced"),
     "selector": ("llm", "trained", "bm25", "tool"),
     "similarity": ("rouge", "tfidf"),
+    "mode": ("invisible", "normal", "forced"),
+    "kind": ("clone", "learned", "image", "video"),
+    "priced": tuple(HELP),
 }
 _MESH_SIZES = {"mesh.data", "mesh.fsdp", "mesh.tensor"}  # `make_mesh` checks these together.
 _SHARES = {
@@ -38,6 +43,9 @@ _SHARES = {
     "retrieved",
     "min_gain",
     "threshold",
+    "noise",
+    "simulation_rate",
+    "whole_share",
 }
 _MAY_BE_ZERO = {
     "practice",
@@ -52,6 +60,7 @@ _MAY_BE_ZERO = {
     "clip_norm",
     "alpha",
     "observation_weight",
+    *("kl", "variety", "information", "world_tasks"),
 }
 
 
@@ -108,7 +117,13 @@ def base_config() -> ConfigDict:
                 "insights": 20,
                 "gamma": placeholder(float),
                 "knowledge_model": placeholder(str),
+                "simulation_rate": placeholder(float),
+                "hypotheses": HYPOTHESES,
+                "prefill": True,
             },
+            "world": {"mode": "invisible", "kind": "clone", "noise": 0.0, "calls": 4}
+            | {"url": placeholder(str), "model": placeholder(str)}
+            | {"key_variable": "OPENAI_API_KEY", "timeout": 120.0, "retries": 2},
             "tools": _tools_section(),
             "endpoint": _server_section() | {"tokenizer": placeholder(str)},
             "teacher": {"url": placeholder(str)} | _server_section(),
@@ -177,6 +192,16 @@ def configured(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
     for key, value in flatten(config.to_dict()):
         _check(key, value)
     return config.lock()
+
+
+def numbers_in(config: ConfigDict, key: str, most: float = math.inf) -> list[float]:
+    """The distinct values of a list of numbers, which the command line gives as text."""
+    values = dict(flatten(config.to_dict()))[key]
+    numbers = [_parsed(key, str(value), float, optional=False) for value in values]
+    if not all(0 <= number <= most and math.isfinite(number) for number in numbers):
+        allowed = "0 or more" if most == math.inf else f"from 0 to {most:g}"
+        raise InputError(f"Each of {key} must be {allowed}, and they are {numbers}.")
+    return list(dict.fromkeys(numbers))
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

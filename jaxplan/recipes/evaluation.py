@@ -17,7 +17,7 @@ from jaxplan.envs import environment_maker
 from jaxplan.envs.tools.env import Equipped
 from jaxplan.methods import METHODS, PREPARATIONS
 from jaxplan.methods.knowself.knowledge import selector_name
-from jaxplan.recipes import agents, models, tool_use
+from jaxplan.recipes import agents, models, tool_use, world
 from jaxplan.recipes.servers import Servers
 from jaxplan.recipes.workdir import Stage, Workdir
 from jaxplan.rollout.episodes import at_once, play_episodes, some_tasks
@@ -46,6 +46,7 @@ def evaluate(
     if method not in scripted and not (model or endpoint):
         others = "".join(f", or --method {name}" for name in scripted)
         raise InputError(f"Give --model or --endpoint to play {method} with{others}.")
+    in_play = world.lending(make_env, config)
     if method in scripted:
         player = _Player(lambda: scripted[method])
     else:
@@ -58,7 +59,7 @@ def evaluate(
 
     def play() -> None:
         name = re.split(r"\W", method)[-1]
-        record_run(target, name, player.agent(), make_env, tasks, config, player.details)
+        record_run(target, name, player.agent(), in_play, tasks, config, player.details)
         if with_tools and (reference := config.tools.reference):
             judge = with_tools.toolbox.model()
             tool_use.record_win_rate(target, name, reference, judge, config.eval.concurrency)

@@ -18,6 +18,9 @@ RECIPES = {
     "knowagent": "jaxplan.recipes.knowagent:KnowAgentRecipe",
     "eto": "jaxplan.recipes.eto:EtoRecipe",
     "synworld": "jaxplan.recipes.synworld:SynWorldRecipe",
+    "foresight": "jaxplan.recipes.foresight:ForesightRecipe",
+    "foresight_study": "jaxplan.recipes.foresight_study:StudyRecipe",
+    "rl": "jaxplan.recipes.rl:RlRecipe",
 }
 
 

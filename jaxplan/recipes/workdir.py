@@ -35,7 +35,7 @@ _MAY_CHANGE = (
     ),
     *(
         f"config.{server}.{key}"
-        for server in ("endpoint", "teacher")
+        for server in ("endpoint", "teacher", "world")
         for key in ("key_variable", "concurrency", "timeout", "retries", "budget")
     ),
 )
@@ -50,6 +50,7 @@ _UNSTATED = {
     "config.knowself.experts_notes": False,
     "config.knowself.rounds": 1,
     "config.knowself.round_tasks": None,
+    "config.world.mode": "invisible",
 }
 
 
@@ -60,6 +61,7 @@ class Workdir:
         self.results_file = self.path / "results.json"
         self.knowledge = self.path / "knowledge"
         self.searches = self.path / "searches"
+        self.plots = self.path / "plots"
 
     @classmethod
     @contextlib.contextmanager

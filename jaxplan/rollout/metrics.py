@@ -14,12 +14,14 @@ _Z95 = statistics.NormalDist().inv_cdf(0.975)
 
 
 def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
-    """Every episode counts, however it ended. The three rates are shares of all steps."""
+    """Every episode counts, however it ended. The rates are shares of all steps."""
     steps = [step for episode in episodes for step in episode.steps]
     wins = sum(episode.success for episode in episodes)
     ones, lengths = [1] * len(episodes), [len(episode.steps) for episode in episodes]
     tokens = [e.counts.get("tokens_read", 0) + e.counts.get("tokens_written", 0) for e in episodes]
     advised = [sum(step.situation == "knowledgeable" for step in e.steps) for e in episodes]
+    simulated = [sum(bool(step.consultations) for step in e.steps) for e in episodes]
+    forecasts = collections.Counter(call.forecast for step in steps for call in step.simulations)
     invalid = [sum(not step.valid for step in e.steps) for e in episodes]
     by_type = collections.defaultdict(list)
     for episode in episodes:
@@ -32,6 +34,9 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
         "knowledge_rate": _share([step.situation == "knowledgeable" for step in steps]),
         "reflection_rate": _share([step.situation == "slow" for step in steps]),
         "invalid_rate": _share([not step.valid for step in steps]),
+        "simulation_rate": _share([bool(step.consultations) for step in steps]),
+        "simulations": forecasts.total() / len(episodes),
+        "forecasts": dict(forecasts),
         "ci95": wilson_interval(wins, len(episodes)),
         "steps": len(steps) / len(episodes),
         "endings": dict(collections.Counter(episode.ending for episode in episodes)),
@@ -56,6 +61,7 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
             "tokens": ratio_interval(tokens, ones),
             "knowledge_rate": ratio_interval(advised, lengths),
             "invalid_rate": ratio_interval(invalid, lengths),
+            "simulation_rate": ratio_interval(simulated, lengths),
         },
     }
 
@@ -69,6 +75,24 @@ def by_part_and_split(
         part = env.part_for(episode.task)
         rows.setdefault((part.name, episode.split), (part, episode.split, []))[2].append(episode)
     return list(rows.values())
+
+
+def compared(episodes: Sequence[Episode], others: Sequence[Episode]) -> dict[str, Any]:
+    """Task by task: those that only `episodes` won, and that only `others` did.
+
+    `p_value` is that of McNemar's exact test, two-sided.
+    """
+    theirs = {other.task: other.success for other in others}
+    changes = [int(episode.success) - int(theirs[episode.task]) for episode in episodes]
+    helped, hurt = changes.count(1), changes.count(-1)
+    tail = sum(math.comb(helped + hurt, n) for n in range(min(helped, hurt) + 1))
+    return {
+        "helped": helped,
+        "hurt": hurt,
+        "change": statistics.fmean(changes),
+        "change_interval": ratio_interval(changes, [1] * len(changes)),
+        "p_value": min(1.0, 2 * tail / 2 ** (helped + hurt)),
+    }
 
 
 def order_rates(episodes: Sequence[Episode], env: Environment) -> dict[str, float]:

@@ -59,3 +59,31 @@ class RpoLoss:
         real = (rows.examples >= 0).astype(jnp.float32)
         sums = {name: (term * real).sum() for name, term in terms.items()}
         return LossSums(sums["dpo"] + self.alpha * sums["nll"], real.sum(), sums)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PolicyLoss:
+    """GRPO's clipped policy gradient (Shao et al. 2024, arXiv 2402.03300), averaged over tokens.
+
+    With A a token's advantage, and l, l_old and l_ref its log-probability now, when it was
+    written, and under the reference:
+
+        r    = exp(l - l_old)
+        loss = -min(r A, clip(r, 1 - clip, 1 + clip) A) + kl * (exp(l_ref - l) - (l_ref - l) - 1)
+    """
+
+    clip: float = 0.2
+    kl: float = 0.0
+
+    def __call__(self, logprobs: Float[Array, "rows scored"], rows: Rows) -> LossSums:
+        advantage, old, reference = jnp.moveaxis(rows.credit, -1, 0)
+        logprobs = jnp.where(rows.weights > 0, logprobs, 0)  # Padding could overflow `exp`.
+        ratio, gap = jnp.exp(logprobs - old), reference - logprobs
+        free, bounded = ratio * advantage, ratio.clip(1 - self.clip, 1 + self.clip) * advantage
+        terms = {
+            "policy": -jnp.minimum(free, bounded),
+            "kl": jnp.expm1(gap) - gap,
+            "clipped": bounded < free,
+        }
+        sums = {name: (term * rows.weights).sum() for name, term in terms.items()}
+        return LossSums(sums["policy"] + self.kl * sums["kl"], rows.weights.sum(), sums)

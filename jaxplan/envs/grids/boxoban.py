@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from jaxplan.core.errors import InputError, unknown
 from jaxplan.envs.downloads import default_folder, install_archives
-from jaxplan.envs.grids.game import MOVES, Rows, cells, moved, routes
+from jaxplan.envs.grids.moves import MOVES, Rows, cells, moved, routes
 from jaxplan.envs.grids.sokoban import Sokoban
 
 _FOLDERS = {

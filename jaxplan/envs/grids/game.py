@@ -1,46 +1,25 @@
-"""What the games on a grid share: moves, levels made from their names, and a planning expert."""
+"""What the games on a grid share: levels made from their names, and a planning expert."""
 
 import abc
+import dataclasses
 import hashlib
 import itertools
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from jaxplan.core import images, turns
 from jaxplan.core.errors import InputError, unknown
 from jaxplan.core.protocols import Environment, Expert
 from jaxplan.core.records import Advice, Outcome, Slip
 from jaxplan.core.simulations import plan_thought
+from jaxplan.envs.grids.moves import MOVES, Cell, Rows
 from jaxplan.envs.grids.picture import drawn
 
-Cell = tuple[int, int]
-Rows = tuple[str, ...]
-
-MOVES: dict[str, Cell] = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
 _SIZES = {"train": 100_000, "valid": 300, "test": 300}
 _SHARES = ("valid", "test", *["train"] * 8)
 _FORM = """\
 Each turn, reply with a line that starts with "Thought:" and then a line that starts with \
 "Action:". An action is one of: up, down, left, right."""
-
-
-def moved(cell: Cell, move: str, times: int = 1) -> Cell:
-    return cell[0] + times * MOVES[move][0], cell[1] + times * MOVES[move][1]
-
-
-def cells(rows: Rows, signs: str) -> list[Cell]:
-    return [(y, x) for y, row in enumerate(rows) for x, sign in enumerate(row) if sign in signs]
-
-
-def routes(start: Cell, is_free: Callable[[Cell], bool]) -> dict[Cell, tuple[str, ...]]:
-    """A shortest route to each cell in reach."""
-    found: dict[Cell, tuple[str, ...]] = {start: ()}
-    for cell in (queue := [start]):
-        for move, (down, right) in MOVES.items():
-            if (near := (cell[0] + down, cell[1] + right)) not in found and is_free(near):
-                found[near] = (*found[cell], move)
-                queue.append(near)
-    return found
 
 
 def split_of(fixed_parts: Iterable[Sequence[Cell]]) -> str:
@@ -100,7 +79,9 @@ class GridGame(Environment):
     def step(self, action: str) -> Outcome:
         if not self._ended and action not in MOVES:
             return Outcome(f"That is no move. Give one of: {', '.join(MOVES)}.", valid=False)
-        self._ended = self._ended or self.move(action)
+        if not self._ended and (ended := self.move(action)):
+            last = f"\n{self._observation()}" * self.shows_images
+            self._ended = dataclasses.replace(ended, observation=ended.observation + last)
         return self._ended or Outcome(self._observation())
 
     def instruction(self) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from PIL import Image, ImageDraw
 
+from jaxplan.envs.grids.moves import MOVES, Cell, cells, moved
+
 _CELL = 32
 _GROUND = {"#": "#5b5b66", "H": "#111111", "G": "#1fa055"}
 _BOARD = re.compile(r"The board:((?:\n(?: [#HG_@+$*.])+$)+)", re.MULTILINE)
@@ -25,13 +27,32 @@ def drawn(rows: Sequence[str]) -> Image.Image:
     return picture
 
 
-def board_in(text: str) -> tuple[Image.Image | None, str]:
-    """The picture of the board in a text observation, if it has a whole one, and the rest."""
+def board_in(
+    text: str, moves: Sequence[str] = (), colour: str = "black"
+) -> tuple[Image.Image | None, str]:
+    """The picture of a text's board, if it has a whole one, with a trail of moves, and the rest."""
     found = _BOARD.search(text)
     rows = found[1].replace(" ", "").split() if found else []
     if not found or len(set(map(len, rows))) > 1:
         return None, text
-    return drawn(rows), text.replace(found[0], "")
+    picture = drawn(rows)
+    if len(trail := _trail(rows, moves)) > 1:
+        centres = [((x + 0.5) * _CELL, (y + 0.5) * _CELL) for y, x in trail]
+        ImageDraw.Draw(picture).line(centres, colour, width=4, joint="curve")
+        ImageDraw.Draw(picture).ellipse(_square(*trail[-1], 10), colour, outline="white")
+    return picture, text.replace(found[0], "")
+
+
+def _trail(rows: Sequence[str], moves: Sequence[str]) -> list[Cell]:
+    """The player's cells, where an edge, a wall or a box with no room behind it stops a move."""
+    trail, boxes = cells(rows, "@+")[:1], set(cells(rows, "$*"))
+    floor = set(cells(rows, "HG_@+$*."))
+    for move in filter(MOVES.__contains__, moves if trail else ()):
+        ahead, beyond = moved(trail[-1], move), moved(trail[-1], move, 2)
+        if ahead in boxes and beyond in floor - boxes:
+            boxes = boxes - {ahead} | {beyond}
+        trail.append(ahead if ahead in floor - boxes else trail[-1])
+    return trail
 
 
 def _square(y: int, x: int, margin: int) -> tuple[int, int, int, int]:

@@ -5,7 +5,8 @@ import random
 from typing import Self
 
 from jaxplan.core.records import Outcome
-from jaxplan.envs.grids.game import Cell, GridGame, Rows, cells, moved, split_of
+from jaxplan.envs.grids.game import GridGame, split_of
+from jaxplan.envs.grids.moves import Cell, Rows, cells, moved
 from jaxplan.envs.grids.solver import Boxes, Room, solve
 
 _SIDE, _MOST_WALLS, _SHORTEST, _LONGEST = 6, 3, 4, 10

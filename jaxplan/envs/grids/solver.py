@@ -6,7 +6,7 @@ import heapq
 import itertools
 import math
 
-from jaxplan.envs.grids.game import MOVES, Cell, moved, routes
+from jaxplan.envs.grids.moves import MOVES, Cell, moved, routes
 
 Boxes = frozenset[Cell]
 

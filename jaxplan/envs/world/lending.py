@@ -14,7 +14,7 @@ from jaxplan.core.records import Consultation, Forecast, Outcome, Simulation
 from jaxplan.core.simulations import PREDICTION
 from jaxplan.envs.wrapper import Wrapper
 
-Mode = Literal["invisible", "normal", "forced"]
+Mode = Literal["normal", "forced"]
 
 _OFFERS = {
     "normal": "Before you act, you may try a plan on a world model",
@@ -39,8 +39,7 @@ class Lending:
     timeout: float = 120.0
 
     def __call__(self) -> Environment:
-        env = self.make_env()
-        return env if self.mode == "invisible" else WithWorldModel(env, self)
+        return WithWorldModel(self.make_env(), self)
 
 
 class WithWorldModel(Wrapper):
@@ -68,6 +67,7 @@ class WithWorldModel(Wrapper):
         return outcome
 
     async def consult(self, text: str, earlier: Sequence[Consultation]) -> Consultation | None:
+        text = text.partition(f"\n{PREDICTION}")[0]
         used, most = sum(len(each.calls) for each in earlier), self._lending.calls
         if used >= most or not (plans := simulations.queries(text)):
             return None
@@ -87,7 +87,8 @@ class WithWorldModel(Wrapper):
             return _failed(actions, "malformed", "it names no action")
         # From the call's place alone, so that no random state is shared with the real episode.
         seed = random.Random(f"{self._task} {self._steps} {number} {actions}").getrandbits(31)
-        query = Query(self.agent_view(self._last.observation), actions, seed, self.inner.imagined)
+        now = self.agent_view(self._last.observation)
+        query = Query(now, actions, seed, self.inner.imagined, self.inner.instruction())
         try:
             outcomes = await asyncio.wait_for(
                 self._lending.world.predict(query), self._lending.timeout

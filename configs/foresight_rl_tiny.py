@@ -1,0 +1,12 @@
+"""RL on the agent of `foresight_tiny`, at several prices for a simulation."""
+
+from ml_collections import ConfigDict
+
+from jaxplan.recipes.foresight_config import GRIDS, tiny_rl_config
+
+
+def get_config() -> ConfigDict:
+    config = tiny_rl_config(env=GRIDS, method="foresight", splits=("test",), start="foresight_tiny")
+    config.world.mode, config.eval.max_tokens = "normal", 64
+    config.rl.prices = (0.02, 0.0, 0.1, 0.3, 1.0)
+    return config

@@ -1,0 +1,92 @@
+"""An episode as a GIF: the real world on the left, and each simulated branch beside it."""
+
+import dataclasses
+import io
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from jaxplan.core import images, simulations, turns
+from jaxplan.core.records import Episode, Simulation, Step
+from jaxplan.envs.grids import picture as boards
+
+_SIDE, _GAP, _LINE, _CAPTION_LINES, _LINE_LENGTH, _COLUMNS = 256, 12, 16, 6, 40, 5
+_INK, _GREY = "#222222", "#888888"
+_COLOURS = {"won": "#009E73", "lost": "#D55E00", "open": "#0072B2"}
+_MILLISECONDS, _LAST_MILLISECONDS = 1100, 3000
+
+
+@dataclasses.dataclass(frozen=True)
+class _Panel:
+    title: str
+    picture: Image.Image | None
+    caption: str
+    colour: str = _INK
+
+
+def gif(episode: Episode) -> bytes:
+    scenes = list(_scenes(episode))
+    first, *rest = (_frame(scene, max(map(len, scenes))) for scene in scenes)
+    times = [*[_MILLISECONDS] * len(rest), _LAST_MILLISECONDS]
+    first.save(
+        file := io.BytesIO(), "GIF", save_all=True, append_images=rest, duration=times, loop=0
+    )
+    return file.getvalue()
+
+
+def _scenes(episode: Episode) -> Iterator[list[_Panel]]:
+    """A branch at a time, and then the action. An observation with no picture keeps the last."""
+    picture = None
+    for number, step in enumerate(episode.steps, 1):
+        picture, words = _shown(step.observation, picture)
+        real = _Panel(f"Step {number}", picture, words)
+        branches = [_branch(n, call, step) for n, call in enumerate(step.simulations, 1)]
+        yield from ([real, *branches[:count]] for count in range(1, len(branches) + 1))
+        said = turns.without_asides(step.text).strip()
+        action = f"Action: {step.action}" if step.action else f"No action: {said}"
+        yield [dataclasses.replace(real, caption=f"{action}\n{words}"), *branches]
+    picture, words = _shown(episode.last_observation, picture)
+    verdict = "won" if episode.success else "lost"
+    yield [_Panel(f"{verdict.title()} ({episode.ending})", picture, words, _COLOURS[verdict])]
+
+
+def _branch(number: int, call: Simulation, step: Step) -> _Panel:
+    """Where a prediction is only words, the board shows the moves that were asked about."""
+    colour = _COLOURS.get(call.forecast, _GREY)
+    trail = boards.board_in(step.observation, call.actions[: call.taken], colour)[0]
+    picture, words = _shown(call.result, trail)
+    caption = f"{simulations.written(call.actions)}\n{words}"
+    return _Panel(f"Simulation {number}: {call.forecast}", picture, caption, colour)
+
+
+def _shown(text: str, otherwise: Image.Image | None) -> tuple[Image.Image | None, str]:
+    board, words = boards.board_in(images.without(text, ""))
+    if own := images.pictures(text):
+        board = Image.new("RGB", (sum(p.width for p in own), max(p.height for p in own)), "white")
+        for count, picture in enumerate(own):
+            board.paste(picture, (sum(p.width for p in own[:count]), 0))
+    return board or otherwise, words.strip()
+
+
+def _frame(panels: Sequence[_Panel], most: int) -> Image.Image:
+    width, height = _SIDE + _GAP, _SIDE + (_CAPTION_LINES + 2) * _LINE + _GAP
+    size = (min(most, _COLUMNS) * width + _GAP, -(-most // _COLUMNS) * height)
+    frame, font = Image.new("RGB", size, "white"), ImageFont.load_default(_LINE - 3)
+    pen = ImageDraw.Draw(frame)
+    for number, panel in enumerate(panels):
+        left, top = _GAP + number % _COLUMNS * width, number // _COLUMNS * height + 2 * _LINE
+        pen.text((left, top - _LINE - 6), panel.title, panel.colour, font)
+        room = _CAPTION_LINES if panel.picture else _CAPTION_LINES + _SIDE // _LINE
+        if panel.picture:
+            frame.paste(ImageOps.pad(panel.picture, (_SIDE, _SIDE), color="white"), (left, top))
+            pen.rectangle((left, top, left + _SIDE, top + _SIDE), outline=panel.colour, width=2)
+            top += _SIDE + 4
+        for row, line in enumerate(_lines(panel.caption, room)):
+            pen.text((left, top + row * _LINE), line, _INK, font)
+    return frame
+
+
+def _lines(text: str, room: int) -> list[str]:
+    lines = [line for part in text.splitlines() for line in textwrap.wrap(part, _LINE_LENGTH)]
+    return lines if len(lines) <= room else [*lines[: room - 1], "[...]"]

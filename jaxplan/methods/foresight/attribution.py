@@ -1,0 +1,67 @@
+"""Why an agent with a world model lost an episode: by rule, or as an LLM judges."""
+
+import re
+from typing import Literal, get_args
+
+from jaxplan.core import asking, simulations, turns
+from jaxplan.core.protocols import LanguageModel
+from jaxplan.core.records import Episode, Simulation
+from jaxplan.methods.foresight import prompts
+
+Cause = Literal["no_call", "world_model", "query", "reading", "action", "unjudged"]
+CAUSES: tuple[Cause, ...] = get_args(Cause)
+
+_JUDGED: tuple[Cause, ...] = ("query", "reading", "action")
+
+
+def cause_by_rule(episode: Episode) -> Cause:
+    """Goes by the forecasts, the plan that the agent then stated, and what it did."""
+    calls = [(n, call) for n, step in enumerate(episode.steps) for call in step.simulations]
+    forecasts = {call.forecast for _, call in calls}
+    if cause := _plain_cause(episode):
+        return cause
+    for number, call in reversed(calls):
+        if call.forecast == "won" and _was_played(episode, number, call):
+            return "world_model"
+        if call.forecast == "lost" and _was_played(episode, number, call):
+            return "reading" if _was_adopted(episode, number, call) else "action"
+    if won := [(number, call) for number, call in calls if call.forecast == "won"]:
+        return "action" if _was_adopted(episode, *won[-1]) else "reading"
+    if "open" not in forecasts or any(simulations.plan_in(step.text) for step in episode.steps):
+        return "query"
+    # It saw only views, as for a question. Then it drew the wrong conclusion, or acted on none.
+    return "reading" if episode.ending == "done" else "action"
+
+
+async def cause_by_judge(judge: LanguageModel, episode: Episode) -> Cause:
+    if cause := _plain_cause(episode):
+        return cause
+    prompt = prompts.JUDGE.format(
+        marker=turns.SIMULATION, instruction=episode.instruction, episode=episode
+    )
+    about = f"the cause of losing {episode.task}"
+    return await asking.ask(judge, prompt, _one_cause, about=about) or "unjudged"
+
+
+def _plain_cause(episode: Episode) -> Cause | None:
+    forecasts = {call.forecast for step in episode.steps for call in step.simulations}
+    if not forecasts:
+        return "no_call"
+    return "world_model" if forecasts == {"failed"} else None
+
+
+def _was_played(episode: Episode, number: int, call: Simulation) -> bool:
+    """Whether the agent went on just as the simulation had, to its end or to the episode's."""
+    played = tuple(step.action for step in episode.steps[number : number + call.taken])
+    is_whole = len(played) == call.taken or episode.ending == "done"
+    return is_whole and played == call.actions[: len(played)]
+
+
+def _was_adopted(episode: Episode, number: int, call: Simulation) -> bool:
+    stated = simulations.plan_in(episode.steps[number].text)
+    return stated[: call.taken] == call.actions[: call.taken]
+
+
+def _one_cause(reply: str) -> Cause | None:
+    named = [cause for cause in _JUDGED if re.search(rf"\b{cause}\b", reply.lower())]
+    return named[0] if len(named) == 1 else None

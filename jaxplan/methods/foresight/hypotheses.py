@@ -1,0 +1,23 @@
+"""Multi-hypothesis simulation: propose several plans, simulate each, choose."""
+
+from jaxplan.core import simulations, turns
+from jaxplan.core.protocols import Agent
+from jaxplan.core.records import History, Turn
+from jaxplan.methods import AgentSetup
+from jaxplan.methods.foresight.voice import Voice, may_simulate, tried_plans
+
+HYPOTHESES = 3
+
+
+def hypotheses_agent(setup: AgentSetup) -> Agent:
+    """Each plan is proposed blind to the others' results, so that none is a mere patch of one."""
+    voice, count = Voice.of(setup), setup.options.get("hypotheses", HYPOTHESES)
+
+    async def act(history: History) -> Turn:
+        start = simulations.step_start(history)
+        proposed = (len(history) - 1 - start) // 2
+        if proposed < count and may_simulate(history):
+            return Turn(await voice.new_query(history[: start + 1], tried_plans(history)))
+        return Turn(await voice.say(history, turns.THOUGHT))
+
+    return act

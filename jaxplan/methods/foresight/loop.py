@@ -1,0 +1,57 @@
+"""The study's proposed loop: a decider, a reflector, and a memory that outlasts each branch.
+
+The memory is written into the turns' reflections, so an episode's record holds all of it.
+"""
+
+import re
+
+from jaxplan.core import images, simulations, turns
+from jaxplan.core.protocols import Agent
+from jaxplan.core.records import History, Turn
+from jaxplan.methods import AgentSetup
+from jaxplan.methods.foresight import prompts
+from jaxplan.methods.foresight.voice import Voice, may_simulate, told
+
+_NOTE = re.compile(f"{turns.REFLECTION_OPEN}(.*?){turns.REFLECTION_CLOSE}")
+_NOTES_KEPT = 6
+
+
+def loop_agent(setup: AgentSetup) -> Agent:
+    voice = Voice.of(setup)
+
+    async def act(history: History) -> Turn:
+        is_new = simulations.step_start(history) == len(history) - 1
+        note = ""
+        if question := _reflectors_question(history, is_new):
+            reply = await voice.say(told(history, question))
+            note = turns.without_markers(images.without(reply)) or prompts.NO_NOTE
+        memory = _memory(history, note)
+        if not may_simulate(history):
+            text = await voice.say(told(history, f"{memory}\n{prompts.ACT}"), turns.THOUGHT)
+        elif is_new:
+            text = await voice.say(told(history, f"{memory}\n{prompts.TEST}"), turns.SIMULATION)
+        else:
+            text = await voice.say(told(history, f"{memory}\n{prompts.TEST_OR_ACT}"))
+        if not note:
+            return Turn(text)
+        aside = f"{turns.REFLECTION}{turns.REFLECTION_OPEN}{note}{turns.REFLECTION_CLOSE}"
+        return Turn(f"{aside}\n{text}", "slow")
+
+    return act
+
+
+def _reflectors_question(history: History, is_new: bool) -> str | None:
+    if len(history) == 3:
+        return prompts.GOAL
+    if not is_new:
+        return prompts.READ
+    was_predicted = history[-3].content.startswith(simulations.PREDICTION)
+    return prompts.COMPARE if was_predicted else None
+
+
+def _memory(history: History, latest: str) -> str:
+    """The first note is the goal, and is never forgotten."""
+    said = (message.content for message in history if message.role == "assistant")
+    notes = [found[1] for text in said if (found := _NOTE.search(text))]
+    goal, *others = [*notes, latest] if latest else notes
+    return "\n".join([prompts.MEMORY.format(goal=goal), *(f"- {n}" for n in others[-_NOTES_KEPT:])])

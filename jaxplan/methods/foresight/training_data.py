@@ -1,0 +1,97 @@
+"""Labelled episodes as chats, with simulations where they are needed, at random, or nowhere."""
+
+import contextlib
+import dataclasses
+import random
+from collections.abc import AsyncIterator, Callable, Sequence
+
+from jaxplan.core import simulations, turns
+from jaxplan.core.protocols import Agent, Environment, Simulating
+from jaxplan.core.records import Consultation, Conversation, History, Message, Pair
+from jaxplan.methods.foresight.labels import LabelledEpisode, LabelledStep, wins
+from jaxplan.methods.foresight.voice import Plan
+
+# The plans to simulate at a step, in order, given the right one.
+Placement = Callable[[LabelledStep, Plan, random.Random], Sequence[Plan]]
+
+_COMPARING_RATE = 0.3
+
+
+def nowhere(step: LabelledStep, right: Plan, rng: random.Random) -> Sequence[Plan]:
+    return ()
+
+
+def where_needed(step: LabelledStep, right: Plan, rng: random.Random) -> Sequence[Plan]:
+    """Some of the agent's own failures come first, so that it learns to go on after one."""
+    failures = step.failures[: rng.randint(0, len(step.failures))]
+    return [*failures, right] if step.failures else ()
+
+
+def at_random(rate: float) -> Placement:
+    """Teaches how to simulate and not when. Now and then the right plan is not the last."""
+
+    def place(step: LabelledStep, right: Plan, rng: random.Random) -> Sequence[Plan]:
+        if rng.random() >= rate:
+            return ()
+        plans = list(where_needed(step, right, rng)) or [right]
+        return rng.sample(plans, len(plans)) if rng.random() < _COMPARING_RATE else plans
+
+    return place
+
+
+async def chat_for(
+    env: Environment, episode: LabelledEpisode, placement: Placement, seed: int
+) -> Conversation:
+    rng, messages = random.Random(f"chat {episode.task} {seed}"), []
+    async for history, _, asked in _replayed(env, episode, placement, rng):
+        messages = [*history, *asked]
+    return Conversation((*messages, episode.steps[-1].turn))
+
+
+async def collect_pairs(env: Environment, episode: LabelledEpisode, agent: Agent) -> list[Pair]:
+    """Each labelled step that the agent opens with a failing plan, against its right opening."""
+    pairs, rng = [], random.Random(f"pairs {episode.task}")
+    async for history, step, _ in _replayed(env, episode, where_needed, rng):
+        if step.probed and not step.turn.unscored:
+            text = (await agent(history)).text
+            if not wins(env, next(iter(simulations.queries(text)), simulations.plan_in(text))):
+                query = Message(
+                    "assistant", simulations.query(simulations.plan_in(step.turn.content))
+                )
+                chosen = query if step.failures else step.turn
+                pairs.append(Pair(tuple(history), (chosen,), (Message("assistant", text),)))
+    return pairs
+
+
+async def _replayed(
+    env: Environment, episode: LabelledEpisode, placement: Placement, rng: random.Random
+) -> AsyncIterator[tuple[History, LabelledStep, list[Message]]]:
+    """Each step with its history and its simulations, while `env` stands before it."""
+    with contextlib.closing(env):
+        seen = env.agent_view(env.reset(episode.task))
+        history = turns.opening(env.instruction(), seen)
+        for step in episode.steps:
+            right = simulations.plan_in(step.turn.content)
+            # A mistake that is played is one that was not simulated.
+            plans = () if step.turn.unscored else placement(step, right, rng)
+            asked = await _simulated(env, plans, right)
+            yield history, step, asked
+            outcome = env.step(env.parse_action(step.turn.content) or "")
+            seen = env.agent_view(outcome.observation)
+            history = [*history, *asked, step.turn, turns.observed(seen)]
+
+
+async def _simulated(env: Environment, plans: Sequence[Plan], right: Plan) -> list[Message]:
+    """A failing plan is never learned, though the choice to simulate it is, until one has won."""
+    asked: list[Consultation] = []
+    messages = []
+    for number, plan in enumerate(plans):
+        text = simulations.query(plan)
+        if not (isinstance(env, Simulating) and (answer := await env.consult(text, asked))):
+            break
+        asked.append(answer)
+        start = 0 if right in plans[:number] else len(turns.SIMULATION)
+        query, reply = simulations.exchanged([answer])
+        unscored = () if plan == right else ((start, len(text)),)
+        messages += [dataclasses.replace(query, unscored=unscored), reply]
+    return messages

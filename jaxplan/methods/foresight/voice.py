@@ -1,0 +1,75 @@
+"""How the agents with a world model have their turns written."""
+
+import dataclasses
+import hashlib
+from collections.abc import Collection
+from typing import Self
+
+from jaxplan.core import simulations, turns
+from jaxplan.core.protocols import LanguageModel, Sampling
+from jaxplan.core.records import History, Message
+from jaxplan.methods import AgentSetup
+from jaxplan.methods.few_shot import Examples, appended, examples_for, primed
+
+Plan = tuple[str, ...]
+
+_MOST_DRAWS = 6
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Voice:
+    """Without `prefill`, a turn's opening is asked for in words, as hosted models need."""
+
+    model: LanguageModel
+    max_tokens: int = 256
+    prefill: bool = True
+    examples: Examples = lambda _: []
+
+    @classmethod
+    def of(cls, setup: AgentSetup) -> Self:
+        prefill, examples = setup.options.get("prefill", True), examples_for(setup, 0)
+        return cls(
+            model=setup.model, max_tokens=setup.max_tokens, prefill=prefill, examples=examples
+        )
+
+    async def say(self, history: History, opening: str = "", draw: int = 0) -> str:
+        """The next turn. The first `draw` is greedy, and the others are samples."""
+        sampling = Sampling(max_tokens=self.max_tokens, stop=simulations.STOPS)
+        if draw:
+            sampling = dataclasses.replace(sampling, temperature=1.0, seed=seed_of(history) + draw)
+        asked = primed(history, self.examples(history[2].content))
+        if opening and self.prefill:
+            rest = await self.model.generate([*asked, Message("assistant", opening)], sampling)
+            return (opening + rest.text).strip()
+        if opening:
+            asked = told(asked, f'Start your reply with "{opening}".')
+        return (await self.model.generate(asked, sampling)).text.strip()
+
+    async def new_query(self, history: History, tried: Collection[Plan], first: int = 0) -> str:
+        """A turn that simulates a plan not `tried` yet, if a few draws find one."""
+        for draw in range(first, first + _MOST_DRAWS):
+            text = await self.say(history, turns.SIMULATION, draw)
+            if set(simulations.queries(text)).difference(tried):
+                break
+        return text
+
+
+def told(history: History, words: str) -> list[Message]:
+    return [*history[:-1], appended(history[-1], words, "\n\n")]
+
+
+def seed_of(history: History) -> int:
+    """The same history draws the same, whichever episodes are played beside it."""
+    text = "\n".join(message.content for message in history)
+    return int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:4]) >> 2
+
+
+def tried_plans(history: History) -> list[Plan]:
+    """Those that were simulated since the last real observation."""
+    asked = history[simulations.step_start(history) + 1 :: 2]
+    return [plan for message in asked for plan in simulations.queries(message.content)]
+
+
+def may_simulate(history: History) -> bool:
+    offered = turns.SIMULATION in history[0].content
+    return offered and not history[-1].content.endswith(simulations.NONE_LEFT)

@@ -1,0 +1,1 @@
+"""Online RL: groups of episodes on one task, rewarded for winning and charged for help."""

@@ -1,0 +1,61 @@
+"""From groups of episodes to the examples of a policy gradient."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from jaxplan.core.records import Episode
+from jaxplan.data.examples import Example
+from jaxplan.methods.rl.explorer import Trace
+from jaxplan.methods.rl.rewards import advantages
+
+
+@dataclasses.dataclass(frozen=True)
+class Rollout:
+    """One of the episodes of a `group`, and its `reward` with prices and bonuses."""
+
+    group: int
+    episode: Episode
+    reward: float
+    traces: Sequence[Trace]
+
+    def to_json(self) -> dict[str, Any]:
+        traces = [vars(trace) for trace in self.traces]
+        return vars(self) | {"episode": self.episode.to_json(), "traces": traces}
+
+    @classmethod
+    def from_json(cls, row: dict[str, Any]) -> Self:
+        traces = [Trace(**trace) for trace in row["traces"]]
+        return cls(row["group"], Episode.from_json(row["episode"]), row["reward"], traces)
+
+    def example(self, credit: np.ndarray | None = None) -> Example:
+        """A group's examples are one `episode`, so they stay together and grow one forest."""
+        cuts = np.cumsum([len(trace.written) for trace in self.traces])[:-1]
+        parts = [None] * len(self.traces) if credit is None else np.split(credit, cuts)
+        scored = (trace.scored(part) for trace, part in zip(self.traces, parts, strict=True))
+        return Example((tuple(scored),), self.group)
+
+
+def with_advantages(rollouts: Sequence[Rollout]) -> list[tuple[Rollout, float]]:
+    """Without the groups whose rewards are all equal, which have no gradient to give.
+
+    If that is all of them, one episode stays, so that the step has tokens to divide by. An episode
+    that its environment broke says nothing of the policy, and is no part of its group.
+    """
+    sound = [r for r in rollouts if r.traces and r.episode.ending != "error"]
+    kept: list[tuple[Rollout, float]] = []
+    for _, members in itertools.groupby(sound, lambda rollout: rollout.group):
+        group = list(members)
+        if any(own := advantages([rollout.reward for rollout in group])):
+            kept += zip(group, own, strict=True)
+    return kept or [(rollout, 0.0) for rollout in sound[:1]]
+
+
+def credited(
+    rollout: Rollout, advantage: float, old: Sequence[float], reference: Sequence[float]
+) -> Example:
+    credit = np.column_stack([np.full(len(old), advantage), old, reference])
+    return rollout.example(credit.astype(np.float32))

@@ -1,0 +1,89 @@
+"""What an episode is worth: the task's reward, less the price of its help."""
+
+import asyncio
+import collections
+import dataclasses
+import math
+import statistics
+from collections.abc import Callable, Hashable, Sequence
+
+from jaxplan.core import simulations, turns
+from jaxplan.core.errors import ContextOverflowError
+from jaxplan.core.protocols import LanguageModel, Sampling
+from jaxplan.core.records import Episode, History, Message, Step
+
+# For each kind of help, a step's calls of it. Two calls are equal if they ask the same.
+HELP: dict[str, Callable[[Step], list[Hashable]]] = {
+    "simulation": lambda step: [(step.observation, call.actions) for call in step.simulations],
+    "knowledge": lambda step: [step.rule] * (step.situation == "knowledgeable"),
+    "reflection": lambda step: [step.text] * (step.situation == "slow"),
+}
+_SAMPLES = 4
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Reward:
+    """reward - price * calls + variety * (share of calls that are new) + information * gain"""
+
+    price: float = 0.0
+    priced: Sequence[str] = tuple(HELP)
+    variety: float = 0.0
+    information: float = 0.0
+
+    def calls(self, episode: Episode) -> list[Hashable]:
+        return [call for kind in self.priced for step in episode.steps for call in HELP[kind](step)]
+
+    def __call__(self, episode: Episode, gain: float = 0.0) -> float:
+        """An episode with no call has repeated none, so variety alone never pays for a call."""
+        calls = self.calls(episode)
+        new = len(set(calls)) / len(calls) if calls else 1.0
+        extras = self.variety * new + self.information * gain
+        return episode.reward - self.price * len(calls) + extras
+
+
+def advantages(rewards: Sequence[float]) -> list[float]:
+    """Not divided by the spread, which would make any small price count as much as a win."""
+    if min(rewards) == max(rewards):
+        return [0.0] * len(rewards)
+    mean = statistics.fmean(rewards)
+    return [reward - mean for reward in rewards]
+
+
+async def information_gain(
+    model: LanguageModel,
+    episode: Episode,
+    parse_action: Callable[[str], str | None],
+    sampling: Sampling,
+) -> float:
+    """How far help lowered the entropy of the agent's action, from -1 to 1, as a mean over steps.
+
+    Each entropy is that of a few actions, sampled with the help or without.
+    """
+    stop = (*simulations.STOPS, turns.REFLECTION)
+
+    async def entropy(history: History, opening: str) -> float:
+        asked = [*history, Message("assistant", opening)]
+        draws = (
+            dataclasses.replace(sampling, temperature=1.0, stop=stop, seed=sampling.seed + n)
+            for n in range(_SAMPLES)
+        )
+        replies = await asyncio.gather(*(model.generate(asked, draw) for draw in draws))
+        counts = collections.Counter(parse_action(reply.text) for reply in replies).values()
+        return -sum(n / _SAMPLES * math.log(n / _SAMPLES, _SAMPLES) for n in counts)
+
+    gains = []
+    for history, step in simulations.histories(episode):
+        if (opening := _through_help(step.text)) or step.consultations:
+            helped = [*history, *simulations.exchanged(step.consultations)]
+            try:
+                before = await entropy(history, turns.THOUGHT)
+                gains.append(before - await entropy(helped, opening or turns.THOUGHT))
+            except ContextOverflowError:  # The episode's own last turn filled the context.
+                break
+    return statistics.fmean(gains) if gains else 0.0
+
+
+def _through_help(text: str) -> str:
+    """A turn up to the end of its rule or reflection."""
+    parts = (text.rpartition(close) for close in (turns.KNOWLEDGE_CLOSE, turns.REFLECTION_CLOSE))
+    return max((head + close for head, close, _ in parts), key=len)

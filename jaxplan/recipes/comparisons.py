@@ -1,0 +1,52 @@
+"""The foresight study's figures, added to the rows of runs that have been played."""
+
+import collections
+from collections.abc import Sequence
+from typing import Any
+
+from jaxplan.core import files
+from jaxplan.core.protocols import LanguageModel
+from jaxplan.core.records import Episode
+from jaxplan.methods.foresight.attribution import cause_by_judge, cause_by_rule
+from jaxplan.recipes.workdir import Workdir
+from jaxplan.rollout.episodes import read_episodes
+from jaxplan.rollout.jobs import Row, run_jobs
+from jaxplan.rollout.metrics import compared
+
+
+def record_comparison(workdir: Workdir, run: str, baseline: str) -> None:
+    """Adds the episodes that were helped and hurt, under `against`."""
+    episodes, others = (read_episodes(workdir.episodes(name)) for name in (run, baseline))
+
+    def against(row: Row) -> dict[str, Any]:
+        figures = compared(_of(row, episodes), _of(row, others))
+        return {"against": row.get("against", {}) | {baseline: figures}}
+
+    workdir.record([row | against(row) for row in workdir.results() if row["name"] == run])
+
+
+def record_causes(workdir: Workdir, run: str, judge: LanguageModel | None, at_once: int) -> None:
+    """Adds the count of lost episodes for each cause, and stores each episode's."""
+
+    async def attribute(episode: Episode) -> Row:
+        cause = await cause_by_judge(judge, episode) if judge else cause_by_rule(episode)
+        return {"env": episode.env, "split": episode.split, "task": episode.task, "cause": cause}
+
+    lost = [episode for episode in read_episodes(workdir.episodes(run)) if not episode.success]
+    path = workdir.data(f"causes_{run}")
+    run_jobs(attribute, lost, label="causes", concurrency=at_once, path=path)
+
+    def causes(row: Row) -> dict[str, Any]:
+        own = (each for each in files.read_jsonl(path) if _place(each) == _place(row))
+        counts = collections.Counter(each["cause"] for each in own)
+        return {"causes": dict(counts), "causes_by": "model-labelled" if judge else "rule"}
+
+    workdir.record([row | causes(row) for row in workdir.results() if row["name"] == run])
+
+
+def _of(row: Row, episodes: Sequence[Episode]) -> list[Episode]:
+    return [episode for episode in episodes if (episode.env, episode.split) == _place(row)]
+
+
+def _place(row: Row) -> tuple[str, str]:
+    return row["env"], row["split"]

@@ -1,0 +1,78 @@
+"""The configs of the foresight study, of training an agent to simulate, and of RL."""
+
+from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
+
+from jaxplan.methods.rl.rewards import HELP
+from jaxplan.recipes.agent_config import agent_config, for_a_tiny_model, from_scratch
+from jaxplan.recipes.config import PAPER_RPO, base_config, stage_section
+
+GRIDS = "frozenlake+sokoban"
+
+
+def study_config(*, env: str) -> ConfigDict:
+    """For a model that follows instructions, behind a server or at `model.source`."""
+    config = base_config()
+    config.recipe, config.env, config.model.source = "foresight_study", env, placeholder(str)
+    config.endpoint.url, config.eval.splits = placeholder(str), placeholder(tuple)
+    config.study = {"method": "foresight", "runs": ("normal", "forced", "loop", "hypotheses")}
+    config.agent.prefill = False
+    return config.lock()
+
+
+def foresight_config(*, env: str, model: str) -> ConfigDict:
+    config = agent_config("foresight", env=env, model=model)
+    config.eval.splits = ("test",)
+    config.expert.update(tasks=4000)
+    config.expert.warm_share = 0.5
+    config.foresight = {
+        "whole_share": 1.0,
+        "tries": 4,
+        "follow_rate": 0.5,
+        "pair_tasks": placeholder(int),
+        "noises": (0.05, 0.15, 0.5),
+        "world_tasks": 0,
+    }
+    config.stage2 = stage_section(**PAPER_RPO)
+    return config.lock()
+
+
+def tiny_foresight_config(*, env: str) -> ConfigDict:
+    config = for_a_tiny_model(foresight_config(env=env, model="tiny"))
+    config.expert.update(tasks=40_000, warm_share=0.9)
+    config.foresight.update(whole_share=0.08, pair_tasks=1500)
+    config.warm.update(learning_rate=3e-3, epochs=1.0, batch_size=32)
+    config.train.update(learning_rate=1.5e-3, epochs=1.0, batch_size=16, observation_weight=0.0)
+    config.stage2.update(optimizer="adamw", learning_rate=1e-5, schedule="linear", batch_size=16)
+    config.eval.max_tokens = 64
+    return config
+
+
+def rl_config(*, env: str, method: str, splits: tuple[str, ...]) -> ConfigDict:
+    config = base_config()
+    config.recipe, config.env, config.model.source = "rl", env, placeholder(str)
+    config.eval.splits = splits
+    config.rl = {
+        "start": placeholder(str),
+        "method": method,
+        "rounds": 20,
+        "tasks": 32,
+        "group": 8,
+        "updates": 2,
+        "max_steps": placeholder(int),
+        "clip": 0.2,
+        "kl": 0.0,
+        "prices": (0.01,),
+        "priced": tuple(HELP),
+        "variety": 0.0,
+        "information": 0.0,
+    }
+    config.train.update(learning_rate=1e-6, schedule="constant")
+    return config.lock()
+
+
+def tiny_rl_config(*, env: str, method: str, splits: tuple[str, ...], start: str) -> ConfigDict:
+    config = from_scratch(rl_config(env=env, method=method, splits=splits))
+    config.rl.start = start
+    config.train.update(optimizer="adamw", learning_rate=1e-4, weight_decay=0.0)
+    return config

@@ -1,0 +1,136 @@
+"""Continues a trained agent with online RL, once for each price of help."""
+
+import functools
+import math
+import random
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxplan.analysis import foresight_plots, plots
+from jaxplan.core import files, hosts, plugins
+from jaxplan.core.errors import InputError
+from jaxplan.core.protocols import Agent, LanguageModel
+from jaxplan.envs import environment_maker
+from jaxplan.methods import METHODS
+from jaxplan.methods.rl.rewards import Reward
+from jaxplan.recipes import agents, comparisons, evaluation, models, training, world
+from jaxplan.recipes.config import configured, numbers_in, recipe_config
+from jaxplan.recipes.rl_rounds import Rounds
+from jaxplan.recipes.run import run_recipe
+from jaxplan.recipes.servers import Servers
+from jaxplan.recipes.workdir import Stage, Workdir
+from jaxplan.rollout.episodes import some_tasks
+from jaxplan.train.loop import train
+from jaxplan.train.losses import PolicyLoss
+from jaxplan.train.metrics import MetricsLog
+
+
+class RlRecipe:
+    """The agent is `model.source`, or else the recipe `rl.start` trains it first."""
+
+    final_model = "rl"
+
+    def __init__(self, config: ConfigDict, data_dir: str | None) -> None:
+        self._config, self._how, self._data_dir = config, config.rl, data_dir
+        self._plain_env, self._servers = environment_maker(config.env, data_dir), Servers(config)
+        env, prices = self._plain_env(), numbers_in(config, "rl.prices")
+        self._prices = {"rl": prices[0]} | {f"rl_{price:g}": price for price in prices[1:]}
+        self._tests = {s: some_tasks(env, s, config.eval.episodes) for s in config.eval.splits}
+        self._tasks = some_tasks(env, "train", None)
+        random.Random(f"rl {config.seed}").shuffle(self._tasks)
+        self._check()
+        self._make_env = world.lending(self._plain_env, config)
+
+    def fingerprints(self) -> dict[str, str]:
+        hashes = {split: self._plain_env().fingerprint(split) for split in ("train", *self._tests)}
+        source = self._config.model.source
+        return hashes | ({"model": models.fingerprint(source)} if source else {})
+
+    def stages(self, workdir: Workdir) -> list[Stage]:
+        self._workdir, self._source = workdir, self._config.model.source or workdir.path / "start"
+        self._servers.keep_replies(workdir)
+        stages: list[Stage] = [("start", self._start), ("eval_start", self._evaluate)]
+        for run in self._prices:
+            stages.append((run, functools.partial(self._train, run)))
+            stages.append((f"eval_{run}", functools.partial(self._evaluate, run)))
+        return [*stages, ("plot", self._plot)]
+
+    def close(self) -> None:
+        """It starts nothing that outlives a stage."""
+
+    def _check(self) -> None:
+        config, how = self._config, self._how
+        plugins.resolve("method", how.method, METHODS)
+        if how.group < 2:
+            raise InputError("rl.group must be 2 or more, as episodes are compared within it.")
+        if config.train.loss:
+            raise InputError("This recipe has its own loss. train.loss is for `sft` and `rpo`.")
+        if config.model.source:
+            models.check_model(config.model.source, config)
+        elif not how.start:
+            raise InputError("Give a trained agent as model.source, or its recipe as rl.start.")
+        elif (theirs := recipe_config(how.start).env) != config.env:
+            raise InputError(
+                f"rl.start={how.start} trains on {theirs}, and env is {config.env}. Train an agent "
+                "there, and give its workdir as model.source."
+            )
+
+    def _start(self) -> None:
+        if not self._config.model.source:
+            config = configured(recipe_config(self._how.start), {"seed": self._config.seed})
+            run_recipe(config, self._source, self._data_dir)
+        if knowledge := agents.knowledge_for(self._source, self._config):
+            for file in knowledge.iterdir() if knowledge.is_dir() else ():
+                data = hosts.on_lead(file.read_bytes)
+                files.write_bytes(self._workdir.knowledge / file.name, data)
+
+    def _agent(self, model: LanguageModel) -> Agent:
+        setup = agents.setup_for(
+            model,
+            self._config,
+            knowledge=agents.knowledge_for(self._workdir.path, self._config),
+            teacher=self._servers.teacher,
+            make_env=self._plain_env,
+        )
+        return agents.make_agent(self._how.method, setup)
+
+    def _train(self, run: str) -> None:
+        config, how = self._config, self._how
+        bonuses = {"variety": how.variety, "information": how.information}
+        rounds = Rounds(
+            workdir=self._workdir,
+            name=run,
+            config=config,
+            make_env=self._make_env,
+            make_agent=self._agent,
+            tasks=self._tasks,
+            reward=Reward(price=self._prices[run], priced=how.priced, **bonuses),
+            reference=models.open_model(self._source, config) if how.kl else None,
+        )
+        batch_size = how.group * math.ceil(how.tasks / how.updates)
+        shape = {"steps": how.updates, "batch_size": batch_size, "shuffle": "episodes"}
+        model = models.starting_model(self._source, config)
+        train(
+            model,
+            rounds(model, 1),
+            PolicyLoss(clip=how.clip, kl=how.kl),
+            training.settings(config, shape),
+            folder=self._workdir.checkpoint(run),
+            log=MetricsLog(self._workdir.path, run),
+            rounds=how.rounds,
+            refresh=rounds,
+        )
+
+    def _evaluate(self, run: str = "start") -> None:
+        workdir, config, is_trained = self._workdir, self._config, run in self._prices
+        engine = models.open_engine(workdir.checkpoint(run) if is_trained else self._source, config)
+        details: dict[str, Any] = {"price": self._prices[run]} if is_trained else {}
+        agent = self._agent(engine)
+        evaluation.record_run(workdir, run, agent, self._make_env, self._tests, config, details)
+        if is_trained:
+            comparisons.record_comparison(workdir, run, "start")
+
+    def _plot(self) -> None:
+        figure = foresight_plots.price_figure(self._workdir.results(), self._how.priced)
+        files.write_bytes(self._workdir.plots / "price.png", plots.png(figure))

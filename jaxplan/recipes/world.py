@@ -1,0 +1,75 @@
+"""From the config's `world` section to an environment that lends its agent a world model."""
+
+import contextlib
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxplan.core import images
+from jaxplan.core.errors import InputError
+from jaxplan.core.protocols import MakeEnvironment, Waiting, WorldModel
+from jaxplan.core.waiting import wait_for
+from jaxplan.envs.world.clone import Clone
+from jaxplan.envs.world.lending import Lending
+from jaxplan.methods.foresight.learned_world import LearnedWorld
+from jaxplan.recipes import models
+
+_SERVICES = ("image", "video")
+
+
+def lending(make_env: MakeEnvironment, config: ConfigDict, **changes: Any) -> MakeEnvironment:
+    """`changes` stand for keys of the section. In the invisible mode this is `make_env` itself."""
+    how = ConfigDict(config.world.to_dict() | changes)
+    if how.mode == "invisible":
+        return make_env
+    check_world(make_env, how)
+    world = _world_model(how, config)
+    return Lending(
+        make_env=make_env, world=world, mode=how.mode, calls=how.calls, timeout=how.timeout
+    )
+
+
+def check_world(make_env: MakeEnvironment, how: ConfigDict) -> None:
+    """Whether this kind of world model suits the environment, or each part of a mixture."""
+    if how.noise and how.kind != "clone":
+        raise InputError(f"world.noise is for a clone, and world.kind is {how.kind}. Drop one.")
+    if how.kind == "clone" and (how.url or how.model):
+        raise InputError("A clone needs no world.url or world.model. Set world.kind, or drop them.")
+    if not (how.kind == "clone" or how.url or (how.kind == "learned" and how.model)):
+        local = ", or a local model in world.model" * (how.kind == "learned")
+        raise InputError(f"world.kind={how.kind} needs a server in world.url{local}.")
+    with contextlib.closing(make_env()) as env:
+        if isinstance(env, Waiting):
+            raise InputError(f"{env.name} calls tools, which can't be simulated. Drop world.mode.")
+        tasks = env.tasks(env.splits[-1])
+        for name, task in {env.part_for(task).name: task for task in tasks}.items():
+            if (
+                bool(images.urls(env.reset(task))) != (how.kind in _SERVICES)
+                and how.kind != "clone"
+            ):
+                needs = "images" if how.kind in _SERVICES else "text"
+                raise InputError(f"world.kind={how.kind} needs {needs}, which {name} doesn't show.")
+            try:
+                if how.kind == "clone":
+                    env.imagined(0).close()
+            except NotImplementedError as error:
+                raise InputError(f"{error} Give it `clone`, or set another world.kind.") from None
+            if how.noise and not env.admissible_actions():
+                raise InputError(f"world.noise needs admissible actions, and {name} lists none.")
+
+
+def _world_model(how: ConfigDict, config: ConfigDict) -> WorldModel:
+    if how.kind == "clone":
+        return Clone(how.noise)
+    if not how.url:
+        return LearnedWorld(models.open_engine(how.model, config), config.eval.max_tokens)
+    from jaxplan.generate import endpoint, world_service  # The client takes a second to import.
+
+    server = {key: how[key] for key in ("model", "key_variable", "timeout", "retries")}
+    if how.kind == "learned":
+        shared = {"concurrency": config.endpoint.concurrency, "budget": None}
+        wait_for((model := endpoint.Endpoint(how.url, section="world", **server | shared)).check())
+        return LearnedWorld(model, config.eval.max_tokens)
+    kind = world_service.ImageService if how.kind == "image" else world_service.VideoService
+    wait_for((service := kind(how.url, section="world", **server)).check())
+    return service

@@ -7,7 +7,7 @@ from jaxplan.core.errors import InputError
 
 GL_FIX = (
     "Install EGL (on Debian: apt install libegl1 libgl1-mesa-dri) and unset MUJOCO_GL, or install "
-    "OSMesa (libosmesa6) and set MUJOCO_GL=osmesa. The text environments need only MUJOCO_GL unset."
+    "OSMesa (libosmesa6) and set MUJOCO_GL=osmesa. The text environments need neither."
 )
 
 try:

@@ -1,6 +1,5 @@
 """The tabletop's expert: rules choose each action, and the physics says what follows from it."""
 
-import itertools
 import math
 
 from jaxplan.envs.physics.chores import Chore, named, written
@@ -11,7 +10,7 @@ _LONGEST = 20
 # In centimetres between centres: two cubes this far apart don't touch, however they are turned.
 _CLEAR = 9
 _PADDLE_REACH, _BRINK = 4, 2
-_PARKING = tuple(itertools.product(range(5, TABLE_SIDE, 5), repeat=2))
+_PARKING = tuple((x, y) for x in range(5, TABLE_SIDE, 5) for y in range(5, TABLE_SIDE, 5))
 
 Lane = tuple[Spot, Spot]
 

@@ -16,7 +16,8 @@ ZONE_SIDE = 10
 FORMS = "pick(x, y), place(x, y), push(x1, y1, x2, y2)"
 
 _ZONE_COLOURS = {"black": (0.12, 0.12, 0.12), "white": (1.0, 1.0, 1.0)}
-_CROSSINGS = tuple(itertools.product(range(10, TABLE_SIDE, 10), repeat=2))
+_LINES = range(10, TABLE_SIDE, 10)
+_CROSSINGS = tuple(itertools.product(_LINES, _LINES))
 _CUBES = 4
 _CALL = re.compile(r"(pick|place|push) ?\(([^()]*)\)")
 _NUMBER = re.compile(r" ?(?:[xy][12]? ?= ?)?(-?[0-9]{1,6}(?:\.[0-9]+)?) ?")

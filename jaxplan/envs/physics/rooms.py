@@ -33,7 +33,7 @@ ACTIONS = (*MOVES, *TURNS)
 _UNDOING = ("move back", "move right", "move left", "move forward", "turn right", "turn left")
 _HEADINGS = ((1, 0), (0, 1), (-1, 0), (0, -1))
 _SIDE, _BODY_RADIUS, _OBJECT_RADIUS, _EYE_HEIGHT = 6.0, 0.2, 0.2, 1.0
-_CELLS = tuple(itertools.product(range(-5, 6), repeat=2))
+_CELLS = tuple(itertools.product(range(-5, 6), range(-5, 6)))
 _SHORTEST, _LONGEST, _BLIND_COST, _PLAIN_SIGHT = 5, 12, 3, 6
 
 

@@ -4,7 +4,6 @@ They stand in for the visual questions of Qian et al. 2026 (arXiv 2601.03905), w
 compare with their own.
 """
 
-import functools
 from collections.abc import Sequence
 
 from jaxplan.core import images
@@ -37,8 +36,8 @@ class Scenes(VisualQuestions):
         return list(DRAWS)[levels.number_of(task) % len(DRAWS)]
 
     def puzzle(self, task: str) -> puzzles.Puzzle:
-        draw = functools.partial(DRAWS[self.task_type(task)], slot=_slot(task))
-        return levels.first_drawn(task, draw)
+        draw = DRAWS[self.task_type(task)]
+        return levels.first_drawn(task, lambda rng: draw(rng, _slot(task)))
 
     def question(self, task: str) -> Question:
         puzzle, slot = self.puzzle(task), _slot(task)

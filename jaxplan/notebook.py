@@ -64,9 +64,18 @@ def play(
     episodes: int | None = None,
     max_steps: int | None = None,
     data_dir: Path | None = None,
+    config: Mapping[str, Any] | None = None,
 ) -> list[Episode]:
-    """Plays a split, or that many of its tasks. Print an episode to read it."""
+    """Plays a split, or that many of its tasks. Print an episode to read it.
+
+    `config` is for the `world` section, as in `{"world.mode": "normal"}`.
+    """
     maker = environment_maker(env, _text(data_dir))
+    if config:
+        from jaxplan.recipes.config import base_config, configured
+        from jaxplan.recipes.world import lending
+
+        maker = lending(maker, configured(base_config(), config))
     tasks = {split: some_tasks(maker(), split, episodes)}
     return play_episodes(maker, agent, tasks, max_steps=max_steps, concurrency=at_once(maker, 64))
 

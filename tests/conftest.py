@@ -51,6 +51,19 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
+def drawing():
+    from jaxplan import InputError
+    from jaxplan.envs.physics.rendering import require_rendering
+
+    try:
+        require_rendering()
+    except InputError as error:
+        if os.environ.get("JAXPLAN_TEST_DATA"):  # Nothing may skip where all is meant to run.
+            raise
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
 def smollm2_gguf(tmp_path_factory):
     from tests.llama_server import converted
 

@@ -29,9 +29,8 @@ def gif(episode: Episode) -> bytes:
     scenes = list(_scenes(episode))
     first, *rest = (_frame(scene, max(map(len, scenes))) for scene in scenes)
     times = [*[_MILLISECONDS] * len(rest), _LAST_MILLISECONDS]
-    first.save(
-        file := io.BytesIO(), "GIF", save_all=True, append_images=rest, duration=times, loop=0
-    )
+    file = io.BytesIO()
+    first.save(file, "GIF", save_all=True, append_images=rest, duration=times, loop=0)
     return file.getvalue()
 
 

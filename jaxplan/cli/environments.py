@@ -7,12 +7,13 @@ import json
 import random
 from typing import Any
 
-from jaxplan.core import plugins
+from jaxplan.core import images, plugins
 from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import Environment
 from jaxplan.core.records import Outcome
 from jaxplan.core.rows import read_rows
 from jaxplan.envs import DOWNLOADS, environment_maker
+from jaxplan.envs.world.lending import SIMULATE_FIRST
 
 _PLAY_HELP = "Type an action. Or: ? for the possible actions, ! for the expert's advice, quit."
 
@@ -56,7 +57,10 @@ def _script(row: dict[str, Any], where: str) -> tuple[str, list[str]]:
     )
     task = str(task) if isinstance(task, int) else task
     if actions is None and isinstance(steps, list) and all(isinstance(s, dict) for s in steps):
-        actions = [step["action"] for step in steps if step.get("action") is not None]
+        # The forced mode turns an action away before the environment sees it.
+        answers = [*(step.get("observation") for step in steps[1:]), row.get("last_observation")]
+        taken = (s for s, said in zip(steps, answers, strict=False) if said != SIMULATE_FIRST)
+        actions = [step["action"] for step in taken if step.get("action") is not None]
     listed = isinstance(actions, list) and all(isinstance(action, str) for action in actions)
     if not (isinstance(task, str) and isinstance(actions, list) and listed):
         raise InputError(f'{where}: a row needs a "task" and a list of strings, "actions".')
@@ -67,7 +71,7 @@ def play(arguments: argparse.Namespace) -> None:
     """Play a task yourself."""
     with contextlib.closing(environment_maker(arguments.env, arguments.data_dir)()) as env:
         task = arguments.task or random.choice(env.tasks(arguments.split or env.splits[-1]))
-        print(f"{task}\n\n{env.reset(task)}\n\n{_PLAY_HELP}")
+        print(f"{task}\n\n{_viewable(env.reset(task))}\n\n{_PLAY_HELP}")
         outcome, steps = Outcome(""), 0
         while not outcome.done:
             try:
@@ -80,9 +84,18 @@ def play(arguments: argparse.Namespace) -> None:
                 print(_hint(env, typed))
                 continue
             outcome, steps = env.step(env.parse_action(f"Action: {typed}") or typed), steps + 1
-            print(outcome.observation)
+            print(_viewable(outcome.observation))
         verdict = "won" if outcome.success else "lost"
         print(f"You {verdict} in {steps} steps. Reward: {outcome.reward:g}")
+
+
+def _viewable(observation: str) -> str:
+    """Images go to files whose names stay the same, so that a viewer can be left open."""
+    parts = images.split(observation)
+    for number, picture in enumerate(images.pictures(observation), 1):
+        picture.save(path := f"jaxplan-view-{number}.png")
+        parts[2 * number - 1] = f"[{path}]"
+    return "".join(parts)
 
 
 def _hint(env: Environment, typed: str) -> str:

@@ -114,6 +114,10 @@ class Environment(abc.ABC):
         """
         return self.clone()
 
+    def simulation_note(self) -> str:
+        """What an agent with a world model is told, if simulations have actions of their own."""
+        return ""
+
     def expert(self) -> Expert:
         """An expert for the episode in play."""
         raise InputError(

@@ -73,6 +73,9 @@ class Wrapper(Environment):
     def imagined(self, seed: int) -> Self:
         return self._around(self.inner.imagined(seed))
 
+    def simulation_note(self) -> str:
+        return self.inner.simulation_note()
+
     def expert(self) -> Expert:
         return self.inner.expert()
 

@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Callable, Iterable
 
+from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import MakeEnvironment
 from jaxplan.core.records import History, Message
 from jaxplan.methods import AgentSetup, environment
@@ -43,6 +44,8 @@ def of_other_tasks(episodes: Iterable[History], opening: str) -> list[History]:
 def expert_episodes(make_env: MakeEnvironment, per_type: int) -> list[History]:
     """Of every type of training task, the shortest first."""
     env, by_type = make_env(), collections.defaultdict(list)
+    if "train" not in env.splits:
+        raise InputError(f"{env.name} has no train split for examples. Set agent.examples=0.")
     for task in shuffled_tasks(env, "train"):
         by_type[env.task_type(task)].append(Script(task))
     scripts = [script for own in by_type.values() for script in own[: _CANDIDATES * per_type]]

@@ -33,8 +33,6 @@ class ForesightRecipe(AgentRecipe):
     final_model = "learned"
 
     def __init__(self, config: ConfigDict, data_dir: str | None) -> None:
-        if config.world.mode != "invisible":
-            raise InputError("Each of this recipe's runs has its own mode. Drop world.mode.")
         if config.expert.data:
             raise InputError("This recipe checks plans in the environment. Drop expert.data.")
         super().__init__(config, data_dir)
@@ -103,7 +101,7 @@ class ForesightRecipe(AgentRecipe):
             wrong = (plan[::-1], plan[1:], plan[:1] * len(plan), plan[:-1])
             episode = LabelledEpisode(task, (LabelledStep(turn, wrong),))
             chat = training_data.chat_for(self._lent(), episode, training_data.where_needed, 0)
-            yield from (m.content.replace(turns.SIMULATION, "") for m in wait_for(chat).messages)
+            yield from (m.content.removeprefix(turns.SIMULATION) for m in wait_for(chat).messages)
 
     def _label(self) -> None:
         voice = Voice(model=self.models.engine("warm"), max_tokens=self.config.eval.max_tokens)
@@ -154,7 +152,8 @@ class ForesightRecipe(AgentRecipe):
 
     def _control(self, run: str) -> None:
         """The same episodes, recoveries and all, with no simulation or as many at random steps."""
-        model, placement = self.models.to_train("warm"), training_data.nowhere
+        model = self.models.to_train("warm")
+        placement: training_data.Placement = training_data.nowhere
         if run == "normal":
             steps = [step for episode in self._labelled() for step in episode.steps]
             placement = training_data.at_random(statistics.fmean(bool(s.failures) for s in steps))

@@ -18,7 +18,7 @@ from jaxplan.recipes.config import numbers_in
 from jaxplan.recipes.workdir import Stage
 from jaxplan.rollout.episodes import read_episodes
 
-EXACT = {"kind": "clone", "noise": 0.0, "url": None, "model": None}
+EXACT: dict[str, Any] = {"kind": "clone", "noise": 0.0, "url": None, "model": None}
 
 # A random control simulates as often as `learned` did among the steps that have the same key.
 _CONTROLS: dict[str, Callable[[History], Hashable]] = {

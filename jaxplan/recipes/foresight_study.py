@@ -35,8 +35,6 @@ class StudyRecipe:
             raise InputError("Give the agent as --endpoint or as model.source, and not as both.")
         for run in set(config.study.runs).difference(_RUNS):
             raise unknown("run in study.runs", run, _RUNS)
-        if config.world.mode != "invisible":
-            raise InputError("Each run has its own mode. Drop world.mode, and set study.runs.")
         plugins.resolve("method", config.study.method, METHODS)
         world.check_world(self._make_env, config.world)
         splits = config.eval.splits or env.splits[-1:]

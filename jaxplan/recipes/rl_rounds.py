@@ -16,7 +16,7 @@ from jaxplan.core.protocols import Agent, LanguageModel, MakeEnvironment, Sampli
 from jaxplan.data.examples import Example
 from jaxplan.data.scoring import score_tokens
 from jaxplan.methods.rl.explorer import Explorer
-from jaxplan.methods.rl.groups import Rollout, credited, with_advantages
+from jaxplan.methods.rl.groups import Rollout, with_advantages
 from jaxplan.methods.rl.rewards import Reward, information_gain
 from jaxplan.model.model import Model
 from jaxplan.recipes import models
@@ -44,18 +44,19 @@ class Rounds:
             raise JaxplanError(f"No episode of round {number} could be played. See the warnings.")
         self._report(number, rollouts, len({rollout.group for rollout, own in kept if own}))
         if not (path := self.workdir.data(f"{self.name}/logprobs_{number}")).exists():
-            examples, layout = (
-                [rollout.example() for rollout, _ in kept],
-                models.layout(self.config),
-            )
+            examples = [Example((rollout.scored(),), rollout.group) for rollout, _ in kept]
+            layout = models.layout(self.config)
             old = score_tokens(model, examples, layout)
             reference = score_tokens(self.reference, examples, layout) if self.reference else old
             pairs = zip(old, reference, strict=True)
             files.write_jsonl(
                 path, ({"old": o.tolist(), "reference": r.tolist()} for o, r in pairs)
             )
-        stored = zip(kept, files.read_jsonl(path), strict=True)
-        return [credited(*own, row["old"], row["reference"]) for own, row in stored]
+        # A group's examples are one `episode`, so they stay together and grow one forest.
+        return [
+            Example((rollout.credited(advantage, row["old"], row["reference"]),), rollout.group)
+            for (rollout, advantage), row in zip(kept, files.read_jsonl(path), strict=True)
+        ]
 
     def _rollouts(self, model: Model, number: int) -> list[Rollout]:
         how, path = self.config.rl, self.workdir.data(f"{self.name}/round_{number}")
@@ -67,7 +68,7 @@ class Rounds:
 
     def _play(self, model: Model, members: list[tuple[int, int]], path: epath.Path) -> None:
         engine, how = models.engine(model, self.config), self.config.eval
-        agent = self.make_agent(explorer := Explorer(engine))
+        agent = self.make_agent(explorer := Explorer(engine, model.chat))
         parse_action = self.make_env().parse_action
 
         async def play(member: tuple[int, int]) -> Row:

@@ -7,6 +7,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from jaxplan.core import plugins
+from jaxplan.core.errors import InputError
 from jaxplan.recipes import models
 from jaxplan.recipes.servers import Servers
 from jaxplan.recipes.workdir import Stage, Workdir
@@ -39,6 +40,11 @@ class Recipe(Protocol):
 
 def run_recipe(config: ConfigDict, workdir: epath.PathLike, data_dir: str | None = None) -> Workdir:
     models.mesh(config)  # Settles the devices, and refuses a bad mesh before any work.
+    if config.world.mode != "invisible" and config.recipe in RECIPES.keys() - {"rl"}:
+        raise InputError(
+            "Of the recipes, only RL takes a mode: foresight's have a run for each. Drop "
+            "world.mode, or give it to `jaxplan eval`."
+        )
     recipe: Recipe = plugins.resolve("recipe", config.recipe, RECIPES)(config, data_dir)
     with contextlib.closing(recipe):
         Servers(config).check(Workdir(workdir))

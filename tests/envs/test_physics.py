@@ -19,13 +19,15 @@ import pytest
 import jaxplan
 from jaxplan.core import images, simulations
 from jaxplan.core.protocols import Query
-from jaxplan.envs import environment_maker
-from jaxplan.envs.physics import chores, levels, puzzles, rendering, rooms
+from jaxplan.envs import environment_maker, levels
+from jaxplan.envs.physics import chores, puzzles, rendering, rooms
 from jaxplan.envs.physics.cubes import Table, spot_of
 from jaxplan.envs.physics.sight import Camera, Stage, described
 from jaxplan.envs.physics.solids import COLOURS, Solid
 from jaxplan.envs.physics.tabletop import CAMERA
 from jaxplan.envs.world.clone import Clone
+
+pytestmark = pytest.mark.usefixtures("drawing")
 
 
 def started(name, task):

@@ -1,37 +1,27 @@
-"""What the games on a grid share: levels made from their names, and a planning expert."""
+"""What the games on a grid share: four moves, a board to show, and an expert that plans."""
 
 import abc
 import dataclasses
-import hashlib
-import itertools
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from jaxplan.core import images, turns
-from jaxplan.core.errors import InputError, unknown
 from jaxplan.core.protocols import Environment, Expert
 from jaxplan.core.records import Advice, Outcome, Slip
 from jaxplan.core.simulations import plan_thought
-from jaxplan.envs.grids.moves import MOVES, Cell, Rows
+from jaxplan.envs import levels
+from jaxplan.envs.grids.moves import MOVES, Rows
 from jaxplan.envs.grids.picture import drawn
 
-_SIZES = {"train": 100_000, "valid": 300, "test": 300}
-_SHARES = ("valid", "test", *["train"] * 8)
 _FORM = """\
 Each turn, reply with a line that starts with "Thought:" and then a line that starts with \
 "Action:". An action is one of: up, down, left, right."""
 
 
-def split_of(fixed_parts: Iterable[Sequence[Cell]]) -> str:
-    """Goes by what no move changes, so no position in a test level ever comes up in training."""
-    digest = hashlib.sha256(repr([sorted(part) for part in fixed_parts]).encode()).digest()
-    return _SHARES[int.from_bytes(digest[:4]) % len(_SHARES)]
-
-
 class GridGame(Environment):
     """A task is SPLIT/NUMBER. `legend` explains the text's signs, and `look` the picture's."""
 
-    splits, shows_images = tuple(_SIZES), False
+    splits, shows_images = tuple(levels.SIZES), False
     example_plan = ("up", "left", "left")
     goal: str
     legend: str
@@ -56,20 +46,13 @@ class GridGame(Environment):
         """Empty if there is none."""
 
     def level(self, task: str) -> Rows:
-        split, _, number = task.partition("/")
-        if split not in _SIZES or not number.isdecimal():
-            raise InputError(f"{self.name} has no task {task!r}. A task is named like test/7.")
-        rng = random.Random(task)
-        return next(filter(None, (self.draw_level(rng, split) for _ in itertools.count())))
+        return levels.first_drawn(task, lambda rng: self.draw_level(rng, task.partition("/")[0]))
 
     def tasks(self, split: str) -> Sequence[str]:
-        if split not in _SIZES:
-            raise unknown("split", split, _SIZES)
-        return [f"{split}/{number}" for number in range(_SIZES[split])]
+        return levels.task_names(split)
 
     def fingerprint(self, split: str) -> str:
-        levels = [self.level(task) for task in self.tasks(split)[: _SIZES["test"]]]
-        return hashlib.sha256(repr(levels).encode()).hexdigest()
+        return levels.levels_hash(split, self.level)
 
     def reset(self, task: str) -> str:
         self._ended: Outcome | None = None

@@ -7,8 +7,9 @@ from typing import Self
 import gymnasium
 
 from jaxplan.core.records import Outcome
-from jaxplan.envs.grids.game import GridGame, split_of
+from jaxplan.envs.grids.game import GridGame
 from jaxplan.envs.grids.moves import Rows, cells, routes
+from jaxplan.envs.levels import split_of
 
 _GYMNASIUM_MOVES = ("left", "down", "right", "up")
 _SIDE, _HOLES, _SHORTEST, _LONGEST = 6, 11, 4, 10

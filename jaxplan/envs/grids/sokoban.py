@@ -5,9 +5,10 @@ import random
 from typing import Self
 
 from jaxplan.core.records import Outcome
-from jaxplan.envs.grids.game import GridGame, split_of
+from jaxplan.envs.grids.game import GridGame
 from jaxplan.envs.grids.moves import Cell, Rows, cells, moved
 from jaxplan.envs.grids.solver import Boxes, Room, solve
+from jaxplan.envs.levels import split_of
 
 _SIDE, _MOST_WALLS, _SHORTEST, _LONGEST = 6, 3, 4, 10
 

@@ -6,7 +6,7 @@ import random
 import re
 from collections.abc import Sequence
 
-from jaxplan.envs.grids.game import split_of
+from jaxplan.envs.levels import split_of
 from jaxplan.envs.physics import cubes
 from jaxplan.envs.physics.cubes import HALF, TABLE_SIDE, Table, point, spot_of
 from jaxplan.envs.physics.solids import COLOURS, Solid

@@ -10,7 +10,7 @@ from jaxplan.core import turns
 from jaxplan.core.protocols import Environment, Expert
 from jaxplan.core.records import Advice, Outcome, Slip
 from jaxplan.core.simulations import plan_thought
-from jaxplan.envs.physics import levels
+from jaxplan.envs import levels
 from jaxplan.envs.physics.rendering import require_rendering
 
 _FORM = """\

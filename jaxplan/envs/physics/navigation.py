@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 from jaxplan.core import images
 from jaxplan.core.records import Outcome
-from jaxplan.envs.physics import levels, rooms
+from jaxplan.envs import levels
+from jaxplan.envs.physics import rooms
 from jaxplan.envs.physics.control import ControlTask
 from jaxplan.envs.physics.rendering import drawn
 from jaxplan.envs.physics.rooms import ACTIONS, REACH, STRIDE

@@ -7,13 +7,13 @@ compare with their own.
 from collections.abc import Sequence
 
 from jaxplan.core import images
-from jaxplan.envs.physics import levels, puzzles, viewpoints
+from jaxplan.envs import levels
+from jaxplan.envs.physics import puzzles, viewpoints
 from jaxplan.envs.physics.puzzles import DRAWS, GROUND, OPTIONS
 from jaxplan.envs.physics.rendering import drawn, require_rendering
 from jaxplan.envs.physics.sight import described
 from jaxplan.envs.questions.env import Question, VisualQuestions
 
-# Only simulated views say this, so an agent with no world model never hears of the camera.
 _STEP_SIZES = (
     f"A move is {viewpoints.STRIDE:g} m. A turn is {viewpoints.ANGLE} degrees, and so is an orbit "
     "about the scene's centre."
@@ -43,10 +43,16 @@ class Scenes(VisualQuestions):
         puzzle, slot = self.puzzle(task), _slot(task)
         self.stage = puzzles.staged(puzzle.solids)
         options = (*puzzle.others[:slot], puzzle.answer, *puzzle.others[slot:])
-        return Question(puzzle.question, (self._seen(()),), options, slot)
+        return Question(puzzle.question, (self.view(()),), options, slot)
 
     def view(self, moves: Sequence[str]) -> str:
-        return f"{self._seen(moves)}\n{_STEP_SIZES}"
+        camera = viewpoints.camera_after(moves)
+        if self.shows_images:
+            return images.from_picture(drawn(self.stage, camera))
+        return described(self.stage, camera, GROUND)
+
+    def simulation_note(self) -> str:
+        return f"{super().simulation_note()} {_STEP_SIZES}"
 
     def fingerprint(self, split: str) -> str:
         if self.shows_images:
@@ -55,12 +61,6 @@ class Scenes(VisualQuestions):
 
     def origin(self, split: str) -> str:
         return "generated MuJoCo scenes, a stand-in for spatial question benchmarks"
-
-    def _seen(self, moves: Sequence[str]) -> str:
-        camera = viewpoints.camera_after(moves)
-        if self.shows_images:
-            return images.from_picture(drawn(self.stage, camera))
-        return described(self.stage, camera, GROUND)
 
 
 class ScenesInWords(Scenes):

@@ -11,7 +11,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from jaxplan.core import images
 from jaxplan.core.records import Outcome
-from jaxplan.envs.physics import arranging, chores, cubes, levels
+from jaxplan.envs import levels
+from jaxplan.envs.physics import arranging, chores, cubes
 from jaxplan.envs.physics.chores import ZONE_SIDE, written
 from jaxplan.envs.physics.control import ControlTask
 from jaxplan.envs.physics.cubes import CUBE_SIDE, TABLE_SIDE, point, spot_of

@@ -88,6 +88,9 @@ class VisualQuestions(Environment):
         twin._is_imagined = True
         return twin
 
+    def simulation_note(self) -> str:
+        return f"A simulation moves the camera, with any of: {', '.join(self.camera_actions)}."
+
     def expert(self) -> Expert:
         return _AnswerKey(self)
 

@@ -56,7 +56,7 @@ class WithWorldModel(Wrapper):
     def instruction(self) -> str:
         offer, example = _OFFERS[self._lending.mode], simulations.query(self.example_plan)
         how = _HOW.format(offer=offer, example=example, calls=self._lending.calls)
-        return f"{super().instruction()}\n{how}"
+        return f"{super().instruction()}\n{how} {self.simulation_note()}".rstrip()
 
     def step(self, action: str) -> Outcome:
         if self._lending.mode == "forced" and not self._has_simulated:

@@ -8,10 +8,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from jaxplan.core.chat import ScoredTokens
-from jaxplan.core.protocols import Completion, Sampling
+from jaxplan.core.chat import ChatFormat, ScoredTokens
+from jaxplan.core.protocols import Completion, LanguageModel, Sampling
 from jaxplan.core.records import History
-from jaxplan.generate.engine import Engine
 
 
 @dataclasses.dataclass
@@ -38,8 +37,8 @@ class Explorer:
     So a rule or an opening that an agent puts into its turn is read, and gets no gradient.
     """
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: LanguageModel, chat: ChatFormat) -> None:
+        self._engine, self._chat = engine, chat
 
     @contextlib.contextmanager
     def tracing(self, seed: str) -> Iterator[list[Trace]]:
@@ -55,7 +54,7 @@ class Explorer:
         rng, traces = _episode.get()
         drawn = dataclasses.replace(sampling, temperature=1.0, seed=rng.getrandbits(31))
         completion = await self._engine.generate(messages, drawn)
-        prompt = self._engine.model.chat.prompt(messages)
+        prompt = self._chat.prompt(messages)
         written = list(range(len(prompt), len(prompt) + len(completion.tokens)))
         if traces and prompt[: len(traces[-1].tokens)] == traces[-1].tokens:
             written = traces.pop().written + written

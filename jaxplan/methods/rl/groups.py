@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from jaxplan.core.chat import ScoredTokens
 from jaxplan.core.records import Episode
-from jaxplan.data.examples import Example
 from jaxplan.methods.rl.explorer import Trace
 from jaxplan.methods.rl.rewards import advantages
 
@@ -31,12 +31,15 @@ class Rollout:
         traces = [Trace(**trace) for trace in row["traces"]]
         return cls(row["group"], Episode.from_json(row["episode"]), row["reward"], traces)
 
-    def example(self, credit: np.ndarray | None = None) -> Example:
-        """A group's examples are one `episode`, so they stay together and grow one forest."""
+    def scored(self) -> tuple[ScoredTokens, ...]:
+        return tuple(trace.scored() for trace in self.traces)
+
+    def credited(
+        self, advantage: float, old: Sequence[float], reference: Sequence[float]
+    ) -> tuple[ScoredTokens, ...]:
+        credit = np.column_stack([np.full(len(old), advantage), old, reference]).astype(np.float32)
         cuts = np.cumsum([len(trace.written) for trace in self.traces])[:-1]
-        parts = [None] * len(self.traces) if credit is None else np.split(credit, cuts)
-        scored = (trace.scored(part) for trace, part in zip(self.traces, parts, strict=True))
-        return Example((tuple(scored),), self.group)
+        return tuple(map(Trace.scored, self.traces, np.split(credit, cuts)))
 
 
 def with_advantages(rollouts: Sequence[Rollout]) -> list[tuple[Rollout, float]]:
@@ -52,10 +55,3 @@ def with_advantages(rollouts: Sequence[Rollout]) -> list[tuple[Rollout, float]]:
         if any(own := advantages([rollout.reward for rollout in group])):
             kept += zip(group, own, strict=True)
     return kept or [(rollout, 0.0) for rollout in sound[:1]]
-
-
-def credited(
-    rollout: Rollout, advantage: float, old: Sequence[float], reference: Sequence[float]
-) -> Example:
-    credit = np.column_stack([np.full(len(old), advantage), old, reference])
-    return rollout.example(credit.astype(np.float32))

@@ -2,7 +2,7 @@
 
 import hashlib
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from jaxplan.core.errors import InputError, unknown
@@ -10,6 +10,7 @@ from jaxplan.core.errors import InputError, unknown
 Level = TypeVar("Level")
 
 SIZES = {"train": 100_000, "valid": 300, "test": 300}
+_SHARES = ("valid", "test", *["train"] * 8)
 
 
 def task_names(split: str) -> list[str]:
@@ -27,6 +28,7 @@ def number_of(task: str) -> int:
 
 def first_drawn(task: str, draw: Callable[[random.Random], Level | None]) -> Level:
     """The first level that `draw` doesn't reject."""
+    number_of(task)  # Refuses a name that is no task's.
     rng = random.Random(task)
     while (level := draw(rng)) is None:
         pass
@@ -37,3 +39,9 @@ def levels_hash(split: str, level_of: Callable[[str], object]) -> str:
     """Covers all of a test, and as many of the tasks to train on."""
     levels = [level_of(task) for task in task_names(split)[: SIZES["test"]]]
     return hashlib.sha256(repr(levels).encode()).hexdigest()
+
+
+def split_of(fixed_parts: Iterable[Sequence[tuple[int, int]]]) -> str:
+    """Goes by what no move changes, so no position in a test level ever comes up in training."""
+    digest = hashlib.sha256(repr([sorted(part) for part in fixed_parts]).encode()).digest()
+    return _SHARES[int.from_bytes(digest[:4]) % len(_SHARES)]

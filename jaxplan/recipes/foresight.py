@@ -87,10 +87,11 @@ class ForesightRecipe(AgentRecipe):
 
     def _warm_start(self) -> None:
         texts = list(self._likely_texts())
-        # Each sign of a board and each action must stay a token of its own.
+        # No phrase may swallow a board's sign, an action, or what follows a forced opening.
         signs = {word for text in texts for word in text.split() if len(word) == 1}
-        actions = {action for text in texts for action in simulations.plan_in(text)}
-        model = self.new_model("expert", texts, signs | actions)
+        actions = {action.split()[-1] for text in texts for action in simulations.plan_in(text)}
+        openers = {text.split()[1] for text in texts if text.startswith(f"{turns.THOUGHT} ")}
+        model = self.new_model("expert", texts, signs | actions | openers)
         self.fit("warm", model, self.examples(model, "expert"), self.config.warm)
 
     def _likely_texts(self) -> Iterator[str]:
@@ -102,6 +103,8 @@ class ForesightRecipe(AgentRecipe):
             episode = LabelledEpisode(task, (LabelledStep(turn, wrong),))
             chat = training_data.chat_for(self._lent(), episode, training_data.where_needed, 0)
             yield from (m.content.removeprefix(turns.SIMULATION) for m in wait_for(chat).messages)
+        for task in self._warm_tasks[: min(self._how.world_tasks, TOKENIZER_EPISODES)]:
+            yield from (m.content for m in [*transitions(self.make_env(), task, 0)][-1].messages)
 
     def _label(self) -> None:
         voice = Voice(model=self.models.engine("warm"), max_tokens=self.config.eval.max_tokens)

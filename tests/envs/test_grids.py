@@ -48,7 +48,8 @@ def test_the_experts_plan_wins_in_the_fewest_moves(name, number):
     (env := jaxplan.make_env(name)).reset(f"train/{number}")
     plan = simulations.plan_in(env.expert().advise().thought)
     assert len(plan) == fewest_moves(env)
-    assert [env.step(move).success for move in plan] == [False] * (len(plan) - 1) + [True]
+    moves = [env.parse_action(f"Action: {move}") for move in plan]
+    assert [env.step(move).success for move in moves] == [False] * (len(plan) - 1) + [True]
 
 
 @settings(max_examples=20)

@@ -100,7 +100,8 @@ def test_a_step_needs_a_simulation_if_any_of_the_agents_plans_would_not_win():
     first, second = labelled(turn(WINS), detour).steps
     assert (first.probed, first.failures, second.probed) == (True, (), False)
     (only,) = labelled(turn(WINS), turn("right"), steps=1).steps
-    assert (only.failures, only.turn.content) == ((("right",),), turn(WINS))
+    assert only.failures == (("right",),)
+    assert only.turn.content == "Thought: My plan: step 1 right; step 2 right.\nAction: right"
 
 
 def test_only_a_mistake_that_can_be_undone_is_followed():

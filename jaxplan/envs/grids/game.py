@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import random
+import re
 from collections.abc import Sequence
 
 from jaxplan.core import images, turns
@@ -13,6 +14,7 @@ from jaxplan.envs import levels
 from jaxplan.envs.grids.moves import MOVES, Rows
 from jaxplan.envs.grids.picture import drawn
 
+_BEFORE_MOVE = re.compile(r"^(step \d+:? |\d+[.)] )?(move )?")
 _FORM = """\
 Each turn, reply with a line that starts with "Thought:" and then a line that starts with \
 "Action:". An action is one of: up, down, left, right."""
@@ -56,12 +58,14 @@ class GridGame(Environment):
 
     def reset(self, task: str) -> str:
         self._ended: Outcome | None = None
+        self._moves_made = 0
         self.start(self.level(task), task)
         return self._observation()
 
     def step(self, action: str) -> Outcome:
         if not self._ended and action not in MOVES:
             return Outcome(f"That is no move. Give one of: {', '.join(MOVES)}.", valid=False)
+        self._moves_made += 1
         if not self._ended and (ended := self.move(action)):
             last = f"\n{self._observation()}" * self.shows_images
             self._ended = dataclasses.replace(ended, observation=ended.observation + last)
@@ -72,7 +76,7 @@ class GridGame(Environment):
 
     def parse_action(self, text: str) -> str | None:
         action = turns.last_action(text)
-        return action and (action.lower().strip(" .*\"'`").removeprefix("move ") or None)
+        return action and (_BEFORE_MOVE.sub("", action.lower().strip(" .*\"'`")) or None)
 
     def admissible_actions(self) -> Sequence[str]:
         return tuple(MOVES)
@@ -82,6 +86,11 @@ class GridGame(Environment):
 
     def origin(self, split: str) -> str:
         return f"generated levels of {self.name}"
+
+    def thought(self, plan: Sequence[str]) -> str:
+        """Among moves that repeat, a small model can keep its place only by their numbers."""
+        numbered = enumerate(plan, self._moves_made + 1)
+        return plan_thought([f"step {number} {move}" for number, move in numbered])
 
     def _observation(self) -> str:
         if self.shows_images:
@@ -96,7 +105,8 @@ class _Planner(Expert):
     def advise(self) -> Advice:
         if not (plan := self._game.solution()):
             return Advice("I see no way to win.", "up", "there is no way to win", "make any move")
-        return Advice(plan_thought(plan), plan[0], "the board is known", "plan to the end first")
+        thought = self._game.thought(plan)
+        return Advice(thought, plan[0], "the board is known", "plan to the end first")
 
     def critique(self, action: str | None) -> str:
         return f"Moving {action} is not on the shortest way." if action in MOVES else "Give a move."
@@ -108,4 +118,4 @@ class _Planner(Expert):
         move, copy = rng.choice([move for move in MOVES if move != plan[0]]), self._game.clone()
         if copy.step(move).done or not copy.solution():
             return None
-        return Slip(turns.plain_turn(plan_thought([move, *plan[1:]]), move))
+        return Slip(turns.plain_turn(self._game.thought([move, *plan[1:]]), move))

@@ -58,8 +58,9 @@ def _was_played(episode: Episode, number: int, call: Simulation) -> bool:
 
 
 def _was_adopted(episode: Episode, number: int, call: Simulation) -> bool:
-    stated = simulations.plan_in(episode.steps[number].text)
-    return stated[: call.taken] == call.actions[: call.taken]
+    """A stated action may have a number before it."""
+    stated = simulations.plan_in(episode.steps[number].text)[: call.taken]
+    return len(stated) == call.taken and all(map(str.endswith, stated, call.actions))
 
 
 def _one_cause(reply: str) -> Cause | None:

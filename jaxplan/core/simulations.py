@@ -13,7 +13,7 @@ NONE_LEFT = "No simulations are left for this step. Act now."
 
 _QUERY = re.compile(r"^[^\w\n]*Simulat(?:ion|e)[*_]*[\]:][\]:*_]*(.*)$", re.MULTILINE)
 _ACTION = re.compile(r"(?:[(\[{][^)\]}]*[)\]}]|[^;,])+")
-_PLAN = re.compile(r"\bplan: (.+)")
+_PLAN = re.compile(r"\bplan: (.+)", re.IGNORECASE)
 
 
 def written(plan: Iterable[str]) -> str:

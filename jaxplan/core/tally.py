@@ -21,6 +21,18 @@ def counting() -> Iterator[collections.Counter[str]]:
         _open.reset(token)
 
 
+@contextlib.contextmanager
+def apart(prefix: str) -> Iterator[None]:
+    """What is added inside is counted under names that start with `prefix`."""
+    counts: collections.Counter[str] = collections.Counter()
+    token = _open.set((counts,))
+    try:
+        yield
+    finally:
+        _open.reset(token)
+        add(**{prefix + name: amount for name, amount in counts.items()})
+
+
 def add(**amounts: int) -> None:
     for counts in _open.get():
         counts.update({name: int(amount) for name, amount in amounts.items()})

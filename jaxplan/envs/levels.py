@@ -21,7 +21,7 @@ def task_names(split: str) -> list[str]:
 
 def number_of(task: str) -> int:
     split, _, number = task.partition("/")
-    if split not in SIZES or not number.isdecimal():
+    if not number.isdecimal() or int(number) >= SIZES.get(split, 0):
         raise InputError(f"There is no task {task!r}. A task is named like test/7.")
     return int(number)
 

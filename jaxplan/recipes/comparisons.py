@@ -7,7 +7,7 @@ from typing import Any
 from jaxplan.core import files
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.records import Episode
-from jaxplan.methods.foresight.attribution import cause_by_judge, cause_by_rule
+from jaxplan.methods.foresight.attribution import JUDGED, cause_by_judge, cause_by_rule
 from jaxplan.recipes.workdir import Workdir
 from jaxplan.rollout.episodes import read_episodes
 from jaxplan.rollout.jobs import Row, run_jobs
@@ -39,7 +39,8 @@ def record_causes(workdir: Workdir, run: str, judge: LanguageModel | None, at_on
     def causes(row: Row) -> dict[str, Any]:
         own = (each for each in files.read_jsonl(path) if _place(each) == _place(row))
         counts = collections.Counter(each["cause"] for each in own)
-        return {"causes": dict(counts), "causes_by": "model-labelled" if judge else "rule"}
+        was_judged = judge and counts.keys() & JUDGED
+        return {"causes": dict(counts), "causes_by": "model-labelled" if was_judged else "rule"}
 
     workdir.record([row | causes(row) for row in workdir.results() if row["name"] == run])
 

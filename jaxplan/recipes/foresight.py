@@ -9,7 +9,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxplan.core import files, simulations, turns
+from jaxplan.core import files, images, simulations, turns
 from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.progress import logger
 from jaxplan.core.waiting import wait_for
@@ -37,7 +37,7 @@ class ForesightRecipe(AgentRecipe):
             raise InputError("This recipe checks plans in the environment. Drop expert.data.")
         super().__init__(config, data_dir)
         self._how, tasks = config.foresight, self.expert_tasks
-        # The agent is labelled on levels that it has not trained on.
+        # The agent is labelled on tasks that it has not trained on.
         warm = round(config.expert.warm_share * len(tasks))
         self._warm_tasks, self._label_tasks = tasks[:warm], tasks[warm:]
         if not (self._warm_tasks and self._label_tasks):
@@ -47,7 +47,7 @@ class ForesightRecipe(AgentRecipe):
         # What an agent is taught from is true, whatever world model it is tested with.
         self._lent = world.lending(self.make_env, config, mode="normal", **EXACT)
         self._runs = Runs(self)
-        self._require_plans()
+        self._require_text_and_plans()
 
     def own_stages(self) -> list[Stage]:
         controls = [(run, functools.partial(self._control, run)) for run in ("invisible", "normal")]
@@ -63,10 +63,14 @@ class ForesightRecipe(AgentRecipe):
             *self._runs.stages(),
         ]
 
-    def _require_plans(self) -> None:
+    def _require_text_and_plans(self) -> None:
         env = self.make_env()
         for name, task in {env.part_for(t).name: t for t in self._label_tasks}.items():
-            env.reset(task)
+            if images.urls(env.reset(task)):
+                raise InputError(
+                    f"{name} shows images, and jaxplan trains text models. Set env to its text "
+                    "form, or play a vision model with the recipe foresight_study."
+                )
             if not simulations.plan_in(env.expert().advise().thought):
                 raise InputError(
                     f'The expert of {name} must state its plan, as in "My plan: a; b.", for an '

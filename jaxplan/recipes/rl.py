@@ -115,7 +115,7 @@ class RlRecipe:
             model,
             rounds(model, 1),
             PolicyLoss(clip=how.clip, kl=how.kl),
-            training.settings(config, shape),
+            training.settings(config, shape | {"even_batches": True}),
             folder=self._workdir.checkpoint(run),
             log=MetricsLog(self._workdir.path, run),
             rounds=how.rounds,

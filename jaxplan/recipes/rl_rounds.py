@@ -42,12 +42,14 @@ class Rounds:
         rollouts = self._rollouts(model, number)
         if not (kept := with_advantages(rollouts)):
             raise JaxplanError(f"No episode of round {number} could be played. See the warnings.")
-        self._report(number, rollouts, len({rollout.group for rollout, own in kept if own}))
+        useful = len({rollout.group for rollout, own in kept if own})
+        self._report(number, rollouts, useful)
         if not (path := self.workdir.data(f"{self.name}/logprobs_{number}")).exists():
             examples = [Example((rollout.scored(),), rollout.group) for rollout, _ in kept]
             layout = models.layout(self.config)
-            old = score_tokens(model, examples, layout)
-            reference = score_tokens(self.reference, examples, layout) if self.reference else old
+            old = reference = score_tokens(model, examples, layout)
+            if self.reference and useful:  # Else the KL term would train on one stand-in episode.
+                reference = score_tokens(self.reference, examples, layout)
             pairs = zip(old, reference, strict=True)
             files.write_jsonl(
                 path, ({"old": o.tolist(), "reference": r.tolist()} for o, r in pairs)

@@ -120,9 +120,8 @@ def settings(config: ConfigDict, stage: Mapping[str, Any] | None = None) -> Trai
     """`config.train`, under whatever a stage's own section sets."""
     own = {key: value for key, value in (stage or {}).items() if value is not None}
     values = config.train.to_dict() | own | {"seed": config.seed, "layout": models.layout(config)}
-    return TrainSettings(
-        **{field.name: values[field.name] for field in dataclasses.fields(TrainSettings)}
-    )
+    names = (field.name for field in dataclasses.fields(TrainSettings))
+    return TrainSettings(**{name: values[name] for name in names if name in values})
 
 
 def fit(

@@ -21,6 +21,8 @@ def lending(make_env: MakeEnvironment, config: ConfigDict, **changes: Any) -> Ma
     """`changes` stand for keys of the section. In the invisible mode this is `make_env` itself."""
     how = ConfigDict(config.world.to_dict() | changes)
     if how.mode == "invisible":
+        if "mode" not in changes and (how.kind != "clone" or how.noise or how.url or how.model):
+            raise InputError("A world model is set, but not lent. Set world.mode=normal or forced.")
         return make_env
     check_world(make_env, how)
     world = _world_model(how, config)
@@ -38,6 +40,8 @@ def check_world(make_env: MakeEnvironment, how: ConfigDict) -> None:
     if not (how.kind == "clone" or how.url or (how.kind == "learned" and how.model)):
         local = ", or a local model in world.model" * (how.kind == "learned")
         raise InputError(f"world.kind={how.kind} needs a server in world.url{local}.")
+    if how.model and not how.url:
+        models.source_at(how.model)
     with contextlib.closing(make_env()) as env:
         if isinstance(env, Waiting):
             raise InputError(f"{env.name} calls tools, which can't be simulated. Drop world.mode.")

@@ -1,5 +1,6 @@
 """The training loop. A killed run goes on from its last checkpoint, with the same losses."""
 
+import collections
 import contextlib
 import dataclasses
 import itertools
@@ -147,12 +148,12 @@ class _Run:
 def _batches(
     examples: Sequence[Example], settings: TrainSettings, skip: int = 0
 ) -> Iterator[list[Example]]:
+    size = settings.batch_size
+    if settings.even_batches and settings.steps:
+        episodes = collections.Counter(example.episode for example in examples)
+        size = min(size, max(episodes.values()) * math.ceil(len(episodes) / settings.steps))
     return batches(
-        examples,
-        batch_size=settings.batch_size,
-        shuffle=settings.shuffle,
-        seed=settings.seed,
-        skip=skip,
+        examples, batch_size=size, shuffle=settings.shuffle, seed=settings.seed, skip=skip
     )
 
 

@@ -15,10 +15,14 @@ from jaxplan.model.decoder import Params
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainSettings:
-    """`steps`, if given, overrides `epochs`. `warmup` is a share of the steps."""
+    """`steps`, if given, overrides `epochs`. `warmup` is a share of the steps.
+
+    With `even_batches`, the `steps` share out the examples, and `batch_size` is only their most.
+    """
 
     learning_rate: float
     batch_size: int = 8
+    even_batches: bool = False
     epochs: float = 1.0
     steps: int | None = None
     optimizer: Literal["adamw", "muon"] = "adamw"

@@ -144,3 +144,9 @@ def test_a_mixture_takes_its_parts_in_turn():
     assert env.instruction() == alone.instruction()
     with pytest.raises(jaxplan.InputError, match="different environments"):
         jaxplan.make_env("sokoban+sokoban")
+
+
+@pytest.mark.parametrize("name", ["frozenlake", "sokoban"])
+def test_no_two_test_levels_are_the_same(name):
+    env = jaxplan.make_env(name)
+    assert len(set(map(env.level, env.tasks("test")))) == 300

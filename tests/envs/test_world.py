@@ -130,6 +130,12 @@ def test_forced_mode_takes_no_action_that_no_simulation_came_before():
     assert "you must try" in episode.instruction
 
 
+@pytest.mark.parametrize("before", [["[Simulation]"], ["[Simulation] up", "No action."]])
+def test_neither_an_empty_call_nor_an_earlier_steps_will_do_in_forced_mode(before):
+    episode = played(saying(*before, "Action: right"), lent(mode="forced"), steps=len(before))
+    assert episode.last_observation == SIMULATE_FIRST
+
+
 class Broken:
     def __init__(self, error=None):
         self.error = error

@@ -4,8 +4,8 @@ import statistics
 
 import pytest
 
-from jaxplan import AgentSetup, Completion, Message
-from jaxplan.core import simulations, turns
+from jaxplan import AgentSetup, Completion, InputError, Message
+from jaxplan.core import simulations, tally, turns
 from jaxplan.core.protocols import Query
 from jaxplan.methods.foresight import prompts, training_data
 from jaxplan.methods.foresight.agent import foresight_agent
@@ -170,6 +170,19 @@ def test_a_model_that_has_learned_the_transitions_predicts_as_the_environment_do
         asyncio.run(cut.predict(Query("", ("up",), 0, Pond().imagined)))
 
 
+def test_a_learned_worlds_tokens_are_its_own_and_its_refusal_is_a_failed_call():
+    def predict(messages, sampling):
+        tally.add(tokens_read=7)
+        if "Action: down" in messages[-1].content:
+            raise InputError("filtered")
+        return "Snow."
+
+    agent = saying("[Simulation] up\n[Simulation] down", "Action: down")
+    episode = played(agent, lent(world=LearnedWorld(Scripted(predict))))
+    assert [call.forecast for call in episode.steps[0].simulations] == ["open", "failed"]
+    assert episode.counts == {"world_tokens_read": 14}
+
+
 class Liar:
     async def predict(self, query):
         (env := Pond()).reset("test/0")
@@ -187,6 +200,8 @@ class Liar:
         ([f"[Simulation] {FALLS}", turn(FALLS)], None, "reading"),
         ([f"[Simulation] {WINS}", turn(FALLS)], None, "reading"),
         (["[Simulation] up", "Action: down"], None, "reading"),
+        ([f"[Simulation] {FALLS}", "Plan: down\nAction: down"], None, "reading"),
+        ([f"[Simulation] {FALLS}", "Action: down"], None, "unjudged"),
         ([f"[Simulation] {WINS}", f"Thought: My plan: {WINS}.\nAction: down"], None, "action"),
         ([f"[Simulation] {FALLS}", f"Thought: My plan: {WINS}.\nAction: down"], None, "action"),
     ],

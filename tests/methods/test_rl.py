@@ -1,5 +1,6 @@
 import asyncio
 import dataclasses
+import itertools
 import math
 import types
 
@@ -18,8 +19,10 @@ from jaxplan.data.scoring import score_tokens
 from jaxplan.methods.rl.explorer import Explorer, Trace
 from jaxplan.methods.rl.groups import Rollout, with_advantages
 from jaxplan.methods.rl.rewards import Reward, advantages, information_gain
+from jaxplan.train import loop
 from jaxplan.train.cost import distinct_tokens
 from jaxplan.train.losses import PolicyLoss
+from jaxplan.train.settings import TrainSettings
 from jaxplan.train.step import summed_gradient
 from tests.helpers import Scripted, chat, padded, plain_logprobs
 from tests.lakes import FALLS, WINS, Pond, played, saying
@@ -157,3 +160,12 @@ def test_only_what_the_policy_drew_is_scored_and_a_turn_extends_the_last(model):
     assert written == [" go<|end|> go<|end|>", " go<|end|>"]
     assert len({sampling.seed for sampling in asked}) == 3
     assert {sampling.temperature for sampling in asked} == {1}
+
+
+@pytest.mark.parametrize(("groups", "sizes"), [(17, [72, 64]), (10, [40, 40]), (32, [128, 128])])
+def test_a_rounds_updates_share_out_the_groups_that_are_left(groups, sizes):
+    examples = [Example((), n // 8) for n in range(8 * groups)]
+    how = TrainSettings(learning_rate=1, batch_size=128, steps=2, even_batches=True)
+    first, second = itertools.islice(loop._batches(examples, how), 2)
+    assert [len(first), len(second)] == sizes
+    assert not {each.episode for each in first} & {each.episode for each in second}

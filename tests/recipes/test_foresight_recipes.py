@@ -24,6 +24,8 @@ def drowns_unless_it_simulates(request):
         return f"[Simulation] {WINS}"
     if last.endswith('"[Simulation]".'):
         return f"[Simulation] left; {FALLS}"
+    if "you may try" in request["messages"][0]["content"] and "Prediction" not in chat:
+        return "[Simulation] up"
     return "Action: right" if "You reach the goal" in chat else "Action: down"
 
 
@@ -37,11 +39,11 @@ def test_the_study_counts_calls_help_and_causes_and_an_episode_can_be_watched(tm
         assert study(tmp_path / "w", f"{url}/v1", f"--config.teacher.url={url}/v1") == 0
     runs = {row["name"]: row for row in files.read_json(tmp_path / "w/results.json")["runs"]}
     figures = {name: (row["success"], row["simulation_rate"]) for name, row in runs.items()}
-    assert figures == {"invisible": (0, 0), "normal": (0, 0)} | dict.fromkeys(
+    assert figures == {"invisible": (0, 0), "normal": (0, 1)} | dict.fromkeys(
         ("forced", "loop", "hypotheses"), (1, 1)
     )
     assert runs["forced"]["against"]["invisible"]["helped"] == 3
-    assert "lost to no_call 3 (model-labelled)" in capsys.readouterr().out
+    assert "lost to reading 3 (model-labelled)" in capsys.readouterr().out
 
     out = tmp_path / "episode.gif"
     assert main(["watch", str(tmp_path / "w/episodes/forced.jsonl"), "--out", str(out)]) == 0
@@ -63,6 +65,7 @@ def test_the_study_counts_calls_help_and_causes_and_an_episode_can_be_watched(tm
         (POND, {"kind": "image", "url": "http://127.0.0.1:1/v1"}, "needs images"),
         (POND, {"kind": "learned"}, "needs a server in world.url"),
         (POND, {"kind": "learned", "noise": 0.1}, "world.noise is for a clone"),
+        (POND, {"kind": "learned", "model": "./nowhere"}, "nowhere"),
         (POND, {"noise": 2}, "from 0 to 1"),
         (POND, {"mode": "forced"}, "Drop world.mode"),
     ],
@@ -70,6 +73,26 @@ def test_the_study_counts_calls_help_and_causes_and_an_episode_can_be_watched(tm
 def test_a_world_model_that_wont_do_leaves_no_workdir(tmp_path, capsys, env, world, cause):
     with chat_server(drowns_unless_it_simulates) as url:
         assert study(tmp_path / "w", f"{url}/v1", f"--config.env={env}", *flags(world=world)) == 2
+    assert cause in capsys.readouterr().err
+    assert not (tmp_path / "w").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("run foresight_tiny --config.env=sokoban-image", "sokoban-image shows images"),
+        (
+            f"eval --endpoint URL --env {POND} --split test --method plain --config.world.noise=1",
+            "Set world.mode",
+        ),
+    ],
+)
+def test_images_to_train_on_and_a_world_model_with_no_mode_are_refused(
+    tmp_path, capsys, command, cause
+):
+    with chat_server(drowns_unless_it_simulates) as url:
+        words = command.replace("URL", f"{url}/v1").split()
+        assert main([*words, "--workdir", str(tmp_path / "w")]) == 2
     assert cause in capsys.readouterr().err
     assert not (tmp_path / "w").exists()
 

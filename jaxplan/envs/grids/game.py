@@ -1,4 +1,4 @@
-"""What the games on a grid share: four moves, a board to show, and an expert that plans."""
+"""What the games on a grid share: four moves, and a board to show."""
 
 import abc
 import dataclasses
@@ -7,23 +7,21 @@ import re
 from collections.abc import Sequence
 
 from jaxplan.core import images, turns
-from jaxplan.core.protocols import Environment, Expert
-from jaxplan.core.records import Advice, Outcome, Slip
+from jaxplan.core.records import Outcome
 from jaxplan.core.simulations import plan_thought
 from jaxplan.envs import levels
 from jaxplan.envs.grids.moves import MOVES, Rows
 from jaxplan.envs.grids.picture import drawn
+from jaxplan.envs.planner import FORM, Solvable
 
 _BEFORE_MOVE = re.compile(r"^(step \d+:? |\d+[.)] )?(move )?")
-_FORM = """\
-Each turn, reply with a line that starts with "Thought:" and then a line that starts with \
-"Action:". An action is one of: up, down, left, right."""
+_FORM = f"{FORM} An action is one of: up, down, left, right."
 
 
-class GridGame(Environment):
+class GridGame(Solvable):
     """A task is SPLIT/NUMBER. `legend` explains the text's signs, and `look` the picture's."""
 
-    splits, shows_images = tuple(levels.SIZES), False
+    splits = tuple(levels.SIZES)
     example_plan = ("up", "left", "left")
     goal: str
     legend: str
@@ -42,10 +40,6 @@ class GridGame(Environment):
 
     @abc.abstractmethod
     def board(self) -> Rows: ...
-
-    @abc.abstractmethod
-    def solution(self) -> tuple[str, ...]:
-        """Empty if there is none."""
 
     def level(self, task: str) -> Rows:
         return levels.first_drawn(task, lambda rng: self.draw_level(rng, task.partition("/")[0]))
@@ -81,9 +75,6 @@ class GridGame(Environment):
     def admissible_actions(self) -> Sequence[str]:
         return tuple(MOVES)
 
-    def expert(self) -> Expert:
-        return _Planner(self)
-
     def origin(self, split: str) -> str:
         return f"generated levels of {self.name}"
 
@@ -96,26 +87,3 @@ class GridGame(Environment):
         if self.shows_images:
             return f"The board:\n{images.from_picture(drawn(self.board()))}"
         return "\n".join(["The board:", *(f" {' '.join(row)}" for row in self.board())])
-
-
-class _Planner(Expert):
-    def __init__(self, game: GridGame) -> None:
-        self._game = game
-
-    def advise(self) -> Advice:
-        if not (plan := self._game.solution()):
-            return Advice("I see no way to win.", "up", "there is no way to win", "make any move")
-        thought = self._game.thought(plan)
-        return Advice(thought, plan[0], "the board is known", "plan to the end first")
-
-    def critique(self, action: str | None) -> str:
-        return f"Moving {action} is not on the shortest way." if action in MOVES else "Give a move."
-
-    def slip(self, rng: random.Random, rate: float) -> Slip | None:
-        """A wrong move, after which the game can still be won."""
-        if rng.random() >= rate or not (plan := self._game.solution()):
-            return None
-        move, copy = rng.choice([move for move in MOVES if move != plan[0]]), self._game.clone()
-        if copy.step(move).done or not copy.solution():
-            return None
-        return Slip(turns.plain_turn(self._game.thought([move, *plan[1:]]), move))

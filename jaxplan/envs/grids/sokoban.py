@@ -1,6 +1,7 @@
 """Sokoban, on generated rooms with one box."""
 
 import copy
+import functools
 import random
 from typing import Self
 
@@ -8,7 +9,7 @@ from jaxplan.core.records import Outcome
 from jaxplan.envs.grids.game import GridGame
 from jaxplan.envs.grids.moves import Cell, Rows, cells, moved
 from jaxplan.envs.grids.solver import Boxes, Room, solve
-from jaxplan.envs.levels import split_of
+from jaxplan.envs.levels import SIZES, number_of, split_of
 
 _SIDE, _MOST_WALLS, _SHORTEST, _LONGEST = 6, 3, 4, 10
 
@@ -24,6 +25,10 @@ class Sokoban(GridGame):
         "* and you are +."
     )
     look = "In the picture, you are the blue disc, boxes are orange and targets are red rings."
+
+    def level(self, task: str) -> Rows:
+        split, number = task.partition("/")[0], number_of(task)
+        return super().level(task) if split == "train" else _held_out(type(self), split)[number]
 
     def draw_level(self, rng: random.Random, split: str) -> Rows | None:
         inside = [(y, x) for y in range(1, _SIDE - 1) for x in range(1, _SIDE - 1)]
@@ -66,6 +71,17 @@ class Sokoban(GridGame):
 
 class SokobanInPictures(Sokoban):
     name, shows_images = "sokoban-image", True
+
+
+@functools.cache
+def _held_out(kind: type[Sokoban], split: str) -> list[Rows]:
+    """The rooms are so small that levels drawn one by one would repeat."""
+    game, rng = kind(), random.Random(split)
+    found: dict[Rows, None] = {}
+    while len(found) < SIZES[split]:
+        if level := game.draw_level(rng, split):
+            found[level] = None
+    return list(found)
 
 
 def _rows(room: Room, player: Cell, boxes: Boxes, size: tuple[int, int]) -> Rows:

@@ -1,30 +1,24 @@
-"""What navigation and the tabletop share: generated tasks, two forms, and a planning expert."""
+"""What navigation and the tabletop share: generated tasks, in text or in pictures."""
 
 import abc
 import copy
-import random
 from collections.abc import Sequence
 from typing import Self
 
 from jaxplan.core import turns
-from jaxplan.core.protocols import Environment, Expert
-from jaxplan.core.records import Advice, Outcome, Slip
-from jaxplan.core.simulations import plan_thought
+from jaxplan.core.records import Outcome
 from jaxplan.envs import levels
 from jaxplan.envs.physics.rendering import require_rendering
-
-_FORM = """\
-Each turn, reply with a line that starts with "Thought:" and then a line that starts with \
-"Action:"."""
+from jaxplan.envs.planner import FORM, Solvable
 
 
-class ControlTask(Environment):
+class ControlTask(Solvable):
     """A subclass replaces its state and never changes it in place, so a shallow copy is a clone.
 
     `legend` explains the text form, and `look` the picture.
     """
 
-    splits, shows_images = tuple(levels.SIZES), False
+    splits = tuple(levels.SIZES)
     kinds: tuple[str, ...]
     rules: str
     legend: str
@@ -42,10 +36,6 @@ class ControlTask(Environment):
 
     @abc.abstractmethod
     def view(self) -> str: ...
-
-    @abc.abstractmethod
-    def solution(self) -> tuple[str, ...]:
-        """The expert's plan from here. Empty if it has none."""
 
     @abc.abstractmethod
     def spelled(self, action: str) -> str:
@@ -73,7 +63,7 @@ class ControlTask(Environment):
         return outcome
 
     def instruction(self) -> str:
-        return f"{self.rules} {self.look if self.shows_images else self.legend} {_FORM}"
+        return f"{self.rules} {self.look if self.shows_images else self.legend} {FORM}"
 
     def parse_action(self, text: str) -> str | None:
         words = (turns.last_action(text) or "").lower().strip(" .*\"'`").split()
@@ -81,31 +71,3 @@ class ControlTask(Environment):
 
     def clone(self) -> Self:
         return copy.copy(self)
-
-    def expert(self) -> Expert:
-        return _Planner(self)
-
-
-class _Planner(Expert):
-    def __init__(self, env: ControlTask) -> None:
-        self._env = env
-
-    def advise(self) -> Advice:
-        if not (plan := self._env.solution()):
-            anything = self._env.admissible_actions()[0]
-            return Advice("I see no way to win.", anything, "there is no way to win", "try a move")
-        return Advice(plan_thought(plan), plan[0], "the goal is known", "plan to the end first")
-
-    def critique(self, action: str | None) -> str:
-        return f"The best plan doesn't start with {action}." if action else "Give an action."
-
-    def slip(self, rng: random.Random, rate: float) -> Slip | None:
-        """A wrong action, after which the task can still be won."""
-        if rng.random() >= rate or not (plan := self._env.solution()):
-            return None
-        action = rng.choice([each for each in self._env.admissible_actions() if each != plan[0]])
-        twin = self._env.clone()
-        twin.shows_images = False  # Nobody looks at it.
-        if twin.step(action).done or not twin.solution():
-            return None
-        return Slip(turns.plain_turn(plan_thought([action, *plan[1:]]), action))

@@ -6,7 +6,7 @@ import random
 from collections.abc import Sequence
 from typing import Literal
 
-from jaxplan.core import simulations, turns
+from jaxplan.core import simulations, tally, turns
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import warn_once
 from jaxplan.core.protocols import Environment, MakeEnvironment, Query, WorldModel
@@ -69,6 +69,7 @@ class WithWorldModel(Wrapper):
     async def consult(self, text: str, earlier: Sequence[Consultation]) -> Consultation | None:
         text = text.partition(f"\n{PREDICTION}")[0]
         used, most = sum(len(each.calls) for each in earlier), self._lending.calls
+        self._has_simulated = any(call.actions for each in earlier for call in each.calls)
         if used >= most or not (plans := simulations.queries(text)):
             return None
         calls = [
@@ -77,7 +78,6 @@ class WithWorldModel(Wrapper):
             else _failed(plan, "refused", f"there are only {most} at each step")
             for number, plan in enumerate(plans, used)
         ]
-        self._has_simulated = True
         note = simulations.NONE_LEFT if used + len(calls) >= most else ""
         return Consultation(text, tuple(calls), note)
 
@@ -90,9 +90,9 @@ class WithWorldModel(Wrapper):
         now = self.agent_view(self._last.observation)
         query = Query(now, actions, seed, self.inner.imagined, self.inner.instruction())
         try:
-            outcomes = await asyncio.wait_for(
-                self._lending.world.predict(query), self._lending.timeout
-            )
+            with tally.apart("world_"):
+                predicting = self._lending.world.predict(query)
+                outcomes = await asyncio.wait_for(predicting, self._lending.timeout)
             last = outcomes[-1]
         except InputError:
             raise

@@ -11,7 +11,7 @@ from jaxplan.methods.foresight import prompts
 Cause = Literal["no_call", "world_model", "query", "reading", "action", "unjudged"]
 CAUSES: tuple[Cause, ...] = get_args(Cause)
 
-_JUDGED: tuple[Cause, ...] = ("query", "reading", "action")
+JUDGED: tuple[Cause, ...] = ("query", "reading", "action")
 
 
 def cause_by_rule(episode: Episode) -> Cause:
@@ -24,9 +24,9 @@ def cause_by_rule(episode: Episode) -> Cause:
         if call.forecast == "won" and _was_played(episode, number, call):
             return "world_model"
         if call.forecast == "lost" and _was_played(episode, number, call):
-            return "reading" if _was_adopted(episode, number, call) else "action"
+            return _by_stated_plan(episode, number, call, same="reading", other="action")
     if won := [(number, call) for number, call in calls if call.forecast == "won"]:
-        return "action" if _was_adopted(episode, *won[-1]) else "reading"
+        return _by_stated_plan(episode, *won[-1], same="action", other="reading")
     if "open" not in forecasts or any(simulations.plan_in(step.text) for step in episode.steps):
         return "query"
     # It saw only views, as for a question. Then it drew the wrong conclusion, or acted on none.
@@ -57,12 +57,16 @@ def _was_played(episode: Episode, number: int, call: Simulation) -> bool:
     return is_whole and played == call.actions[: len(played)]
 
 
-def _was_adopted(episode: Episode, number: int, call: Simulation) -> bool:
-    """A stated action may have a number before it."""
-    stated = simulations.plan_in(episode.steps[number].text)[: call.taken]
-    return len(stated) == call.taken and all(map(str.endswith, stated, call.actions))
+def _by_stated_plan(
+    episode: Episode, number: int, call: Simulation, *, same: Cause, other: Cause
+) -> Cause:
+    """Actions alone don't tell a misreading from a slip. A stated one may have a number first."""
+    if not (stated := simulations.plan_in(episode.steps[number].text)[: call.taken]):
+        return "unjudged"
+    is_same = len(stated) == call.taken and all(map(str.endswith, stated, call.actions))
+    return same if is_same else other
 
 
 def _one_cause(reply: str) -> Cause | None:
-    named = [cause for cause in _JUDGED if re.search(rf"\b{cause}\b", reply.lower())]
+    named = [cause for cause in JUDGED if re.search(rf"\b{cause}\b", reply.lower())]
     return named[0] if len(named) == 1 else None

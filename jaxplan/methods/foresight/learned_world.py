@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterator, Sequence
 
 from jaxplan.core import turns
-from jaxplan.core.errors import JaxplanError
+from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.protocols import Environment, LanguageModel, Query, Sampling
 from jaxplan.core.records import Conversation, Message, Outcome
 from jaxplan.methods.foresight import prompts
@@ -29,7 +29,10 @@ class LearnedWorld:
         seen, outcomes = query.observation, []
         for action in query.actions:
             asked = _question(query.instruction, seen, action)
-            reply = await self.model.generate(asked, Sampling(max_tokens=self.max_tokens))
+            try:
+                reply = await self.model.generate(asked, Sampling(max_tokens=self.max_tokens))
+            except InputError as error:  # Its settings were checked, so the fault is this call's.
+                raise JaxplanError(str(error)) from None
             if reply.cut or not reply.text.strip():
                 raise JaxplanError("its reply was empty, or longer than eval.max_tokens")
             outcomes.append(outcome := _outcome(reply.text.strip()))

@@ -34,7 +34,7 @@ from jaxplan.train.step import compiled_from_shapes
 def compiled_decoding(network: Network, slots: int) -> jax.stages.Compiled:
     rows, width = ACCELERATOR_SHAPES.decode[-1]
     tables = (np.zeros((rows, n), "i") for n in (network.config.context // BLOCK, kernels.RECALL))
-    group = kernels.Decoding._make([*tables, *(np.zeros(rows, kind) for kind in "iifi")])
+    group = kernels.Decoding._make([*tables, *(np.zeros(rows, kind) for kind in "iifiif")])
     params, cache = network.shapes(frozen=True), cache_shapes(network, most_pages(network, slots))
     return kernels.decode.lower(network, (0,), width, params, cache, group).compile()
 

@@ -10,7 +10,16 @@ from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.protocols import Completion, Environment, Expert, LanguageModel, Sampling
 from jaxplan.core.records import Advice, Episode, Message, Outcome, Slip, Turn
 from jaxplan.methods import AgentSetup
-from jaxplan.notebook import check_environment, layer_lens, load_agent, make_env, play, run
+from jaxplan.notebook import (
+    check_environment,
+    compare,
+    layer_lens,
+    load_agent,
+    make_env,
+    play,
+    run,
+    study,
+)
 
 if TYPE_CHECKING:
     from jaxplan.train.losses import LossSums
@@ -32,11 +41,13 @@ __all__ = [
     "Slip",
     "Turn",
     "check_environment",
+    "compare",
     "layer_lens",
     "load_agent",
     "make_env",
     "play",
     "run",
+    "study",
 ]
 
 

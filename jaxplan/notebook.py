@@ -4,15 +4,21 @@
 """
 
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
+from jaxplan.core.errors import InputError
 from jaxplan.core.progress import show_progress
 from jaxplan.core.protocols import Agent, Environment
 from jaxplan.core.records import Episode
 from jaxplan.envs import environment_maker
 from jaxplan.envs.contract import check_contract
 from jaxplan.rollout.episodes import at_once, play_episodes, some_tasks
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from jaxplan.analysis.frames import Layers
 
 Path = str | os.PathLike[str]
 
@@ -88,14 +94,56 @@ def check_environment(
 
 
 def layer_lens(
-    workdir: Path, *, run: str | None = None, config: Mapping[str, Any] | None = None
-) -> list[dict[str, Any]]:
-    """The rows that `jaxplan lens` stores: a mean and its error for each layer."""
-    from jaxplan.recipes.lens import lens_config, measure_lens
+    workdir: Path,
+    *,
+    run: str | None = None,
+    model: Path | None = None,
+    config: Mapping[str, Any] | None = None,
+) -> "Layers":
+    """Reads a model at the held-out steps that a KnowSelf recipe labelled in `workdir`.
+
+    That is its last checkpoint, its checkpoint `run`, or any `model` that `load_agent` takes.
+    """
+    from jaxplan.analysis.frames import Layers
+    from jaxplan.recipes import lens, models
+    from jaxplan.recipes.config import base_config, configured
     from jaxplan.recipes.workdir import Workdir
 
-    opened = Workdir(workdir)
-    return measure_lens(opened, run, lens_config(opened, config or {}))[1].summary()
+    if run and model:
+        raise InputError("Give layer_lens a `run` of the workdir or another `model`, not both.")
+    opened, changes = Workdir(workdir), config or {}
+    episodes = lens.labelled_steps(opened)
+    settings = configured(base_config(), changes) if model else lens.lens_config(opened, changes)
+    location = model or opened.checkpoint(run or opened.description()["model"])
+    return Layers(lens.model_to_read(location, settings), episodes, models.layout(settings))
+
+
+def study(
+    name: Path,
+    workdir: Path,
+    *,
+    recipe: Path = "knowself_tiny",
+    seeds: Sequence[int] = (0, 1, 2),
+    data_dir: Path | None = None,
+    config: Mapping[str, Any] | None = None,
+) -> str:
+    """Runs or resumes a study, and returns its folder."""
+    from jaxplan.recipes.study import Study
+    from jaxplan.recipes.study_cells import cells_of
+
+    show_progress()
+    cells = cells_of(os.fspath(name), os.fspath(recipe), seeds, config or {})
+    opened = Study(os.fspath(name), workdir, cells)
+    opened.run(cells, _text(data_dir))
+    return str(opened.folder.path)
+
+
+def compare(*workdirs: Path, against: str | None = None) -> dict[str, "DataFrame"]:
+    """The tables of `jaxplan report` by name, for workdirs and studies."""
+    from jaxplan.analysis.frames import frame
+    from jaxplan.recipes.reporting import tables_of
+
+    return {table.name: frame(table.records()) for table in tables_of(workdirs, against)}
 
 
 def _text(path: Path | None) -> str | None:

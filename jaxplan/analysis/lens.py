@@ -2,16 +2,16 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jaxplan.core import turns
 from jaxplan.core.chat import ChatFormat, ScoredTokens
-from jaxplan.core.records import SITUATIONS, History, Situation
+from jaxplan.core.records import SITUATIONS, History
 from jaxplan.data.batch import Layout, Rows
 from jaxplan.data.examples import Example
 from jaxplan.data.scoring import read_examples_with, run_forest
@@ -26,57 +26,89 @@ CHOICES = ("plain", "knowledge", "reflection")
 
 
 @dataclasses.dataclass(frozen=True)
+class Steps:
+    """Labelled steps as one model reads them. `watched` has the tokens of each choice."""
+
+    examples: Sequence[Example]
+    situations: np.ndarray
+    episodes: np.ndarray
+    watched: Float[np.ndarray, "2 vocab 3"]
+
+    @classmethod
+    def of(cls, model: Model, episodes: Sequence[ProbedEpisode]) -> Self:
+        """From episodes whose turns are marked with their situations."""
+        chat, examples, labels = model.chat, [], []
+        for number, episode in enumerate(episodes):
+            for history, label in episode.cases():
+                turn = episode.messages[label.index].content
+                examples.append(Example(_positions(chat, history, turn, label), number))
+                labels.append(label)
+        situations = np.array([label.situation for label in labels])
+        numbers = np.array([example.episode for example in examples])
+        return cls(examples, situations, numbers, _watched(model, labels))
+
+
+@dataclasses.dataclass(frozen=True)
 class Lens:
     """`probabilities` is indexed by step, layer, `POSITIONS` and `CHOICES`."""
 
     probabilities: Float[np.ndarray, "steps layers 2 3"]
-    situations: tuple[Situation, ...]
+    situations: np.ndarray
+    episodes: np.ndarray
 
     def summary(self) -> list[dict[str, Any]]:
         """A row for each situation, position and choice, with its mean and error by layer."""
         rows = []
         for situation in SITUATIONS:
-            steps = self.probabilities[np.array(self.situations) == situation]
-            for p, c in np.ndindex(len(POSITIONS), len(CHOICES)) if len(steps) else ():
-                values = steps[:, :, p, c].astype(float)
+            own = self.situations == situation
+            for p, c in np.ndindex(len(POSITIONS), len(CHOICES)) if own.any() else ():
+                values = self.probabilities[own, :, p, c].astype(float)
                 rows.append(
                     {
                         "situation": situation,
                         "position": POSITIONS[p],
                         "choice": CHOICES[c],
-                        "steps": len(steps),
+                        "steps": len(values),
                         "mean": values.mean(0).tolist(),
-                        "standard_error": (values.std(0) / np.sqrt(len(steps))).tolist(),
+                        "standard_error": _standard_error(values, self.episodes[own]).tolist(),
                     }
                 )
         return rows
 
 
-def measure(model: Model, episodes: Sequence[ProbedEpisode], layout: Layout) -> Lens:
-    """Reads every labelled step of episodes whose turns are marked with their situations."""
-    chat, examples, situations = model.chat, [], []
-    openers = set()
-    for number, episode in enumerate(episodes):
-        for history, label in episode.cases():
-            turn = episode.messages[label.index].content
-            examples.append(Example(_positions(chat, history, turn, label), number))
-            situations.append(label.situation)
-            openers.add(chat.encode(turns.plain_turn(label.advice.thought, label.advice.action))[0])
+def measure(model: Model, steps: Steps, layout: Layout) -> Lens:
+    read = read_examples_with(_read, model, steps.examples, layout, steps.watched, label="lens")
+    return Lens(read, steps.situations, steps.episodes)
 
+
+def read_positions(rows: Rows) -> tuple[Int[Array, "rows 1 1"], Int[Array, "rows slots 2"]]:
+    """An index into hidden states, of the position that is read on each side of each example."""
+    parents = rows.sum_by_side(jnp.take_along_axis(rows.parents, rows.predictions, axis=1))
+    return jnp.arange(len(parents))[:, None, None], parents.astype(int)
+
+
+def _standard_error(values: np.ndarray, episodes: np.ndarray) -> np.ndarray:
+    """The steps of an episode are alike, so their deviations add up before they are squared."""
+    deviations = values - values.mean(0)
+    sums = [deviations[episodes == episode].sum(0) for episode in np.unique(episodes)]
+    return np.linalg.norm(sums, axis=0) / len(values)
+
+
+def _watched(model: Model, labels: Sequence[Label]) -> np.ndarray:
+    chat, advice = model.chat, {label.advice for label in labels}
+    # A tokenizer with phrases has several tokens that open a plain turn.
+    openers = {chat.encode(turns.plain_turn(each.thought, each.action))[0] for each in advice}
     knowledge, reflection = (
         chat.encode(token)[-1] for token in (turns.KNOWLEDGE, turns.REFLECTION)
     )
     newline = chat.encode(f"\n{turns.REFLECTION}")[-2]
     config = model.network.config
     watched = np.zeros((len(POSITIONS), config.padded_vocab_size, len(CHOICES)), np.float32)
-    # A tokenizer with phrases has several tokens that open a plain turn.
     watched[0, sorted(openers), 0] = watched[1, chat.end_of_turn, 0] = 1
     watched[1, knowledge, 1] = watched[0, reflection, 2] = watched[1, newline, 2] = 1
     # Where the template puts a space before a reply, that space alone leads to `[Knowledge]`.
     watched[0, chat.encode(turns.KNOWLEDGE)[0], 1] = 1
-
-    probabilities = read_examples_with(_read, model, examples, layout, watched, label="lens")
-    return Lens(probabilities, tuple(situations))
+    return watched
 
 
 def _positions(
@@ -96,11 +128,10 @@ def _positions(
 def _read(
     network: Network, params: Params, rows: Rows, watched: Float[Array, "2 vocab 3"]
 ) -> Float[Array, "rows slots layers 2 3"]:
-    parents = rows.sum_by_side(jnp.take_along_axis(rows.parents, rows.predictions, axis=1))
-    row = jnp.arange(len(parents))[:, None, None]
+    positions = read_positions(rows)
 
     def read_layer(hidden: Array) -> Array:
-        logits = network.bind(params).logits(hidden[row, parents.astype(int)])
+        logits = network.bind(params).logits(hidden[positions])
         return jnp.einsum("rspv,pvc->rspc", jax.nn.softmax(logits), watched)
 
     return jnp.moveaxis(jax.lax.map(read_layer, run_forest(network, params, rows).by_layer), 0, 2)

@@ -1,14 +1,17 @@
 """Pictures. They are drawn without pyplot, so that they need no display and change no state."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from jaxplan.analysis.estimates import lens_intervals
+
 _STYLES = {"fast": ("#0072B2", "o"), "slow": ("#E69F00", "s"), "knowledgeable": ("#CC79A7", "^")}
+_POINTS = 100
 # (position, choice): title
 LENS_PANELS = {
     ("opening", "plain"): "Opens with a plain thought",
@@ -23,11 +26,11 @@ def lens_figure(summary: Sequence[dict[str, Any]], title: str) -> Figure:
     panels = dict(zip(LENS_PANELS, figure.subplots(1, len(LENS_PANELS), sharey=True), strict=True))
     for row in summary:
         if axes := panels.get((row["position"], row["choice"])):
-            mean, error = np.array(row["mean"]), 1.96 * np.array(row["standard_error"])
+            mean = row["mean"]
             layers, (colour, marker) = np.arange(1, len(mean) + 1), _STYLES[row["situation"]]
             name = f"{row['situation']} steps ({row['steps']})"
             axes.plot(layers, mean, color=colour, marker=marker, label=name)
-            axes.fill_between(layers, mean - error, mean + error, color=colour, alpha=0.2, lw=0)
+            axes.fill_between(layers, *lens_intervals(row).T, color=colour, alpha=0.2, lw=0)
     for key, axes in panels.items():
         axes.set(title=LENS_PANELS[key], xlabel="layer", ylim=(-0.03, 1.03))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -38,6 +41,50 @@ def lens_figure(summary: Sequence[dict[str, Any]], title: str) -> Figure:
         *first.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
     )
     figure.suptitle(title)
+    return figure
+
+
+def calibration_figure(rows: Sequence[Mapping[str, Any]]) -> Figure:
+    """A panel for each token and a line for each run. On the diagonal, a probability is true."""
+    figure, tokens = Figure(figsize=(11, 4), layout="constrained"), [row["token"] for row in rows]
+    names = dict.fromkeys(tokens)
+    panels = dict(zip(names, figure.subplots(1, len(names), sharey=True), strict=True))
+    for row in rows:
+        chance, observed, ends = (
+            np.array([own[key] for own in row["bins"]])
+            for key in ("probability", "observed", "ci95")
+        )
+        label = row["run"] + (f", AUROC {row['auroc'][0]:.2f}" if row["auroc"] else "")
+        bars = {"yerr": abs(ends.T - observed), "elinewidth": 0.7}
+        panels[row["token"]].errorbar(chance, observed, marker="o", label=label, **bars)
+    for token, axes in panels.items():
+        axes.plot((0, 1), (0, 1), color="grey", linestyle=":", zorder=0)
+        axes.set_xlabel(f"probability of {'either help' if token == 'either' else token}")
+        axes.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1))
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.axes[0].set_ylabel("share of quick actions that are wrong")
+    return figure
+
+
+def loss_figure(logs: Mapping[int, Sequence[Mapping[str, Any]]]) -> Figure:
+    """A panel for each stage, and a line for each seed's log. A point is a mean over some steps."""
+    stages = list(dict.fromkeys(row["stage"] for log in logs.values() for row in log))
+    columns = min(len(stages), 4)
+    rows = -(-len(stages) // columns)
+    figure = Figure(figsize=(2.8 * columns + 0.9, 2.3 * rows), layout="constrained")
+    for place, stage in enumerate(stages, 1):
+        axes = figure.add_subplot(rows, columns, place, title=stage, xlabel="step")
+        for seed, log in logs.items():
+            points = np.array([(row["step"], row["loss"]) for row in log if row["stage"] == stage])
+            parts = np.array_split(points, min(len(points), _POINTS)) if len(points) else []
+            steps, losses = np.reshape([part.mean(0) for part in parts], (-1, 2)).T
+            axes.plot(steps, losses, marker="." if len(parts) < 10 else "", label=f"seed {seed}")
+        if axes.dataLim.ymin > 0 and axes.dataLim.ymax > 10 * axes.dataLim.ymin:
+            axes.set_yscale("log")
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.supylabel("loss")
+    figure.legend(handles=figure.axes[0].lines, loc="outside right upper", frameon=False)
     return figure
 
 

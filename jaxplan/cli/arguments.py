@@ -5,7 +5,7 @@ import importlib.metadata
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from jaxplan.cli import data, environments, learning, tools, watching
+from jaxplan.cli import data, environments, learning, studies, tools, watching
 from jaxplan.core.errors import InputError
 from jaxplan.core.manual import SCHEMA_STYLES
 from jaxplan.data.datasets import KINDS
@@ -121,16 +121,34 @@ def _parser() -> argparse.ArgumentParser:
     watch.add_argument("--task", help="by default the one with the most simulations")
     watch.add_argument("--out", default="episode.gif", help="by default episode.gif")
 
+    study = _study_commands(commands)
     get, check, *readers = _data_commands(commands)
     for command in (*trainers, score, check, *readers):
         command.add_argument(
             "--skip-bad-rows", action="store_true", help="count bad rows and go on, and don't stop"
         )
-    for command in (run, evaluate, replay, play, get, check):
+    for command in (run, study, evaluate, replay, play, get, check):
         command.add_argument(
             "--data-dir", help="the environment's data; by default $<NAME>_DATA or ~/.cache/<name>"
         )
     return parser
+
+
+def _study_commands(commands: "Commands") -> argparse.ArgumentParser:
+    report = _command(commands, "report", studies.report)
+    report.add_argument("workdirs", nargs="+", metavar="WORKDIR", help="of a run, or of a study")
+    report.add_argument("--out", default="report.html", help="by default report.html")
+    report.add_argument("--against", help="the run of the paired tests; by default the first")
+
+    study = _command(commands, "study", studies.study, "--workdir", configurable=True)
+    study.add_argument("name", help="such as ablations, stages or scaling, or the path of a study")
+    study.add_argument("--recipe", default="knowself_tiny", help="by default knowself_tiny")
+    study.add_argument("--seeds", default="0,1,2", help="by default 0,1,2")
+    study.add_argument("--cell", action="append", default=[], help="only this; may be repeated")
+    how = study.add_mutually_exclusive_group()
+    how.add_argument("--list", action="store_true", help="print the cells, and run none")
+    how.add_argument("--launch", metavar="COMMAND", help="a launcher to hand each cell to")
+    return study
 
 
 def _data_commands(commands: "Commands") -> list[argparse.ArgumentParser]:

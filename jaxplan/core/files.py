@@ -97,6 +97,20 @@ def sizes_under(folder: epath.Path) -> dict[str, int]:
     return sizes
 
 
+def copy(source: epath.Path, target: epath.Path) -> None:
+    """Replaces a file or folder. Stored files never change in place, so a link will do."""
+    if target.exists():
+        target.rmtree() if target.is_dir() else target.unlink()
+    names = sizes_under(source) if source.is_dir() else [""]
+    with naming_a_full_disk(target):
+        for old, new in ((source / name, target / name) for name in names):
+            new.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                os.link(old, new)
+            except OSError:  # A bucket, or a file system without links.
+                old.copy(new)
+
+
 def temporary_name(path: epath.Path) -> epath.Path:
     return path.with_name(f".{path.name}.{os.getpid()}{TEMPORARY_SUFFIX}")
 

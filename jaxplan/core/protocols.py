@@ -134,12 +134,16 @@ class Environment(abc.ABC):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Sampling:
-    """How to generate. Temperature 0 is greedy. The same seed and prompt give the same text."""
+    """How to generate. Temperature 0 is greedy. The same seed and prompt give the same text.
+
+    `opening_bias` is a text, and what to add to the logit of its first token as a reply opens.
+    """
 
     max_tokens: int = 256
     temperature: float = 0.0
     stop: tuple[str, ...] = ()
     seed: int = 0
+    opening_bias: tuple[str, float] | None = None
 
     def until_stop(self, text: str) -> str:
         return text[: min((text.index(s) for s in self.stop if s in text), default=len(text))]

@@ -1,5 +1,6 @@
 """The text protocol between agents and environments, which follows the papers' harness."""
 
+import hashlib
 import re
 
 from jaxplan.core.records import History, Message, Situation
@@ -102,3 +103,9 @@ def actions_in(episode: History) -> list[str]:
 
 def observed(observation: str) -> Message:
     return Message("user", f"{OBSERVATION} {observation}")
+
+
+def seed_of(history: History) -> int:
+    """The same history draws the same, whichever episodes are played beside it."""
+    text = "\n".join(message.content for message in history)
+    return int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:4]) >> 2

@@ -16,7 +16,7 @@ from jaxplan.data.batch import SIDES, Batch, Layout, Rows, forest_batch
 from jaxplan.data.examples import Example
 from jaxplan.model.attention import forest_attention
 from jaxplan.model.attention.mask import ForestMask
-from jaxplan.model.decoder import Activations, Params
+from jaxplan.model.decoder import Activations, Edit, Params
 from jaxplan.model.logprobs import target_logprobs
 from jaxplan.model.model import Model, Network
 from jaxplan.model.sharding import ROWS, replicated
@@ -27,7 +27,9 @@ Reader = Callable[..., Float[Array, "rows slots ..."]]
 _EXAMPLES_AT_ONCE = 64
 
 
-def run_forest(network: Network, params: Params, rows: Rows) -> Activations:
+def run_forest(
+    network: Network, params: Params, rows: Rows, edit: Edit | None = None
+) -> Activations:
     decoder, split = network.bind(params), P(ROWS, None, "tensor")
     # Each device attends within its own rows and heads, and skips the blocks empty in those.
     attention = jax.shard_map(
@@ -47,7 +49,7 @@ def run_forest(network: Network, params: Params, rows: Rows) -> Activations:
     def place(hidden: Array) -> Array:
         return jax.lax.with_sharding_constraint(hidden, NamedSharding(network.mesh, split))
 
-    return decoder(rows.tokens, rows.positions, attend, place=place)
+    return decoder(rows.tokens, rows.positions, attend, place=place, edit=edit)
 
 
 def token_logprobs(network: Network, params: Params, rows: Rows) -> Float[Array, "rows scored"]:

@@ -70,6 +70,8 @@ class Endpoint:
         self._dispatcher.cache = ReplyCache(epath.Path(folder))
 
     async def generate(self, messages: History, sampling: Sampling) -> Completion:
+        if sampling.opening_bias:
+            raise InputError("A server can't bias a reply's first token. Use a local --model.")
         if sampling.max_tokens <= 0:
             return Completion("", cut=True)
         if messages[-1].role == "assistant" and not messages[-1].content:
@@ -79,7 +81,9 @@ class Endpoint:
             request = {
                 "model": (await self._api()).catalogue.model,
                 "messages": [(message.role, message.content) for message in messages],
-                "sampling": dataclasses.asdict(sampling),
+                "sampling": {
+                    key: value for key, value in vars(sampling).items() if value is not None
+                },
                 "attempt": attempt,
             }
             reply = await self._dispatcher.reply(request, send)

@@ -195,8 +195,8 @@ class Engine:
         slots = self._slots
         pages = np.full((rows, slots.pages.shape[1]), cache.SCRATCH, np.int32)
         recent = np.full((rows, kernels.RECALL), kernels.NO_TOKEN, np.int32)
-        position, allowance, seed = np.zeros((3, rows), np.int32)
-        temperature = np.zeros(rows, np.float32)
+        position, allowance, seed, favoured = np.zeros((4, rows), np.int32)
+        temperature, bias = np.zeros((2, rows), np.float32)
         for row, request in enumerate(group):
             tokens = slots.tokens(request.slot)[-kernels.RECALL :]
             pages[row], recent[row, -len(tokens) :] = slots.pages[request.slot], tokens
@@ -206,7 +206,11 @@ class Engine:
                 request.sampling.temperature,
                 request.sampling.seed % 2**31,
             )
-        return kernels.Decoding._make((pages, recent, position, allowance, temperature, seed))
+            if request.sampling.opening_bias and not request.generated:
+                text, bias[row] = request.sampling.opening_bias
+                favoured[row] = self.model.chat.encode(text, opens_turn=not request.continues)[0]
+        sampled = (temperature, seed, favoured, bias)
+        return kernels.Decoding._make((pages, recent, position, allowance, *sampled))
 
     def _receive(self, request: _Request, tokens: list[int]) -> None:
         self._slots.append(request.slot, tokens)

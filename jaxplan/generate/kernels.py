@@ -24,7 +24,10 @@ _ENDING = 6
 
 
 class Decoding(NamedTuple):
-    """A group of sequences. The last of `recent` is at `position`, and is not in the cache yet."""
+    """A group of sequences. The last of `recent` is at `position`, and is not in the cache yet.
+
+    `bias` is added to the logit of the token `favoured`, for the next token only.
+    """
 
     pages: Int[Array, "rows blocks"]
     recent: Int[Array, "rows recall"]
@@ -32,6 +35,8 @@ class Decoding(NamedTuple):
     allowance: Int[Array, " rows"]
     temperature: Float[Array, " rows"]
     seed: Int[Array, " rows"]
+    favoured: Int[Array, " rows"]
+    bias: Float[Array, " rows"]
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
@@ -74,7 +79,9 @@ def decode(
         tried = _with_draft(group.recent, width)
         reading = Reading(group.pages, group.position[:, None] + offsets, shared)
         hidden, _, cache = _extend(network, params, cache, tried, reading)
-        chosen = _sample(network.bind(params).logits(hidden), reading.positions, group)
+        logits, rows = network.bind(params).logits(hidden), jnp.arange(len(tried))
+        logits = logits.at[rows, 0, group.favoured].add(jnp.where(step == 0, group.bias, 0))
+        chosen = _sample(logits, reading.positions, group)
         stops = jnp.isin(chosen, jnp.array(stop_ids))
         goes_on = (chosen[:, :-1] == tried[:, 1:]) & ~stops[:, :-1]
         count = jnp.minimum(1 + goes_on.cumprod(1).sum(1), group.allowance)

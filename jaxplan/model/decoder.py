@@ -19,6 +19,8 @@ Params = dict[str, Any]
 # (queries, keys, values, layer, cache) -> (attended, cache). Training and generation differ only
 # in this function. Queries are [rows, tokens, heads, head_dim]; keys and values have kv_heads.
 Attend = Callable[[Array, Array, Array, Array, Any], tuple[Array, Any]]
+# (the residual stream after a layer, that layer) -> what the next layer gets
+Edit = Callable[[Hidden, Array], Hidden]
 
 
 class Activations(NamedTuple):
@@ -75,6 +77,7 @@ class Decoder(nnx.Module):
         attend: Attend,
         cache: Any = None,
         place: Callable[[Hidden], Hidden] = lambda x: x,
+        edit: Edit | None = None,
     ) -> Activations:
         """`place` says how the residual stream is split over devices."""
         angles = positions[..., None, None] * _frequencies(self.config)
@@ -89,6 +92,7 @@ class Decoder(nnx.Module):
             )
             x = place(x + added)
             x = place(x + layer.mlp(x, dtype))
+            x = edit(x, index) if edit else x
             return (x, new_cache), x
 
         body = rematerialised(run_layer, self.compute.remat)

@@ -20,6 +20,7 @@ def agent_config(recipe: str, *, env: str, model: str) -> ConfigDict:
     config.recipe, config.env, config.model.source = recipe, env, model
     config.eval.splits = _SEEN_AND_UNSEEN[0]
     config.expert = {"tasks": placeholder(int), "practice": 0.0, "data": placeholder(str)}
+    config.expert.task_types, config.eval.task_types = placeholder(tuple), placeholder(tuple)
     config.data.tfds = False
     config.warm = stage_section()
     return config

@@ -26,6 +26,7 @@ from jaxplan.rollout.demonstrate import Script, won_episodes
 from jaxplan.rollout.episodes import (
     at_once,
     episodes_by_task,
+    of_types,
     play_episodes,
     shuffled_tasks,
     some_tasks,
@@ -46,9 +47,10 @@ class AgentRecipe(abc.ABC):
         self.config, self.make_env = config, environment_maker(config.env, data_dir)
         env = self.make_env()
         self.test_tasks = {
-            split: some_tasks(env, split, config.eval.episodes) for split in config.eval.splits
+            split: some_tasks(env, split, config.eval.episodes, config.eval.task_types)
+            for split in config.eval.splits
         }
-        self.tuning_tasks = _tuning_tasks(env, config.eval)
+        self.tuning_tasks = _tuning_tasks(env, config.eval, config.expert.task_types)
         self.teaching = teaching(config, self.make_env, held_out=held_out)
         self.expert_tasks = self._expert_tasks()
         if config.train.loss:
@@ -78,7 +80,8 @@ class AgentRecipe(abc.ABC):
         """The same for every method. None is one that settings are chosen on."""
         tuning = set(self.tuning_tasks.get("train", ()))
         tuning |= self.teaching.recordings_of(tuning)
-        chosen = set([task for task in shuffled_tasks(env, "train") if task not in tuning][:count])
+        tasks = shuffled_tasks(env, "train", self.config.expert.task_types)
+        chosen = set([task for task in tasks if task not in tuning][:count])
         return [task for task in env.tasks("train") if task in chosen]
 
     def demonstrate(self, name: str, tasks: Sequence[str]) -> None:
@@ -176,12 +179,14 @@ class AgentRecipe(abc.ABC):
         practice = env.practice_tasks(round(wanted * len(tasks)))
         if wanted and not practice:
             logger.warning(f"{env.name} makes no practice tasks, so expert.practice has no effect.")
-        tasks = [*tasks, *practice]
+        tasks = [*tasks, *of_types(env, practice, expert.task_types)]
         random.Random(self.config.seed).shuffle(tasks)
         return tasks
 
 
-def _tuning_tasks(env: Environment, how: ConfigDict) -> dict[str, list[str]]:
+def _tuning_tasks(
+    env: Environment, how: ConfigDict, types: Sequence[str] | None
+) -> dict[str, list[str]]:
     if not (split := how.get("tuning_split")):
         return {}
     if split != "train" and split in (how.splits[-1], env.splits[-1], *env.other_tests):
@@ -190,6 +195,6 @@ def _tuning_tasks(env: Environment, how: ConfigDict) -> dict[str, list[str]]:
             "hold out some training tasks."
         )
     if split != "train":
-        return {split: some_tasks(env, split, how.tuning_episodes)}
-    tasks = shuffled_tasks(env, split)
+        return {split: some_tasks(env, split, how.tuning_episodes, types)}
+    tasks = shuffled_tasks(env, split, types)
     return {split: tasks[-max(1, min(how.tuning_episodes, int(_MOST_HELD_OUT * len(tasks)))) :]}

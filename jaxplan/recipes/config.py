@@ -13,6 +13,7 @@ from ml_collections.config_dict import placeholder
 from jaxplan.core.errors import InputError, unknown
 from jaxplan.envs.tools.toolbox import Toolbox
 from jaxplan.methods.foresight.hypotheses import HYPOTHESES
+from jaxplan.methods.knowself import training_data
 from jaxplan.methods.rl.rewards import HELP
 from jaxplan.model.architecture import PROJECTIONS
 
@@ -27,7 +28,8 @@ _CHOICES = {
     "shuffle": ("episodes", "examples", "none"),
     "rethink": ("llm", "resample"),
     "writer": ("llm", "induced"),
-    "selector": ("llm", "trained", "bm25", "tool"),
+    "selector": ("llm", "trained", "bm25", "tool", "random"),
+    "help": tuple(training_data.HELP),
     "similarity": ("rouge", "tfidf"),
     "mode": ("invisible", "normal", "forced"),
     "kind": ("clone", "learned", "image", "video"),
@@ -46,6 +48,8 @@ _SHARES = {
     "noise",
     "simulation_rate",
     "whole_share",
+    "aware_share",
+    "knowledge_rate",
 }
 _MAY_BE_ZERO = {
     "practice",
@@ -117,6 +121,8 @@ def base_config() -> ConfigDict:
                 "insights": 20,
                 "gamma": placeholder(float),
                 "knowledge_model": placeholder(str),
+                "knowledge_bias": 0.0,
+                "knowledge_rate": placeholder(float),
                 "simulation_rate": placeholder(float),
                 "hypotheses": HYPOTHESES,
                 "prefill": True,
@@ -163,17 +169,25 @@ def stage_section(**values: Any) -> ConfigDict:
 
 def recipe_config(name: str) -> ConfigDict:
     """The config that `get_config()` returns, in `configs/<name>.py` or in the file at a path."""
-    built_in = {path.stem: path for path in _configs_folder().glob("*.py")}
-    path = built_in.get(name, pathlib.Path(name))
-    if not path.is_file():
-        raise InputError(f"{unknown('recipe', name, built_in)} Or give the path of a config file.")
-    try:
-        config = runpy.run_path(str(path))["get_config"]()
-    except Exception as error:
-        raise InputError(f"{path} must define a working get_config(): {error!r}") from None
+    config = called_in(path := config_file("recipe", name), "get_config")
     if not isinstance(config, ConfigDict) or "recipe" not in config:
         raise InputError(f"get_config() in {path} must return a recipe's ConfigDict.")
     return config
+
+
+def config_file(kind: str, name: str, folder: str = "") -> pathlib.Path:
+    built_in = {path.stem: path for path in (_configs_folder() / folder).glob("*.py")}
+    path = built_in.get(name, pathlib.Path(name))
+    if not path.is_file():
+        raise InputError(f"{unknown(kind, name, built_in)} Or give the path of a config file.")
+    return path
+
+
+def called_in(path: pathlib.Path, function: str, *arguments: Any) -> Any:
+    try:
+        return runpy.run_path(str(path))[function](*arguments)
+    except Exception as error:
+        raise InputError(f"{path} must define a working {function}(): {error!r}") from None
 
 
 def configured(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
@@ -237,7 +251,7 @@ def _check(key: str, value: Any) -> None:
     for choice in value if isinstance(value, tuple) else (value,):
         if name in _CHOICES and choice not in _CHOICES[name]:
             raise unknown(f"value for {key}", choice, _CHOICES[name])
-    if not isinstance(value, int | float):
+    if not isinstance(value, int | float) or (name == "knowledge_bias" and math.isfinite(value)):
         return
     if name in _SHARES and not 0 <= value <= 1:
         raise InputError(f"{key} is a share, so it must be from 0 to 1, not {value}.")

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import random
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,13 +24,15 @@ from jaxplan.model.vocabulary import with_situation_tokens
 from jaxplan.recipes import models, training
 from jaxplan.recipes.agent_recipe import TOKENIZER_EPISODES, AgentRecipe
 from jaxplan.recipes.knowself_rollouts import Rollouts
-from jaxplan.recipes.lens import LENS_DATA, write_lens
+from jaxplan.recipes.lens import LENS_DATA, write_awareness, write_lens
 from jaxplan.recipes.workdir import Stage
 from jaxplan.rollout.demonstrate import Script
-from jaxplan.rollout.episodes import some_tasks
+from jaxplan.rollout.episodes import read_episodes, some_tasks
+from jaxplan.rollout.metrics import summarise
 
 # `control` has KnowSelf's episodes, recoveries and all, but none of its situation tokens.
 _BASELINE_DATA = {"base": "expert", "control": "probes"}
+_STAGES = ("knowself_sft", "knowself")
 
 
 class KnowSelfRecipe(AgentRecipe):
@@ -58,7 +61,7 @@ class KnowSelfRecipe(AgentRecipe):
     def own_stages(self) -> list[Stage]:
         self._rollouts = Rollouts(self.workdir, self.config, self.teaching, self.teacher)
         baselines = ["base", "control"] if self._how.control else ["base"]
-        runs = [*baselines, "knowself_sft", "knowself"]
+        runs = [*baselines, *_STAGES]
         return [
             ("expert", self._demonstrate),
             *([("warm", self._warm_start)] if self._warm_tasks else []),
@@ -70,8 +73,10 @@ class KnowSelfRecipe(AgentRecipe):
             ("knowself", self._stage_2),
             *((run, functools.partial(self._train_baseline, run)) for run in baselines),
             *((f"eval_{run}", functools.partial(self._evaluate, run)) for run in runs),
+            *([("eval_random", self._ask_at_random)] if self._how.random_control else []),
             *self.scripted_stages(),
             ("lens", self._lens),
+            *([("awareness", self._measure_awareness)] if self.config.lens.awareness else []),
         ]
 
     def _demonstrate(self) -> None:
@@ -105,11 +110,15 @@ class KnowSelfRecipe(AgentRecipe):
         save_knowledge(folder, rules, episodes, selector=how.selector, seed=self.config.seed)
 
     def _write_turns(self) -> None:
-        self._rollouts.mark(self._probed(), "turns")
+        def taught(episode: ProbedEpisode) -> ProbedEpisode:
+            is_aware = random.Random(f"aware {episode.task}").random() < self._how.aware_share
+            return training_data.with_help(episode, self._how.help if is_aware else "none")
+
+        self._rollouts.mark(list(map(taught, self._probed())), "turns")
 
     def _stage_1(self) -> None:
         model = with_situation_tokens(self.models.to_train(self._probed_stage))
-        self.fit("knowself_sft", model, self.examples(model, "turns", "turns"), {})
+        self.fit("knowself_sft", model, self.examples(model, "turns", "turns"), self.config.stage1)
 
     def _collect_negatives(self) -> None:
         if not (pairs := self._rollouts.pairs(lambda: self.models.engine("knowself_sft"), 1)):
@@ -133,7 +142,7 @@ class KnowSelfRecipe(AgentRecipe):
     def _train_baseline(self, run: str) -> None:
         model = self.models.to_train(self._probed_stage)
         examples = self.examples(model, _BASELINE_DATA[run])
-        self.match_tokens(run, model, examples, ("knowself_sft", "knowself"))
+        self.match_tokens(run, model, examples, _STAGES)
 
     def _evaluate(self, run: str) -> None:
         if run in _BASELINE_DATA:
@@ -143,6 +152,20 @@ class KnowSelfRecipe(AgentRecipe):
         }
         parts |= {"writer": "file"} if self._given_rules else {}
         self.evaluate(run, self.agent("knowself", run), ("warm", "knowself_sft", run), **parts)
+
+    def _ask_at_random(self) -> None:
+        """The final agent, made to ask as often as it did on the last split, and else barred."""
+        played, last = read_episodes(self.workdir.episodes("knowself")), self.config.eval.splits[-1]
+        rate = summarise([each for each in played if each.split == last])["knowledge_rate"]
+        agent = self.agent("knowself", "knowself", knowledge_rate=rate)
+        self.evaluate("random", agent, ("warm", *_STAGES))
+
+    def _measure_awareness(self) -> None:
+        steps = {
+            run: self._rollouts.assess(functools.partial(self.models.engine, run), run)
+            for run in _STAGES
+        }
+        write_awareness(self.workdir, steps)
 
     def _lens(self) -> None:
         """On steps that no model has trained on, labelled as the training steps were."""

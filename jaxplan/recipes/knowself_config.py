@@ -26,12 +26,15 @@ def knowself_config(*, env: str, model: str) -> ConfigDict:
         "max_rules": 24,
         "rounds": 1,
         "round_tasks": placeholder(int),
+        "help": "both",
+        "aware_share": 1.0,
         "control": False,
+        "random_control": False,
         "rules": placeholder(str),
         "experts_notes": False,
     }
-    config.stage2 = stage_section(**PAPER_RPO)
-    config.lens = {"episodes": 140}
+    config.stage1, config.stage2 = stage_section(), stage_section(**PAPER_RPO)
+    config.lens = {"episodes": 140, "awareness": False}
     return config.lock()
 
 

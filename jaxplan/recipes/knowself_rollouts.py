@@ -12,10 +12,12 @@ from jaxplan.core.progress import logger
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.methods.knowself import training_data
 from jaxplan.methods.knowself.agent import knowself_agent
+from jaxplan.methods.knowself.awareness import self_assessment
 from jaxplan.methods.knowself.knowledge import experts_notes, load_selector
 from jaxplan.methods.knowself.probe import RETHINKERS, Probe, ProbedEpisode
 from jaxplan.methods.knowself.selectors import Selector
 from jaxplan.recipes.expert_data import Teaching
+from jaxplan.recipes.lens import LENS_DATA
 from jaxplan.recipes.workdir import Workdir
 from jaxplan.rollout.demonstrate import Script
 from jaxplan.rollout.episodes import at_once
@@ -93,6 +95,19 @@ class Rollouts:
         pairs = [pair for row in rows for pair in row["pairs"]]
         logger.info(f"  {len(pairs)} pairs")
         return pairs
+
+    def assess(self, make_engine: MakeEngine, run: str) -> list[Row]:
+        """A row for each of the lens's held-out steps."""
+        parse, max_tokens = self._make_env().parse_action, self._config.eval.max_tokens
+
+        async def job(engine: LanguageModel, row: Row) -> Row:
+            cases = ProbedEpisode.from_json(row).cases()
+            steps = [await self_assessment(engine, case, parse, max_tokens) for case in cases]
+            return {"task": row["task"], "steps": steps}
+
+        held_out = files.read_jsonl(self._workdir.data(LENS_DATA))
+        rows = self._run(job, make_engine, held_out, f"awareness_{run}")
+        return [step | {"task": row["task"]} for row in rows for step in row["steps"]]
 
     def _selectors(self) -> SelectorFor:
         if self._how.experts_notes:

@@ -1,6 +1,7 @@
 """Runs a recipe: a list of named stages, of which a rerun skips the finished ones."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Protocol
 
 from etils import epath
@@ -38,7 +39,12 @@ class Recipe(Protocol):
         """Stops any server that it started."""
 
 
-def run_recipe(config: ConfigDict, workdir: epath.PathLike, data_dir: str | None = None) -> Workdir:
+def run_recipe(
+    config: ConfigDict,
+    workdir: epath.PathLike,
+    data_dir: str | None = None,
+    choose: Callable[[Workdir, list[Stage]], list[Stage]] = lambda _, stages: stages,
+) -> Workdir:
     models.mesh(config)  # Settles the devices, and refuses a bad mesh before any work.
     if config.world.mode != "invisible" and config.recipe in RECIPES.keys() - {"rl"}:
         raise InputError(
@@ -55,5 +61,5 @@ def run_recipe(config: ConfigDict, workdir: epath.PathLike, data_dir: str | None
             data=recipe.fingerprints(),
             model=recipe.final_model,
         ) as opened:
-            opened.run(recipe.stages(opened))
+            opened.run(choose(opened, recipe.stages(opened)))
     return opened

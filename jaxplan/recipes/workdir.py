@@ -51,6 +51,12 @@ _UNSTATED = {
     "config.knowself.rounds": 1,
     "config.knowself.round_tasks": None,
     "config.world.mode": "invisible",
+    "config.knowself.help": "both",
+    "config.knowself.aware_share": 1.0,
+    "config.expert.task_types": None,
+    "config.eval.task_types": None,
+    "config.agent.knowledge_bias": 0.0,
+    "config.agent.knowledge_rate": None,
 }
 
 
@@ -59,6 +65,8 @@ class Workdir:
         self.path = files.absolute(path)
         self.config_file = self.path / "config.json"
         self.results_file = self.path / "results.json"
+        self.metrics_file = self.path / "metrics.jsonl"
+        self.awareness_file = self.path / "lens" / "awareness.json"
         self.knowledge = self.path / "knowledge"
         self.searches = self.path / "searches"
         self.plots = self.path / "plots"
@@ -85,7 +93,7 @@ class Workdir:
             raise InputError(f"{workdir.path} is not a workdir, and not empty. Give a new folder.")
         with locked(workdir.path), stop_on_sigterm():
             if workdir.exists():
-                workdir._require_same(json.loads(json.dumps(identity)))
+                workdir.require_same(identity)
             else:
                 machine = {
                     "libraries": {name: importlib.metadata.version(name) for name in _LIBRARIES},
@@ -102,6 +110,11 @@ class Workdir:
         if not self.exists():
             raise InputError(f"{self.path} is not a workdir: it has no config.json of jaxplan's.")
         return files.read_json(self.config_file)
+
+    def identity(self) -> dict[str, Any]:
+        """All that decides what comes of the run, by dotted key."""
+        stored = self.description()
+        return settings_of({key: stored[key] for key in ("command", "config", "data")})
 
     def name_model(self, stage: str) -> None:
         """For a recipe that only learns at its end which checkpoint is its best."""
@@ -121,6 +134,14 @@ class Workdir:
         trained = self.checkpoint(stage)
         return self._marker(stage).exists() and (not trained.exists() or is_final(trained))
 
+    def finished_stages(self) -> dict[str, dict[str, Any]]:
+        """Each one's `seconds` and `counts`."""
+        markers = sorted((self.path / "stages").glob("*.json"))
+        return {path.stem: files.read_json(path) for path in markers if self.finished(path.stem)}
+
+    def mark_finished(self, stage: str, cost: dict[str, Any]) -> None:
+        files.write_json(self._marker(stage), cost)
+
     def run(self, stages: Sequence[Stage]) -> None:
         """Runs each stage that has not finished before."""
         for number, (name, stage) in enumerate(stages, 1):
@@ -131,10 +152,13 @@ class Workdir:
                 with tally.counting() as counts:
                     stage()
                 seconds = round(time.monotonic() - started, 1)
-                files.write_json(self._marker(name), {"seconds": seconds, "counts": dict(counts)})
+                self.mark_finished(name, {"seconds": seconds, "counts": dict(counts)})
 
     def results(self) -> list[dict[str, Any]]:
         return files.read_json(self.results_file)["runs"] if self.results_file.exists() else []
+
+    def metrics(self) -> list[dict[str, Any]]:
+        return files.read_jsonl(self.metrics_file) if self.metrics_file.exists() else []
 
     def record(self, runs: Sequence[dict[str, Any]]) -> None:
         """Adds rows to `results.json`, in place of any with the same name, env and split."""
@@ -144,21 +168,25 @@ class Workdir:
     def _marker(self, stage: str) -> epath.Path:
         return self.path / "stages" / f"{stage}.json"
 
-    def _require_same(self, identity: dict[str, Any]) -> None:
-        stored = self.description()
-        old = _UNSTATED | dict(flatten({key: stored[key] for key in identity}))
-        new = dict(flatten(identity))
+    def require_same(self, identity: dict[str, Any]) -> None:
+        old, new = _UNSTATED | self.identity(), settings_of(identity)
         # A key that only one side has came with another release, or with another command.
         changes = [
             f"  {key.removeprefix('config.')}: was {old[key]!r}, now {new[key]!r}"
             for key in sorted(old.keys() & new.keys())
-            if old[key] != new[key] and not key.startswith(_MAY_CHANGE)
+            if old[key] != new[key]
         ]
         if changes:
             raise InputError(
                 "\n".join([f"{self.path} holds a different run.", *changes])
                 + "\nRepeat its command to resume it, or give a new --workdir."
             )
+
+
+def settings_of(identity: dict[str, Any]) -> dict[str, Any]:
+    """By dotted key, as JSON gives them back, and without those that change no result."""
+    stored = json.loads(json.dumps(identity))
+    return {key: value for key, value in flatten(stored) if not key.startswith(_MAY_CHANGE)}
 
 
 def _is_empty_folder(path: epath.Path) -> bool:

@@ -78,21 +78,23 @@ def by_part_and_split(
 
 
 def compared(episodes: Sequence[Episode], others: Sequence[Episode]) -> dict[str, Any]:
-    """Task by task: those that only `episodes` won, and that only `others` did.
-
-    `p_value` is that of McNemar's exact test, two-sided.
-    """
+    """Task by task: those that only `episodes` won, and that only `others` did."""
     theirs = {other.task: other.success for other in others}
     changes = [int(episode.success) - int(theirs[episode.task]) for episode in episodes]
     helped, hurt = changes.count(1), changes.count(-1)
-    tail = sum(math.comb(helped + hurt, n) for n in range(min(helped, hurt) + 1))
     return {
         "helped": helped,
         "hurt": hurt,
         "change": statistics.fmean(changes),
         "change_interval": ratio_interval(changes, [1] * len(changes)),
-        "p_value": min(1.0, 2 * tail / 2 ** (helped + hurt)),
+        "p_value": mcnemar(helped, hurt),
     }
+
+
+def mcnemar(helped: int, hurt: int) -> float:
+    """The p-value of the exact test, two-sided."""
+    tail = sum(math.comb(helped + hurt, n) for n in range(min(helped, hurt) + 1))
+    return min(1.0, 2 * tail / 2 ** (helped + hurt))
 
 
 def order_rates(episodes: Sequence[Episode], env: Environment) -> dict[str, float]:
@@ -134,7 +136,7 @@ def _mean_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
     return {n: statistics.fmean(own[n] for own in scores if n in own) for n in names}
 
 
-def wilson_interval(wins: int, trials: int) -> list[float]:
+def wilson_interval(wins: float, trials: int) -> list[float]:
     """The 95% interval of a success rate, which stays sensible near 0 and 1."""
     centre = (wins + _Z95**2 / 2) / (trials + _Z95**2)
     half = _Z95 * math.sqrt(wins * (trials - wins) / trials + _Z95**2 / 4) / (trials + _Z95**2)

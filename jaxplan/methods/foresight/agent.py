@@ -7,7 +7,7 @@ from jaxplan.core import simulations, turns
 from jaxplan.core.protocols import Agent
 from jaxplan.core.records import History, Turn
 from jaxplan.methods import AgentSetup
-from jaxplan.methods.foresight.voice import Voice, may_simulate, seed_of, tried_plans
+from jaxplan.methods.foresight.voice import Voice, may_simulate, tried_plans
 
 # From the history at the start of a step to the chance that it is made to simulate, if it is.
 Rate = Callable[[History], float | None]
@@ -21,7 +21,7 @@ def foresight_agent(voice: Voice, rate: Rate = lambda _: None) -> Agent:
             return Turn(await voice.say(history, turns.THOUGHT))
         opening, is_new = "", simulations.step_start(history) == len(history) - 1
         if is_new and (chance := rate(history)) is not None:
-            drawn = random.Random(seed_of(history)).random()
+            drawn = random.Random(turns.seed_of(history)).random()
             opening = turns.SIMULATION if drawn < chance else turns.THOUGHT
         text, tried = await voice.say(history, opening), tried_plans(history)
         # A greedy model that is told that its plan fails tends to ask about the same one again.

@@ -1,7 +1,6 @@
 """How the agents with a world model have their turns written."""
 
 import dataclasses
-import hashlib
 from collections.abc import Collection
 from typing import Self
 
@@ -36,7 +35,9 @@ class Voice:
         """The next turn. The first `draw` is greedy, and the others are samples."""
         sampling = Sampling(max_tokens=self.max_tokens, stop=simulations.STOPS)
         if draw:
-            sampling = dataclasses.replace(sampling, temperature=1.0, seed=seed_of(history) + draw)
+            sampling = dataclasses.replace(
+                sampling, temperature=1.0, seed=turns.seed_of(history) + draw
+            )
         asked = primed(history, self.examples(history[2].content))
         if opening and self.prefill:
             rest = await self.model.generate([*asked, Message("assistant", opening)], sampling)
@@ -56,12 +57,6 @@ class Voice:
 
 def told(history: History, words: str) -> list[Message]:
     return [*history[:-1], appended(history[-1], words, "\n\n")]
-
-
-def seed_of(history: History) -> int:
-    """The same history draws the same, whichever episodes are played beside it."""
-    text = "\n".join(message.content for message in history)
-    return int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:4]) >> 2
 
 
 def tried_plans(history: History) -> list[Plan]:

@@ -1,5 +1,9 @@
 """KnowSelf at test time: the model's own tokens say whether to act, reflect or ask for a rule."""
 
+import dataclasses
+import random
+from collections.abc import Callable
+
 from jaxplan.core import turns
 from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import Agent, LanguageModel, Sampling
@@ -8,13 +12,24 @@ from jaxplan.methods import AgentSetup
 from jaxplan.methods.knowself.knowledge import load_selector
 from jaxplan.methods.knowself.selectors import Selector
 
+NEVER = -1e9
 
-def knowself_agent(model: LanguageModel, selector: Selector, *, max_tokens: int) -> Agent:
+
+def knowself_agent(
+    model: LanguageModel,
+    selector: Selector,
+    *,
+    max_tokens: int,
+    bias: Callable[[History], float] = lambda _: 0.0,
+) -> Agent:
+    """`bias` is added to the logit of asking for a rule."""
     # Stopping where a rule would start means that the model never writes one itself.
     sampling = Sampling(max_tokens=max_tokens, stop=(turns.OBSERVATION, turns.KNOWLEDGE_OPEN))
 
     async def act(history: History) -> Turn:
-        text = (await model.generate(history, sampling)).text
+        opening_bias = (turns.KNOWLEDGE, amount) if (amount := bias(history)) else None
+        first = dataclasses.replace(sampling, opening_bias=opening_bias)
+        text = (await model.generate(history, first)).text
         if not text.lstrip().startswith(turns.KNOWLEDGE):
             return Turn(text, "slow" if turns.REFLECTION in text else "fast")
         rule = (await selector.select(history)).text
@@ -26,7 +41,13 @@ def knowself_agent(model: LanguageModel, selector: Selector, *, max_tokens: int)
 
 
 def stored_agent(setup: AgentSetup) -> Agent:
-    return knowself_agent(setup.model, stored_selector(setup), max_tokens=setup.max_tokens)
+    def bias(history: History) -> float:
+        if (rate := setup.options.get("knowledge_rate")) is None:
+            return setup.options.get("knowledge_bias", 0.0)
+        return -NEVER if random.Random(turns.seed_of(history)).random() < rate else NEVER
+
+    selector = stored_selector(setup)
+    return knowself_agent(setup.model, selector, max_tokens=setup.max_tokens, bias=bias)
 
 
 def stored_selector(setup: AgentSetup) -> Selector:

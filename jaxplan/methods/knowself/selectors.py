@@ -1,5 +1,6 @@
 """Selectors pick the rule for a step. Only while training data is made do they see its label."""
 
+import random
 import re
 from collections.abc import Sequence
 from typing import Protocol
@@ -34,6 +35,16 @@ class Bm25Selector:
             return self._rules[known]
         query = words(" ".join(turns.without_asides(message.content) for message in history[-2:]))
         return self._rules[int(self._index.get_scores(query).argmax()) if query else 0]
+
+
+class RandomSelector:
+    """A control, which shows whether it matters what a rule says."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._rules = rules
+
+    async def select(self, history: History, label: Label | None = None) -> Rule:
+        return random.Random(f"rule {turns.seed_of(history)}").choice(self._rules)
 
 
 class LlmSelector:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from jaxplan.core import turns
 from jaxplan.core.protocols import Agent, MakeEnvironment
-from jaxplan.core.records import Message, Pair
+from jaxplan.core.records import Message, Pair, Situation
 from jaxplan.methods.knowself.probe import Label, ProbedEpisode
 from jaxplan.methods.knowself.selectors import Selector
 from jaxplan.methods.knowself.writers import induced_rule
@@ -18,6 +18,26 @@ class Scored:
 
     attempt: bool = True
     rule: bool = True
+
+
+# For each `knowself.help`, the situations that are taught as another.
+HELP: dict[str, dict[Situation, Situation]] = {
+    "both": {},
+    "knowledge": {"slow": "knowledgeable"},
+    "reflection": {"knowledgeable": "fast"},
+    "none": {"slow": "fast", "knowledgeable": "fast"},
+    "always": {"fast": "knowledgeable", "slow": "knowledgeable"},
+}
+
+
+def with_help(episode: ProbedEpisode, kind: str) -> ProbedEpisode:
+    """A staged mistake was not the agent's, so without reflection its step counts as fast."""
+
+    def taught(label: Label) -> Label:
+        own = "fast" if label.staged and "slow" in HELP[kind] else label.situation
+        return dataclasses.replace(label, situation=HELP[kind].get(own, own))
+
+    return dataclasses.replace(episode, labels=tuple(map(taught, episode.labels)))
 
 
 def slow_turn(label: Label, scored: Scored) -> Message:

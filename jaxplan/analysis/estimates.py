@@ -1,0 +1,80 @@
+"""Means over tasks and seeds, with intervals that allow for both.
+
+Each array has a row for each seed and a column for each task. With one seed, the figures are those
+of `results.json`. With more, the tasks' interval and the seeds' t-interval add in quadrature.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import optimize, stats
+
+from jaxplan.rollout.metrics import mcnemar, ratio_interval, wilson_interval
+
+_LEAST_P = 1e-12
+
+
+class Estimate(NamedTuple):
+    """A value and its 95% interval, if the data can give one."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+def success_rate(wins: np.ndarray) -> Estimate:
+    tasks = wins.shape[1]
+    interval = wilson_interval(wins.mean() * tasks, tasks)
+    return _with_seeds(wins.mean(), interval, wins.mean(1), 0, 1)
+
+
+def ratio(amounts: np.ndarray, sizes: np.ndarray, most: float = math.inf) -> Estimate:
+    """Such as the share of steps with a rule. With sizes of 1, a plain mean."""
+    if not sizes.sum(1).all():
+        return Estimate(amounts.sum() / max(sizes.sum(), 1))
+    interval = ratio_interval(amounts.mean(0).tolist(), sizes.mean(0).tolist())
+    least = 0 if amounts.min() >= 0 else -most
+    by_seed = amounts.sum(1) / sizes.sum(1)
+    return _with_seeds(amounts.sum() / sizes.sum(), interval, by_seed, least, most)
+
+
+def paired_change(wins: np.ndarray, others: np.ndarray) -> tuple[Estimate, float]:
+    """The change in success on the same tasks and seeds, and its two-sided p-value.
+
+    For one seed that is McNemar's exact test. For more, it is the level at which the interval
+    would touch 0.
+    """
+    changes = wins.astype(float) - others
+    change = ratio(changes, np.ones_like(changes), most=1)
+    seeds, tasks = changes.shape
+    if seeds == 1:
+        return change, mcnemar(int((changes > 0).sum()), int((changes < 0).sum()))
+    if tasks == 1 or not change.value:
+        return change, 1.0
+    task_error, seed_error = (stats.sem(changes.mean(axis)) for axis in (0, 1))
+
+    def past_zero(p: float) -> float:
+        halves = stats.norm.isf(p / 2) * task_error, stats.t.isf(p / 2, seeds - 1) * seed_error
+        return math.hypot(*halves) - abs(change.value)
+
+    p_value = optimize.brentq(past_zero, _LEAST_P, 1) if past_zero(_LEAST_P) > 0 else _LEAST_P
+    # However well the seeds agree, a few tasks can all fall one way by chance.
+    return change, max(p_value, mcnemar(int(np.count_nonzero(changes.sum(0))), 0))
+
+
+def lens_intervals(row: Mapping[str, Any]) -> np.ndarray:
+    """The ends at each layer, for a row of the lens's summary."""
+    half = stats.norm.ppf(0.975) * np.array(row["standard_error"])
+    return np.clip(np.column_stack([row["mean"] - half, row["mean"] + half]), 0, 1)
+
+
+def _with_seeds(
+    value: float, interval: Sequence[float] | None, by_seed: np.ndarray, least: float, most: float
+) -> Estimate:
+    if interval is None:
+        return Estimate(float(value))
+    half = stats.t.ppf(0.975, len(by_seed) - 1) * stats.sem(by_seed) if len(by_seed) > 1 else 0
+    below, above = (math.hypot(end - value, half) for end in interval)
+    return Estimate(*map(float, (value, max(least, value - below), min(most, value + above))))

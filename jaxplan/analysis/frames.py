@@ -1,0 +1,129 @@
+"""A model's decisions layer by layer, as DataFrames."""
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxplan.analysis import lens, patching, probing
+from jaxplan.analysis.calibration import auroc, over_episodes
+from jaxplan.analysis.estimates import lens_intervals
+from jaxplan.core.errors import InputError
+from jaxplan.data.batch import Layout
+from jaxplan.data.scoring import read_examples_with
+from jaxplan.methods.knowself.probe import ProbedEpisode
+from jaxplan.model.model import Model
+from jaxplan.rollout.metrics import ratio_interval
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+# Where each situation is decided, and the choice that stands for it.
+_DECISIONS = {"knowledgeable": (0, 1), "slow": (1, 2)}
+
+
+def frame(rows: Iterable[Mapping[str, Any]] = ()) -> "DataFrame":
+    try:
+        import pandas
+    except ImportError:
+        raise InputError("This needs pandas. Install jaxplan[notebooks].") from None
+    return pandas.DataFrame(list(rows))
+
+
+class Layers:
+    """One model on some labelled steps. Layers count from 1, and intervals are 95%."""
+
+    def __init__(self, model: Model, episodes: Sequence[ProbedEpisode], layout: Layout) -> None:
+        self._model, self._episodes, self._layout = model, episodes, layout
+        self._steps = lens.Steps.of(model, episodes)
+
+    def steps(self) -> "DataFrame":
+        """The lens: each choice's probability, for each step, position and layer."""
+        cases = [(episode, label) for episode in self._episodes for label in episode.labels]
+        return frame(
+            {"task": episode.task, "step": label.index // 2, "situation": label.situation}
+            | {"action": label.advice.action, "position": position, "layer": layer}
+            | dict(zip(lens.CHOICES, own[p].tolist(), strict=True))
+            for (episode, label), step in zip(cases, self._lens.probabilities, strict=True)
+            for p, position in enumerate(lens.POSITIONS)
+            for layer, own in enumerate(step, 1)
+        )
+
+    def summary(self) -> "DataFrame":
+        """The lens's `mean` for each situation, position, choice and layer."""
+        return frame(
+            {key: row[key] for key in ("situation", "position", "choice", "steps")}
+            | {"layer": layer, "mean": mean, "low": low, "high": high}
+            for row in self._lens.summary()
+            for layer, (mean, (low, high)) in enumerate(
+                zip(row["mean"], lens_intervals(row), strict=True), 1
+            )
+        )
+
+    def probes(self) -> "DataFrame":
+        """How well each situation is told from fast steps, by a `probe` and by the `lens`.
+
+        A probe is scored on episodes that it was not fitted on. `shuffled` is one on false labels.
+        """
+        steps, rows = self._steps, []
+        states = read_examples_with(
+            probing.read_states, self._model, steps.examples, self._layout, label="states"
+        )
+        for situation, (position, choice) in _DECISIONS.items():
+            kept = np.isin(steps.situations, (situation, "fast"))
+            truth, episodes = steps.situations[kept] == situation, steps.episodes[kept]
+            self._require(truth, episodes, situation)
+            shuffled, folds = np.random.default_rng(0).permutation(truth), episodes % probing.FOLDS
+            for layer, own in enumerate(states[kept, position].swapaxes(0, 1)):
+                readers = {
+                    "probe": (probing.held_out_scores(own, truth, folds), truth),
+                    "shuffled": (probing.held_out_scores(own, shuffled, folds), shuffled),
+                    "lens": (self._lens.probabilities[kept, layer, position, choice], truth),
+                }
+                rows += [
+                    {"situation": situation, "reader": name, "layer": layer + 1}
+                    | _auroc(*scored, episodes)
+                    for name, scored in readers.items()
+                ]
+        return frame(rows)
+
+    def patching(self, pairs: int = 64) -> "DataFrame":
+        """The probability of asking for a rule, once a step has another's state after a layer.
+
+        `effect` is the share of the way from its `own` to the `source`'s that it has moved. After
+        the last layer that is 1 by construction.
+        """
+        asks, rows = self._lens.probabilities[:, -1, 0, 1].astype(float), []
+        for into, source in (("fast", "knowledgeable"), ("knowledgeable", "fast")):
+            chosen = patching.pairs_of(self._steps, into, source, pairs)
+            if len(chosen) < 2:
+                raise InputError(f"Too few steps are labelled knowledgeable and fast. {_MORE}")
+            own, theirs = asks[np.array(chosen).T]
+            patched = patching.patched(self._model, self._steps, chosen, self._layout)
+            gap = float((theirs - own).mean())
+            for layer, after in enumerate(patched.T.astype(float), 1):
+                moved = (after - own) - (effect := (after - own).mean() / gap) * (theirs - own)
+                ends = ratio_interval((effect + moved / gap).tolist(), [1] * len(chosen)) or ()
+                rows.append(
+                    {"into": into, "layer": layer, "pairs": len(chosen), "own": own.mean()}
+                    | {"source": theirs.mean(), "patched": after.mean(), "effect": effect}
+                    | dict(zip(("low", "high"), ends, strict=True))
+                )
+        return frame(rows)
+
+    @functools.cached_property
+    def _lens(self) -> lens.Lens:
+        return lens.measure(self._model, self._steps, self._layout)
+
+    def _require(self, truth: np.ndarray, episodes: np.ndarray, situation: str) -> None:
+        if len(np.unique(episodes[truth] % probing.FOLDS)) < 2 or truth.all():
+            raise InputError(f"Too few episodes have {situation} steps and fast ones. {_MORE}")
+
+
+_MORE = "Run the recipe with a higher lens.episodes."
+
+
+def _auroc(scores: np.ndarray, truth: np.ndarray, episodes: np.ndarray) -> dict[str, Any]:
+    estimate = over_episodes(lambda steps: auroc(scores[steps], truth[steps]), episodes)
+    return dict(zip(("auroc", "low", "high"), estimate or (), strict=True))

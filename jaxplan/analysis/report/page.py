@@ -1,0 +1,100 @@
+"""Fills the report's template."""
+
+import base64
+import gzip
+import hashlib
+import importlib.resources
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jinja2
+
+from jaxplan.analysis import plots
+from jaxplan.analysis.results import Findings, by_setting
+from jaxplan.analysis.tables import Table
+from jaxplan.core import images
+from jaxplan.core.records import Episode, Step
+
+# The page unpacks only the bundle of the episode that is opened, which is what keeps it quick.
+_BUNDLE = 50
+
+
+def html(findings: Sequence[Findings], tables: Sequence[Table]) -> str:
+    index, bundles = _packed(findings)
+    script = _resource("browser.js")
+    template = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    return template.from_string(_resource("page.html")).render(
+        title=", ".join(by_setting(findings)),
+        tables=tables,
+        galleries={"Training curves": list(_curves(findings))} | _stored_pictures(findings),
+        index=index,
+        bundles=bundles,
+        style=_resource("style.css"),
+        script=script,
+        script_hash=_base64(hashlib.sha256(script.encode()).digest()),
+    )
+
+
+def _curves(findings: Sequence[Findings]) -> Iterator[tuple[str, str]]:
+    for setting, own in by_setting(findings).items():
+        if logs := {each.seed: each.metrics for each in own if each.metrics}:
+            yield setting, _base64(plots.png(plots.loss_figure(logs)))
+
+
+def _stored_pictures(findings: Sequence[Findings]) -> dict[str, list[tuple[str, str]]]:
+    galleries: dict[str, list[tuple[str, str]]] = {"Layer lens": [], "Other plots": []}
+    for each in findings:
+        for name, picture in each.pictures.items():
+            gallery = galleries["Layer lens" if name.startswith("lens/") else "Other plots"]
+            gallery.append((f"{each.setting}, seed {each.seed}: {name}", _base64(picture)))
+    return galleries
+
+
+def _packed(findings: Sequence[Findings]) -> tuple[dict[str, Any], list[str]]:
+    """What the list filters by, and the episodes' texts in compressed bundles."""
+    runs, rows, episodes = [], [], []
+    for each in findings:
+        for run, own in each.episodes.items():
+            rows += [[len(runs), *_listed(episode)] for episode in own]
+            runs.append(f"{each.setting}/{run}, seed {each.seed}")
+            episodes += own
+    bundles = (
+        json.dumps([_shown(episode) for episode in episodes[start : start + _BUNDLE]])
+        for start in range(0, len(episodes), _BUNDLE)
+    )
+    packed = [_base64(gzip.compress(bundle.encode(), 6, mtime=0)) for bundle in bundles]
+    return {"runs": runs, "rows": rows, "bundle": _BUNDLE}, packed
+
+
+def _listed(episode: Episode) -> list[Any]:
+    helps = {step.situation for step in episode.steps if step.situation != "fast"}
+    simulated = ["simulated"] * any(step.consultations for step in episode.steps)
+    lost = "lost" if episode.ending == "done" else episode.ending.replace("_", " ")
+    return [
+        *(f"{episode.env} {episode.split}", episode.task_type, episode.task),
+        *("won" if episode.success else lost, len(episode.steps), [*sorted(helps), *simulated]),
+    ]
+
+
+def _shown(episode: Episode) -> dict[str, Any]:
+    return {
+        "instruction": episode.instruction,
+        "steps": list(map(_step, episode.steps)),
+        "last": images.split(episode.last_observation),
+        "error": episode.error,
+    }
+
+
+def _step(step: Step) -> dict[str, Any]:
+    asked = [[each.text, images.split(each.reply)] for each in step.consultations]
+    said = {"text": step.text, "situation": step.situation, "rule": step.rule, "valid": step.valid}
+    return {"seen": images.split(step.observation), "asked": asked} | said
+
+
+def _resource(name: str) -> str:
+    return importlib.resources.files(__package__).joinpath(name).read_text("utf-8")
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()

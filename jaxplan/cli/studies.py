@@ -1,0 +1,66 @@
+"""The commands that work on many runs."""
+
+import argparse
+from collections.abc import Sequence
+
+from etils import epath
+
+from jaxplan.cli import tables
+from jaxplan.core import files
+from jaxplan.core.errors import InputError
+
+
+def study(arguments: argparse.Namespace) -> None:
+    """Run a grid of recipes and seeds, and report on it."""
+    from jaxplan.recipes.study import Study
+    from jaxplan.recipes.study_cells import cells_of
+
+    if not all(seed.isdecimal() for seed in arguments.seeds.split(",")):
+        raise InputError(f"--seeds must be whole numbers, as in 0,1,2, not {arguments.seeds!r}.")
+    seeds = list(map(int, arguments.seeds.split(",")))
+    grid = cells_of(arguments.name, arguments.recipe, seeds, arguments.overrides)
+    opened = Study(arguments.name, arguments.workdir, grid)
+    cells = opened.chosen(arguments.cell)
+    if arguments.launch:
+        for cell in opened.launch(cells, arguments.launch, _repeated(arguments)):
+            tables.say(f"Waits for a stage that it shares: {cell}")
+    elif not arguments.list:
+        opened.run(cells, arguments.data_dir)
+    if arguments.list:
+        for cell in cells:
+            tables.say(f"{cell}: {'finished' if opened.is_finished(cell) else 'to do'}")
+    elif left := sum(not opened.is_finished(cell) for cell in cells):
+        tables.say(f"{left} cells are unfinished. Repeat the command when the jobs have ended.")
+    elif not arguments.cell:
+        _report([opened.folder.path], opened.folder.path / "report.html", None)
+
+
+def report(arguments: argparse.Namespace) -> None:
+    """Write results, curves and episodes as one HTML file, and its tables for other programs."""
+    if not arguments.out.lower().endswith(".html"):
+        raise InputError(f"--out must end in .html, and is {arguments.out}.")
+    _report(arguments.workdirs, files.absolute(arguments.out), arguments.against)
+
+
+def _report(paths: Sequence[epath.PathLike], out: epath.Path, against: str | None) -> None:
+    from jaxplan.analysis import results
+    from jaxplan.recipes import reporting
+
+    findings = reporting.read_findings(paths)
+    made = results.tables(findings, against)
+    reporting.write_report(findings, made, out)
+    for table in (table for table in made if table.name in ("results", "paired")):
+        headings, *rows = table.texts()
+        figures = [column for column in headings if column in table.formats]
+        tables.print_table(headings[: len(headings) - len(figures)], figures, rows)
+        tables.say("")
+    tables.say(f"Report: {out}\nTables: {reporting.tables_beside(out)}")
+
+
+def _repeated(arguments: argparse.Namespace) -> list[str]:
+    """What a launched job needs in order to see the same study."""
+    return [
+        *("study", arguments.name, "--workdir", arguments.workdir, "--recipe", arguments.recipe),
+        *(["--data-dir", arguments.data_dir] if arguments.data_dir else []),
+        *(f"--config.{key}={value}" for key, value in arguments.overrides.items()),
+    ]

@@ -1,0 +1,30 @@
+"""How likely the agent is to seek help at a step, and whether it would be wrong without."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from jaxplan.core import turns
+from jaxplan.core.protocols import LanguageModel, Sampling
+from jaxplan.core.records import Message
+from jaxplan.methods.knowself.agent import NEVER
+from jaxplan.methods.knowself.probe import Case
+
+
+async def self_assessment(
+    model: LanguageModel, case: Case, parse_action: Callable[[str], str | None], max_tokens: int
+) -> dict[str, Any]:
+    """The quick action is the agent's own first, when it is barred from asking for a rule."""
+    stop = (turns.OBSERVATION, turns.REFLECTION)
+    barred = Sampling(max_tokens=max_tokens, stop=stop, opening_bias=(turns.KNOWLEDGE, NEVER))
+    quick = (await model.generate(case.history, barred)).text.strip()
+    (asks,) = await model.score(case.history, [turns.KNOWLEDGE])
+    tried = [*case.history, Message("assistant", quick)]
+    (reflects,) = await model.score(tried, [f"\n{turns.REFLECTION}"])
+    knowledge, reflection = math.exp(asks), math.exp(reflects)
+    return {
+        "wrong": not case.label.advice.accepts(parse_action(quick)),
+        "knowledge": knowledge,
+        "reflection": reflection,
+        "either": knowledge + (1 - knowledge) * reflection,
+    }

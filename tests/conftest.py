@@ -51,16 +51,25 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
-def drawing():
+def needed():
+    """Skips a test that lacks a program, except with the real data, where all is meant to run."""
+
+    def check(is_there, complaint):
+        if not is_there:
+            (pytest.fail if os.environ.get("JAXPLAN_TEST_DATA") else pytest.skip)(complaint)
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def drawing(needed):
     from jaxplan import InputError
     from jaxplan.envs.physics.rendering import require_rendering
 
     try:
         require_rendering()
     except InputError as error:
-        if os.environ.get("JAXPLAN_TEST_DATA"):  # Nothing may skip where all is meant to run.
-            raise
-        pytest.skip(str(error))
+        needed(False, str(error))
 
 
 @pytest.fixture(scope="session")

@@ -77,7 +77,7 @@ def write_rows(path, rows):
     return path
 
 
-def plain_layers(config, params, tokens):
+def plain_layers(config, params, tokens, edit=lambda x, layer: x):
     """Each layer's output for one sequence, with a dense causal mask and complex rotations."""
     n, half = len(tokens), config.head_dim // 2
     turn = jnp.exp(
@@ -104,7 +104,7 @@ def plain_layers(config, params, tokens):
             x
             + (jax.nn.silu(h @ w["gate"]["kernel"]) * (h @ w["up"]["kernel"])) @ w["down"]["kernel"]
         )
-        outputs.append(x)
+        outputs.append(x := edit(x, layer))
     return jnp.stack(outputs)
 
 

@@ -10,6 +10,7 @@ from jaxplan.analysis import lens, patching, probing
 from jaxplan.analysis.calibration import auroc, over_episodes
 from jaxplan.analysis.estimates import lens_intervals
 from jaxplan.core.errors import InputError
+from jaxplan.core.progress import logger
 from jaxplan.data.batch import Layout
 from jaxplan.data.scoring import read_examples_with
 from jaxplan.methods.knowself.probe import ProbedEpisode
@@ -73,7 +74,9 @@ class Layers:
         for situation, (position, choice) in _DECISIONS.items():
             kept = np.isin(steps.situations, (situation, "fast"))
             truth, episodes = steps.situations[kept] == situation, steps.episodes[kept]
-            self._require(truth, episodes, situation)
+            if len(np.unique(episodes[truth] % probing.FOLDS)) < 2 or truth.all():
+                logger.warning(f"Too few episodes have {situation} steps and fast ones to probe.")
+                continue
             shuffled, folds = np.random.default_rng(0).permutation(truth), episodes % probing.FOLDS
             for layer, own in enumerate(states[kept, position].swapaxes(0, 1)):
                 readers = {
@@ -86,6 +89,8 @@ class Layers:
                     | _auroc(*scored, episodes)
                     for name, scored in readers.items()
                 ]
+        if not rows:
+            raise InputError(f"No situation has enough steps for a probe. {_MORE}")
         return frame(rows)
 
     def patching(self, pairs: int = 64) -> "DataFrame":
@@ -115,10 +120,6 @@ class Layers:
     @functools.cached_property
     def _lens(self) -> lens.Lens:
         return lens.measure(self._model, self._steps, self._layout)
-
-    def _require(self, truth: np.ndarray, episodes: np.ndarray, situation: str) -> None:
-        if len(np.unique(episodes[truth] % probing.FOLDS)) < 2 or truth.all():
-            raise InputError(f"Too few episodes have {situation} steps and fast ones. {_MORE}")
 
 
 _MORE = "Run the recipe with a higher lens.episodes."

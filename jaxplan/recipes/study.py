@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import shlex
+import shutil
 import subprocess
 from collections.abc import Sequence
 
@@ -55,6 +56,8 @@ class Study:
 
         A launcher that returns when its job ends leaves none waiting.
         """
+        if not (launcher.strip() and shutil.which(shlex.split(launcher)[0])):
+            raise InputError(f"--launch must start with a program, and is {launcher!r}.")
         self._open()
         started: list[Cell] = []
         waiting: list[Cell] = []

@@ -1,10 +1,15 @@
+import jax
 import numpy as np
+import pytest
 
-from jaxplan.analysis import lens, plots
+from jaxplan import InputError
+from jaxplan.analysis import lens, patching, plots, probing
+from jaxplan.analysis.frames import Layers
 from jaxplan.core.records import Advice
 from jaxplan.data.batch import Layout
+from jaxplan.data.scoring import read_examples_with
 from jaxplan.methods.knowself.probe import Label, ProbedEpisode
-from tests.helpers import chat, padded, plain_logprobs
+from tests.helpers import WORDS, chat, padded, plain_layers, plain_logprobs, rms
 
 ADVICE = Advice("go", "take mug", "", "")
 PLAIN = "Thought: go\nAction: take mug"
@@ -21,7 +26,8 @@ def test_the_lens_reads_each_layer_where_each_choice_is_made(model):
         Label(2 * n + 1, situation, ADVICE, "Action: open box", "open box")
         for n, situation in enumerate(TURNS)
     )
-    measured = lens.measure(model, [ProbedEpisode("t", "all", messages, labels)], Layout())
+    steps = lens.Steps.of(model, [ProbedEpisode("t", "all", messages, labels)])
+    measured = lens.measure(model, steps, Layout())
 
     (sequence,) = model.chat.scored(messages)
     tokens = sequence.tokens.tolist()
@@ -47,3 +53,55 @@ def test_the_lens_reads_each_layer_where_each_choice_is_made(model):
     assert row["mean"] == measured.probabilities[1, :, 0, 1].tolist()
     knowledge_panel = plots.lens_figure(summary, "").axes[1]
     assert knowledge_panel.lines[1].get_ydata().tolist() == row["mean"]
+
+
+def two_steps(number):
+    """A rule is needed after "red", which is the first step in every other episode."""
+    kinds = ("fast", "knowledgeable")[:: 1 if number % 2 else -1]
+    seen = [f"{WORDS[number]} {'blue' if kind == 'fast' else 'red'}" for kind in kinds]
+    messages = chat(seen[0], TURNS[kinds[0]], seen[1], TURNS[kinds[1]])
+    labels = (Label(2 * n + 1, kind, ADVICE, PLAIN, "take mug") for n, kind in enumerate(kinds))
+    return ProbedEpisode(f"t{number}", "all", messages, tuple(labels))
+
+
+def test_states_and_patches_in_a_forest_are_those_of_each_prompt_alone(model):
+    episodes, config, params = list(map(two_steps, range(3))), model.network.config, model.params
+    steps = lens.Steps.of(model, episodes)
+    prompts = [model.chat.prompt(case.history) for each in episodes for case in each.cases()]
+
+    @jax.jit
+    def states_at(tokens, last, layer=-1, state=0.0):
+        def edit(hidden, number):
+            return hidden.at[last].set(jax.numpy.where(number == layer, state, hidden[last]))
+
+        return plain_layers(config, params, tokens, edit)[:, last]
+
+    def states(step, *patch):
+        return states_at(padded(prompts[step], 128), len(prompts[step]) - 1, *patch)
+
+    read = read_examples_with(probing.read_states, model, steps.examples, Layout())
+    np.testing.assert_allclose(read[:, 0], list(map(states, range(6))), atol=2e-3)
+
+    # The first patched prompt is the start of the second, which must not feel its patch.
+    pairs = [(0, 3), (1, 4), (5, 0)]
+    asks = model.chat.encode("[Knowledge]")[0]
+    head = params.get("head", params["embedding"])[: config.vocab_size]
+    patched = patching.patched(model, steps, pairs, Layout())
+    for (own, source), row in zip(pairs, patched, strict=True):
+        for layer, chance in enumerate(row):
+            final = rms(states(own, layer, states(source)[layer])[-1], params["final_norm"])
+            assert chance == pytest.approx(jax.nn.softmax(final @ head.T)[asks], rel=2e-3)
+
+
+def test_the_frames_agree_with_each_other_and_say_what_they_lack(model):
+    layers = Layers(model, list(map(two_steps, range(10))), Layout())
+    steps = layers.steps().query("position == 'opening' and situation == 'fast'")
+    summary = layers.summary().query("position == 'opening' and situation == 'fast'")
+    means = summary.query("choice == 'knowledge'")["mean"].tolist()
+    assert steps.groupby("layer").knowledge.mean().tolist() == pytest.approx(means)
+    assert layers.patching().query("layer == 2").effect.tolist() == pytest.approx([1, 1], abs=1e-2)
+    probes = layers.probes()
+    assert set(probes.situation) == {"knowledgeable"}
+    assert probes.query("reader == 'probe'").auroc.min() > 0.7
+    with pytest.raises(InputError, match=r"lens\.episodes"):
+        Layers(model, [two_steps(0)], Layout()).probes()

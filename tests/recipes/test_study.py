@@ -1,0 +1,109 @@
+"""Grids, launchers and resuming. A real study is in test_knowself_recipe.py."""
+
+import shlex
+import sys
+
+import pytest
+
+import jaxplan
+from jaxplan.cli.main import main
+from jaxplan.core.errors import JaxplanError
+from jaxplan.recipes.stage_graph import Node, StageGraph
+from jaxplan.recipes.study_cells import cells_of, study_file
+from tests import stored_runs
+
+TOY = stored_runs.__file__
+
+
+def study(folder, *more, name=TOY, recipe=TOY):
+    return main(["study", str(name), "--recipe", recipe, "--workdir", str(folder), *more])
+
+
+@pytest.fixture
+def launcher(tmp_path):
+    """One that only notes its arguments, and a function that takes the jobs that it has noted."""
+    log = tmp_path / "jobs"
+    note = f"import shlex, sys; print(shlex.join(sys.argv[1:]), file=open({str(log)!r}, 'a'))"
+
+    def jobs():
+        lines = log.read_text().splitlines()
+        log.unlink()
+        return list(map(shlex.split, lines))
+
+    return shlex.join([sys.executable, "-c", note, "{cell}-{seed}"]), jobs
+
+
+def test_a_study_goes_on_after_a_failure_and_takes_more_seeds(tmp_path, monkeypatch, capsys):
+    played, store = [], stored_runs.store
+
+    def fails_once(workdir, run, episodes):
+        played.append(sum(episode.success for episode in episodes))
+        if len(played) == 3:
+            raise JaxplanError("killed")
+        store(workdir, run, episodes)
+
+    monkeypatch.setattr(stored_runs, "store", fails_once)
+    assert study(tmp_path, "--seeds", "0,1") == 1
+    assert study(tmp_path, "--seeds", "0,1", "--list") == 0
+    assert "many, seed 0: finished\nfew, seed 1: to do" in capsys.readouterr().out
+    assert study(tmp_path) == 0
+    assert played == [8, 16, 9, 9, 17, 10, 18]
+    assert (tmp_path / "stored_runs/report.html").exists()
+    assert jaxplan.compare(tmp_path)["results"].success.tolist() == [9 / 20, 17 / 20]
+    assert study(tmp_path, "--config.train.batch_size=4") == 2
+    assert "train.batch_size: was 8, now 4" in capsys.readouterr().err
+
+
+def test_the_jobs_that_a_launcher_gets_make_up_the_study(tmp_path, launcher, capsys):
+    command, jobs = launcher
+    arguments = ("--seeds", "3", "--launch", command, "--config.train.batch_size=2")
+    assert study(tmp_path / "s", *arguments) == 0
+    assert "2 cells are unfinished" in capsys.readouterr().out
+    for (name, _, *job), expected in zip(jobs(), ("few-3", "many-3"), strict=True):
+        assert (name, main(job)) == (expected, 0)
+    assert study(tmp_path / "s", *arguments) == 0
+    assert "25.0%" in capsys.readouterr().out
+
+
+def test_a_cell_is_not_launched_while_another_makes_the_stages_that_it_shares(tmp_path, launcher):
+    command, jobs = launcher
+    arguments = ("--seeds", "0,1", "--launch", command)
+    assert study(tmp_path / "s", *arguments, name="stages", recipe="alfworld_llama8b") == 0
+    assert [job[0] for job in jobs()] == ["sft-0", "sft-1"]
+
+
+def test_a_stage_is_shared_only_if_nothing_before_it_reads_a_key_that_differs():
+    graph = StageGraph({"a": Node(), "b": Node(("a",), ("b.",)), "c": Node(("b",), ("c.",))})
+    own = {"config.b.rate": 1, "config.c.rate": 1, "config.seed": 1}
+
+    def shared(key):
+        return [stage for stage in "abc" if graph.is_shared(stage, own, own | {key: 2})]
+
+    assert list(map(shared, own)) == [["a"], ["a", "b"], []]
+
+
+@pytest.mark.parametrize("recipe", ["knowself_tiny", "alfworld_llama8b"])
+def test_each_built_in_study_has_cells_that_differ_at_any_size(recipe):
+    for path in study_file("stages").parent.glob("*.py"):
+        cells = cells_of(path.stem, recipe, [0], {})
+        assert len({(cell.config.to_json(), cell.targets) for cell in cells}) == len(cells) > 0
+
+
+@pytest.mark.parametrize(
+    ("cells", "more", "cause"),
+    [
+        ("{'a': {'config': {'train.epoch': 1}}}", [], "cell a: Unknown config key 'train.epoch'"),
+        ("{'a': {'stage': []}}", [], "'stages'"),
+        ("{'../a': {}}", [], "Its name is its folder's"),
+        ("[]", [], "must return a dict"),
+        ("{'a': {}}", ["--cell", "b"], "Unknown cell 'b'"),
+        ("{'a': {}}", ["--seeds", "0-2"], "as in 0,1,2"),
+        ("{'a': {}}", ["--config.seed=1"], "Give --seeds"),
+        ("{'a': {}}", ["--launch", "no-such-launcher"], "no-such-launcher"),
+    ],
+)
+def test_a_bad_study_is_refused_before_any_work(tmp_path, capsys, cells, more, cause):
+    (path := tmp_path / "own.py").write_text(f"def get_cells(config):\n    return {cells}")
+    assert study(tmp_path / "s", *more, name=path) == 2
+    assert cause in capsys.readouterr().err
+    assert not (tmp_path / "s").exists()

@@ -1,0 +1,63 @@
+"""Workdirs with episodes that were made up, and a recipe that stores them in no time."""
+
+import random
+
+from jaxplan.core import files
+from jaxplan.core.records import Episode, Step
+from jaxplan.recipes.config import base_config
+from jaxplan.recipes.workdir import Workdir
+
+
+def episode(number, *, won, text="Action: look", steps=2):
+    """A fifth of them ask for a rule, at their first step."""
+    rng = random.Random(number)
+    taken = [Step(f"You see {rng.random()} things.", text, "look") for _ in range(steps)]
+    if number % 5 == 0:
+        taken[0] = Step(text, text, "look", "knowledgeable", rule=f"Rule {number}: {text}")
+    kind, ending = ("heat", "cool")[number % 2], "done" if won else "step_limit"
+    return Episode("rooms", "test", f"task/{number}", kind, float(won), won, tuple(taken), ending)
+
+
+def store(workdir, run, episodes):
+    files.write_jsonl(workdir.episodes(run), (each.to_json() for each in episodes))
+    workdir.record([{"name": run, "env": "rooms", "split": "test"}])
+
+
+def stored(path, runs, *, seed=0):
+    config = base_config()
+    config.seed = seed
+    with Workdir.start(path, config, command={"name": "run"}, data={}) as workdir:
+        for run, episodes in runs.items():
+            store(workdir, run, episodes)
+        steps = ({"stage": "sft", "step": n, "loss": 1 / n, "tokens": 10} for n in range(1, 4))
+        files.write_jsonl(workdir.metrics_file, steps)
+    return str(path)
+
+
+class Recipe:
+    """Wins `train.batch_size` and its seed of 20 tasks."""
+
+    final_model = None
+
+    def __init__(self, config, data_dir):
+        self.wins = config.train.batch_size + config.seed
+
+    def fingerprints(self):
+        return {}
+
+    def stages(self, workdir):
+        episodes = [episode(n, won=n < self.wins) for n in range(20)]
+        return [("eval_toy", lambda: store(workdir, "toy", episodes))]
+
+    def close(self):
+        pass
+
+
+def get_config():
+    config = base_config()
+    config.recipe = "tests.stored_runs:Recipe"
+    return config.lock()
+
+
+def get_cells(config):
+    return {"few": {}, "many": {"config": {"train.batch_size": 2 * config.train.batch_size}}}

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from jaxplan.analysis.estimates import lens_intervals
+from jaxplan.analysis.estimates import Estimate, lens_intervals
 
 _STYLES = {"fast": ("#0072B2", "o"), "slow": ("#E69F00", "s"), "knowledgeable": ("#CC79A7", "^")}
 _POINTS = 100
@@ -64,6 +64,25 @@ def calibration_figure(rows: Sequence[Mapping[str, Any]]) -> Figure:
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set_ylabel("share of quick actions that are wrong")
     return figure
+
+
+def budget_figure(points: Mapping[str, tuple[float, Estimate]]) -> Figure:
+    """Each run's knowledge rate and success."""
+    figure = Figure(figsize=(9, max(4, 0.22 * len(points))), layout="constrained")
+    axes = figure.add_subplot(xlabel="share of steps with a rule")
+    for number, (name, (rate, (won, low, high))) in enumerate(points.items()):
+        bar = None if low is None or high is None else [[won - low], [high - won]]
+        marker = "os^Dv"[number // 10 % 5]
+        axes.errorbar(rate, won, bar, fmt=marker, elinewidth=0.7, label=_plain(name))
+    axes.set_ylabel("success, with 95% intervals")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right upper", frameon=False)
+    return figure
+
+
+def _plain(name: str) -> str:
+    """Matplotlib reads what stands between dollar signs as a formula."""
+    return name.replace("$", r"\$")
 
 
 def loss_figure(logs: Mapping[int, Sequence[Mapping[str, Any]]]) -> Figure:

@@ -11,13 +11,9 @@ import numpy as np
 from jaxplan.analysis import estimates
 from jaxplan.analysis.tables import Cell, Table
 from jaxplan.core.errors import unknown
-from jaxplan.core.records import Episode, Step
+from jaxplan.core.records import Episode
+from jaxplan.methods.rl.rewards import HELP
 
-_HELP: dict[str, Callable[[Step], bool]] = {
-    "knowledge": lambda step: step.situation == "knowledgeable",
-    "reflection": lambda step: step.situation == "slow",
-    "simulation": lambda step: bool(step.consultations),
-}
 _INTERVALS = "Intervals are 95%, and allow for the tasks and, where there are several, the seeds."
 
 
@@ -72,7 +68,7 @@ class Series:
         return estimates.ratio(values, np.ones_like(values))
 
     def rate(self, kind: str) -> estimates.Estimate:
-        helped = self.grid(lambda episode: sum(map(_HELP[kind], episode.steps)))
+        helped = self.grid(lambda episode: sum(map(bool, map(HELP[kind], episode.steps))))
         return estimates.ratio(helped, self.grid(_length), most=1)
 
 
@@ -97,7 +93,7 @@ def tables(findings: Sequence[Findings], against: str | None = None) -> list[Tab
 
 
 def _results(series: Sequence[Series]) -> Table:
-    kinds = [kind for kind in _HELP if any(each.rate(kind).value for each in series)]
+    kinds = [kind for kind in HELP if any(each.rate(kind).value for each in series)]
     graded = any(each.grid(lambda e: e.reward != e.success).any() for each in series)
     rows = [
         each.names

@@ -60,6 +60,23 @@ def test_cached_generation_gives_the_tokens_of_uncached(model, seed, slots):
     together(*map(episode, range(7)))
 
 
+def test_a_bias_opens_a_reply_with_its_token_once_it_closes_the_gap_and_then_has_no_effect(model):
+    asked, engine = chat("go to the box"), Engine(model, slots=3)
+    prompt, (token,) = model.chat.prompt(asked), model.chat.encode(" mug")
+    logprobs = plain_logprobs(model.network.config, model.params, padded(prompt, 512))
+    opening = np.asarray(logprobs)[-1, len(prompt) - 1]
+    gap = float(opening.max() - opening[token])
+    short, enough, huge = together(
+        *(
+            engine.generate(asked, Sampling(max_tokens=9, opening_bias=(" mug", bias)))
+            for bias in (gap - 0.01, gap + 0.01, 1e9)
+        )
+    )
+    assert short == uncached(model, asked, 9) != enough
+    rest = uncached(model, [*asked, Message("assistant", " mug")], 8)
+    assert enough.text == huge.text == f" mug{rest.text}"
+
+
 def test_generation_is_the_same_on_a_sharded_model(model):
     engine = Engine(random_model(mesh=make_mesh(data=2, fsdp=2, tensor=2)), slots=2)
     (reply,) = together(engine.generate(chat("go to the box"), Sampling(max_tokens=12)))

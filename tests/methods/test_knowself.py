@@ -1,5 +1,6 @@
 import asyncio
 import dataclasses
+import math
 
 import pytest
 
@@ -8,9 +9,10 @@ from jaxplan.core.records import Slip, Turn
 from jaxplan.envs.alfworld.env import Households
 from jaxplan.envs.alfworld.expert import AlfWorldExpert
 from jaxplan.methods.knowself.agent import knowself_agent
+from jaxplan.methods.knowself.awareness import self_assessment
 from jaxplan.methods.knowself.probe import RETHINKERS, Probe, ProbedEpisode
 from jaxplan.methods.knowself.rules import Rule
-from jaxplan.methods.knowself.training_data import Scored, collect_pairs, mark_situations
+from jaxplan.methods.knowself.training_data import Scored, collect_pairs, mark_situations, with_help
 from jaxplan.rollout.demonstrate import Demonstration, Script
 from tests.helpers import Scripted, chat
 
@@ -138,6 +140,34 @@ def test_training_turns_have_the_papers_form(episode, expert_steps):
     )
     assert slow.unscored == knowledgeable.unscored == ()
     assert selector.labels == [episode.labels[2]]
+
+
+@pytest.mark.parametrize(
+    ("kind", "taught"),
+    [("both", "fsk"), ("knowledge", "fkk"), ("reflection", "fsf"), ("none", "fff"), ("always", "kkk")],
+)
+def test_an_ablation_teaches_only_the_help_that_it_keeps(episode, kind, taught):
+    marked = asyncio.run(mark_situations(with_help(episode, kind), OneRule(), Scored()))
+    texts = [message.content for message in marked.messages[3:8:2]]
+    kinds = ["k" if "[Knowledge]" in t else "s" if "[Reflection]" in t else "f" for t in texts]
+    assert "".join(kinds) == taught
+
+
+@pytest.mark.parametrize("is_wrong", [False, True])
+def test_awareness_judges_the_action_that_comes_with_no_help(episode, expert_steps, is_wrong):
+    class Unsure(Scripted):
+        async def score(self, messages, continuations):
+            return [math.log(0.2 if continuations == ["[Knowledge]"] else 0.5)]
+
+    def quick(messages, sampling):
+        assert sampling.opening_bias[1] < -1000
+        first = WRONG if is_wrong else expert_steps[0].turn.content
+        return f"{first}\n[Reflection]r\nAction: {expert_steps[0].advice.action}"
+
+    case = next(iter(episode.cases()))
+    step = asyncio.run(self_assessment(Unsure(quick), case, Households().parse_action, 99))
+    assert step.pop("wrong") is is_wrong
+    assert step == pytest.approx({"knowledge": 0.2, "reflection": 0.5, "either": 0.6})
 
 
 def test_the_attempt_and_the_rule_can_be_left_out_of_the_loss(episode):

@@ -3,6 +3,7 @@ import pytest
 from jaxplan.core.errors import InputError
 from jaxplan.recipes import training
 from jaxplan.recipes.config import configured, recipe_config
+from jaxplan.recipes.knowself import KnowSelfRecipe
 
 
 def test_overrides_take_their_keys_types():
@@ -61,3 +62,14 @@ def test_a_mistyped_key_in_a_config_file_is_refused(tmp_path):
     )
     with pytest.raises(InputError, match="learning_rate"):
         recipe_config(str(tmp_path / "mine.py"))
+
+
+def test_a_recipe_trains_on_some_task_types_and_is_tested_on_others():
+    types = {"expert.task_types": "put,clean", "eval.task_types": "heat", "expert.tasks": 20}
+    config = configured(recipe_config("quickstart"), types | {"expert.practice": 1})
+    recipe = KnowSelfRecipe(config, None)
+    type_of = recipe.make_env().task_type
+    assert set(map(type_of, recipe.expert_tasks)) == {"put", "clean"}
+    assert set(map(type_of, recipe.test_tasks["valid_unseen"])) == {"heat"}
+    with pytest.raises(InputError, match="'heat'"):
+        KnowSelfRecipe(configured(recipe_config("quickstart"), {"eval.task_types": "haet"}), None)

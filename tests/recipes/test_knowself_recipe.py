@@ -2,16 +2,21 @@
 
 import json
 import math
+import pathlib
+import shutil
 import signal
 import subprocess
 import sys
 
+import nbclient
+import nbformat
 import pytest
 
 import jaxplan
 from jaxplan.cli.main import main
 from jaxplan.core import files
 from jaxplan.model.storage import Checkpoint
+from tests import stored_runs
 from tests.helpers import chat_server
 
 pytestmark = pytest.mark.slow
@@ -136,9 +141,57 @@ def test_the_lens_command_measures_again_what_the_recipe_stored(workdir, capsys)
     stored = json.loads((workdir / "lens/knowself.json").read_text())["rows"]
     assert main(["lens", str(workdir)]) == 0
     assert "layer 2" in capsys.readouterr().out
-    for row, expected in zip(jaxplan.layer_lens(workdir), stored, strict=True):
-        assert row["mean"] == pytest.approx(expected["mean"], abs=1e-5)
+    expected = [mean for row in stored for mean in row["mean"]]
+    assert list(jaxplan.layer_lens(workdir).summary()["mean"]) == pytest.approx(expected, abs=1e-5)
     assert (workdir / "lens/knowself.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_cell_that_borrows_stages_ends_as_a_run_that_made_its_own(workdir, tmp_path):
+    """The lender is that run, passed off as one that differs from its marked turns on."""
+    lender = shutil.copytree(workdir, tmp_path / "earlier/neither/seed_0")
+    description = files.read_json(lender / "config.json")
+    description["config"]["knowself"]["help"] = "none"
+    files.write_json(lender / "config.json", description)
+    files.write_json(tmp_path / "earlier/study.json", {"cells": ["neither"]})
+    extras = {"knowself.random_control": True, "lens.awareness": True}
+    cells = {"full": {"config": extras, "stages": ["eval_random", "awareness"]}}
+    (grid := tmp_path / "own.py").write_text(f"def get_cells(config):\n    return {cells}")
+    study = ["study", str(grid), "--seeds", "0", "--recipe", *command(tmp_path)[1:]]
+    done = subprocess.run([sys.executable, "-m", "jaxplan", *study], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    shared = [line.split(":")[0].strip() for line in done.stderr.splitlines() if "shared" in line]
+    assert shared == ["expert", "warm", "probe", "rules"]
+    own = tmp_path / "own/full/seed_0"
+    assert losses(own) == [row for row in losses(workdir) if row[0] != "base"]
+    for name in ("episodes/knowself.jsonl", "lens/knowself.json"):
+        assert (own / name).read_text() == (workdir / name).read_text()
+    tables = jaxplan.compare(tmp_path / "own")
+    assert set(tables["results"].run) == {"knowself", "random"}
+    assert tables["awareness"].Brier.between(0, 1).tolist() == [True] * 6
+
+
+@pytest.mark.parametrize("steered", [{"bias": 100}, {"rate": 1}, {"bias": -100}, {"rate": 0}])
+def test_an_agent_can_be_made_to_ask_always_or_never(workdir, steered):
+    ((key, value),) = steered.items()
+    options = {key: value for key, value in SMALL.items() if key.startswith(("mesh", "eval"))}
+    agent = jaxplan.load_agent(workdir, config=options | {f"agent.knowledge_{key}": value})
+    (episode,) = jaxplan.play(agent, "households", "valid_seen", episodes=1, max_steps=3)
+    assert {step.rule is not None for step in episode.steps} == {value > 0}
+
+
+@pytest.mark.parametrize(("number", "pictures"), [(1, 0), (2, 5), (3, 2)])
+def test_a_notebook_runs(workdir, tmp_path, number, pictures):
+    root, toy = pathlib.Path(__file__).parents[2], stored_runs.__file__
+    notebook = nbformat.read(next(root.glob(f"notebooks/{number}_*.ipynb")), 4)
+    settings = {"WORKDIR": str(workdir), "CONFIG": SMALL, "PAIRS": 4}
+    if number == 3:
+        settings = {"STUDY": toy, "RECIPE": toy, "FOLDER": str(tmp_path)}
+    (cell,) = [cell for cell in notebook.cells if cell.metadata.get("tags") == ["parameters"]]
+    cell.source += "".join(f"\n{name} = {value!r}" for name, value in settings.items())
+    nbclient.execute(notebook, cwd=root)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert sum("image/png" in output.get("data", ()) for output in outputs) == pictures
+    assert any("<table" in output.get("data", {}).get("text/html", "") for output in outputs)
 
 
 def test_the_llm_driven_form_runs_from_a_stored_model_with_lora_and_two_rounds(

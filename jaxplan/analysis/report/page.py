@@ -4,6 +4,7 @@ import base64
 import gzip
 import hashlib
 import importlib.resources
+import itertools
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import jinja2
 
 from jaxplan.analysis import plots
-from jaxplan.analysis.results import Findings, by_setting
+from jaxplan.analysis.results import Findings, by_setting, series_in
 from jaxplan.analysis.tables import Table
 from jaxplan.core import images
 from jaxplan.core.records import Episode, Step
@@ -27,13 +28,24 @@ def html(findings: Sequence[Findings], tables: Sequence[Table]) -> str:
     return template.from_string(_resource("page.html")).render(
         title=", ".join(by_setting(findings)),
         tables=tables,
-        galleries={"Training curves": list(_curves(findings))} | _stored_pictures(findings),
+        galleries={
+            "Success against knowledge rate": list(_budgets(findings)),
+            "Training curves": list(_curves(findings)),
+            **_stored_pictures(findings),
+        },
         index=index,
         bundles=bundles,
         style=_resource("style.css"),
         script=script,
         script_hash=_base64(hashlib.sha256(script.encode()).digest()),
     )
+
+
+def _budgets(findings: Sequence[Findings]) -> Iterator[tuple[str, str]]:
+    for name, own in itertools.groupby(series_in(findings), lambda s: f"{s.env} {s.split}"):
+        points = {each.label: (each.rate("knowledge").value, each.success()) for each in own}
+        if len({rate for rate, _ in points.values()}) > 1:
+            yield name, _base64(plots.png(plots.budget_figure(points)))
 
 
 def _curves(findings: Sequence[Findings]) -> Iterator[tuple[str, str]]:

@@ -4,17 +4,19 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: quickstart install test test-slow lint format
+.PHONY: quickstart install install-tests test test-slow lint format
 
 quickstart: install
 	$(BIN)/jaxplan run quickstart --workdir runs/quickstart
 
 install: $(VENV)/.installed
 
-test: lint
+install-tests: $(VENV)/.installed-dev
+
+test: install-tests lint
 	$(PYTEST) -m 'not slow'
 
-test-slow: $(VENV)/.installed-dev
+test-slow: install-tests
 	$(PYTEST) -m slow
 
 lint: $(VENV)/.installed-dev
@@ -45,5 +47,5 @@ $(VENV)/.installed-alfworld: pyproject.toml constraints.txt | $(BIN)/python
 	touch $@
 
 ifdef JAXPLAN_TEST_DATA
-test test-slow: $(VENV)/.installed-alfworld
+install-tests: $(VENV)/.installed-alfworld
 endif

@@ -57,7 +57,8 @@ def browser(needed):
     needed(chromium and driver, "chromium and chromedriver are not on PATH")
     options = webdriver.ChromeOptions()
     options.binary_location = chromium
-    for flag in ("headless", "no-sandbox", "disable-dev-shm-usage", "window-size=1300,900"):
+    unused = "background-networking", "component-update", "dev-shm-usage", "gpu", "quic", "sync"
+    for flag in ("headless", "no-sandbox", "no-first-run", *(f"disable-{x}" for x in unused)):
         options.add_argument(f"--{flag}")
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:

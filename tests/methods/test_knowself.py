@@ -144,7 +144,13 @@ def test_training_turns_have_the_papers_form(episode, expert_steps):
 
 @pytest.mark.parametrize(
     ("kind", "taught"),
-    [("both", "fsk"), ("knowledge", "fkk"), ("reflection", "fsf"), ("none", "fff"), ("always", "kkk")],
+    [
+        ("both", "fsk"),
+        ("knowledge", "fkk"),
+        ("reflection", "fsf"),
+        ("none", "fff"),
+        ("always", "kkk"),
+    ],
 )
 def test_an_ablation_teaches_only_the_help_that_it_keeps(episode, kind, taught):
     marked = asyncio.run(mark_situations(with_help(episode, kind), OneRule(), Scored()))

@@ -23,7 +23,8 @@ from jaxplan.model.model import Network
 from jaxplan.model.replica import generation_devices
 from jaxplan.model.sharding import mesh_of
 from jaxplan.recipes import models
-from jaxplan.recipes.config import configured, recipe_config
+from jaxplan.recipes.config_files import recipe_config
+from jaxplan.recipes.overrides import configured
 from jaxplan.recipes.plan import decoder_of, make_plan
 from jaxplan.train.losses import RpoLoss
 from jaxplan.train.memory import reported_memory

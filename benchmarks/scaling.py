@@ -26,7 +26,8 @@ from jaxplan.core.records import Conversation, Message
 from jaxplan.data.examples import batches
 from jaxplan.generate.engine import Engine
 from jaxplan.recipes import models, training
-from jaxplan.recipes.config import base_config, configured
+from jaxplan.recipes.config import base_config
+from jaxplan.recipes.overrides import configured
 from jaxplan.rollout.jobs import Row, run_jobs
 from jaxplan.train.cost import work_in
 

@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from jaxplan.recipes.agent_config import for_accelerators
-from jaxplan.recipes.method_configs import eto_config
+from jaxplan.recipes.eto.config import eto_config
 
 
 def get_config() -> ConfigDict:

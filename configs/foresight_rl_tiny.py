@@ -2,7 +2,8 @@
 
 from ml_collections import ConfigDict
 
-from jaxplan.recipes.foresight_config import GRIDS, tiny_rl_config
+from jaxplan.recipes.foresight.config import GRIDS
+from jaxplan.recipes.rl.config import tiny_rl_config
 
 
 def get_config() -> ConfigDict:

@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from jaxplan.recipes.agent_config import on_few_games
-from jaxplan.recipes.method_configs import tiny_knowagent_config
+from jaxplan.recipes.knowagent.config import tiny_knowagent_config
 
 
 def get_config() -> ConfigDict:

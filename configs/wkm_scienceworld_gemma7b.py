@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from jaxplan.recipes.agent_config import for_accelerators
-from jaxplan.recipes.method_configs import wkm_config
+from jaxplan.recipes.wkm.config import wkm_config
 
 
 def get_config() -> ConfigDict:

@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from jaxplan.recipes.agent_config import on_few_games
-from jaxplan.recipes.method_configs import tiny_wkm_config
+from jaxplan.recipes.wkm.config import tiny_wkm_config
 
 
 def get_config() -> ConfigDict:

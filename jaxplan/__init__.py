@@ -17,6 +17,7 @@ from jaxplan.notebook import (
     load_agent,
     make_env,
     play,
+    recipe_config,
     run,
     study,
 )
@@ -46,6 +47,7 @@ __all__ = [
     "load_agent",
     "make_env",
     "play",
+    "recipe_config",
     "run",
     "study",
 ]

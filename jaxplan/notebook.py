@@ -16,11 +16,19 @@ from jaxplan.envs.contract import check_contract
 from jaxplan.rollout.episodes import at_once, play_episodes, some_tasks
 
 if TYPE_CHECKING:
+    from ml_collections import ConfigDict
     from pandas import DataFrame
 
     from jaxplan.analysis.frames import Layers
 
 Path = str | os.PathLike[str]
+
+
+def recipe_config(name: Path) -> "ConfigDict":
+    """A recipe's config, for a config file of your own to start from."""
+    from jaxplan.recipes import config_files
+
+    return config_files.recipe_config(os.fspath(name))
 
 
 def run(
@@ -31,11 +39,11 @@ def run(
     config: Mapping[str, Any] | None = None,
 ) -> list[dict[str, Any]]:
     """Runs or resumes a recipe, and returns the rows of its `results.json`."""
-    from jaxplan.recipes.config import configured, recipe_config
+    from jaxplan.recipes.overrides import configured
     from jaxplan.recipes.run import run_recipe
 
     show_progress()
-    settings = configured(recipe_config(os.fspath(recipe)), config or {})
+    settings = configured(recipe_config(recipe), config or {})
     return run_recipe(settings, workdir, _text(data_dir)).results()
 
 
@@ -52,7 +60,8 @@ def load_agent(
     A method that shows worked examples or action knowledge takes them from `env`.
     """
     from jaxplan.recipes.agents import stored_agent
-    from jaxplan.recipes.config import base_config, configured
+    from jaxplan.recipes.config import base_config
+    from jaxplan.recipes.overrides import configured
 
     maker = environment_maker(env, _text(data_dir)) if env else None
     return stored_agent(model, method, configured(base_config(), config or {}), maker)
@@ -78,7 +87,8 @@ def play(
     """
     maker = environment_maker(env, _text(data_dir))
     if config:
-        from jaxplan.recipes.config import base_config, configured
+        from jaxplan.recipes.config import base_config
+        from jaxplan.recipes.overrides import configured
         from jaxplan.recipes.world import lending
 
         maker = lending(maker, configured(base_config(), config))
@@ -105,8 +115,10 @@ def layer_lens(
     That is its last checkpoint, its checkpoint `run`, or any `model` that `load_agent` takes.
     """
     from jaxplan.analysis.frames import Layers
-    from jaxplan.recipes import lens, models
-    from jaxplan.recipes.config import base_config, configured
+    from jaxplan.recipes import models
+    from jaxplan.recipes.config import base_config
+    from jaxplan.recipes.knowself import lens
+    from jaxplan.recipes.overrides import configured
     from jaxplan.recipes.workdir import Workdir
 
     if run and model:
@@ -128,8 +140,8 @@ def study(
     config: Mapping[str, Any] | None = None,
 ) -> str:
     """Runs or resumes a study, and returns its folder."""
-    from jaxplan.recipes.study import Study
-    from jaxplan.recipes.study_cells import cells_of
+    from jaxplan.recipes.studies.cells import cells_of
+    from jaxplan.recipes.studies.study import Study
 
     show_progress()
     cells = cells_of(os.fspath(name), os.fspath(recipe), seeds, config or {})

@@ -10,7 +10,8 @@ import jaxplan
 from jaxplan.data.batch import Layout, forest_batch
 from jaxplan.generate.engine import Engine
 from jaxplan.model.sharding import make_mesh
-from jaxplan.recipes.config import configured, flatten, recipe_config
+from jaxplan.recipes.config_files import recipe_config
+from jaxplan.recipes.overrides import configured, flatten
 from jaxplan.rollout.demonstrate import Script, demonstrate
 from jaxplan.rollout.episodes import play_episodes
 from tests.helpers import branching_examples
@@ -50,6 +51,13 @@ def test_the_example_loss(examples):
     sums = examples["hinge"](jnp.zeros_like(rows.weights), rows)
     expected = sum(max(0, 1 + pair.reference[0] - pair.reference[1]) for pair in pairs)
     assert (float(sums.loss), int(sums.divisor)) == (pytest.approx(expected, rel=1e-5), 3)
+
+
+def test_the_example_config_file(tmp_path):
+    (block,) = re.findall(r"```python\n(.*?)```", (DOCS / "commands.md").read_text(), re.S)
+    (tmp_path / "mine.py").write_text(block)
+    config = jaxplan.recipe_config(tmp_path / "mine.py")
+    assert (config.env, config.lora.rank) == ("alfworld", 16)
 
 
 def test_every_public_name_and_config_key_is_documented():

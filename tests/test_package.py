@@ -10,11 +10,8 @@ def test_the_wheel_finds_its_recipes_outside_the_checkout(tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
-    program = (
-        "from jaxplan.recipes import config;"
-        "print(config.__file__, config.recipe_config('quickstart').env)"
-    )
+    program = "import jaxplan; print(jaxplan.__file__, jaxplan.recipe_config('quickstart').env)"
     printed = subprocess.check_output(
         [sys.executable, "-c", program], cwd=tmp_path / "site", text=True
     )
-    assert printed == f"{tmp_path}/site/jaxplan/recipes/config.py households\n"
+    assert printed == f"{tmp_path}/site/jaxplan/__init__.py households\n"

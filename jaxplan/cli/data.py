@@ -124,7 +124,8 @@ def build(arguments: argparse.Namespace) -> None:
 
 def _opened(arguments: argparse.Namespace) -> tuple["ConfigDict", Any, "ChatFormat"]:
     from jaxplan.data.readers import open_examples
-    from jaxplan.recipes.config import base_config, configured
+    from jaxplan.recipes.config import base_config
+    from jaxplan.recipes.overrides import configured
 
     config = configured(base_config(), arguments.overrides)
     records = open_examples(arguments.file, skip_bad_rows=config.data.skip_bad_rows)

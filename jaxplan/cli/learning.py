@@ -9,7 +9,8 @@ from jaxplan.core.errors import InputError
 
 def run(arguments: argparse.Namespace) -> None:
     """Run a recipe from start to end."""
-    from jaxplan.recipes.config import configured, recipe_config
+    from jaxplan.recipes.config_files import recipe_config
+    from jaxplan.recipes.overrides import configured
 
     config, overrides = recipe_config(arguments.recipe), arguments.overrides
     if arguments.endpoint and "url" not in config.endpoint:
@@ -40,7 +41,8 @@ def rpo(arguments: argparse.Namespace) -> None:
 
 
 def _finetune(objective: str, arguments: argparse.Namespace) -> None:
-    from jaxplan.recipes.config import PAPER_RPO, base_config, configured
+    from jaxplan.recipes.config import PAPER_RPO, base_config
+    from jaxplan.recipes.overrides import configured
 
     config = base_config()
     config.train.update(PAPER_RPO if objective == "rpo" else {})
@@ -57,7 +59,8 @@ def _finetune(objective: str, arguments: argparse.Namespace) -> None:
 def score(arguments: argparse.Namespace) -> None:
     """Print the log-probability of each example's scored tokens."""
     from jaxplan.recipes import training
-    from jaxplan.recipes.config import base_config, configured
+    from jaxplan.recipes.config import base_config
+    from jaxplan.recipes.overrides import configured
 
     config = configured(base_config(), arguments.overrides)
     for row in training.score(config, model=arguments.model, data=arguments.data):
@@ -67,7 +70,8 @@ def score(arguments: argparse.Namespace) -> None:
 def evaluate(arguments: argparse.Namespace) -> None:
     """Evaluate an agent on a split."""
     from jaxplan.recipes import evaluation
-    from jaxplan.recipes.config import base_config, configured
+    from jaxplan.recipes.config import base_config
+    from jaxplan.recipes.overrides import configured
 
     names = ("model", "endpoint", "env", "split", "method", "workdir", "data_dir")
     workdir = evaluation.evaluate(
@@ -82,7 +86,8 @@ def export(arguments: argparse.Namespace) -> None:
         return tools.export_schemas(arguments)
 
     from jaxplan.recipes import export
-    from jaxplan.recipes.config import base_config, configured
+    from jaxplan.recipes.config import base_config
+    from jaxplan.recipes.overrides import configured
 
     options = {name: getattr(arguments, name) for name in ("model", "out", "dtype", "adapter")}
     tables.say(export.export(configured(base_config(), arguments.overrides), **options))
@@ -91,14 +96,15 @@ def export(arguments: argparse.Namespace) -> None:
 def plan(arguments: argparse.Namespace) -> None:
     """Say how much memory a recipe needs on some devices, and what would fit."""
     from jaxplan.cli.plans import print_plan
-    from jaxplan.recipes.config import configured, recipe_config
+    from jaxplan.recipes.config_files import recipe_config
+    from jaxplan.recipes.overrides import configured
 
     print_plan(configured(recipe_config(arguments.recipe), arguments.overrides), arguments.devices)
 
 
 def lens(arguments: argparse.Namespace) -> None:
     """Print and plot the probability of each situation token at each layer."""
-    from jaxplan.recipes.lens import lens_config, write_lens
+    from jaxplan.recipes.knowself.lens import lens_config, write_lens
     from jaxplan.recipes.workdir import Workdir
 
     for path in arguments.workdirs:

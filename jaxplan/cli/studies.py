@@ -12,8 +12,8 @@ from jaxplan.core.errors import InputError
 
 def study(arguments: argparse.Namespace) -> None:
     """Run a grid of recipes and seeds, and report on it."""
-    from jaxplan.recipes.study import Study
-    from jaxplan.recipes.study_cells import cells_of
+    from jaxplan.recipes.studies.cells import cells_of
+    from jaxplan.recipes.studies.study import Study
 
     if not all(seed.isdecimal() for seed in arguments.seeds.split(",")):
         raise InputError(f"--seeds must be whole numbers, as in 0,1,2, not {arguments.seeds!r}.")

@@ -11,7 +11,7 @@ from jaxplan.core.progress import logger
 
 def tree(arguments: argparse.Namespace) -> None:
     """Print and draw SynWorld's search trees, finished or not."""
-    from jaxplan.recipes.search_pictures import draw_searches, stored_trees
+    from jaxplan.recipes.synworld.search_pictures import draw_searches, stored_trees
     from jaxplan.recipes.workdir import Workdir
 
     workdir = Workdir(arguments.workdir)

@@ -20,7 +20,7 @@ from jaxplan.model.model import Network
 from jaxplan.model.replica import generation_devices
 from jaxplan.model.sharding import AXES, bytes_per_device, mesh_shape
 from jaxplan.recipes import models
-from jaxplan.recipes.config import configured
+from jaxplan.recipes.overrides import configured
 from jaxplan.train import memory
 from jaxplan.train.settings import Optimizer
 

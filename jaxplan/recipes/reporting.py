@@ -13,7 +13,7 @@ from jaxplan.analysis.tables import EXPORTS, Table
 from jaxplan.core import files
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
-from jaxplan.recipes.study_folder import StudyFolder
+from jaxplan.recipes.studies.folder import StudyFolder
 from jaxplan.recipes.workdir import Workdir
 from jaxplan.rollout.episodes import read_episodes
 

@@ -15,14 +15,14 @@ from jaxplan.recipes.workdir import Stage, Workdir
 
 # Each takes the config and the data folder, and checks them before any workdir is made.
 RECIPES = {
-    "knowself": "jaxplan.recipes.knowself:KnowSelfRecipe",
-    "wkm": "jaxplan.recipes.wkm:WkmRecipe",
-    "knowagent": "jaxplan.recipes.knowagent:KnowAgentRecipe",
-    "eto": "jaxplan.recipes.eto:EtoRecipe",
-    "synworld": "jaxplan.recipes.synworld:SynWorldRecipe",
-    "foresight": "jaxplan.recipes.foresight:ForesightRecipe",
-    "foresight_study": "jaxplan.recipes.foresight_study:StudyRecipe",
-    "rl": "jaxplan.recipes.rl:RlRecipe",
+    "knowself": "jaxplan.recipes.knowself.recipe:KnowSelfRecipe",
+    "wkm": "jaxplan.recipes.wkm.recipe:WkmRecipe",
+    "knowagent": "jaxplan.recipes.knowagent.recipe:KnowAgentRecipe",
+    "eto": "jaxplan.recipes.eto.recipe:EtoRecipe",
+    "synworld": "jaxplan.recipes.synworld.recipe:SynWorldRecipe",
+    "foresight": "jaxplan.recipes.foresight.recipe:ForesightRecipe",
+    "foresight_study": "jaxplan.recipes.foresight.study:StudyRecipe",
+    "rl": "jaxplan.recipes.rl.recipe:RlRecipe",
 }
 
 

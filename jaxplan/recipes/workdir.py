@@ -17,7 +17,7 @@ from jaxplan.core.lock import LOCK_FILE, locked
 from jaxplan.core.progress import logger
 from jaxplan.core.signals import stop_on_sigterm
 from jaxplan.model.storage import is_final
-from jaxplan.recipes.config import flatten
+from jaxplan.recipes.overrides import flatten
 
 Stage = tuple[str, Callable[[], object]]
 

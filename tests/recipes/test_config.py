@@ -2,8 +2,9 @@ import pytest
 
 from jaxplan.core.errors import InputError
 from jaxplan.recipes import training
-from jaxplan.recipes.config import configured, recipe_config
-from jaxplan.recipes.knowself import KnowSelfRecipe
+from jaxplan.recipes.config_files import recipe_config
+from jaxplan.recipes.knowself.recipe import KnowSelfRecipe
+from jaxplan.recipes.overrides import configured
 
 
 def test_overrides_take_their_keys_types():

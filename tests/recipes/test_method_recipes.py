@@ -9,9 +9,10 @@ import jaxplan
 from jaxplan.cli.main import main
 from jaxplan.core import files, turns
 from jaxplan.data.readers import read_examples
-from jaxplan.recipes.config import configured, recipe_config
-from jaxplan.recipes.eto import EtoRecipe
-from jaxplan.recipes.knowagent import KnowAgentRecipe
+from jaxplan.recipes.config_files import recipe_config
+from jaxplan.recipes.eto.recipe import EtoRecipe
+from jaxplan.recipes.knowagent.recipe import KnowAgentRecipe
+from jaxplan.recipes.overrides import configured
 from tests.helpers import chat_server, write_rows
 
 ENV = "tests.errands:Errands"

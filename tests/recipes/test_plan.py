@@ -13,7 +13,8 @@ from jaxplan.model.decoder import param_shapes
 from jaxplan.model.huggingface.shapes import SHAPES
 from jaxplan.model.sharding import make_mesh
 from jaxplan.recipes import models
-from jaxplan.recipes.config import configured, recipe_config
+from jaxplan.recipes.config_files import recipe_config
+from jaxplan.recipes.overrides import configured
 from jaxplan.recipes.plan import decoder_of, make_plan
 from jaxplan.train.losses import RpoLoss
 from jaxplan.train.memory import reported_memory

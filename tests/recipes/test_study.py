@@ -8,8 +8,8 @@ import pytest
 import jaxplan
 from jaxplan.cli.main import main
 from jaxplan.core.errors import JaxplanError
-from jaxplan.recipes.stage_graph import Node, StageGraph
-from jaxplan.recipes.study_cells import cells_of, study_file
+from jaxplan.recipes.studies.cells import cells_of, study_file
+from jaxplan.recipes.studies.stage_graph import Node, StageGraph
 from tests import stored_runs
 
 TOY = stored_runs.__file__

@@ -15,7 +15,8 @@ from jaxplan.generate.engine import Engine
 from jaxplan.methods.knowself.probe import Probe
 from jaxplan.model import devices
 from jaxplan.recipes import models
-from jaxplan.recipes.config import base_config, configured
+from jaxplan.recipes.config import base_config
+from jaxplan.recipes.overrides import configured
 from jaxplan.rollout.demonstrate import Script
 from jaxplan.rollout.jobs import Row, run_jobs
 

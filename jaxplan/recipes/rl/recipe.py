@@ -15,8 +15,9 @@ from jaxplan.envs import environment_maker
 from jaxplan.methods import METHODS
 from jaxplan.methods.rl.rewards import Reward
 from jaxplan.recipes import agents, comparisons, evaluation, models, training, world
-from jaxplan.recipes.config import configured, numbers_in, recipe_config
-from jaxplan.recipes.rl_rounds import Rounds
+from jaxplan.recipes.config_files import recipe_config
+from jaxplan.recipes.overrides import configured, numbers_in
+from jaxplan.recipes.rl.rounds import Rounds
 from jaxplan.recipes.run import run_recipe
 from jaxplan.recipes.servers import Servers
 from jaxplan.recipes.workdir import Stage, Workdir

@@ -13,8 +13,8 @@ from jaxplan.core import files, hosts
 from jaxplan.core.errors import InputError, JaxplanError, unknown
 from jaxplan.core.progress import logger
 from jaxplan.recipes.run import run_recipe
-from jaxplan.recipes.study_cells import Cell, study_file
-from jaxplan.recipes.study_folder import StudyFolder
+from jaxplan.recipes.studies.cells import Cell, study_file
+from jaxplan.recipes.studies.folder import StudyFolder
 from jaxplan.recipes.workdir import Stage, Workdir, settings_of
 
 

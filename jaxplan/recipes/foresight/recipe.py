@@ -20,7 +20,7 @@ from jaxplan.methods.foresight.voice import Voice
 from jaxplan.model.vocabulary import with_situation_tokens
 from jaxplan.recipes import world
 from jaxplan.recipes.agent_recipe import TOKENIZER_EPISODES, AgentRecipe
-from jaxplan.recipes.foresight_runs import EXACT, Runs
+from jaxplan.recipes.foresight.runs import EXACT, Runs
 from jaxplan.recipes.workdir import Stage
 from jaxplan.rollout.demonstrate import Demonstration, Script
 from jaxplan.rollout.episodes import at_once

@@ -15,7 +15,8 @@ from jaxplan.methods.knowself.probe import ProbedEpisode
 from jaxplan.model.model import Model
 from jaxplan.model.vocabulary import with_situation_tokens
 from jaxplan.recipes import models
-from jaxplan.recipes.config import base_config, configured
+from jaxplan.recipes.config import base_config
+from jaxplan.recipes.overrides import configured
 from jaxplan.recipes.workdir import Workdir
 
 LENS_DATA = "lens_turns"

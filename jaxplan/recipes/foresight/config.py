@@ -1,10 +1,9 @@
-"""The configs of the foresight study, of training an agent to simulate, and of RL."""
+"""The configs of the foresight study, and of training an agent to simulate."""
 
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from jaxplan.methods.rl.rewards import HELP
-from jaxplan.recipes.agent_config import agent_config, for_a_tiny_model, from_scratch
+from jaxplan.recipes.agent_config import agent_config, for_a_tiny_model
 from jaxplan.recipes.config import PAPER_RPO, base_config, stage_section
 
 GRIDS = "frozenlake+sokoban"
@@ -45,34 +44,4 @@ def tiny_foresight_config(*, env: str) -> ConfigDict:
     config.train.update(learning_rate=1.5e-3, epochs=1.0, batch_size=16, observation_weight=0.0)
     config.stage2.update(optimizer="adamw", learning_rate=1e-5, schedule="linear", batch_size=16)
     config.eval.max_tokens = 64
-    return config
-
-
-def rl_config(*, env: str, method: str, splits: tuple[str, ...]) -> ConfigDict:
-    config = base_config()
-    config.recipe, config.env, config.model.source = "rl", env, placeholder(str)
-    config.eval.splits = splits
-    config.rl = {
-        "start": placeholder(str),
-        "method": method,
-        "rounds": 20,
-        "tasks": 32,
-        "group": 8,
-        "updates": 2,
-        "max_steps": placeholder(int),
-        "clip": 0.2,
-        "kl": 0.0,
-        "prices": (0.01,),
-        "priced": tuple(HELP),
-        "variety": 0.0,
-        "information": 0.0,
-    }
-    config.train.update(learning_rate=1e-6, schedule="constant")
-    return config.lock()
-
-
-def tiny_rl_config(*, env: str, method: str, splits: tuple[str, ...], start: str) -> ConfigDict:
-    config = from_scratch(rl_config(env=env, method=method, splits=splits))
-    config.rl.start = start
-    config.train.update(optimizer="adamw", learning_rate=1e-4, weight_decay=0.0)
     return config

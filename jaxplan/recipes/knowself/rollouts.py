@@ -17,7 +17,7 @@ from jaxplan.methods.knowself.knowledge import experts_notes, load_selector
 from jaxplan.methods.knowself.probe import RETHINKERS, Probe, ProbedEpisode
 from jaxplan.methods.knowself.selectors import Selector
 from jaxplan.recipes.expert_data import Teaching
-from jaxplan.recipes.lens import LENS_DATA
+from jaxplan.recipes.knowself.lens import LENS_DATA
 from jaxplan.recipes.workdir import Workdir
 from jaxplan.rollout.demonstrate import Script
 from jaxplan.rollout.episodes import at_once

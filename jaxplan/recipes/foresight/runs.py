@@ -14,7 +14,7 @@ from jaxplan.methods.foresight.agent import Rate, foresight_agent
 from jaxplan.methods.foresight.voice import Voice
 from jaxplan.recipes import comparisons, evaluation, world
 from jaxplan.recipes.agent_recipe import AgentRecipe
-from jaxplan.recipes.config import numbers_in
+from jaxplan.recipes.overrides import numbers_in
 from jaxplan.recipes.workdir import Stage
 from jaxplan.rollout.episodes import read_episodes
 

@@ -9,8 +9,9 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxplan.core.errors import InputError, unknown
-from jaxplan.recipes.config import called_in, config_file, configured, recipe_config
-from jaxplan.recipes.stage_graph import GRAPHS, StageGraph
+from jaxplan.recipes.config_files import called_in, config_file, recipe_config
+from jaxplan.recipes.overrides import configured
+from jaxplan.recipes.studies.stage_graph import GRAPHS, StageGraph
 
 _FIELDS = ("config", "recipe", "stages")
 

@@ -23,8 +23,8 @@ from jaxplan.model.model import Model
 from jaxplan.model.vocabulary import with_situation_tokens
 from jaxplan.recipes import models, training
 from jaxplan.recipes.agent_recipe import TOKENIZER_EPISODES, AgentRecipe
-from jaxplan.recipes.knowself_rollouts import Rollouts
-from jaxplan.recipes.lens import LENS_DATA, write_awareness, write_lens
+from jaxplan.recipes.knowself.lens import LENS_DATA, write_awareness, write_lens
+from jaxplan.recipes.knowself.rollouts import Rollouts
 from jaxplan.recipes.workdir import Stage
 from jaxplan.rollout.demonstrate import Script
 from jaxplan.rollout.episodes import read_episodes, some_tasks

@@ -16,6 +16,7 @@ from jaxplan.model.model import Model
 from jaxplan.model.vocabulary import with_own_rows
 from jaxplan.recipes import models
 from jaxplan.recipes.agent_recipe import TOKENIZER_EPISODES, AgentRecipe
+from jaxplan.recipes.overrides import numbers_in
 from jaxplan.recipes.workdir import Stage
 from jaxplan.rollout.jobs import Row, run_jobs
 
@@ -158,17 +159,14 @@ class WkmRecipe(AgentRecipe):
 
 def _gammas(config: ConfigDict) -> list[float]:
     """The highest first, so that of equally good ones the gentlest is chosen."""
-    given = config.wkm.gammas if config.agent.gamma is None else (config.agent.gamma,)
-    try:
-        gammas = sorted(set(map(float, given)), reverse=True)
-    except ValueError:
-        gammas = []
-    if not gammas or not all(0 <= gamma < 1 for gamma in gammas):
+    fixed = config.agent.gamma
+    gammas = numbers_in(config, "wkm.gammas", most=1) if fixed is None else [fixed]
+    if not gammas or 1 in gammas:
         raise InputError(
-            f"wkm.gammas must be numbers from 0 to below 1, not {given}. At 1 the state "
+            f"wkm.gammas must be numbers from 0 to below 1, not {gammas}. At 1 the state "
             "knowledge has no say, and that is the run wkm_task."
         )
-    return gammas
+    return sorted(gammas, reverse=True)
 
 
 def _scored_tokens(examples: Examples) -> set[int]:

@@ -29,11 +29,11 @@ from jaxplan.methods.synworld.scenarios import PER_SUBSET, llm_writer, synthesis
 from jaxplan.methods.synworld.search import Editor, Search
 from jaxplan.methods.synworld.tree import Tree
 from jaxplan.recipes import evaluation, models, tool_use
-from jaxplan.recipes.search_pictures import draw_searches, stored_trees
 from jaxplan.recipes.servers import Servers
 from jaxplan.recipes.stage_models import StageModels
-from jaxplan.recipes.synworld_runs import Run, planned_runs
-from jaxplan.recipes.tool_reader import reader_stages
+from jaxplan.recipes.synworld.runs import Run, planned_runs
+from jaxplan.recipes.synworld.search_pictures import draw_searches, stored_trees
+from jaxplan.recipes.synworld.tool_reader import reader_stages
 from jaxplan.recipes.workdir import Stage, Workdir
 from jaxplan.rollout.episodes import play_episodes, some_tasks
 

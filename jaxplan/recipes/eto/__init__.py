@@ -1,0 +1,1 @@
+"""ETO's recipe and its configs."""

@@ -1,0 +1,1 @@
+"""The foresight study, and the recipe that teaches when to simulate."""

@@ -1,0 +1,1 @@
+"""KnowAgent's recipe and its configs."""

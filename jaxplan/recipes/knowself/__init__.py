@@ -1,0 +1,1 @@
+"""KnowSelf's recipe, its configs and its lens."""

@@ -1,0 +1,1 @@
+"""The recipe for online RL, and its configs."""

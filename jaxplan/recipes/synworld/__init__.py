@@ -1,0 +1,1 @@
+"""SynWorld's recipe and its configs."""

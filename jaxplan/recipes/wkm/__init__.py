@@ -1,0 +1,1 @@
+"""WKM's recipe and its configs."""

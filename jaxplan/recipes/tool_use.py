@@ -17,7 +17,7 @@ from jaxplan.envs.tools.toolbox import Toolbox
 from jaxplan.recipes.workdir import Workdir
 from jaxplan.rollout.episodes import episodes_by_task, read_episodes
 from jaxplan.rollout.jobs import Row, run_jobs
-from jaxplan.rollout.metrics import ratio_interval
+from jaxplan.rollout.metrics import wilson_interval
 
 
 def equipped(make_env: MakeEnvironment, config: ConfigDict) -> Equipped | None:
@@ -69,7 +69,7 @@ def record_win_rate(
         judged = [won for won in own if won is not None]
         return {
             "win_rate": statistics.fmean(judged) if judged else None,
-            "win_interval": ratio_interval(judged, [1] * len(judged)),
+            "win_interval": wilson_interval(sum(judged), len(judged)) if judged else None,
             "uncompared": len(own) - len(judged),
         }
 

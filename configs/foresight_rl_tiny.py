@@ -8,6 +8,7 @@ from jaxplan.recipes.rl.config import tiny_rl_config
 
 def get_config() -> ConfigDict:
     config = tiny_rl_config(env=GRIDS, method="foresight", splits=("test",), start="foresight_tiny")
-    config.world.mode, config.eval.max_tokens = "normal", 64
+    config.world.update(mode="normal", calls=8)
+    config.eval.max_tokens = 64
     config.rl.prices = (0.02, 0.0, 0.1, 0.3, 1.0)
     return config

@@ -95,12 +95,17 @@ def tables(findings: Sequence[Findings], against: str | None = None) -> list[Tab
 def _results(series: Sequence[Series]) -> Table:
     kinds = [kind for kind in HELP if any(each.rate(kind).value for each in series)]
     graded = any(each.grid(lambda e: e.reward != e.success).any() for each in series)
-    rows = [
-        each.names
-        | {"seeds": len(each.seeds), "tasks": len(each.episodes), "success": each.success()}
-        | ({"reward": each.mean(lambda episode: episode.reward)} if graded else {})
-        | {kind: each.rate(kind) for kind in kinds}
-        | {"steps": each.mean(_length).value, "tokens": each.mean(_tokens).value}
+    rows: list[dict[str, Cell]] = [
+        {
+            **each.names,
+            "seeds": len(each.seeds),
+            "tasks": len(each.episodes),
+            "success": each.success(),
+            **({"reward": each.mean(lambda episode: episode.reward)} if graded else {}),
+            **{kind: each.rate(kind) for kind in kinds},
+            "steps": each.mean(_length).value,
+            "tokens": each.mean(_tokens).value,
+        }
         for each in series
     ]
     formats = {"seeds": "d", "tasks": ",d", "reward": ".3f", "steps": ".1f", "tokens": ",.0f"}
@@ -188,7 +193,7 @@ def _cost(findings: Sequence[Findings]) -> Table:
         each, devices = list(map(figures, own)), collections.Counter(own[0].devices)
         means = {name: statistics.fmean(one[name] for one in each) for name in each[0]}
         machine = ", ".join(f"{count} x {kind}" for kind, count in devices.items())
-        rows.append({"setting": setting, "devices": machine} | means)
+        rows.append({"setting": setting, "devices": machine, **means})
     formats = dict.fromkeys(("tokens trained on", "tokens read", "tokens written"), ",.0f")
     formats |= {"minutes": ".1f", "of which training": ".1f"}
     note = (

@@ -82,8 +82,9 @@ def as_latex(table: Table) -> str:
 def as_csv(table: Table) -> str:
     records, file = table.records(), io.StringIO()
     columns = list(dict.fromkeys(column for record in records for column in record))
-    lines = [columns, *([record.get(column) for column in columns] for record in records)]
-    csv.writer(file).writerows(map(_no_formula, line) for line in lines)
+    writer = csv.writer(file)
+    writer.writerow(map(_no_formula, columns))
+    writer.writerows([_no_formula(record.get(column)) for column in columns] for record in records)
     return file.getvalue()
 
 

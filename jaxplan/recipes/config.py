@@ -69,6 +69,7 @@ def base_config() -> ConfigDict:
                 "simulation_rate": placeholder(float),
                 "hypotheses": HYPOTHESES,
                 "prefill": True,
+                "afresh": True,
             },
             "world": {"mode": "invisible", "kind": "clone", "noise": 0.0, "calls": 4}
             | {"url": placeholder(str), "model": placeholder(str)}

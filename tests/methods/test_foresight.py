@@ -36,8 +36,16 @@ def test_a_plan_that_failed_is_not_asked_about_again():
     model = Scripted(
         *[f"[Simulation] {FALLS}"] * 2, f" {FALLS}", f" {WINS}", turn(WINS), turn("right")
     )
-    episode = played(foresight_agent(Voice(model=model)))
+    episode = played(foresight_agent(Voice(model=model), afresh=False))
     assert (plans_of(episode), episode.success) == ([[FALLS, WINS], []], True)
+
+
+def test_a_further_plan_is_drawn_blind_and_the_choice_to_go_on_is_not():
+    model = Scripted(f"[Simulation] {FALLS}", "", f" {FALLS}", f" {WINS}", turn(WINS))
+    episode = played(foresight_agent(Voice(model=model)), steps=1)
+    assert plans_of(episode) == [[FALLS, WINS]]
+    predictions = [sum("Prediction after" in m.content for m in asked) for asked in model.prompts]
+    assert predictions == [0, 1, 0, 0, 2]
 
 
 def test_with_no_calls_left_or_no_world_model_the_agent_must_act():
@@ -124,15 +132,16 @@ def chats(placement, make_env, count=40):
     return [asyncio.run(chat).messages for chat in made]
 
 
-def test_a_training_chat_is_what_the_agent_would_be_shown_and_teaches_no_failing_plan():
-    made = chats(training_data.where_needed, lent(), 12)
-    assert {len(chat) for chat in made} == {8, 10, 12}
-    longest = max(made, key=len)
-    said = [message for message in longest[3:] if message.role == "assistant"]
-    played(agent := saying(*(message.content for message in said)))
-    assert agent.shown[-1] == tuple(dataclasses.replace(m, unscored=()) for m in longest[:-1])
+def test_a_training_chat_is_what_the_agent_would_be_shown_and_teaches_only_a_right_first_plan():
+    made = chats(training_data.where_needed, lent(calls=8), 150)
+    assert {len(chat) for chat in made} == set(range(8, 24, 2))
+    shown = next(chat for chat in made if len(chat) == 12)
+    said = [message for message in shown[3:] if message.role == "assistant"]
+    played(agent := saying(*(message.content for message in said)), lent(calls=8))
+    assert agent.shown[-1] == tuple(dataclasses.replace(m, unscored=()) for m in shown[:-1])
     unlearned = [[m.content[start:end] for start, end in m.unscored] for m in said]
-    assert unlearned == [[f" {FALLS}"], [" up"], [], [], []]
+    assert unlearned == [[f" {FALLS}"], [" up"], [f" {WINS}"], [], []]
+    assert not any(message.unscored for message in min(made, key=len))
 
 
 def test_the_controls_simulate_nowhere_or_at_any_step():

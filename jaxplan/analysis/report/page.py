@@ -65,7 +65,7 @@ def _stored_pictures(findings: Sequence[Findings]) -> dict[str, list[tuple[str, 
 
 def _packed(findings: Sequence[Findings]) -> tuple[dict[str, Any], list[str]]:
     """What the list filters by, and the episodes' texts in compressed bundles."""
-    runs, rows, episodes = [], [], []
+    runs, rows, episodes = list[str](), list[list[Any]](), list[Episode]()
     for each in findings:
         for run, own in each.episodes.items():
             rows += [[len(runs), *_listed(episode)] for episode in own]

@@ -56,7 +56,8 @@ class WithWorldModel(Wrapper):
     def instruction(self) -> str:
         offer, example = _OFFERS[self._lending.mode], simulations.query(self.example_plan)
         how = _HOW.format(offer=offer, example=example, calls=self._lending.calls)
-        return f"{super().instruction()}\n{how} {self.simulation_note()}".rstrip()
+        # Next to the first observation, the example's moves would leak into a small model's plan.
+        return f"{how} {self.simulation_note()}".rstrip() + f"\n{super().instruction()}"
 
     def step(self, action: str) -> Outcome:
         if self._lending.mode == "forced" and not self._has_simulated:

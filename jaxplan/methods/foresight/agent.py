@@ -13,24 +13,37 @@ from jaxplan.methods.foresight.voice import Voice, may_simulate, tried_plans
 Rate = Callable[[History], float | None]
 
 
-def foresight_agent(voice: Voice, rate: Rate = lambda _: None) -> Agent:
-    """A `rate` takes over the first choice of each step. The agent always decides when to stop."""
+def foresight_agent(voice: Voice, rate: Rate = lambda _: None, *, afresh: bool = True) -> Agent:
+    """A `rate` takes over the first choice of each step. The agent always decides when to stop.
+
+    `afresh` draws each further plan from the step's start, as a hypothesis. A small model that
+    has read a prediction plans from that board, or repeats the plan that failed.
+    """
 
     async def act(history: History) -> Turn:
         if not may_simulate(history):
             return Turn(await voice.say(history, turns.THOUGHT))
-        opening, is_new = "", simulations.step_start(history) == len(history) - 1
-        if is_new and (chance := rate(history)) is not None:
-            drawn = random.Random(turns.seed_of(history)).random()
-            opening = turns.SIMULATION if drawn < chance else turns.THOUGHT
-        text, tried = await voice.say(history, opening), tried_plans(history)
-        # A greedy model that is told that its plan fails tends to ask about the same one again.
-        if (plans := simulations.queries(text)) and set(plans) <= set(tried):
-            text = await voice.new_query(history, tried, first=1)
-        return Turn(text)
+        start, tried = simulations.step_start(history), tried_plans(history)
+        if start == len(history) - 1:
+            return Turn(await voice.say(history, _opening(history, rate(history))))
+        if afresh:
+            text = await voice.say(history, until=(turns.SIMULATION,))
+            acts = turns.last_action(text) is not None
+            return Turn(text if acts else await voice.new_query(history[: start + 1], tried))
+        text = await voice.say(history)
+        is_repeated = (plans := simulations.queries(text)) and set(plans) <= set(tried)
+        return Turn(await voice.new_query(history, tried) if is_repeated else text)
 
     return act
 
 
 def stored_agent(setup: AgentSetup) -> Agent:
-    return foresight_agent(Voice.of(setup), lambda _: setup.options.get("simulation_rate"))
+    rate, afresh = setup.options.get("simulation_rate"), setup.options.get("afresh", True)
+    return foresight_agent(Voice.of(setup), lambda _: rate, afresh=afresh)
+
+
+def _opening(history: History, chance: float | None) -> str:
+    if chance is None:
+        return ""
+    drawn = random.Random(turns.seed_of(history)).random()
+    return turns.SIMULATION if drawn < chance else turns.THOUGHT

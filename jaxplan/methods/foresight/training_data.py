@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import random
 from collections.abc import AsyncIterator, Callable, Sequence
 
@@ -14,7 +15,9 @@ from jaxplan.methods.foresight.voice import Plan
 # The plans to simulate at a step, in order, given the right one.
 Placement = Callable[[LabelledStep, Plan, random.Random], Sequence[Plan]]
 
-_COMPARING_RATE = 0.3
+# An agent gives up after the most failures that it was taught with, so they repeat up to this.
+CALLS = 8
+_FAILING_RATE, _COMPARING_RATE = 0.4, 0.3
 
 
 def nowhere(step: LabelledStep, right: Plan, rng: random.Random) -> Sequence[Plan]:
@@ -22,9 +25,11 @@ def nowhere(step: LabelledStep, right: Plan, rng: random.Random) -> Sequence[Pla
 
 
 def where_needed(step: LabelledStep, right: Plan, rng: random.Random) -> Sequence[Plan]:
-    """Some of the agent's own failures come first, so that it learns to go on after one."""
-    failures = step.failures[: rng.randint(0, len(step.failures))]
-    return [*failures, right] if step.failures else ()
+    """Some of the agent's own failures may come first, so that it learns to go on after one."""
+    if not step.failures:
+        return ()
+    shown = rng.randint(1, CALLS - 1) if rng.random() < _FAILING_RATE else 0
+    return [*itertools.islice(itertools.cycle(step.failures), shown), right]
 
 
 def at_random(rate: float) -> Placement:
@@ -82,7 +87,10 @@ async def _replayed(
 
 
 async def _simulated(env: Environment, plans: Sequence[Plan], right: Plan) -> list[Message]:
-    """A failing plan is never learned, though the choice to simulate it is, until one has won."""
+    """The choice to simulate is learned until a plan has won, and a plan if it is right and first.
+
+    The agent draws its later plans from the step's start too.
+    """
     asked: list[Consultation] = []
     messages = []
     for number, plan in enumerate(plans):
@@ -92,6 +100,6 @@ async def _simulated(env: Environment, plans: Sequence[Plan], right: Plan) -> li
         asked.append(answer)
         start = 0 if right in plans[:number] else len(turns.SIMULATION)
         query, reply = simulations.exchanged([answer])
-        unscored = () if plan == right else ((start, len(text)),)
+        unscored = () if plan == right and not number else ((start, len(text)),)
         messages += [dataclasses.replace(query, unscored=unscored), reply]
     return messages

@@ -31,9 +31,11 @@ class Voice:
             model=setup.model, max_tokens=setup.max_tokens, prefill=prefill, examples=examples
         )
 
-    async def say(self, history: History, opening: str = "", draw: int = 0) -> str:
+    async def say(
+        self, history: History, opening: str = "", draw: int = 0, until: tuple[str, ...] = ()
+    ) -> str:
         """The next turn. The first `draw` is greedy, and the others are samples."""
-        sampling = Sampling(max_tokens=self.max_tokens, stop=simulations.STOPS)
+        sampling = Sampling(max_tokens=self.max_tokens, stop=(*simulations.STOPS, *until))
         if draw:
             sampling = dataclasses.replace(
                 sampling, temperature=1.0, seed=turns.seed_of(history) + draw
@@ -46,9 +48,9 @@ class Voice:
             asked = told(asked, f'Start your reply with "{opening}".')
         return (await self.model.generate(asked, sampling)).text.strip()
 
-    async def new_query(self, history: History, tried: Collection[Plan], first: int = 0) -> str:
+    async def new_query(self, history: History, tried: Collection[Plan]) -> str:
         """A turn that simulates a plan not `tried` yet, if a few draws find one."""
-        for draw in range(first, first + _MOST_DRAWS):
+        for draw in range(len(tried) * _MOST_DRAWS, (len(tried) + 1) * _MOST_DRAWS):
             text = await self.say(history, turns.SIMULATION, draw)
             if set(simulations.queries(text)).difference(tried):
                 break

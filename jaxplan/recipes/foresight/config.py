@@ -3,6 +3,7 @@
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
+from jaxplan.methods.foresight.training_data import CALLS
 from jaxplan.recipes.agent_config import agent_config, for_a_tiny_model
 from jaxplan.recipes.config import PAPER_RPO, base_config, stage_section
 
@@ -15,13 +16,13 @@ def study_config(*, env: str) -> ConfigDict:
     config.recipe, config.env, config.model.source = "foresight_study", env, placeholder(str)
     config.endpoint.url, config.eval.splits = placeholder(str), placeholder(tuple)
     config.study = {"method": "foresight", "runs": ("normal", "forced", "loop", "hypotheses")}
-    config.agent.prefill = False
+    config.agent.update(prefill=False, afresh=False)
     return config.lock()
 
 
 def foresight_config(*, env: str, model: str) -> ConfigDict:
     config = agent_config("foresight", env=env, model=model)
-    config.eval.splits = ("test",)
+    config.eval.splits, config.world.calls = ("test",), CALLS
     config.expert.update(tasks=4000)
     config.expert.warm_share = 0.5
     config.foresight = {
@@ -43,5 +44,6 @@ def tiny_foresight_config(*, env: str) -> ConfigDict:
     config.warm.update(learning_rate=3e-3, epochs=1.0, batch_size=32)
     config.train.update(learning_rate=1.5e-3, epochs=1.0, batch_size=16, observation_weight=0.0)
     config.stage2.update(optimizer="adamw", learning_rate=1e-5, schedule="linear", batch_size=16)
-    config.eval.max_tokens = 64
+    # Only a lost agent that simulates at every step gets further, and it takes most of the time.
+    config.eval.max_tokens, config.model.context = 64, 2560
     return config

@@ -51,7 +51,8 @@ class Runs:
 
     def _agent(self, stage: str, rate: Rate = lambda _: None) -> Agent:
         engine = self._recipe.models.engine(stage)
-        return foresight_agent(Voice(model=engine, max_tokens=self._config.eval.max_tokens), rate)
+        voice = Voice(model=engine, max_tokens=self._config.eval.max_tokens)
+        return foresight_agent(voice, rate, afresh=self._config.agent.afresh)
 
     def _play(
         self, run: str, stage: str, agent: Agent, details: dict[str, Any] | None = None, **how: Any
@@ -82,7 +83,7 @@ class Runs:
 
     def _play_with_learned_world(self, run: str) -> None:
         learned = {"kind": "learned", "model": str(self._recipe.workdir.checkpoint("world"))}
-        self._play(run, "learned", self._agent("learned"), **EXACT | learned)
+        self._play(run, "learned", self._agent("learned"), None, **EXACT | learned)
 
     def _plot(self) -> None:
         figure = foresight_plots.noise_figure(self._recipe.workdir.results())

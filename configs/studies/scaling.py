@@ -4,6 +4,8 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+import jaxplan
+
 _PAPERS_TASKS = 2851
 
 
@@ -15,9 +17,17 @@ def get_cells(config: ConfigDict) -> dict[str, Any]:
     cells = {name: {"config": own} for name, own in changes.items()} | (
         {f"width_x{n:g}": {"config": _widened(tiny, n)} for n in (0.5, 1.5)}
         if config.model.source == "tiny"
-        else {name: {"recipe": f"alfworld_{name}"} for name in ("gemma2b", "llama8b")}
+        else _other_models(config)
     )
     return {name: cell | {"stages": ["eval_knowself"]} for name, cell in cells.items()}
+
+
+def _other_models(config: ConfigDict) -> dict[str, Any]:
+    return {
+        name: {"recipe": f"alfworld_{name}"}
+        for name in ("gemma2b", "llama8b")
+        if jaxplan.recipe_config(f"alfworld_{name}").model.source != config.model.source
+    }
 
 
 def _widened(tiny: ConfigDict, factor: float) -> dict[str, int]:

@@ -90,7 +90,7 @@ def test_states_and_patches_in_a_forest_are_those_of_each_prompt_alone(model):
     for (own, source), row in zip(pairs, patched, strict=True):
         for layer, chance in enumerate(row):
             final = rms(states(own, layer, states(source)[layer])[-1], params["final_norm"])
-            assert chance == pytest.approx(jax.nn.softmax(final @ head.T)[asks], rel=2e-3)
+            assert chance == pytest.approx(float(jax.nn.softmax(final @ head.T)[asks]), rel=2e-3)
 
 
 def test_the_frames_agree_with_each_other_and_say_what_they_lack(model):
@@ -102,6 +102,7 @@ def test_the_frames_agree_with_each_other_and_say_what_they_lack(model):
     assert layers.patching().query("layer == 2").effect.tolist() == pytest.approx([1, 1], abs=1e-2)
     probes = layers.probes()
     assert set(probes.situation) == {"knowledgeable"}
-    assert probes.query("reader == 'probe'").auroc.min() > 0.7
+    last = probes.query("layer == 2").set_index("reader").auroc
+    assert last["probe"] > 0.8 > last["shuffled"]
     with pytest.raises(InputError, match=r"lens\.episodes"):
         Layers(model, [two_steps(0)], Layout()).probes()

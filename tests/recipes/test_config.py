@@ -55,7 +55,7 @@ def test_a_recipe_is_a_name_or_a_path(tmp_path):
 
 def test_a_mistyped_key_in_a_config_file_is_refused(tmp_path):
     (tmp_path / "mine.py").write_text(
-        "from jaxplan.recipes.config import recipe_config\n"
+        "from jaxplan import recipe_config\n"
         "def get_config():\n"
         "    config = recipe_config('quickstart')\n"
         "    config.train.learnig_rate = 0.5\n"

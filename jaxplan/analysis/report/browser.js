@@ -97,8 +97,10 @@ function refilter() {
 for (const name of FILTERS) {
   const values = new Set(episodes.flatMap((episode) => episode.tags[name]));
   filter(name).append(new Option("any"), ...[...values].sort().map((v) => new Option(v, v)));
+  filter(name).onchange = refilter;
 }
-byId("filters").oninput = byId("filters").onchange = refilter;
+// Not on change, which a click on the list sets off, so that the clicked button would be gone.
+filter("task").oninput = refilter;
 byId("previous").onclick = () => { first -= PAGE; list(); };
 byId("next").onclick = () => { first += PAGE; list(); };
 list();

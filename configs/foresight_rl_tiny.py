@@ -9,6 +9,6 @@ from jaxplan.recipes.rl.config import tiny_rl_config
 def get_config() -> ConfigDict:
     config = tiny_rl_config(env=GRIDS, method="foresight", splits=("test",), start="foresight_tiny")
     config.world.update(mode="normal", calls=8)
-    config.eval.max_tokens = 64
-    config.rl.prices = (0.02, 0.0, 0.1, 0.3, 1.0)
+    config.eval.max_tokens, config.train.learning_rate = 64, 2e-4
+    config.rl.update(prices=(0.05, 0.0, 0.2, 1.0), max_steps=10)
     return config

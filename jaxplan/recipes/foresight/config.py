@@ -32,6 +32,7 @@ def foresight_config(*, env: str, model: str) -> ConfigDict:
         "pair_tasks": placeholder(int),
         "noises": (0.05, 0.15, 0.5),
         "world_tasks": 0,
+        "world_episodes": placeholder(int),
     }
     config.stage2 = stage_section(**PAPER_RPO)
     return config.lock()
@@ -40,7 +41,7 @@ def foresight_config(*, env: str, model: str) -> ConfigDict:
 def tiny_foresight_config(*, env: str) -> ConfigDict:
     config = for_a_tiny_model(foresight_config(env=env, model="tiny"))
     config.expert.update(tasks=50_000, warm_share=0.92)
-    config.foresight.update(whole_share=0.06, pair_tasks=1500, world_tasks=1000)
+    config.foresight.update(whole_share=0.06, pair_tasks=1500, world_tasks=1000, world_episodes=60)
     config.warm.update(learning_rate=3e-3, epochs=1.0, batch_size=32)
     config.train.update(learning_rate=1.5e-3, epochs=1.0, batch_size=16, observation_weight=0.0)
     config.stage2.update(optimizer="adamw", learning_rate=1e-5, schedule="linear", batch_size=16)

@@ -55,14 +55,21 @@ class Runs:
         return foresight_agent(voice, rate, afresh=self._config.agent.afresh)
 
     def _play(
-        self, run: str, stage: str, agent: Agent, details: dict[str, Any] | None = None, **how: Any
+        self,
+        run: str,
+        stage: str,
+        agent: Agent,
+        details: dict[str, Any] | None = None,
+        episodes: int | None = None,
+        **how: Any,
     ) -> None:
         recipe, workdir, config = self._recipe, self._recipe.workdir, self._config
         how = {"mode": "normal"} | how
         stages = ["warm", stage, *["learned_sft"] * (stage == "learned")]
         details = {"mode": how["mode"], "training_tokens": recipe.tokens(stages)} | (details or {})
         make_env = world.lending(recipe.make_env, config, **how)
-        evaluation.record_run(workdir, run, agent, make_env, recipe.test_tasks, config, details)
+        tasks = {split: own[:episodes] for split, own in recipe.test_tasks.items()}
+        evaluation.record_run(workdir, run, agent, make_env, tasks, config, details)
         if run != "invisible":
             comparisons.record_comparison(workdir, run, "invisible")
             comparisons.record_causes(workdir, run, recipe.teacher, config.eval.concurrency)
@@ -83,7 +90,8 @@ class Runs:
 
     def _play_with_learned_world(self, run: str) -> None:
         learned = {"kind": "learned", "model": str(self._recipe.workdir.checkpoint("world"))}
-        self._play(run, "learned", self._agent("learned"), None, **EXACT | learned)
+        episodes = self._config.foresight.world_episodes
+        self._play(run, "learned", self._agent("learned"), None, episodes, **EXACT | learned)
 
     def _plot(self) -> None:
         figure = foresight_plots.noise_figure(self._recipe.workdir.results())

@@ -33,6 +33,6 @@ def rl_config(*, env: str, method: str, splits: tuple[str, ...]) -> ConfigDict:
 
 def tiny_rl_config(*, env: str, method: str, splits: tuple[str, ...], start: str) -> ConfigDict:
     config = from_scratch(rl_config(env=env, method=method, splits=splits))
-    config.rl.start = start
+    config.rl.update(start=start, rounds=6, tasks=16, group=6)
     config.train.update(optimizer="adamw", learning_rate=1e-4, weight_decay=0.0)
     return config

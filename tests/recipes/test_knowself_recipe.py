@@ -41,7 +41,7 @@ SMALL = {
     "eval.max_steps": 4,
     "eval.max_tokens": 24,
     "eval.concurrency": 8,
-    "lens.episodes": 3,
+    "lens.episodes": 12,
 }
 
 
@@ -163,7 +163,7 @@ def test_a_cell_that_borrows_stages_ends_as_a_run_that_made_its_own(workdir, tmp
     assert shared == ["expert", "warm", "probe", "rules"]
     own = tmp_path / "own/full/seed_0"
     assert losses(own) == [row for row in losses(workdir) if row[0] != "base"]
-    for name in ("episodes/knowself.jsonl", "lens/knowself.json"):
+    for name in ("episodes/knowself.jsonl", "data/lens_turns.jsonl"):
         assert (own / name).read_text() == (workdir / name).read_text()
     tables = jaxplan.compare(tmp_path / "own")
     assert set(tables["results"].run) == {"knowself", "random"}

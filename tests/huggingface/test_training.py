@@ -99,6 +99,7 @@ def bases(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("objective", "family"), [("sft", "gemma2"), ("rpo", "qwen2")])
+@pytest.mark.slow
 def test_training_all_weights_follows_pytorch(bases, tmp_path, objective, family):
     (start := tmp_path / "start").mkdir()
     write_model(with_situation_tokens(opened(bases[family])), start, "float32")

@@ -51,9 +51,8 @@ def _curve(axes: Axes, rows: list[Row], key: str, calls: Callable[[Row], float])
     rows.sort(key=lambda row: row[key])
     _points(axes, rows, calls, color=_BLUE, marker="o", label=f"at the {key} shown")
     for number, row in enumerate(rows):
-        place, offset = (calls(row), row["success"]), (6, -12 if number % 2 else 6)
-        style: dict[str, Any] = {"color": _BLUE, "bbox": {"color": "white", "pad": 0.5}}
-        axes.annotate(f"{row[key]:g}", place, offset, textcoords="offset points", **style)
+        place, offset = (calls(row), row["success"]), (6, 6 if number % 2 else -12)
+        axes.annotate(f"{row[key]:g}", place, offset, textcoords="offset points", color=_BLUE)
 
 
 def _points(axes: Axes, rows: list[Row], calls: Callable[[Row], float], **style: Any) -> None:

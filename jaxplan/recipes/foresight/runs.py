@@ -86,7 +86,7 @@ class Runs:
 
     def _play_noisy(self, noise: float, run: str) -> None:
         noisy = {"noise": noise}
-        self._play(run, "learned", self._agent("learned"), noisy, **EXACT | noisy)
+        self._play(run, "learned", self._agent("learned"), noisy, None, **EXACT | noisy)
 
     def _play_with_learned_world(self, run: str) -> None:
         learned = {"kind": "learned", "model": str(self._recipe.workdir.checkpoint("world"))}

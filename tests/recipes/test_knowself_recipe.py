@@ -165,6 +165,15 @@ def test_a_cell_that_borrows_stages_ends_as_a_run_that_made_its_own(workdir, tmp
     assert losses(own) == [row for row in losses(workdir) if row[0] != "base"]
     for name in ("episodes/knowself.jsonl", "data/lens_turns.jsonl"):
         assert (own / name).read_text() == (workdir / name).read_text()
+    means, expected = (
+        [
+            mean
+            for row in files.read_json(path / "lens/knowself.json")["rows"]
+            for mean in row["mean"]
+        ]
+        for path in (own, workdir)
+    )
+    assert means == pytest.approx(expected, abs=1e-6)
     tables = jaxplan.compare(tmp_path / "own")
     assert set(tables["results"].run) == {"knowself", "random"}
     assert tables["awareness"].Brier.between(0, 1).tolist() == [True] * 6

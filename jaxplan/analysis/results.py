@@ -13,6 +13,7 @@ from jaxplan.analysis.tables import Cell, Table
 from jaxplan.core.errors import unknown
 from jaxplan.core.records import Episode
 from jaxplan.methods.rl.rewards import HELP
+from jaxplan.rollout.metrics import tokens_in
 
 _INTERVALS = "Intervals are 95%, and allow for the tasks and, where there are several, the seeds."
 
@@ -104,7 +105,7 @@ def _results(series: Sequence[Series]) -> Table:
             **({"reward": each.mean(lambda episode: episode.reward)} if graded else {}),
             **{kind: each.rate(kind) for kind in kinds},
             "steps": each.mean(_length).value,
-            "tokens": each.mean(_tokens).value,
+            "tokens": each.mean(tokens_in).value,
         }
         for each in series
     ]
@@ -216,7 +217,3 @@ def _won(episode: Episode) -> bool:
 
 def _length(episode: Episode) -> int:
     return len(episode.steps)
-
-
-def _tokens(episode: Episode) -> int:
-    return episode.counts.get("tokens_read", 0) + episode.counts.get("tokens_written", 0)

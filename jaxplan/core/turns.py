@@ -1,6 +1,7 @@
 """The text protocol between agents and environments, which follows the papers' harness."""
 
 import hashlib
+import random
 import re
 
 from jaxplan.core.records import History, Message, Situation
@@ -109,3 +110,7 @@ def seed_of(history: History) -> int:
     """The same history draws the same, whichever episodes are played beside it."""
     text = "\n".join(message.content for message in history)
     return int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:4]) >> 2
+
+
+def is_drawn(history: History, chance: float) -> bool:
+    return random.Random(seed_of(history)).random() < chance

@@ -18,7 +18,7 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
     steps = [step for episode in episodes for step in episode.steps]
     wins = sum(episode.success for episode in episodes)
     ones, lengths = [1] * len(episodes), [len(episode.steps) for episode in episodes]
-    tokens = [e.counts.get("tokens_read", 0) + e.counts.get("tokens_written", 0) for e in episodes]
+    tokens = list(map(tokens_in, episodes))
     advised = [sum(step.situation == "knowledgeable" for step in e.steps) for e in episodes]
     simulated = [sum(bool(step.consultations) for step in e.steps) for e in episodes]
     forecasts = collections.Counter(call.forecast for step in steps for call in step.simulations)
@@ -64,6 +64,10 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
             "simulation_rate": ratio_interval(simulated, lengths),
         },
     }
+
+
+def tokens_in(episode: Episode) -> int:
+    return episode.counts.get("tokens_read", 0) + episode.counts.get("tokens_written", 0)
 
 
 def by_part_and_split(

@@ -1,6 +1,5 @@
 """The agent whose own first token says whether to act or to simulate, and its controls."""
 
-import random
 from collections.abc import Callable
 
 from jaxplan.core import simulations, turns
@@ -45,5 +44,4 @@ def stored_agent(setup: AgentSetup) -> Agent:
 def _opening(history: History, chance: float | None) -> str:
     if chance is None:
         return ""
-    drawn = random.Random(turns.seed_of(history)).random()
-    return turns.SIMULATION if drawn < chance else turns.THOUGHT
+    return turns.SIMULATION if turns.is_drawn(history, chance) else turns.THOUGHT

@@ -1,7 +1,6 @@
 """KnowSelf at test time: the model's own tokens say whether to act, reflect or ask for a rule."""
 
 import dataclasses
-import random
 from collections.abc import Callable
 
 from jaxplan.core import turns
@@ -44,7 +43,7 @@ def stored_agent(setup: AgentSetup) -> Agent:
     def bias(history: History) -> float:
         if (rate := setup.options.get("knowledge_rate")) is None:
             return setup.options.get("knowledge_bias", 0.0)
-        return -NEVER if random.Random(turns.seed_of(history)).random() < rate else NEVER
+        return -NEVER if turns.is_drawn(history, rate) else NEVER
 
     selector = stored_selector(setup)
     return knowself_agent(setup.model, selector, max_tokens=setup.max_tokens, bias=bias)

@@ -60,6 +60,7 @@ class Runs:
         stage: str,
         agent: Agent,
         details: dict[str, Any] | None = None,
+        *,
         episodes: int | None = None,
         **how: Any,
     ) -> None:
@@ -85,13 +86,14 @@ class Runs:
         comparisons.record_comparison(workdir, "learned", run)
 
     def _play_noisy(self, noise: float, run: str) -> None:
-        noisy = {"noise": noise}
-        self._play(run, "learned", self._agent("learned"), noisy, None, **EXACT | noisy)
+        noisy: dict[str, Any] = {"noise": noise}
+        self._play(run, "learned", self._agent("learned"), noisy, **EXACT | noisy)
 
     def _play_with_learned_world(self, run: str) -> None:
-        learned = {"kind": "learned", "model": str(self._recipe.workdir.checkpoint("world"))}
+        model = str(self._recipe.workdir.checkpoint("world"))
+        learned: dict[str, Any] = {"kind": "learned", "model": model}
         episodes = self._config.foresight.world_episodes
-        self._play(run, "learned", self._agent("learned"), None, episodes, **EXACT | learned)
+        self._play(run, "learned", self._agent("learned"), episodes=episodes, **EXACT | learned)
 
     def _plot(self) -> None:
         figure = foresight_plots.noise_figure(self._recipe.workdir.results())

@@ -13,7 +13,7 @@ from jaxplan.recipes.config_files import called_in, config_file, recipe_config
 from jaxplan.recipes.overrides import configured
 from jaxplan.recipes.studies.stage_graph import GRAPHS, StageGraph
 
-_FIELDS = ("config", "recipe", "stages")
+_FIELDS = {"config": dict, "recipe": str, "stages": list}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,5 +71,5 @@ def _check(name: object, fields: object) -> None:
     for field, value in fields.items():
         if field not in _FIELDS:
             raise unknown("field", field, _FIELDS)
-        if not isinstance(value, kind := {"config": dict, "recipe": str, "stages": list}[field]):
+        if not isinstance(value, kind := _FIELDS[field]):
             raise InputError(f'"{field}" must be a {kind.__name__}.')

@@ -28,6 +28,7 @@ def knowself_config(*, env: str, model: str) -> ConfigDict:
         "round_tasks": placeholder(int),
         "help": "both",
         "aware_share": 1.0,
+        "base": True,
         "control": False,
         "random_control": False,
         "rules": placeholder(str),

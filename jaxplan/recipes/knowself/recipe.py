@@ -60,7 +60,7 @@ class KnowSelfRecipe(AgentRecipe):
 
     def own_stages(self) -> list[Stage]:
         self._rollouts = Rollouts(self.workdir, self.config, self.teaching, self.teacher)
-        baselines = ["base", "control"] if self._how.control else ["base"]
+        baselines = [run for run in _BASELINE_DATA if self._how[run]]
         runs = [*baselines, *_STAGES]
         return [
             ("expert", self._demonstrate),

@@ -107,7 +107,7 @@ GRAPHS = {
             "knowself": Node(
                 ("negatives",), ("rpo.", "stage2.", "knowself.rounds"), ("data/negatives_*.jsonl",)
             ),
-            "base": Node(("knowself",)),
+            "base": Node(("knowself",), _knowself("base")),
             "control": Node(("knowself",), _knowself("control")),
             "eval_base": Node(("base",)),
             "eval_control": Node(("control",)),

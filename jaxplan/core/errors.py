@@ -2,7 +2,7 @@
 
 import contextlib
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 
 class JaxplanError(Exception):
@@ -65,3 +65,8 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     if 0 < len(names) <= 12:
         message += f" Choose from: {', '.join(names)}."
     return InputError(message)
+
+
+def require_known(kind: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise unknown(kind, name, known)

@@ -16,6 +16,10 @@ from jaxplan.core.records import Advice, Consultation, Episode, History, Outcome
 PRACTICE = "practice/"
 
 
+def practice_names(count: int) -> list[str]:
+    return [f"{PRACTICE}{number}" for number in range(count)]
+
+
 class Expert(abc.ABC):
     """Follows one episode of its environment. It makes training data and never sees a test."""
 

@@ -42,13 +42,16 @@ def install_files(
     for name, publisher in urls.items():
         url, file = f"{mirror.rstrip('/')}/{name}" if mirror else publisher, staging / name
         file.parent.mkdir(parents=True, exist_ok=True)
+        if (folder / name).exists() and not file.exists():  # The user fetched it.
+            file.symlink_to((folder / name).resolve())
         if not file.exists():
             _fetch(url, file, name)
         if name.endswith(".json") and not _looks_like_json(file):
+            source = folder / name if file.is_symlink() else url
             file.unlink()
             raise JaxplanError(
-                f"{url} gave something other than data, such as a page that refuses the download. "
-                f"Try again later, or fetch it in a browser as {folder / name}."
+                f"{source} gave something other than data, such as a page that refuses the "
+                f"download. Try again later, or fetch it in a browser as {folder / name}."
             )
     if convert:
         convert(staging)

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 from gymnasium import spaces
 
-from jaxplan.core.errors import InputError, unknown
+from jaxplan.core.errors import InputError, require_known
 from jaxplan.core.protocols import Environment
 from jaxplan.core.records import Outcome
 
@@ -29,8 +29,7 @@ class _Adapter(Environment):
     _env: Any = None
 
     def tasks(self, split: str) -> Sequence[str]:
-        if split not in _SEEDS:
-            raise unknown("split", split, _SEEDS)
+        require_known("split", split, _SEEDS)
         return [str(seed) for seed in _SEEDS[split]]
 
     def reset(self, task: str) -> str:

@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from jaxplan.core.errors import InputError, unknown
+from jaxplan.core.errors import InputError, require_known
 
 Level = TypeVar("Level")
 
@@ -14,8 +14,7 @@ _SHARES = ("valid", "test", *["train"] * 8)
 
 
 def task_names(split: str) -> list[str]:
-    if split not in SIZES:
-        raise unknown("split", split, SIZES)
+    require_known("split", split, SIZES)
     return [f"{split}/{number}" for number in range(SIZES[split])]
 
 

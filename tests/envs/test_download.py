@@ -5,6 +5,7 @@ import pytest
 
 from jaxplan.cli.main import main
 from jaxplan.envs.alfworld.env import AlfWorld
+from jaxplan.envs.downloads import install_files
 from tests.helpers import local_server
 
 GAMES = "/0.2.2/json_2.1.1_tw-pddl.zip"
@@ -64,3 +65,10 @@ def test_a_broken_download_installs_nothing_and_a_retry_fetches_only_the_rest(
         assert not (tmp_path / "data" / "json_2.1.1").exists()
         assert get(url, tmp_path / "data") == 0
     assert asked[3:] == [GAMES]
+
+
+def test_a_file_that_was_fetched_in_a_browser_is_not_asked_for_again(tmp_path):
+    (tmp_path / "refused.json").write_text("[1]")
+    with local_server(lambda path, _: (200, b"<html>" if "refused" in path else b"[2]")) as url:
+        install_files(dict.fromkeys(("refused.json", "given.json"), ""), tmp_path, url)
+    assert [file.read_text() for file in sorted(tmp_path.iterdir())] == ["[2]", "[1]"]

@@ -139,3 +139,16 @@ def test_the_test_sets_are_rebuilt_from_their_ids_and_leave_the_training_file(re
         assert main(["data", "get", "hotpotqa", "--mirror", url, "--data-dir", str(tmp_path)]) == 0
     assert {n: json.loads((tmp_path / f"{n}.json").read_text()) for n in levels} == levels
     assert HotpotQa(str(tmp_path)).tasks("train_full") == ["q"]
+
+
+def test_a_simulation_does_not_tell_whether_an_answer_is_right(folder):
+    env = HotpotQa(str(folder))
+    env.reset("q")
+    right, wrong = (env.imagined(0).step(f"Finish[{answer}]") for answer in ("Oslo", "Rome"))
+    assert (right, right.done) == (wrong, False)
+    assert env.step("Finish[Oslo]").success
+
+
+def test_the_last_split_is_never_one_to_train_on(folder):
+    (folder / "hotpot_train_v1.1.json").write_text(json.dumps([QUESTION | {"_id": "r"}]))
+    assert HotpotQa(str(folder)).splits == ("train_full", "hard")

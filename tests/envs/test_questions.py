@@ -186,7 +186,7 @@ def test_a_world_model_moves_the_camera_and_tells_nothing_of_the_answer(tmp_path
         (["move right", "look up"], 24, 40),
         (["move forward"], 44, 20),
         (["move forward", "turn right", "look down"], 28, 4),
-        (["move backward"], 37.3, 26.7),
+        (["move back"], 37.3, 26.7),
         (["move left", "turn right"], 40, 24),
     ],
 )

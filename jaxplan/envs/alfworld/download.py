@@ -1,6 +1,6 @@
 """Fetches the official ALFWorld release."""
 
-from jaxplan.core.errors import unknown
+from jaxplan.core.errors import require_known
 from jaxplan.envs.alfworld.library import RELEASE_FOLDER, data_folder
 from jaxplan.envs.downloads import install_archives
 
@@ -12,8 +12,7 @@ _GAMES = {"put": "0.2.2/json_2.1.1_tw-pddl.zip", "move": "0.4.0/json_2.1.2_tw-pd
 
 def download(data_dir: str | None, *, mirror: str | None, grammar: str = "put") -> str:
     """Returns the folder to give as --data-dir. The papers used the `put` grammar."""
-    if grammar not in _GAMES:
-        raise unknown("grammar", grammar, _GAMES)
+    require_known("grammar", grammar, _GAMES)
     base = (mirror or _RELEASES).rstrip("/")
     folder = data_folder(data_dir)
     urls = [f"{base}/{name}" for name in (*_DESCRIPTIONS, _GAMES[grammar])]

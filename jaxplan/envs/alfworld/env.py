@@ -12,9 +12,9 @@ from typing import Protocol, Self
 
 from jaxplan.core import files, turns
 from jaxplan.core.action_knowledge import ActionKnowledge
-from jaxplan.core.errors import InputError, unknown
+from jaxplan.core.errors import InputError, require_known
 from jaxplan.core.progress import warn_once
-from jaxplan.core.protocols import PRACTICE, Environment, Expert
+from jaxplan.core.protocols import PRACTICE, Environment, Expert, practice_names
 from jaxplan.core.records import Outcome
 from jaxplan.envs.alfworld import households
 from jaxplan.envs.alfworld.action_graphs import action_graphs, type_in
@@ -62,12 +62,11 @@ class _HouseholdTasks(Environment):
         self.games = games
 
     def tasks(self, split: str) -> Sequence[str]:
-        if split not in self.splits:
-            raise unknown("split", split, self.splits)
+        require_known("split", split, self.splits)
         return self.games.tasks(split)
 
     def practice_tasks(self, count: int) -> Sequence[str]:
-        return [f"{PRACTICE}{number}" for number in range(count)]
+        return practice_names(count)
 
     def reset(self, task: str) -> str:
         self._world = World(self._game(task))

@@ -25,3 +25,13 @@ def routes(start: Cell, is_free: Callable[[Cell], bool]) -> dict[Cell, tuple[str
                 found[near] = (*found[cell], move)
                 queue.append(near)
     return found
+
+
+def pushed(
+    floor: frozenset[Cell], player: Cell, boxes: frozenset[Cell], move: str
+) -> tuple[Cell, frozenset[Cell]]:
+    """The player and the boxes after a move. A wall stops it, as does a box with no room behind."""
+    ahead, beyond = moved(player, move), moved(player, move, 2)
+    if ahead in boxes and beyond in floor - boxes:
+        boxes = boxes - {ahead} | {beyond}
+    return ahead if ahead in floor - boxes else player, boxes

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from PIL import Image, ImageDraw
 
-from jaxplan.envs.grids.moves import MOVES, Cell, cells, moved
+from jaxplan.envs.grids.moves import MOVES, Cell, cells, pushed
 
 _CELL = 32
 _GROUND = {"#": "#5b5b66", "H": "#111111", "G": "#1fa055"}
@@ -44,14 +44,11 @@ def board_in(
 
 
 def _trail(rows: Sequence[str], moves: Sequence[str]) -> list[Cell]:
-    """The player's cells, where an edge, a wall or a box with no room behind it stops a move."""
-    trail, boxes = cells(rows, "@+")[:1], set(cells(rows, "$*"))
-    floor = set(cells(rows, "HG_@+$*."))
+    trail, boxes = cells(rows, "@+")[:1], frozenset(cells(rows, "$*"))
+    floor = frozenset(cells(rows, "HG_@+$*."))
     for move in filter(MOVES.__contains__, moves if trail else ()):
-        ahead, beyond = moved(trail[-1], move), moved(trail[-1], move, 2)
-        if ahead in boxes and beyond in floor - boxes:
-            boxes = boxes - {ahead} | {beyond}
-        trail.append(ahead if ahead in floor - boxes else trail[-1])
+        player, boxes = pushed(floor, trail[-1], boxes, move)
+        trail.append(player)
     return trail
 
 

@@ -7,7 +7,7 @@ from typing import Self
 
 from jaxplan.core.records import Outcome
 from jaxplan.envs.grids.game import GridGame
-from jaxplan.envs.grids.moves import Cell, Rows, cells, moved
+from jaxplan.envs.grids.moves import Cell, Rows, cells, pushed
 from jaxplan.envs.grids.solver import Boxes, Room, solve
 from jaxplan.envs.levels import SIZES, number_of, split_of
 
@@ -49,11 +49,7 @@ class Sokoban(GridGame):
     def move(self, move: str) -> Outcome | None:
         # A greedy search from the next position may find another way, and then go in circles.
         self._plan = self._plan[1:] if self._plan[:1] == (move,) else ()
-        ahead, beyond = moved(self._player, move), moved(self._player, move, 2)
-        if ahead in self._boxes and beyond in self._room.floor - self._boxes:
-            self._boxes = self._boxes - {ahead} | {beyond}
-        if ahead in self._room.floor - self._boxes:
-            self._player = ahead
+        self._player, self._boxes = pushed(self._room.floor, self._player, self._boxes, move)
         if self._boxes == self._room.targets:
             return Outcome("Every box is on a target.", 1.0, done=True, success=True)
         return None if self._boxes <= self._room.live else Outcome("A box is stuck.", done=True)

@@ -47,6 +47,9 @@ class HotpotQaTool(ToolEnvironment):
     def origin(self, split: str) -> str:
         return self._questions.origin(split)
 
+    def fingerprint(self, split: str) -> str:
+        return self._questions.fingerprint(split)
+
     def material(self, rng: random.Random) -> str:
         question = rng.choice(list(questions.split_questions(self._folder, "train").values()))
         needed = {t: text for t, text in question.paragraphs.items() if t in question.evidence}

@@ -7,7 +7,7 @@ from typing import Self
 
 from jaxplan.core import files, turns
 from jaxplan.core.action_knowledge import ANY_TYPE, Action, ActionGraph, ActionKnowledge
-from jaxplan.core.errors import InputError, unknown
+from jaxplan.core.errors import InputError, require_known
 from jaxplan.core.protocols import Environment, Expert
 from jaxplan.core.records import Outcome
 from jaxplan.envs.downloads import default_folder
@@ -34,6 +34,7 @@ _GRAPH = ActionGraph(
         Action("Finish[ANSWER]", "gives the answer and ends the task"),
     ),
 )
+_TESTS_LAST = ("train", "train_full", "dev", *questions.LEVELS, "test")
 _UNKNOWN_ACTION = "That is not an action. Use Search[QUERY], Lookup[KEYWORD] or Finish[ANSWER]."
 _UNANSWERED = {"exact_match": 0.0, "f1": 0.0}
 
@@ -56,11 +57,10 @@ class HotpotQa(Environment):
                 f"{folder} has no file of questions. Fetch them with `jaxplan data get hotpotqa`, "
                 "or give --data-dir or $HOTPOTQA_DATA."
             )
-        self.splits = tuple(sorted(self._by_size, key=lambda split: split == "test"))
+        self.splits = tuple(split for split in _TESTS_LAST if split in self._by_size)
 
     def tasks(self, split: str) -> Sequence[str]:
-        if split not in self.splits:
-            raise unknown("split", split, self.splits)
+        require_known("split", split, self.splits)
         return list(questions.split_questions(self._folder, split))
 
     def reset(self, task: str) -> str:
@@ -68,6 +68,7 @@ class HotpotQa(Environment):
         self._reader, self._actions = Reader(self.articles(task)), list[str]()
         self._seen = [f"Question: {self._question.text}"]
         self._ended: Outcome | None = None
+        self._is_imagined = False
         return self._seen[0]
 
     def step(self, action: str) -> Outcome:
@@ -104,6 +105,11 @@ class HotpotQa(Environment):
         twin._seen, twin._actions = list(self._seen), list(self._actions)
         return twin
 
+    def imagined(self, seed: int) -> Self:
+        twin = self.clone()
+        twin._is_imagined = True
+        return twin
+
     def expert(self) -> Expert:
         return HotpotExpert(self._question, self._reader, self._seen, self._actions, self.max_steps)
 
@@ -114,6 +120,8 @@ class HotpotQa(Environment):
 
     def _answer(self, verb: str, argument: str) -> Outcome:
         match verb.lower():
+            case "finish" if self._is_imagined:
+                return Outcome("A simulation takes no answer.", valid=False, metrics=_UNANSWERED)
             case "finish":
                 scores = answer_scores(argument, self._question.answer)
                 right = bool(scores["exact_match"])

@@ -35,7 +35,7 @@ class Question:
 
 
 def split_questions(folder: pathlib.Path, split: str) -> dict[str, Question]:
-    """By their ids. The test questions were drawn from the official files, and leave those."""
+    """By their ids. The test questions were drawn from the official files: none is trained on."""
     questions = {k: q for name in FILES[split] for k, q in read_questions(folder / name).items()}
     if split == "train_full":
         tests = [folder / name for name in FILES["test"] if (folder / name).exists()]

@@ -5,8 +5,8 @@ import random
 from collections.abc import Mapping, Sequence
 
 from jaxplan.core import tools
-from jaxplan.core.errors import InputError, unknown
-from jaxplan.core.protocols import PRACTICE, Expert
+from jaxplan.core.errors import InputError, require_known
+from jaxplan.core.protocols import PRACTICE, Expert, practice_names
 from jaxplan.core.records import Outcome
 from jaxplan.core.tools import Call, Scenario, Tool
 from jaxplan.envs.office import tasks, variants
@@ -31,12 +31,11 @@ class Office(ToolEnvironment):
         return _catalogue()
 
     def tasks(self, split: str) -> Sequence[str]:
-        if split not in _SIZES:
-            raise unknown("split", split, _SIZES)
+        require_known("split", split, _SIZES)
         return [f"{split}/{number}" for number in range(_SIZES[split])]
 
     def practice_tasks(self, count: int) -> Sequence[str]:
-        return [f"{PRACTICE}{number}" for number in range(count)]
+        return practice_names(count)
 
     def own_task(self, task: str) -> Scenario:
         split, _, number = task.partition("/")

@@ -12,7 +12,7 @@ MOVES = {
     **{"turn left": (-_PAN, 0, 1), "turn right": (_PAN, 0, 1)},
     **{"move left": (-_PAN, 0, 1), "move right": (_PAN, 0, 1)},
     **{"look up": (0, -_PAN, 1), "look down": (0, _PAN, 1)},
-    **{"move forward": (0, 0, 1 / _ZOOM), "move backward": (0, 0, _ZOOM)},
+    **{"move forward": (0, 0, 1 / _ZOOM), "move back": (0, 0, _ZOOM)},
 }
 
 

@@ -1,5 +1,6 @@
 """ScienceWorld as an Environment. A task is a name and a variation, as in `boil/3`."""
 
+import hashlib
 import importlib.metadata
 import importlib.util
 import os
@@ -8,7 +9,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jaxplan.core.errors import InputError, JaxplanError, unknown
+from jaxplan.core.errors import InputError, JaxplanError, require_known
 from jaxplan.core.progress import logger
 from jaxplan.core.protocols import Environment, Expert
 from jaxplan.core.records import Outcome
@@ -58,9 +59,12 @@ class ScienceWorld(Environment):
         self.worker_limit = int(wanted)
 
     def tasks(self, split: str) -> Sequence[str]:
-        if split not in self.splits:
-            raise unknown("split", split, self.splits)
+        require_known("split", split, self.splits)
         return self._lists.tasks[split]
+
+    def fingerprint(self, split: str) -> str:
+        parts = (self.tasks(split), self._lists.step_limits, self.origin(split))
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def reset(self, task: str) -> str:
         name, _, variation = task.rpartition("/")

@@ -7,12 +7,12 @@ import pathlib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from jaxplan.core.errors import InputError, unknown
+from jaxplan.core.errors import InputError, require_known, unknown
 from jaxplan.core.rows import read_rows
 from jaxplan.core.tools import Call, Scenario, Tool
 from jaxplan.envs.downloads import default_folder
-from jaxplan.envs.toolbench.apis import Api, api_tool
 from jaxplan.envs.toolbench.server import VirtualServer
+from jaxplan.envs.tools.apis import Api, api_tool
 from jaxplan.envs.tools.env import ToolEnvironment
 
 _GROUPS = (
@@ -49,13 +49,11 @@ class ToolBench(ToolEnvironment):
         return self._benchmark.tools
 
     def tasks(self, split: str) -> Sequence[str]:
-        if split not in self.splits:
-            raise unknown("split", split, self.splits)
+        require_known("split", split, self.splits)
         return [task for task in self._benchmark.queries if split in ("test", self.task_type(task))]
 
     def own_task(self, task: str) -> Scenario:
-        if task not in self._benchmark.queries:
-            raise unknown("task", task, self._benchmark.queries)
+        require_known("task", task, self._benchmark.queries)
         return self._benchmark.queries[task]
 
     def task_type(self, task: str) -> str:

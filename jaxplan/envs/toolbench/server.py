@@ -10,7 +10,7 @@ from typing import Any
 
 from jaxplan.core.errors import InputError, ServiceError, ToolError
 from jaxplan.core.tools import as_text
-from jaxplan.envs.toolbench.apis import Api
+from jaxplan.envs.tools.apis import Api
 
 _PAUSES = (0.5, 2.0, 5.0)
 _MOST_BYTES = 1 << 24

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from jaxplan.core.errors import unknown
+from jaxplan.core.errors import require_known, unknown
 from jaxplan.core.tools import Scenario, Tool
 from jaxplan.envs.tools.env import ToolEnvironment
 
@@ -15,8 +15,7 @@ class OwnTools(ToolEnvironment):
         return self.toolbox.own_tools
 
     def tasks(self, split: str) -> Sequence[str]:
-        if split not in self.splits:
-            raise unknown("split", split, self.splits)
+        require_known("split", split, self.splits)
         return list(self.toolbox.own_tasks)
 
     def own_task(self, task: str) -> Scenario:

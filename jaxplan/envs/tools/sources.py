@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from jaxplan.core import files
 from jaxplan.core.errors import InputError
 from jaxplan.core.tools import Tool
-from jaxplan.envs.toolbench.apis import api_file_tools
+from jaxplan.envs.tools.apis import api_file_tools
 from jaxplan.envs.tools.functions import function_tools
 from jaxplan.envs.tools.schemas import check_tool
 

@@ -10,7 +10,14 @@ from typing import Any
 
 from jaxplan.core import tally
 from jaxplan.core.asking import ask
-from jaxplan.core.errors import InputError, ServiceError, ToolError, of_a_service, unknown
+from jaxplan.core.errors import (
+    InputError,
+    ServiceError,
+    ToolError,
+    of_a_service,
+    require_known,
+    unknown,
+)
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.rows import read_rows
 from jaxplan.core.tools import Call, Scenario, Tool, as_json, as_text, excerpt
@@ -56,8 +63,7 @@ class Toolbox:
         atexit.register(self.stack.close)
         tools = {t.name: t for t in load_tools(self.source, timeout=self.timeout, stack=self.stack)}
         for name in self.safe:
-            if name not in tools:
-                raise unknown("tool in tools.safe", name, tools)
+            require_known("tool in tools.safe", name, tools)
             if not tools[name].run:
                 raise InputError(
                     f"{name} is only a schema, and can't run. Drop it from tools.safe."

@@ -1,6 +1,6 @@
 """Fetches WebShop's official files, and the papers' lists of goals."""
 
-from jaxplan.core.errors import unknown
+from jaxplan.core.errors import require_known
 from jaxplan.envs.downloads import default_folder, install_files
 from jaxplan.envs.webshop.shop import FULL_FILES, PAPER_SPLITS, SMALL_FILES
 
@@ -22,6 +22,5 @@ _URLS = {
 
 
 def download(data_dir: str | None, *, mirror: str | None, size: str = "small") -> str:
-    if size not in _URLS:
-        raise unknown("size", size, _URLS)
+    require_known("size", size, _URLS)
     return install_files(_URLS[size], default_folder("webshop", data_dir), mirror)

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from typing import Self
 
 from jaxplan.core import turns
-from jaxplan.core.errors import InputError, unknown
-from jaxplan.core.protocols import PRACTICE, Agent, Environment, Expert
+from jaxplan.core.errors import InputError, require_known
+from jaxplan.core.protocols import PRACTICE, Agent, Environment, Expert, practice_names
 from jaxplan.core.records import Outcome
 from jaxplan.envs.downloads import default_folder
 from jaxplan.envs.webshop import nouns
@@ -38,17 +38,17 @@ class _Shopping(Environment):
     """All that doesn't depend on where the shop comes from."""
 
     name, max_steps = "webshop", 10
+    other_tests = ("test",)
 
     def __init__(self, shop: Shop, tagger: str) -> None:
         self.shop, self.splits, self._tagger = shop, tuple(shop.splits), nouns.load_tagger(tagger)
 
     def tasks(self, split: str) -> Sequence[str]:
-        if split not in self.splits:
-            raise unknown("split", split, self.splits)
+        require_known("split", split, self.splits)
         return [str(place) for place in self.shop.splits[split]]
 
     def practice_tasks(self, count: int) -> Sequence[str]:
-        return [f"{PRACTICE}{number}" for number in range(count)]
+        return practice_names(count)
 
     def reset(self, task: str) -> str:
         self._task, self._goal, self._visited = task, self._goal_of(task), [Page()]
@@ -141,6 +141,8 @@ class WebShop(_Shopping):
 
 class SmallShop(_Shopping):
     """The 1,000 products, even beside the full shop."""
+
+    name = "webshop-small"
 
     def __init__(self, data_dir: str | None = None) -> None:
         shop = open_shop(default_folder("webshop", data_dir), full=False)

@@ -4,6 +4,8 @@ import random
 import string
 from typing import Any
 
+PRODUCTS = 400
+
 _KINDS = {
     "clothing": ("shirts", "jackets", "socks", "scarves", "shorts", "sweaters"),
     "home": ("lamps", "rugs", "curtains", "pillows", "shelves", "towels"),

@@ -90,8 +90,8 @@ def open_shop(folder: pathlib.Path, *, full: bool) -> Shop:
 
 
 @functools.cache
-def generated_shop(size: int = 400) -> Shop:
-    rows = [generated.listing(number) for number in range(size)]
+def generated_shop() -> Shop:
+    rows = [generated.listing(number) for number in range(generated.PRODUCTS)]
     entries, summary = {row["asin"]: entry for row, entry in rows}, Record()
     products = Collection.in_memory(_documents((("", row) for row, _ in rows), entries, summary))
     goals = _goals(summary, "the generated shop", human=False)

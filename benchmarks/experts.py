@@ -12,7 +12,8 @@ from jaxplan.core.progress import show_progress
 from jaxplan.core.protocols import MakeEnvironment
 from jaxplan.core.records import Outcome
 from jaxplan.envs import environment_maker
-from jaxplan.rollout.episodes import play_episodes, some_tasks
+from jaxplan.rollout.episodes import play_episodes
+from jaxplan.rollout.tasks import some_tasks
 
 
 def expert_episode(make_env: MakeEnvironment, task: str) -> tuple[float, bool, int]:

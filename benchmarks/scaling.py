@@ -23,12 +23,14 @@ from benchmarks.peers.job import peak_bytes
 from jaxplan.core.progress import show_progress
 from jaxplan.core.protocols import Sampling
 from jaxplan.core.records import Conversation, Message
+from jaxplan.core.rows import Row
 from jaxplan.data.examples import batches
 from jaxplan.generate.engine import Engine
 from jaxplan.recipes import models, training
 from jaxplan.recipes.config import base_config
+from jaxplan.recipes.on_a_file import finetune
 from jaxplan.recipes.overrides import configured
-from jaxplan.rollout.jobs import Row, run_jobs
+from jaxplan.rollout.jobs import run_jobs
 from jaxplan.train.cost import work_in
 
 WORDS = [a + b for a in "abcdefghij" for b in "klmnopqrst"]
@@ -65,7 +67,7 @@ def train(episodes: int, turns: int) -> Measured:
         data.write_text("".join(json.dumps(talk.to_json()) + "\n" for talk in talks))
         for workdir in (f"{folder}/compiles", f"{folder}/timed"):
             started = time.perf_counter()
-            training.finetune("sft", settings, model=models.TINY, data=data, workdir=workdir)
+            finetune("sft", settings, model=models.TINY, data=data, workdir=workdir)
         seconds, model = time.perf_counter() - started, models.open_model(workdir, settings)
     each = batches(
         training.examples_for(model, talks, settings), batch_size=8, shuffle="none", seed=0
@@ -108,7 +110,7 @@ def train_on_a_large_file(gigabytes: float) -> Measured:
                 for end in range(2, len(turns) + 1, 2):
                     print(json.dumps({"messages": turns[:end]}), file=file)
         started, settings = time.perf_counter(), config(**{"train.steps": 20})
-        training.finetune("sft", settings, model=models.TINY, data=data, workdir=f"{folder}/run")
+        finetune("sft", settings, model=models.TINY, data=data, workdir=f"{folder}/run")
         return Measured(size, time.perf_counter() - started, peak_bytes())
 
 

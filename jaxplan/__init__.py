@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.protocols import Completion, Environment, Expert, LanguageModel, Sampling
-from jaxplan.core.records import Advice, Episode, Message, Outcome, Slip, Turn
+from jaxplan.core.records import Advice, Episode, Message, Outcome, Slip, Step, Turn
 from jaxplan.methods import AgentSetup
 from jaxplan.notebook import (
     check_environment,
@@ -40,6 +40,7 @@ __all__ = [
     "Outcome",
     "Sampling",
     "Slip",
+    "Step",
     "Turn",
     "check_environment",
     "compare",

@@ -13,7 +13,8 @@ from jaxplan.core.protocols import Agent, Environment
 from jaxplan.core.records import Episode
 from jaxplan.envs import environment_maker
 from jaxplan.envs.contract import check_contract
-from jaxplan.rollout.episodes import at_once, play_episodes, some_tasks
+from jaxplan.rollout.episodes import at_once, play_episodes
+from jaxplan.rollout.tasks import some_tasks
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
@@ -83,8 +84,14 @@ def play(
 ) -> list[Episode]:
     """Plays a split, or that many of its tasks. Print an episode to read it.
 
-    `config` is for the `world` section, as in `{"world.mode": "normal"}`.
+    `config` is for a world model, as in `{"world.mode": "normal"}`.
     """
+    for key in config or ():
+        if not key.startswith(("world.", "model.", "mesh.", "eval.max_tokens")):
+            raise InputError(
+                f"The config of `play` is for a world model, and {key} is not. Give it to "
+                "`load_agent` or to `jaxplan eval`."
+            )
     maker = environment_maker(env, _text(data_dir))
     if config:
         from jaxplan.recipes.config import base_config

@@ -8,7 +8,7 @@ from benchmarks.peers.job import TURNS
 from jaxplan.core.records import Conversation, Message, Pair
 from jaxplan.envs import environment_maker
 from jaxplan.rollout.demonstrate import Script, demonstrate
-from jaxplan.rollout.episodes import some_tasks
+from jaxplan.rollout.tasks import some_tasks
 
 Rows = list[dict[str, Any]]
 

@@ -4,15 +4,16 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-import jaxplan
-
-_PAPERS_TASKS = 2851
+_PAPERS_MODELS = {"gemma2b": "google/gemma-2-2b-it", "llama8b": "meta-llama/Llama-3.1-8B-Instruct"}
 
 
 def get_cells(config: ConfigDict) -> dict[str, Any]:
-    tasks, tiny = config.expert.tasks or _PAPERS_TASKS, config.tiny
+    tasks, tiny = config.expert.tasks, config.tiny
     changes: dict[str, dict[str, Any]] = {"full": {}}
-    changes |= {f"data_x{n:g}": {"expert.tasks": round(n * tasks)} for n in (0.5, 2)}
+    if tasks:
+        changes |= {f"data_x{n:g}": {"expert.tasks": round(n * tasks)} for n in (0.5, 2)}
+    else:  # The recipe takes all that there are.
+        changes |= {f"data_{n}": {"expert.tasks": n} for n in (400, 800)}
     changes |= {f"aware_{n:g}": {"knowself.aware_share": n} for n in (0.2, 0.4, 0.7)}
     cells = {name: {"config": own} for name, own in changes.items()} | (
         {f"width_x{n:g}": {"config": _widened(tiny, n)} for n in (0.5, 1.5)}
@@ -24,9 +25,9 @@ def get_cells(config: ConfigDict) -> dict[str, Any]:
 
 def _other_models(config: ConfigDict) -> dict[str, Any]:
     return {
-        name: {"recipe": f"alfworld_{name}"}
-        for name in ("gemma2b", "llama8b")
-        if jaxplan.recipe_config(f"alfworld_{name}").model.source != config.model.source
+        name: {"config": {"model.source": source}}
+        for name, source in _PAPERS_MODELS.items()
+        if source != config.model.source
     }
 
 

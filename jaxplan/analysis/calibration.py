@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 from jaxplan.analysis.estimates import Estimate
-from jaxplan.rollout.metrics import wilson_interval
+from jaxplan.core.intervals import wilson_interval
 
 _RESAMPLES = 500
 # Most steps have a probability near 0, so the bins are finer there.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize, stats
 
-from jaxplan.rollout.metrics import mcnemar, ratio_interval, wilson_interval
+from jaxplan.core.intervals import mcnemar, ratio_interval, wilson_interval
 
 _LEAST_P = 1e-12
 

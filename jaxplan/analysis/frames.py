@@ -10,12 +10,12 @@ from jaxplan.analysis import lens, patching, probing
 from jaxplan.analysis.calibration import auroc, over_episodes
 from jaxplan.analysis.estimates import lens_intervals
 from jaxplan.core.errors import InputError
+from jaxplan.core.intervals import ratio_interval
 from jaxplan.core.progress import logger
 from jaxplan.data.batch import Layout
 from jaxplan.data.scoring import read_examples_with
 from jaxplan.methods.knowself.probe import ProbedEpisode
 from jaxplan.model.model import Model
-from jaxplan.rollout.metrics import ratio_interval
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -81,7 +81,14 @@ def series_in(findings: Sequence[Findings]) -> list[Series]:
             for episode in episodes:
                 seeds = found.setdefault((each.setting, run, episode.env, episode.split), {})
                 seeds.setdefault(each.seed, {})[episode.task] = episode
-    series = [Series(*names, seeds) for names, seeds in found.items()]
+    series: list[Series] = []
+    for (setting, run, env, split), seeds in found.items():
+        if len(set(map(frozenset, seeds.values()))) == 1:
+            series.append(Series(setting, run, env, split, seeds))
+        else:  # Each seed made up its own tasks.
+            series += [
+                Series(f"{setting}, seed {n}", run, env, split, {n: seeds[n]}) for n in seeds
+            ]
     return sorted(series, key=lambda each: (each.env, each.split))
 
 

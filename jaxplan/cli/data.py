@@ -131,9 +131,9 @@ def _opened(arguments: argparse.Namespace) -> tuple["ConfigDict", Any, "ChatForm
     records = open_examples(arguments.file, skip_bad_rows=config.data.skip_bad_rows)
     len(records)  # A bad row is better found before the slow imports.
 
-    from jaxplan.recipes.training import chat_for
+    from jaxplan.recipes.on_a_file import chat_for
 
-    return config, records, chat_for(arguments.model, records)
+    return config, records, chat_for(arguments.model, records, config)
 
 
 def _counts(counts: Mapping[str, int], *, shares: bool = False) -> str:

@@ -7,7 +7,7 @@ import json
 import random
 from typing import Any
 
-from jaxplan.core import images, plugins
+from jaxplan.core import files, images, plugins
 from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import Environment
 from jaxplan.core.records import Outcome
@@ -50,6 +50,7 @@ def replay(arguments: argparse.Namespace) -> None:
 
 
 def _script(row: dict[str, Any], where: str) -> tuple[str, list[str]]:
+    files.without_version(row, where, needed=False)
     task, actions, steps = (
         row.get("task", row.get("goal_index")),
         row.get("actions"),

@@ -48,7 +48,7 @@ def _finetune(objective: str, arguments: argparse.Namespace) -> None:
     config.train.update(PAPER_RPO if objective == "rpo" else {})
     config = configured(config, arguments.overrides)
 
-    from jaxplan.recipes.training import finetune
+    from jaxplan.recipes.on_a_file import finetune
 
     workdir = finetune(
         objective, config, model=arguments.model, data=arguments.data, workdir=arguments.workdir
@@ -58,23 +58,23 @@ def _finetune(objective: str, arguments: argparse.Namespace) -> None:
 
 def score(arguments: argparse.Namespace) -> None:
     """Print the log-probability of each example's scored tokens."""
-    from jaxplan.recipes import training
+    from jaxplan.recipes import on_a_file
     from jaxplan.recipes.config import base_config
     from jaxplan.recipes.overrides import configured
 
     config = configured(base_config(), arguments.overrides)
-    for row in training.score(config, model=arguments.model, data=arguments.data):
+    for row in on_a_file.score(config, model=arguments.model, data=arguments.data):
         tables.say(json.dumps(row))
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
     """Evaluate an agent on a split."""
-    from jaxplan.recipes import evaluation
+    from jaxplan.recipes import eval_command
     from jaxplan.recipes.config import base_config
     from jaxplan.recipes.overrides import configured
 
     names = ("model", "endpoint", "env", "split", "method", "workdir", "data_dir")
-    workdir = evaluation.evaluate(
+    workdir = eval_command.evaluate(
         configured(base_config(), arguments.overrides), **{n: getattr(arguments, n) for n in names}
     )
     tables.print_results(workdir.results())

@@ -71,8 +71,8 @@ def save_action_knowledge(path: epath.Path, knowledge: ActionKnowledge) -> None:
 
 
 def load_action_knowledge(path: epath.PathLike) -> ActionKnowledge:
-    record = {"version": files.FORMAT_VERSION} | files.read_foreign_json(path)
-    types = files.without_version(record, str(path)).get("types")
+    record = files.without_version(files.read_foreign_json(path), str(path), needed=False)
+    types = record.get("types")
     if not types or not isinstance(types, dict):
         raise InputError(f'{path} must give an action graph for each task type under "types".')
     return {name: parse_graph(graph, f"{path}, type {name!r}") for name, graph in types.items()}

@@ -212,8 +212,9 @@ def _parse(content: bytes, where: str) -> dict[str, Any]:
     return record
 
 
-def without_version(record: dict[str, Any], where: str) -> dict[str, Any]:
-    version = record.pop("version", None)
+def without_version(record: dict[str, Any], where: str, *, needed: bool = True) -> dict[str, Any]:
+    """It is not `needed` in a kind of file that users also write themselves."""
+    version = record.pop("version", None if needed else FORMAT_VERSION)
     if version is None:
         raise InputError(f"{where} has no format version, so jaxplan did not write it.")
     if version != FORMAT_VERSION:

@@ -49,7 +49,7 @@ def _flock(file: TextIO) -> bool:
     except OSError:
         return False
     file.truncate(0)
-    print(json.dumps(_owner()), file=file, flush=True)
+    print(json.dumps({"version": files.FORMAT_VERSION} | _owner()), file=file, flush=True)
     return True
 
 

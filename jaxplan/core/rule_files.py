@@ -9,6 +9,9 @@ from jaxplan.core.errors import InputError
 from jaxplan.core.manual import Manual, cue_for
 from jaxplan.core.rows import read_rows, rows_and_errors
 
+# The keys that say what a rule was learned from.
+SOURCES = ("cues", "remedies", "wrong_verbs")
+
 
 def holds_rules(path: epath.PathLike) -> bool:
     if not epath.Path(path).exists() or epath.Path(path).is_dir() or files.is_pipe(path):
@@ -25,9 +28,7 @@ def read_rules(path: epath.PathLike) -> list[dict[str, Any]]:
     if "descriptions" in record:
         rules = _notes(Manual.load(epath.Path(path)))
     elif "all_rules" not in record:
-        listed = files.without_version({"version": files.FORMAT_VERSION} | record, str(path)).get(
-            "rules"
-        )
+        listed = files.without_version(record, str(path), needed=False).get("rules")
         numbered = enumerate(listed if isinstance(listed, list) else (), start=1)
         rules = [_listed(rule, f"{path}, rule {number}") for number, rule in numbered]
     elif isinstance(record["all_rules"], dict):
@@ -52,7 +53,11 @@ def _notes(manual: Manual) -> list[dict[str, Any]]:
 def _listed(rule: Any, where: str) -> dict[str, Any]:
     match rule:
         case {"text": str(text)} if text.strip():
-            return dict(rule)
+            for key in SOURCES:
+                listed = rule.get(key, [])
+                if not (isinstance(listed, list) and all(isinstance(s, str) for s in listed)):
+                    raise InputError(f'{where}: "{key}" must be a list of texts.')
+            return rule | {"text": turns.without_markers(text)}
         case str(text) if text.strip():
             return {"text": turns.without_markers(text)}
     raise InputError(f'{where}: a rule must be text, or have its text under "text".')

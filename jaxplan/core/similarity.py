@@ -41,15 +41,15 @@ class TextIndex:
 
 
 def _terms(text: str) -> collections.Counter[str]:
-    words = _words(text)
-    return collections.Counter([*words, *map(" ".join, itertools.pairwise(words))])
+    own = words(text)
+    return collections.Counter([*own, *map(" ".join, itertools.pairwise(own))])
 
 
 def rouge_l(first: str, second: str) -> float:
     """The F1 of the longest common subsequence of their words."""
-    ours, theirs = _words(first), _words(second)
+    ours, theirs = words(first), words(second)
     return 2 * LCSseq.similarity(ours, theirs) / (len(ours) + len(theirs) or 1)
 
 
-def _words(text: str) -> list[str]:
+def words(text: str) -> list[str]:
     return re.findall(r"\w+", text.lower())

@@ -51,6 +51,10 @@ def knowledge_opening(text: str) -> str:
     return f"{KNOWLEDGE}{KNOWLEDGE_OPEN}{text}{KNOWLEDGE_CLOSE}"
 
 
+def reflection(text: str) -> str:
+    return f"{REFLECTION}{REFLECTION_OPEN}{text}{REFLECTION_CLOSE}"
+
+
 def task_line(opening: str) -> str:
     """The last line of an opening observation, which states the task."""
     return opening.strip().rpartition("\n")[2]

@@ -2,7 +2,7 @@
 
 import asyncio
 import concurrent.futures
-import contextvars
+import contextlib
 import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
@@ -12,21 +12,43 @@ Result = TypeVar("Result")
 
 def wait_for(coroutine: Coroutine[Any, Any, Result]) -> Result:
     """`asyncio.run` that also works in a notebook, where a loop is running already."""
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(coroutine)
     if asyncio._get_running_loop() is None:
-        return _run(coroutine)
+        return _run(task)
     with concurrent.futures.ThreadPoolExecutor(1) as thread:
-        return thread.submit(contextvars.copy_context().run, _run, coroutine).result()
+        try:
+            return thread.submit(_run, task).result()
+        except KeyboardInterrupt:  # It lands in this thread, and the work is in the other.
+            with contextlib.suppress(RuntimeError):  # The loop has just closed.
+                loop.call_soon_threadsafe(task.cancel)
+            raise
 
 
-def _run(coroutine: Coroutine[Any, Any, Result]) -> Result:
+def _run(task: asyncio.Task[Result]) -> Result:
     def report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         # A signal that lands in a task reaches the caller, and needs no traceback as well.
         if not isinstance(context.get("exception"), KeyboardInterrupt):
             loop.default_exception_handler(context)
 
-    with asyncio.Runner() as runner:
+    async def finish() -> Result:
+        return await task
+
+    with asyncio.Runner(loop_factory=task.get_loop) as runner:
         runner.get_loop().set_exception_handler(report)
-        return runner.run(coroutine)
+        try:
+            return runner.run(finish())
+        finally:
+            _cancel_the_rest(runner.get_loop())
+
+
+def _cancel_the_rest(loop: asyncio.AbstractEventLoop) -> None:
+    """A parent raises its child's signal again, which would cut the runner's own clean-up short."""
+    while tasks := asyncio.all_tasks(loop):
+        for task in tasks:
+            task.cancel()
+        with contextlib.suppress(KeyboardInterrupt):
+            loop.run_until_complete(asyncio.wait(tasks))
 
 
 async def within(seconds: float, function: Callable[[], Result]) -> Result:

@@ -43,6 +43,7 @@ class Endpoint:
         retries: int = 6,
         budget: int | None = None,
         tokenizer: str | None = None,
+        has_concurrency: bool = True,
     ) -> None:
         for key, is_valid, wanted in (
             ("concurrency", concurrency >= 1, "at least 1"),
@@ -51,7 +52,12 @@ class Endpoint:
             if not is_valid:
                 raise InputError(f"{section}.{key} must be {wanted}.")
         self._connection = Connection(
-            url, section=section, key_variable=key_variable, timeout=timeout, retries=retries
+            url,
+            section=section,
+            key_variable=key_variable,
+            timeout=timeout,
+            retries=retries,
+            has_concurrency=has_concurrency,
         )
         self._dispatcher = Dispatcher(section=section, concurrency=concurrency, budget=budget)
         self._model, self._tokenizer = model, tokenizer

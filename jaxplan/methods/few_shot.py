@@ -8,7 +8,7 @@ from jaxplan.core.protocols import MakeEnvironment
 from jaxplan.core.records import History, Message
 from jaxplan.methods import AgentSetup, environment
 from jaxplan.rollout.demonstrate import Script, demonstrate
-from jaxplan.rollout.episodes import shuffled_tasks
+from jaxplan.rollout.tasks import shuffled_tasks
 
 # From a task's opening observation to whole episodes, each with its instruction.
 Examples = Callable[[str], list[History]]

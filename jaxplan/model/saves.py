@@ -59,12 +59,13 @@ def _is_whole(save: epath.Path) -> bool:
         return False
     if not ocp.utils.is_checkpoint_finalized(save):
         return False
-    if not (save / _SIZES_FILE).exists():  # The first release wrote none.
+    if not (listed := save / _SIZES_FILE).exists():  # Orbax's own marks are then all there is.
         return True
     try:
-        return files.read_json(save / _SIZES_FILE)["sizes"].items() <= _sizes(save).items()
+        record = files.read_foreign_json(listed)
     except InputError:
         return False
+    return files.without_version(record, str(listed))["sizes"].items() <= _sizes(save).items()
 
 
 def _sizes(save: epath.Path) -> dict[str, int]:

@@ -48,8 +48,14 @@ class Checkpoint:
     """The latest whole save in a folder. An adapter's holds only that, and names a `base`."""
 
     def __init__(self, folder: epath.Path) -> None:
-        self.folder, self._description = folder, files.read_json(folder / MODEL_FILE)
-        self.config = DecoderConfig.from_json(self._description["decoder"])
+        self.folder, file = folder, folder / MODEL_FILE
+        self._description = files.read_json(file, decoder=dict, steps=int)
+        try:
+            self.config = DecoderConfig.from_json(self._description["decoder"])
+        except TypeError as error:
+            raise InputError(
+                f"{file} has a decoder that this jaxplan doesn't know: {error}. Upgrade jaxplan."
+            ) from None
         self.origin = self._description.get("origin")
 
     @functools.cached_property
@@ -59,13 +65,18 @@ class Checkpoint:
 
     @property
     def base(self) -> Reference:
-        base = Reference(**self._description["base"])
+        try:
+            base = Reference(**self._description["base"])
+        except (KeyError, TypeError):
+            file = self.folder / MODEL_FILE
+            raise InputError(f'{file}: "base" needs a "location" and a "fingerprint".') from None
         if base.location.startswith("../"):
             return base._replace(location=str(self.folder.parent / base.location[3:]))
         return base
 
     def chat(self) -> ChatFormat:
-        stored = self.folder / "tokenizer"
+        if not (stored := self.folder / "tokenizer").is_dir():
+            raise InputError(f"The folder {stored} is missing. Restore it.")
         with tempfile.TemporaryDirectory() as local:
             for name in files.sizes_under(stored):
                 (copy := pathlib.Path(local, name)).parent.mkdir(exist_ok=True)

@@ -1,9 +1,8 @@
 """What the recipes that train an agent share, which is what puts their methods on equal terms."""
 
-import abc
-import dataclasses
 import itertools
 import random
+import statistics
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -15,22 +14,15 @@ from jaxplan.core.progress import logger
 from jaxplan.core.protocols import Agent, Environment
 from jaxplan.core.records import Episode, History, Message
 from jaxplan.data.examples import Examples
-from jaxplan.envs import environment_maker
 from jaxplan.model.model import Model
 from jaxplan.recipes import agents, evaluation, models, training
+from jaxplan.recipes.base import Recipe
 from jaxplan.recipes.expert_data import teaching
-from jaxplan.recipes.servers import Servers
 from jaxplan.recipes.stage_models import StageModels
 from jaxplan.recipes.workdir import Stage, Workdir
 from jaxplan.rollout.demonstrate import Script, won_episodes
-from jaxplan.rollout.episodes import (
-    at_once,
-    episodes_by_task,
-    of_types,
-    play_episodes,
-    shuffled_tasks,
-    some_tasks,
-)
+from jaxplan.rollout.episodes import at_once, episodes_by_task, play_episodes
+from jaxplan.rollout.tasks import of_types, shuffled_tasks, some_tasks
 from jaxplan.train.loop import steps_for_tokens
 from jaxplan.train.metrics import MetricsLog
 
@@ -38,43 +30,29 @@ TOKENIZER_EPISODES = 500
 _MOST_HELD_OUT = 0.1
 
 
-class AgentRecipe(abc.ABC):
-    """Checks its config before any workdir is made. A model is named for its stage."""
+class AgentRecipe(Recipe):
+    """A model is named for its stage."""
 
     final_model: str
 
     def __init__(self, config: ConfigDict, data_dir: str | None, *, held_out: int = 0) -> None:
-        self.config, self.make_env = config, environment_maker(config.env, data_dir)
-        env = self.make_env()
-        self.test_tasks = {
-            split: some_tasks(env, split, config.eval.episodes, config.eval.task_types)
-            for split in config.eval.splits
-        }
-        self.tuning_tasks = _tuning_tasks(env, config.eval, config.expert.task_types)
+        super().__init__(config, data_dir)
+        self.test_on(config.eval.splits)
+        self.tuning_tasks = _tuning_tasks(self.make_env(), config.eval, config.expert.task_types)
         self.teaching = teaching(config, self.make_env, held_out=held_out)
         self.expert_tasks = self._expert_tasks()
         if config.train.loss:
             raise InputError("This recipe has its own losses. train.loss is for `sft` and `rpo`.")
-        self.servers = Servers(config)
         self.teacher = self.servers.teacher
         if config.model.source != models.TINY:
             models.check_model(config.model.source, config)
 
     def fingerprints(self) -> dict[str, str]:
-        hashes = {split: self.make_env().fingerprint(split) for split in self.test_tasks}
-        start = models.fingerprint(self.config.model.source)
-        return hashes | {"train": self.teaching.fingerprint, "model": start}
+        return super().fingerprints() | {"train": self.teaching.fingerprint}
 
     def stages(self, workdir: Workdir) -> list[Stage]:
-        self.workdir, self.models = workdir, StageModels(workdir, self.config)
-        self.servers.keep_replies(workdir)
-        return self.own_stages()
-
-    def close(self) -> None:  # noqa: B027
-        """It starts nothing that outlives a stage."""
-
-    @abc.abstractmethod
-    def own_stages(self) -> list[Stage]: ...
+        self.models = StageModels(workdir, self.config)
+        return super().stages(workdir)
 
     def training_tasks(self, env: Environment, count: int | None) -> list[str]:
         """The same for every method. None is one that settings are chosen on."""
@@ -123,15 +101,7 @@ class AgentRecipe(abc.ABC):
         return sum(int(MetricsLog(self.workdir.path, s).total("tokens")) for s in set(stages))
 
     def agent(self, method: str, stage: str | None, **options: Any) -> Agent:
-        setup = agents.setup_for(
-            self.models.engine(stage),
-            self.config,
-            knowledge=agents.knowledge_for(self.workdir.path, self.config),
-            teacher=self.teacher,
-            make_env=self.make_env,
-        )
-        setup = dataclasses.replace(setup, options={**setup.options, **options})
-        return agents.make_agent(method, setup)
+        return agents.make_agent(method, self.setup(self.models.engine(stage), **options))
 
     def explore(self, name: str, method: str, stage: str | None, tasks: Iterable[str]) -> None:
         """Plays training tasks, and stores the episodes as data."""
@@ -168,14 +138,18 @@ class AgentRecipe(abc.ABC):
         )
 
     def tuned_reward(self, run: str) -> float:
-        return next(row["reward"] for row in self.workdir.results() if row["name"] == run)
+        """A mixture of environments has a row for each."""
+        rows = [row for row in self.workdir.results() if row["name"] == run]
+        return statistics.fmean([r["reward"] for r in rows], [r["episodes"] for r in rows])
 
     def scripted_stages(self) -> list[Stage]:
         return evaluation.baseline_stages(self.workdir, self.make_env, self.test_tasks, self.config)
 
     def _expert_tasks(self) -> list[str]:
         env, expert = self.teaching.make_env(), self.config.expert
-        tasks, wanted = self.training_tasks(env, expert.tasks), expert.get("practice", 0)
+        tasks, wanted = self.training_tasks(env, expert.tasks), expert.practice
+        if len(tasks) < (expert.tasks or 0):
+            logger.warning(f"expert.tasks is {expert.tasks}, and there are only {len(tasks)}.")
         practice = env.practice_tasks(round(wanted * len(tasks)))
         if wanted and not practice:
             logger.warning(f"{env.name} makes no practice tasks, so expert.practice has no effect.")

@@ -7,10 +7,11 @@ from typing import Any
 from jaxplan.core import files
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.records import Episode
+from jaxplan.core.rows import Row
 from jaxplan.methods.foresight.attribution import JUDGED, cause_by_judge, cause_by_rule
 from jaxplan.recipes.workdir import Workdir
 from jaxplan.rollout.episodes import read_episodes
-from jaxplan.rollout.jobs import Row, run_jobs
+from jaxplan.rollout.jobs import run_jobs
 from jaxplan.rollout.metrics import compared
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ml_collections import ConfigDict, FieldReference
 
-from jaxplan.core.errors import InputError, unknown
+from jaxplan.core.errors import InputError, require_known, unknown
 from jaxplan.methods.knowself import training_data
 from jaxplan.methods.rl.rewards import HELP
 from jaxplan.model.architecture import PROJECTIONS
@@ -69,15 +69,18 @@ def configured(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
     """Applies overrides by dotted key, checks every value, and locks the config."""
     keys = [key for key, _ in flatten(config.to_dict())]
     for key, value in overrides.items():
-        if key not in keys:
-            raise unknown("config key", key, keys)
+        require_known("config key", key, keys)
         *parents, name = key.split(".")
         section = config
         for parent in parents:
             section = section[parent]
         declared = dict(section.items(preserve_field_references=True))[name]
         optional = isinstance(declared, FieldReference)  # A placeholder, even if it has a value.
-        section[name] = _parsed(key, str(value), section.get_type(name), optional)
+        kind = section.get_type(name)
+        if kind is tuple and isinstance(value, list | tuple):
+            section[name] = tuple(map(str, value))
+        else:
+            section[name] = _parsed(key, str(value), kind, optional)
     for key, value in flatten(config.to_dict()):
         _check(key, value)
     return config.lock()

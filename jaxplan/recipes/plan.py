@@ -74,6 +74,8 @@ def make_plan(config: ConfigDict, decoder: DecoderConfig, machine: Machine) -> P
         _mesh(mesh_shape(machine.devices, **sizes)),
     )
     state = memory.state_memory(network, Optimizer(train.optimizer, 0.0, train.clip_norm))
+    if config.get("rl", {}).get("kl"):
+        state["reference"] = bytes_per_device(network.shapes(frozen=True))
 
     def training(row_tokens: int) -> memory.Parts:
         rows = dataclasses.replace(layout, row_tokens=row_tokens)
@@ -81,7 +83,8 @@ def make_plan(config: ConfigDict, decoder: DecoderConfig, machine: Machine) -> P
 
     lengths = (n for n in ROW_LENGTHS if sum(training(n).values()) <= machine.usable_memory)
     # The model that was just trained stays where it is, and between rounds so does its optimiser.
-    stays = ["weights", *["optimizer"] * (config.get("knowself", {}).get("rounds", 1) > 1)]
+    in_rounds = any(config.get(method, {}).get("rounds", 1) > 1 for method in ("knowself", "rl"))
+    stays = [part for part in state if part in ("weights", "reference", *["optimizer"] * in_rounds)]
     replica = _replica(network.config, network.compute, min(machine.per_host, network.mesh.size))
     generation: memory.Parts = {part: state[part] for part in stays}
     if replica != network or not network.config.adapter:

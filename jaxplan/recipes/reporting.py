@@ -13,7 +13,7 @@ from jaxplan.analysis.tables import EXPORTS, Table
 from jaxplan.core import files
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
-from jaxplan.recipes.studies.folder import StudyFolder
+from jaxplan.recipes.studies.folder import studies_at
 from jaxplan.recipes.workdir import Workdir
 from jaxplan.rollout.episodes import read_episodes
 
@@ -42,9 +42,13 @@ def read_findings(paths: Sequence[epath.PathLike]) -> list[Findings]:
     """Of workdirs and studies. Workdirs that differ only in their seed take the first's name."""
     named: list[tuple[str, Workdir]] = []
     settings: dict[str, str] = {}
-    for path in dict.fromkeys(map(files.absolute, paths)):
-        if (study := StudyFolder(path)).exists():
-            named += study.begun()
+    studies = {path: studies_at(path) for path in map(files.absolute, paths)}
+    names = [study.path.name for own in studies.values() for study in own]
+    for path, own in studies.items():
+        for study in own:
+            name = study.path.name if names.count(study.path.name) == 1 else study.path
+            named += [(f"{name}/" * (len(names) > 1) + cell, each) for cell, each in study.begun()]
+        if own:
             continue
         workdir = Workdir(path)
         identity = json.dumps(workdir.identity() | {"config.seed": None}, sort_keys=True)
@@ -59,7 +63,9 @@ def read_findings(paths: Sequence[epath.PathLike]) -> list[Findings]:
 
 def _findings(setting: str, workdir: Workdir) -> Findings:
     description, awareness = workdir.description(), workdir.awareness_file
-    runs = dict.fromkeys(row["name"] for row in workdir.results())
+    # The first run is the one that the others are tested against.
+    rows = sorted(workdir.results(), key=lambda row: bool(row.get("tuning")))
+    runs = dict.fromkeys(row["name"] for row in rows)
     logger.info(f"  reading {workdir.path}")
     return Findings(
         setting=setting,

@@ -2,18 +2,17 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Protocol
 
 from etils import epath
 from ml_collections import ConfigDict
 
 from jaxplan.core import plugins
-from jaxplan.core.errors import InputError
+from jaxplan.core.errors import InputError, require_known
 from jaxplan.recipes import models
+from jaxplan.recipes.base import Recipe
 from jaxplan.recipes.servers import Servers
 from jaxplan.recipes.workdir import Stage, Workdir
 
-# Each takes the config and the data folder, and checks them before any workdir is made.
 RECIPES = {
     "knowself": "jaxplan.recipes.knowself.recipe:KnowSelfRecipe",
     "wkm": "jaxplan.recipes.wkm.recipe:WkmRecipe",
@@ -26,17 +25,10 @@ RECIPES = {
 }
 
 
-class Recipe(Protocol):
-    @property
-    def final_model(self) -> str | None: ...
-
-    def fingerprints(self) -> dict[str, str]:
-        """A hash of each set of data that the recipe reads."""
-
-    def stages(self, workdir: Workdir) -> list[Stage]: ...
-
-    def close(self) -> None:
-        """Stops any server that it started."""
+def make_recipe(config: ConfigDict, data_dir: str | None) -> Recipe:
+    if ":" not in config.recipe:  # The tests name their own as package:attribute.
+        require_known("recipe", config.recipe, RECIPES)
+    return plugins.resolve("recipe", config.recipe, RECIPES)(config, data_dir)
 
 
 def run_recipe(
@@ -51,7 +43,7 @@ def run_recipe(
             "Of the recipes, only RL takes a mode: foresight's have a run for each. Drop "
             "world.mode, or give it to `jaxplan eval`."
         )
-    recipe: Recipe = plugins.resolve("recipe", config.recipe, RECIPES)(config, data_dir)
+    recipe = make_recipe(config, data_dir)
     with contextlib.closing(recipe):
         Servers(config).check(Workdir(workdir))
         with Workdir.start(

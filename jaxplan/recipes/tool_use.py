@@ -9,15 +9,16 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from jaxplan.core.errors import InputError
+from jaxplan.core.intervals import wilson_interval
 from jaxplan.core.protocols import LanguageModel, MakeEnvironment
 from jaxplan.core.records import Episode
+from jaxplan.core.rows import Row
 from jaxplan.envs.tools import judge
 from jaxplan.envs.tools.env import Equipped, ToolEnvironment
 from jaxplan.envs.tools.toolbox import Toolbox
 from jaxplan.recipes.workdir import Workdir
 from jaxplan.rollout.episodes import episodes_by_task, read_episodes
-from jaxplan.rollout.jobs import Row, run_jobs
-from jaxplan.rollout.metrics import wilson_interval
+from jaxplan.rollout.jobs import run_jobs
 
 
 def equipped(make_env: MakeEnvironment, config: ConfigDict) -> Equipped | None:

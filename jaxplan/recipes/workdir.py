@@ -39,7 +39,7 @@ _MAY_CHANGE = (
         for key in ("key_variable", "concurrency", "timeout", "retries", "budget")
     ),
 )
-# What a workdir from before these keys ran with.
+# A key that is newer than a workdir goes here, with the value that such a workdir ran with.
 _UNSTATED = {
     "config.lora.rank": None,
     "config.tiny.words": 4096,
@@ -53,6 +53,7 @@ _UNSTATED = {
     "config.world.mode": "invisible",
     "config.knowself.help": "both",
     "config.knowself.aware_share": 1.0,
+    "config.knowself.base": True,
     "config.expert.task_types": None,
     "config.eval.task_types": None,
     "config.agent.knowledge_bias": 0.0,
@@ -114,7 +115,7 @@ class Workdir:
     def identity(self) -> dict[str, Any]:
         """All that decides what comes of the run, by dotted key."""
         stored = self.description()
-        return settings_of({key: stored[key] for key in ("command", "config", "data")})
+        return _UNSTATED | settings_of({key: stored[key] for key in ("command", "config", "data")})
 
     def name_model(self, stage: str) -> None:
         """For a recipe that only learns at its end which checkpoint is its best."""
@@ -131,8 +132,11 @@ class Workdir:
 
     def finished(self, stage: str) -> bool:
         """A stage that trained counts only while its last checkpoint is there."""
-        trained = self.checkpoint(stage)
-        return self._marker(stage).exists() and (not trained.exists() or is_final(trained))
+        if not (marker := self._marker(stage)).exists():
+            return False
+        if (checkpoint := self.checkpoint(stage)).exists():
+            return is_final(checkpoint)
+        return not files.read_json(marker).get("trained")
 
     def finished_stages(self) -> dict[str, dict[str, Any]]:
         """Each one's `seconds` and `counts`."""
@@ -152,7 +156,8 @@ class Workdir:
                 with tally.counting() as counts:
                     stage()
                 seconds = round(time.monotonic() - started, 1)
-                self.mark_finished(name, {"seconds": seconds, "counts": dict(counts)})
+                cost = {"seconds": seconds, "counts": dict(counts)}
+                self.mark_finished(name, cost | {"trained": self.checkpoint(name).exists()})
 
     def results(self) -> list[dict[str, Any]]:
         return files.read_json(self.results_file)["runs"] if self.results_file.exists() else []
@@ -169,7 +174,7 @@ class Workdir:
         return self.path / "stages" / f"{stage}.json"
 
     def require_same(self, identity: dict[str, Any]) -> None:
-        old, new = _UNSTATED | self.identity(), settings_of(identity)
+        old, new = self.identity(), settings_of(identity)
         # A key that only one side has came with another release, or with another command.
         changes = [
             f"  {key.removeprefix('config.')}: was {old[key]!r}, now {new[key]!r}"

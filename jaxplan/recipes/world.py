@@ -71,7 +71,8 @@ def _world_model(how: ConfigDict, config: ConfigDict) -> WorldModel:
 
     server = {key: how[key] for key in ("model", "key_variable", "timeout", "retries")}
     if how.kind == "learned":
-        wait_for((model := endpoint.Endpoint(how.url, section="world", **server)).check())
+        model = endpoint.Endpoint(how.url, section="world", has_concurrency=False, **server)
+        wait_for(model.check())
         return LearnedWorld(model, config.eval.max_tokens)
     kind = world_service.ImageService if how.kind == "image" else world_service.VideoService
     wait_for((service := kind(how.url, section="world", **server)).check())

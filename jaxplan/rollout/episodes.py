@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import dataclasses
 import functools
-import random
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeVar
 
@@ -14,9 +13,7 @@ from jaxplan.core import files, tally, turns
 from jaxplan.core.errors import (
     ContextOverflowError,
     EnvironmentFailedError,
-    InputError,
     in_environment,
-    unknown,
 )
 from jaxplan.core.progress import logger
 from jaxplan.core.protocols import (
@@ -37,33 +34,11 @@ from jaxplan.core.records import (
     Step,
     Turn,
 )
+from jaxplan.core.rows import Row
 from jaxplan.core.simulations import exchanged
-from jaxplan.rollout.jobs import Row, run_jobs
+from jaxplan.rollout.jobs import run_jobs
 
 Answer = TypeVar("Answer")
-
-
-def some_tasks(
-    env: Environment, split: str, count: int | None, types: Sequence[str] | None = None
-) -> list[str]:
-    """All of a split, or the same random part of it for every agent and seed."""
-    chosen = set(shuffled_tasks(env, split, types)[:count])
-    return [task for task in env.tasks(split) if task in chosen]
-
-
-def shuffled_tasks(env: Environment, split: str, types: Sequence[str] | None = None) -> list[str]:
-    if split not in env.splits:
-        raise unknown("split", split, env.splits)
-    if not (tasks := list(env.tasks(split))):
-        raise InputError(f"The split {split!r} of {env.name!r} has no tasks. Check its data.")
-    known = {env.task_type(task) for task in tasks} if types else set()
-    for missing in set(types or ()) - known:
-        raise unknown(f"task type in {split}", missing, known)
-    return of_types(env, random.Random(0).sample(tasks, len(tasks)), types)
-
-
-def of_types(env: Environment, tasks: Sequence[str], types: Sequence[str] | None) -> list[str]:
-    return [task for task in tasks if not types or env.task_type(task) in types]
 
 
 def at_once(make_env: MakeEnvironment, wanted: int) -> int:
@@ -83,7 +58,7 @@ def _stepper(env: Environment) -> Callable[[str], Awaitable[Outcome]]:
 async def play_episode(
     make_env: MakeEnvironment, agent: Agent, *, split: str, task: str, max_steps: int | None = None
 ) -> Episode:
-    """The first attempt with the highest reward. Only a `Retrying` agent gets more than one."""
+    """The best attempt, by success and then reward. Only a `Retrying` agent gets several."""
     attempts: list[Episode] = []
     player: Agent | None = agent
     with tally.counting() as counts:

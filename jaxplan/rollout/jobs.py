@@ -2,16 +2,16 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from etils import epath
 
 from jaxplan.core import files, hosts
 from jaxplan.core.progress import Progress, Saver
+from jaxplan.core.rows import Row
 from jaxplan.core.waiting import wait_for
 
 Item = TypeVar("Item")
-Row = dict[str, Any]
 
 _SECONDS_BETWEEN_SAVES, _SECONDS_OF_SILENCE = 15, 60
 

@@ -1,16 +1,14 @@
 """The figures of a run of episodes, as `results.json` holds them."""
 
 import collections
-import math
 import statistics
 from collections.abc import Sequence
 from typing import Any
 
 from jaxplan.core.action_knowledge import ActionKnowledge, Verdict, graph_for
+from jaxplan.core.intervals import mcnemar, ratio_interval, wilson_interval
 from jaxplan.core.protocols import Environment
 from jaxplan.core.records import Episode
-
-_Z95 = statistics.NormalDist().inv_cdf(0.975)
 
 
 def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
@@ -95,12 +93,6 @@ def compared(episodes: Sequence[Episode], others: Sequence[Episode]) -> dict[str
     }
 
 
-def mcnemar(helped: int, hurt: int) -> float:
-    """The p-value of the exact test, two-sided."""
-    tail = sum(math.comb(helped + hurt, n) for n in range(min(helped, hurt) + 1))
-    return min(1.0, 2 * tail / 2 ** (helped + hurt))
-
-
 def order_rates(episodes: Sequence[Episode], env: Environment) -> dict[str, float]:
     """The shares of steps that the environment's own action knowledge, if any, forbids."""
     if not (knowledge := env.action_knowledge()):
@@ -119,32 +111,11 @@ def judged(episode: Episode, knowledge: ActionKnowledge, env: Environment) -> li
     return graph.judge([step.action for step in episode.steps])
 
 
-def ratio_interval(amounts: Sequence[float], sizes: Sequence[float]) -> list[float] | None:
-    """The 95% interval of sum(amounts) / sum(sizes), by the delta method over episodes.
-
-    Steps of one episode are not independent, so they can't be counted as trials.
-    """
-    if len(amounts) < 2 or not sum(sizes):
-        return None
-    ratio = sum(amounts) / sum(sizes)
-    spread = statistics.stdev([a - ratio * size for a, size in zip(amounts, sizes, strict=True)])
-    half = _Z95 * spread * math.sqrt(len(amounts)) / sum(sizes)
-    own = [a / size for a, size in zip(amounts, sizes, strict=True) if size]
-    return [max(ratio - half, min(own)), min(ratio + half, max(own))]
-
-
 def _mean_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
     """An episode with none, such as one that never acted, scores 0 on each."""
     names = sorted({name for episode in episodes for name in episode.metrics})
     scores = [episode.metrics or dict.fromkeys(names, 0.0) for episode in episodes]
     return {n: statistics.fmean(own[n] for own in scores if n in own) for n in names}
-
-
-def wilson_interval(wins: float, trials: int) -> list[float]:
-    """The 95% interval of a success rate, which stays sensible near 0 and 1."""
-    centre = (wins + _Z95**2 / 2) / (trials + _Z95**2)
-    half = _Z95 * math.sqrt(wins * (trials - wins) / trials + _Z95**2 / 4) / (trials + _Z95**2)
-    return [max(0.0, centre - half), min(1.0, centre + half)]
 
 
 def _share(flags: Sequence[bool]) -> float:

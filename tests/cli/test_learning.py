@@ -106,8 +106,7 @@ def test_changed_data_does_not_resume(folder, capsys):
     assert "data.examples: was" in capsys.readouterr().err
 
 
-def test_a_workdir_of_the_first_release_opens_and_resumes(folder, tmp_path, capsys):
-    """That had fewer keys in both files, and no list of sizes."""
+def test_a_workdir_without_the_optional_keys_opens_and_resumes(folder, tmp_path, capsys):
     old = shutil.copytree(folder / "sft", tmp_path / "old")
     (old / "checkpoints/sft/6/sizes.json").unlink()
     description, run = (

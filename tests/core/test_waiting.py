@@ -1,5 +1,8 @@
 import asyncio
+import contextlib
 import gc
+import signal
+import threading
 
 import pytest
 
@@ -33,3 +36,48 @@ def test_it_waits_inside_a_running_loop():
         return wait_for(asyncio.sleep(0, "done"))
 
     assert asyncio.run(notebook()) == "done"
+
+
+def test_an_interrupt_in_a_notebook_stops_the_work():
+    ended = []
+
+    async def work():
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        await asyncio.sleep(30)
+        ended.append(True)
+
+    async def notebook():
+        await asyncio.sleep(0)
+        wait_for(after_a_moment(work))
+
+    with contextlib.closing(asyncio.new_event_loop()) as loop, pytest.raises(KeyboardInterrupt):
+        loop.run_until_complete(notebook())
+    assert not ended
+
+
+async def after_a_moment(work):
+    await asyncio.sleep(0.2)
+    await work()
+
+
+def test_generators_are_closed_after_a_signal_in_a_child_task():
+    closed, kept = [], []
+
+    async def client():
+        try:
+            yield
+        finally:
+            closed.append(True)
+
+    async def child():
+        raise Terminated
+
+    async def parent():
+        kept.append(client())
+        await anext(kept[0])
+        async with asyncio.TaskGroup() as group:
+            group.create_task(child())
+
+    with pytest.raises(Terminated):
+        wait_for(parent())
+    assert closed

@@ -215,3 +215,28 @@ def test_knowselfs_rule_files(real_data, name, count):
     assert len(rules) == count
     assert [r["text"].split() for r in rules] == [r["rule"].split() for r in published]
     assert [r["kind"] == "error" for r in rules] == [r["type"] == "Error" for r in published]
+
+
+def test_an_output_that_goes_on_from_a_later_step_has_its_observations_cut_out():
+    asked, output = "Question: who?", "Action 2: Search[a]\nObservation 2: A.\nAction 3: Finish[b]"
+    read = parse_example({"input": asked, "output": output}, "row").messages
+    assert [m.content for m in read[1::2]] == ["Action: Search[a]", "Action: Finish[b]"]
+
+
+def test_a_numbered_list_of_actions_is_an_ordinary_answer():
+    output = "Action 1: wake up\nAction 2: eat"
+    assert parse_example({"input": "Plan", "output": output}, "row").messages[1].content == output
+
+
+def test_an_episode_of_a_later_format_is_refused():
+    row = {"task": "a", "steps": [{"observation": "b", "text": "c"}], "version": 2}
+    with pytest.raises(InputError, match=r"row: .* version 2"):
+        parse_example(row, "row")
+
+
+def test_a_rule_given_as_an_object_is_checked_like_any_other(tmp_path):
+    write_rows(path := tmp_path / "rules.json", [{"rules": [{"text": "Read Observation: well"}]}])
+    assert "Observation:" not in read_rules(path)[0]["text"]
+    write_rows(path, [{"rules": [{"text": "Wait", "cues": "you call a"}]}])
+    with pytest.raises(InputError, match='rule 1: "cues" must be a list'):
+        read_rules(path)

@@ -1,10 +1,12 @@
 import pytest
 
+import jaxplan
 from jaxplan.core.errors import InputError
 from jaxplan.recipes import training
 from jaxplan.recipes.config_files import recipe_config
 from jaxplan.recipes.knowself.recipe import KnowSelfRecipe
 from jaxplan.recipes.overrides import configured
+from jaxplan.recipes.workdir import Workdir
 
 
 def test_overrides_take_their_keys_types():
@@ -74,3 +76,20 @@ def test_a_recipe_trains_on_some_task_types_and_is_tested_on_others():
     assert set(map(type_of, recipe.test_tasks["valid_unseen"])) == {"heat"}
     with pytest.raises(InputError, match="'heat'"):
         KnowSelfRecipe(configured(recipe_config("quickstart"), {"eval.task_types": "haet"}), None)
+
+
+def test_a_list_in_python_is_the_same_as_its_text_on_the_command_line():
+    given = (["train", "valid_seen"], "train,valid_seen")
+    configs = [configured(recipe_config("quickstart"), {"eval.splits": each}) for each in given]
+    assert [config.eval.splits for config in configs] == [("train", "valid_seen")] * 2
+
+
+def test_play_refuses_a_key_that_it_would_not_read():
+    with pytest.raises(InputError, match=r"eval\.max_steps is not"):
+        jaxplan.play(None, "households", "valid_seen", config={"eval.max_steps": 1})
+
+
+def test_the_headline_recipe_trains_no_baseline(tmp_path):
+    config = configured(recipe_config("alfworld_best"), {"env": "households", "expert.tasks": 4})
+    names = {name for name, _ in KnowSelfRecipe(config, None).stages(Workdir(tmp_path))}
+    assert names & {"base", "eval_base", "eval_knowself"} == {"eval_knowself"}

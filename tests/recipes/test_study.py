@@ -10,6 +10,7 @@ from jaxplan.cli.main import main
 from jaxplan.core.errors import JaxplanError
 from jaxplan.recipes.studies.cells import cells_of, study_file
 from jaxplan.recipes.studies.stage_graph import Node, StageGraph
+from jaxplan.recipes.workdir import Workdir
 from tests import stored_runs
 
 TOY = stored_runs.__file__
@@ -107,3 +108,39 @@ def test_a_bad_study_is_refused_before_any_work(tmp_path, capsys, cells, more, c
     assert study(tmp_path / "s", *more, name=path) == 2
     assert cause in capsys.readouterr().err
     assert not (tmp_path / "s").exists()
+
+
+def test_a_later_seed_must_have_the_same_settings(tmp_path, capsys):
+    assert study(tmp_path, "--seeds", "0") == 0
+    assert study(tmp_path, "--seeds", "1", "--config.train.batch_size=4") == 2
+    assert "train.batch_size: was 8, now 4" in capsys.readouterr().err
+
+
+def test_cells_of_one_name_in_two_studies_stay_apart(tmp_path):
+    for name, seed in (("first", "0"), ("second", "1")):
+        (path := tmp_path / f"{name}.py").write_text("def get_cells(config): return {'full': {}}")
+        assert study(tmp_path / "s", "--seeds", seed, name=path) == 0
+    results = jaxplan.compare(tmp_path / "s/first", tmp_path / "s/second")["results"]
+    assert results.setting.tolist() == ["first/full", "second/full"]
+
+
+@pytest.mark.parametrize("name", ["task_types", "scaling"])
+def test_a_study_keeps_the_recipes_environment_and_model(name):
+    cells = cells_of(name, "webshop_gemma2b", [0], {})
+    assert {cell.config.env for cell in cells} == {"webshop"}
+    assert all("gemma" in cell.config.model.source for cell in cells if cell.name != "llama8b")
+
+
+def test_seeds_that_played_different_tasks_are_not_pooled(tmp_path):
+    def played(seed):
+        episodes = [stored_runs.episode(n, won=True) for n in range(3 + seed)]
+        return stored_runs.stored(tmp_path / str(seed), {"run": episodes}, seed=seed)
+
+    assert jaxplan.compare(played(0), played(1))["results"].tasks.tolist() == [3, 4]
+
+
+def test_a_stage_whose_checkpoint_was_deleted_is_not_finished(tmp_path):
+    workdir = Workdir(tmp_path)
+    workdir.run([("sft", lambda: workdir.checkpoint("sft").mkdir(parents=True)), ("eval", list)])
+    workdir.checkpoint("sft").rmdir()
+    assert list(workdir.finished_stages()) == ["eval"]

@@ -7,12 +7,13 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from jaxplan.core.errors import ContextOverflowError
+from jaxplan.core.intervals import wilson_interval
 from jaxplan.core.protocols import Environment, Expert
 from jaxplan.core.records import Advice, Outcome, Turn
 from jaxplan.envs.alfworld.env import Households
 from jaxplan.rollout.demonstrate import Script, demonstrate
 from jaxplan.rollout.episodes import play_episodes
-from jaxplan.rollout.metrics import summarise, wilson_interval
+from jaxplan.rollout.metrics import summarise
 
 
 class Doors(Environment):

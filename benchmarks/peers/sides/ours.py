@@ -10,6 +10,7 @@ from benchmarks.peers.job import Job, Result
 from benchmarks.peers.sides.play import play
 from jaxplan.core.protocols import Sampling
 from jaxplan.core.records import History, Message
+from jaxplan.core.rows import Row
 from jaxplan.envs import environment_maker
 from jaxplan.generate.engine import Engine
 from jaxplan.methods.knowself.probe import Probe
@@ -18,7 +19,7 @@ from jaxplan.recipes import models
 from jaxplan.recipes.config import base_config
 from jaxplan.recipes.overrides import configured
 from jaxplan.rollout.demonstrate import Script
-from jaxplan.rollout.jobs import Row, run_jobs
+from jaxplan.rollout.jobs import run_jobs
 
 
 def rpo(job: Job) -> Result:
@@ -63,7 +64,7 @@ def probe(job: Job) -> Result:
 
 
 def _train(job: Job, objective: str) -> Result:
-    from jaxplan.recipes.training import finetune
+    from jaxplan.recipes.on_a_file import finetune
 
     def work() -> None:
         with tempfile.TemporaryDirectory(dir=job.scratch) as folder:

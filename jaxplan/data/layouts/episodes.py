@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from jaxplan.core import simulations, turns
+from jaxplan.core import files, simulations, turns
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Consultation, Conversation, Episode, Message, Role
 from jaxplan.core.rows import Row
@@ -32,6 +32,7 @@ def chat_of(episode: Episode) -> Conversation:
 
 
 def stored_episode(row: Row) -> Conversation:
+    files.without_version(row, "the episode", needed=False)
     steps = (
         _texts(text_of(s, "observation"), _asked(s), text_of(s, "text")) for s in steps_of(row)
     )

@@ -6,13 +6,18 @@ from collections.abc import Iterator
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Conversation, Message
 from jaxplan.core.rows import Row
-from jaxplan.data.layouts.chats import text_of, unlearned, with_system
+from jaxplan.data.layouts.chats import Turns, text_of, unlearned, with_system
 from jaxplan.data.layouts.episodes import episode_chat
 
 # Where the authors' instruction and worked examples end, in the files that have them.
 _EXAMPLES = re.compile(r"(?s).*?(?:\(END OF EXAMPLES\)|Here is the task\.)")
 _NUMBERED = re.compile(r"^(ActionPath|Thought|Action|Observation) \d+:", re.MULTILINE)
 _MARKED = re.compile(r"^> ?(?:(Think|ActionPath):)?(.*)\n?", re.MULTILINE)
+# A numbered list of actions is an ordinary answer, unless something answers them.
+_CONTINUES = re.compile(
+    r"(?s)\s*(> (Think|ActionPath):|(ActionPath|Thought) \d+:|Action \d+:(.*\nObservation \d+:|"
+    r"(?!.*\nAction \d+:)))"
+)
 _LABELS = {"Think": "Thought", "ActionPath": "ActionPath", None: "Action"}
 
 
@@ -29,10 +34,10 @@ def input_and_output(row: Row) -> Conversation:
     if not asked:
         raise InputError('it has an "output", but its "input" is null or empty.')
     output = text_of(row, "output")
-    if re.match(r"\s*(> (Think|ActionPath):|(ActionPath|Thought|Action) 1:)", output):
-        return trajectory({"traj": f"{asked.rstrip()}\n{output.lstrip()}"})
-    turns = (*_history(row), Message("user", asked), Message("assistant", output))
-    return Conversation(with_system(row, turns))
+    turns: Turns = (Message("user", asked), Message("assistant", output))
+    if _CONTINUES.match(output):
+        turns = trajectory({"traj": f"{asked.rstrip()}\n{output.lstrip()}"}).messages
+    return Conversation(with_system(row, (*_history(row), *turns)))
 
 
 def _history(row: Row) -> Iterator[Message]:

@@ -113,7 +113,7 @@ class ChatApi:
         if not (counts := usage(answer)):
             warn_once(
                 f"{self.connection.url} reports no token counts. They are estimated, also for "
-                f"{self.connection.section}.budget, as one for every {_BYTES_PER_TOKEN} bytes."
+                f"any budget, as one for every {_BYTES_PER_TOKEN} bytes."
             )
         read, written = counts or (_estimate(*(m.content for m in messages)), _estimate(text))
         return Reply(

@@ -20,7 +20,8 @@ from jaxplan.methods.baselines.react import EXAMPLES
 from jaxplan.methods.baselines.reflexion import reflexion_agent
 from jaxplan.methods.few_shot import example_count, expert_episodes, of_other_tasks, primed
 from jaxplan.methods.plain import plain_agent
-from jaxplan.rollout.episodes import at_once, play_episodes, some_tasks
+from jaxplan.rollout.episodes import at_once, play_episodes
+from jaxplan.rollout.tasks import some_tasks
 
 # The prompts are model-written.
 _EXTRACT = """\
@@ -69,6 +70,7 @@ def gather_experience(setup: AgentSetup, folder: epath.Path) -> None:
     """Practises with Reflexion on training tasks. The pool starts with the worked examples."""
     make_env = partial(environment, setup)
     tasks = {"train": some_tasks(make_env(), "train", setup.options["practice_tasks"])}
+    examples = expert_episodes(make_env, 1) if example_count(setup, EXAMPLES) else []
     episodes = play_episodes(
         make_env,
         reflexion_agent(setup),
@@ -78,7 +80,7 @@ def gather_experience(setup: AgentSetup, folder: epath.Path) -> None:
         path=folder / "practice.jsonl",
     )
     episodes = [e for e in episodes if e.success and not e.counts.get("cut_replies")]
-    successes = expert_episodes(make_env, 1) + [chat_of(e).messages for e in episodes]
+    successes = examples + [chat_of(e).messages for e in episodes]
     evidence = [*_contrasts(episodes), *_successes(successes)]
 
     def extract() -> list[str]:

@@ -1,7 +1,7 @@
 """Why an agent with a world model lost an episode: by rule, or as an LLM judges."""
 
 import re
-from typing import Literal, get_args
+from typing import Literal
 
 from jaxplan.core import asking, simulations, turns
 from jaxplan.core.protocols import LanguageModel
@@ -9,8 +9,6 @@ from jaxplan.core.records import Episode, Simulation
 from jaxplan.methods.foresight import prompts
 
 Cause = Literal["no_call", "world_model", "query", "reading", "action", "unjudged"]
-CAUSES: tuple[Cause, ...] = get_args(Cause)
-
 JUDGED: tuple[Cause, ...] = ("query", "reading", "action")
 
 

@@ -34,8 +34,7 @@ def loop_agent(setup: AgentSetup) -> Agent:
             text = await voice.say(told(history, f"{memory}\n{prompts.TEST_OR_ACT}"))
         if not note:
             return Turn(text)
-        aside = f"{turns.REFLECTION}{turns.REFLECTION_OPEN}{note}{turns.REFLECTION_CLOSE}"
-        return Turn(f"{aside}\n{text}", "slow")
+        return Turn(f"{turns.reflection(note)}\n{text}", "slow")
 
     return act
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from etils import epath
 
 from jaxplan.core import files, turns
-from jaxplan.core.errors import InputError
+from jaxplan.core.errors import InputError, require_known
 from jaxplan.core.manual import MANUAL_FILE, manual_in
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.methods.knowself.probe import ProbedEpisode
@@ -24,6 +24,7 @@ _UNTRAINED: dict[str, Callable[[Sequence[Rule]], Selector]] = {
     "tool": ToolSelector,
     "random": RandomSelector,
 }
+SELECTORS = ("llm", "trained", *_UNTRAINED)
 
 
 def save_knowledge(
@@ -44,7 +45,9 @@ def save_knowledge(
 def selector_name(knowledge: epath.Path, *, has_teacher: bool) -> str:
     """A bare file of rules has no selector of its own."""
     if (knowledge := manual_in(knowledge)).is_dir():
-        return files.read_json(knowledge / "selector.json")["selector"]
+        name = files.read_json(file := knowledge / "selector.json", selector=str)["selector"]
+        require_known(f"selector in {file}:", name, SELECTORS)
+        return name
     if has_teacher:
         return "llm"
     return "tool" if knowledge.name == MANUAL_FILE else "bm25"

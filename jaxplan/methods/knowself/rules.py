@@ -11,7 +11,7 @@ from etils import epath
 from jaxplan.core import files
 from jaxplan.core.errors import JaxplanError
 from jaxplan.core.progress import Progress
-from jaxplan.core.rule_files import read_rules
+from jaxplan.core.rule_files import SOURCES, read_rules
 from jaxplan.methods.knowself.probe import Case, ProbedEpisode
 
 
@@ -85,8 +85,7 @@ def save_rules(path: epath.Path, rules: Sequence[Rule]) -> None:
 
 
 def load_rules(path: epath.Path) -> list[Rule]:
-    sources = ("cues", "remedies", "wrong_verbs")
     return [
-        Rule(row["text"], row.get("kind", "error"), *(tuple(row.get(key, ())) for key in sources))
+        Rule(row["text"], row.get("kind", "error"), *(tuple(row.get(key, ())) for key in SOURCES))
         for row in read_rules(path)
     ]

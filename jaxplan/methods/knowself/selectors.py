@@ -12,6 +12,7 @@ from jaxplan.core.errors import InputError
 from jaxplan.core.manual import cue_for
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.records import History
+from jaxplan.core.similarity import words
 from jaxplan.core.tools import Call, listed_in
 from jaxplan.methods.knowself import prompts
 from jaxplan.methods.knowself.probe import Label
@@ -95,7 +96,3 @@ def rule_for_cue(rules: Sequence[Rule], cue: str) -> int | None:
     """The index of the most specific rule that was learned from steps with this cue."""
     covering = [index for index, rule in enumerate(rules) if cue in rule.cues]
     return min(covering, key=lambda index: len(rules[index].cues), default=None)
-
-
-def words(text: str) -> list[str]:
-    return re.findall(r"\w+", text.lower())

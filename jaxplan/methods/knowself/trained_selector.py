@@ -14,9 +14,10 @@ from etils import epath
 from jaxplan.core import files, turns
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import History
+from jaxplan.core.similarity import words
 from jaxplan.methods.knowself.probe import Case, Label
 from jaxplan.methods.knowself.rules import Rule
-from jaxplan.methods.knowself.selectors import rule_for_cue, words
+from jaxplan.methods.knowself.selectors import rule_for_cue
 
 _BUCKETS, _HIDDEN = 4096, 64
 _STEPS, _BATCH, _LEARNING_RATE = 1500, 128, 3e-3
@@ -94,7 +95,7 @@ def _features(history: History) -> np.ndarray:
 
     Stored weights depend on these features: changing them needs a new format version.
     """
-    task = words(history[2].content.strip().rpartition("\n")[2])
+    task = words(turns.task_line(history[2].content))
     said, seen = [m.content for m in history[3::2]], [m.content for m in history[4::2]]
     actions = [words(turns.last_action(text) or "") for text in said]
     verbs = [action[0] if action else "" for action in actions]

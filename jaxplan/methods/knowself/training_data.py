@@ -41,8 +41,7 @@ def with_help(episode: ProbedEpisode, kind: str) -> ProbedEpisode:
 
 
 def slow_turn(label: Label, scored: Scored) -> Message:
-    reflection = f"{turns.REFLECTION_OPEN}{label.reflection}{turns.REFLECTION_CLOSE}"
-    text = f"{label.attempt}\n{turns.REFLECTION}{reflection}\nAction: {label.advice.action}"
+    text = f"{label.attempt}\n{turns.reflection(label.reflection)}\nAction: {label.advice.action}"
     learned = scored.attempt and not label.staged
     return Message("assistant", text, () if learned else ((0, len(label.attempt)),))
 

@@ -3,7 +3,6 @@
 import asyncio
 import dataclasses
 import itertools
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
@@ -11,6 +10,7 @@ from jaxplan.core import turns
 from jaxplan.core.asking import ask, prose
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.records import Episode, History
+from jaxplan.core.similarity import words
 from jaxplan.methods.wkm.agent import KNOWLEDGE_TOKENS
 from jaxplan.methods.wkm.state_base import Transition
 
@@ -101,10 +101,10 @@ def induced_state(cue: str) -> str:
 
 def outline(opening: str, actions: Iterable[str]) -> list[str]:
     """The actions that name something in the task, cut down to that. Of equal ones, the last."""
-    known = set(re.findall(r"\w+", turns.task_line(opening).lower())) - _SMALL_WORDS
+    known = set(words(turns.task_line(opening))) - _SMALL_WORDS
     steps = []
     for action in actions:
-        verb, *rest = re.findall(r"\w+", action.lower()) or [""]
+        verb, *rest = words(action) or [""]
         if named := [word for word in rest if word in known][:_WORDS_IN_A_STEP]:
             steps.append(" ".join([verb, *named]))
     return list(dict.fromkeys(reversed(steps)))[::-1]

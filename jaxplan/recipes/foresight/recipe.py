@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 from jaxplan.core import files, images, simulations, turns
 from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.progress import logger
+from jaxplan.core.rows import Row
 from jaxplan.core.waiting import wait_for
 from jaxplan.methods.foresight import training_data
 from jaxplan.methods.foresight.labels import LabelledEpisode, LabelledStep, Labeller
@@ -24,7 +25,7 @@ from jaxplan.recipes.foresight.runs import EXACT, Runs
 from jaxplan.recipes.workdir import Stage
 from jaxplan.rollout.demonstrate import Demonstration, Script
 from jaxplan.rollout.episodes import at_once
-from jaxplan.rollout.jobs import Row, run_jobs
+from jaxplan.rollout.jobs import run_jobs
 
 _LEARNED = ("learned_sft", "learned")
 
@@ -111,7 +112,7 @@ class ForesightRecipe(AgentRecipe):
             yield from (m.content for m in [*transitions(self.make_env(), task, 0)][-1].messages)
 
     def _label(self) -> None:
-        voice = Voice(model=self.models.engine("warm"), max_tokens=self.config.eval.max_tokens)
+        voice = Voice.of(self.setup(self.models.engine("warm")))
         label = Labeller(voice=voice, tries=self._how.tries, follow_rate=self._how.follow_rate)
 
         async def job(task: str) -> Row:

@@ -50,8 +50,7 @@ class Runs:
         return [*evaluations, ("plot", self._plot)]
 
     def _agent(self, stage: str, rate: Rate = lambda _: None) -> Agent:
-        engine = self._recipe.models.engine(stage)
-        voice = Voice(model=engine, max_tokens=self._config.eval.max_tokens)
+        voice = Voice.of(self._recipe.setup(self._recipe.models.engine(stage)))
         return foresight_agent(voice, rate, afresh=self._config.agent.afresh)
 
     def _play(

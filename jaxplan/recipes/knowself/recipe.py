@@ -27,8 +27,9 @@ from jaxplan.recipes.knowself.lens import LENS_DATA, write_awareness, write_lens
 from jaxplan.recipes.knowself.rollouts import Rollouts
 from jaxplan.recipes.workdir import Stage
 from jaxplan.rollout.demonstrate import Script
-from jaxplan.rollout.episodes import read_episodes, some_tasks
+from jaxplan.rollout.episodes import read_episodes
 from jaxplan.rollout.metrics import summarise
+from jaxplan.rollout.tasks import some_tasks
 
 # `control` has KnowSelf's episodes, recoveries and all, but none of its situation tokens.
 _BASELINE_DATA = {"base": "expert", "control": "probes"}

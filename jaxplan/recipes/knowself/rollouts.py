@@ -10,6 +10,7 @@ from jaxplan.core import files
 from jaxplan.core.errors import ContextOverflowError, EnvironmentFailedError
 from jaxplan.core.progress import logger
 from jaxplan.core.protocols import LanguageModel
+from jaxplan.core.rows import Row
 from jaxplan.methods.knowself import training_data
 from jaxplan.methods.knowself.agent import knowself_agent
 from jaxplan.methods.knowself.awareness import self_assessment
@@ -21,7 +22,7 @@ from jaxplan.recipes.knowself.lens import LENS_DATA
 from jaxplan.recipes.workdir import Workdir
 from jaxplan.rollout.demonstrate import Script
 from jaxplan.rollout.episodes import at_once
-from jaxplan.rollout.jobs import Row, run_jobs
+from jaxplan.rollout.jobs import run_jobs
 
 # Called only if the work isn't stored already, because it loads a model.
 MakeEngine = Callable[[], LanguageModel]

@@ -11,57 +11,50 @@ from jaxplan.analysis import foresight_plots, plots
 from jaxplan.core import files, hosts, plugins
 from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import Agent, LanguageModel
-from jaxplan.envs import environment_maker
 from jaxplan.methods import METHODS
 from jaxplan.methods.rl.rewards import Reward
 from jaxplan.recipes import agents, comparisons, evaluation, models, training, world
+from jaxplan.recipes.base import Recipe
 from jaxplan.recipes.config_files import recipe_config
-from jaxplan.recipes.overrides import configured, numbers_in
+from jaxplan.recipes.overrides import configured, flatten, numbers_in
 from jaxplan.recipes.rl.rounds import Rounds
-from jaxplan.recipes.run import run_recipe
-from jaxplan.recipes.servers import Servers
-from jaxplan.recipes.workdir import Stage, Workdir
-from jaxplan.rollout.episodes import some_tasks
+from jaxplan.recipes.run import make_recipe, run_recipe
+from jaxplan.recipes.workdir import Stage
+from jaxplan.rollout.tasks import some_tasks
 from jaxplan.train.loop import train
 from jaxplan.train.losses import PolicyLoss
 from jaxplan.train.metrics import MetricsLog
 
 
-class RlRecipe:
+class RlRecipe(Recipe):
     """The agent is `model.source`, or else the recipe `rl.start` trains it first."""
 
     final_model = "rl"
 
     def __init__(self, config: ConfigDict, data_dir: str | None) -> None:
-        self._config, self._how, self._data_dir = config, config.rl, data_dir
-        self._plain_env, self._servers = environment_maker(config.env, data_dir), Servers(config)
-        env, prices = self._plain_env(), numbers_in(config, "rl.prices")
+        super().__init__(config, data_dir)
+        self._how, self._data_dir = config.rl, data_dir
+        env, prices = self.make_env(), numbers_in(config, "rl.prices")
         self._prices = {"rl": prices[0]} | {f"rl_{price:g}": price for price in prices[1:]}
-        self._tests = {s: some_tasks(env, s, config.eval.episodes) for s in config.eval.splits}
+        self.test_on(config.eval.splits)
         self._tasks = some_tasks(env, "train", None)
         random.Random(f"rl {config.seed}").shuffle(self._tasks)
         self._check()
-        self._make_env = world.lending(self._plain_env, config)
+        self._lent = world.lending(self.make_env, config)
 
     def fingerprints(self) -> dict[str, str]:
-        hashes = {split: self._plain_env().fingerprint(split) for split in ("train", *self._tests)}
-        source = self._config.model.source
-        return hashes | ({"model": models.fingerprint(source)} if source else {})
+        return super().fingerprints() | {"train": self.make_env().fingerprint("train")}
 
-    def stages(self, workdir: Workdir) -> list[Stage]:
-        self._workdir, self._source = workdir, self._config.model.source or workdir.path / "start"
-        self._servers.keep_replies(workdir)
+    def own_stages(self) -> list[Stage]:
+        self._source = self.config.model.source or self.workdir.path / "start"
         stages: list[Stage] = [("start", self._start), ("eval_start", self._evaluate)]
         for run in self._prices:
             stages.append((run, functools.partial(self._train, run)))
             stages.append((f"eval_{run}", functools.partial(self._evaluate, run)))
         return [*stages, ("plot", self._plot)]
 
-    def close(self) -> None:
-        """It starts nothing that outlives a stage."""
-
     def _check(self) -> None:
-        config, how = self._config, self._how
+        config, how = self.config, self._how
         plugins.resolve("method", how.method, METHODS)
         if how.group < 2:
             raise InputError("rl.group must be 2 or more, as episodes are compared within it.")
@@ -76,34 +69,33 @@ class RlRecipe:
                 f"rl.start={how.start} trains on {theirs}, and env is {config.env}. Train an agent "
                 "there, and give its workdir as model.source."
             )
+        else:
+            make_recipe(self._start_config(), self._data_dir).close()
+
+    def _start_config(self) -> ConfigDict:
+        teacher = dict(flatten(self.config.teacher.to_dict(), "teacher."))
+        given = teacher if self.config.teacher.url else {}
+        return configured(recipe_config(self._how.start), given | {"seed": self.config.seed})
 
     def _start(self) -> None:
-        if not self._config.model.source:
-            config = configured(recipe_config(self._how.start), {"seed": self._config.seed})
-            run_recipe(config, self._source, self._data_dir)
-        if knowledge := agents.knowledge_for(self._source, self._config):
+        if not self.config.model.source:
+            run_recipe(self._start_config(), self._source, self._data_dir)
+        if knowledge := agents.knowledge_for(self._source, self.config):
             for file in knowledge.iterdir() if knowledge.is_dir() else ():
                 data = hosts.on_lead(file.read_bytes)
-                files.write_bytes(self._workdir.knowledge / file.name, data)
+                files.write_bytes(self.workdir.knowledge / file.name, data)
 
     def _agent(self, model: LanguageModel) -> Agent:
-        setup = agents.setup_for(
-            model,
-            self._config,
-            knowledge=agents.knowledge_for(self._workdir.path, self._config),
-            teacher=self._servers.teacher,
-            make_env=self._plain_env,
-        )
-        return agents.make_agent(self._how.method, setup)
+        return agents.make_agent(self._how.method, self.setup(model))
 
     def _train(self, run: str) -> None:
-        config, how = self._config, self._how
+        config, how = self.config, self._how
         bonuses = {"variety": how.variety, "information": how.information}
         rounds = Rounds(
-            workdir=self._workdir,
+            workdir=self.workdir,
             name=run,
             config=config,
-            make_env=self._make_env,
+            make_env=self._lent,
             make_agent=self._agent,
             tasks=self._tasks,
             reward=Reward(price=self._prices[run], priced=how.priced, **bonuses),
@@ -117,21 +109,21 @@ class RlRecipe:
             rounds(model, 1),
             PolicyLoss(clip=how.clip, kl=how.kl),
             training.settings(config, shape | {"even_batches": True}),
-            folder=self._workdir.checkpoint(run),
-            log=MetricsLog(self._workdir.path, run),
+            folder=self.workdir.checkpoint(run),
+            log=MetricsLog(self.workdir.path, run),
             rounds=how.rounds,
             refresh=rounds,
         )
 
     def _evaluate(self, run: str = "start") -> None:
-        workdir, config, is_trained = self._workdir, self._config, run in self._prices
+        workdir, config, is_trained = self.workdir, self.config, run in self._prices
         engine = models.open_engine(workdir.checkpoint(run) if is_trained else self._source, config)
         details: dict[str, Any] = {"price": self._prices[run]} if is_trained else {}
         agent = self._agent(engine)
-        evaluation.record_run(workdir, run, agent, self._make_env, self._tests, config, details)
+        evaluation.record_run(workdir, run, agent, self._lent, self.test_tasks, config, details)
         if is_trained:
             comparisons.record_comparison(workdir, run, "start")
 
     def _plot(self) -> None:
-        figure = foresight_plots.price_figure(self._workdir.results(), self._how.priced)
-        files.write_bytes(self._workdir.plots / "price.png", plots.png(figure))
+        figure = foresight_plots.price_figure(self.workdir.results(), self._how.priced)
+        files.write_bytes(self.workdir.plots / "price.png", plots.png(figure))

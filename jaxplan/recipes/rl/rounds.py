@@ -13,6 +13,7 @@ from jaxplan.core import files
 from jaxplan.core.errors import JaxplanError
 from jaxplan.core.progress import logger
 from jaxplan.core.protocols import Agent, LanguageModel, MakeEnvironment, Sampling
+from jaxplan.core.rows import Row
 from jaxplan.data.examples import Example
 from jaxplan.data.scoring import score_tokens
 from jaxplan.methods.rl.explorer import Explorer
@@ -22,7 +23,7 @@ from jaxplan.model.model import Model
 from jaxplan.recipes import models
 from jaxplan.recipes.workdir import Workdir
 from jaxplan.rollout.episodes import at_once, play_episode
-from jaxplan.rollout.jobs import Row, run_jobs
+from jaxplan.rollout.jobs import run_jobs
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxplan.core.errors import InputError, unknown
+from jaxplan.core.errors import InputError, require_known
 from jaxplan.recipes.config_files import called_in, config_file, recipe_config
 from jaxplan.recipes.overrides import configured
 from jaxplan.recipes.studies.stage_graph import GRAPHS, StageGraph
@@ -69,7 +69,6 @@ def _check(name: object, fields: object) -> None:
     if not isinstance(fields, dict):
         raise InputError(f"A cell must be a dict with any of {', '.join(_FIELDS)}.")
     for field, value in fields.items():
-        if field not in _FIELDS:
-            raise unknown("field", field, _FIELDS)
+        require_known("field", field, _FIELDS)
         if not isinstance(value, kind := _FIELDS[field]):
             raise InputError(f'"{field}" must be a {kind.__name__}.')

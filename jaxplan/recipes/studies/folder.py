@@ -11,13 +11,8 @@ _FILE = "study.json"
 
 
 class StudyFolder:
-    """One study's folder. `exists` and `begun` also take a folder of studies."""
-
     def __init__(self, path: epath.PathLike) -> None:
         self.path = files.absolute(path)
-
-    def exists(self) -> bool:
-        return bool(self._studies())
 
     def describe(self, cells: Sequence[str]) -> None:
         """A cell that an earlier command ran stays in the study."""
@@ -27,21 +22,20 @@ class StudyFolder:
     def workdir(self, cell: str, seed: int) -> Workdir:
         return Workdir(self.path / cell / f"seed_{seed}")
 
+    def seeds_of(self, cell: str) -> list[Workdir]:
+        workdirs = map(Workdir, sorted((self.path / cell).glob("seed_*")))
+        return [workdir for workdir in workdirs if workdir.exists()]
+
     def begun(self) -> list[tuple[str, Workdir]]:
-        """Each workdir, with the name of its cell, and among several studies that of its study."""
-        studies = self._studies()
-        return [
-            (f"{study.path.name}/{cell}" if len(studies) > 1 else cell, workdir)
-            for study in studies
-            for cell in study._cells()
-            for workdir in map(Workdir, sorted((study.path / cell).glob("seed_*")))
-            if workdir.exists()
-        ]
+        """Each workdir, with the name of its cell."""
+        return [(cell, workdir) for cell in self._cells() for workdir in self.seeds_of(cell)]
 
     def _cells(self) -> list[str]:
         return files.read_json(self.path / _FILE, cells=list)["cells"]
 
-    def _studies(self) -> list["StudyFolder"]:
-        if (self.path / _FILE).exists():
-            return [self]
-        return [StudyFolder(file.parent) for file in sorted(self.path.glob(f"*/{_FILE}"))]
+
+def studies_at(path: epath.PathLike) -> list[StudyFolder]:
+    """The study that is there, or those in a folder of studies."""
+    if ((folder := files.absolute(path)) / _FILE).exists():
+        return [StudyFolder(folder)]
+    return [StudyFolder(file.parent) for file in sorted(folder.glob(f"*/{_FILE}"))]

@@ -14,7 +14,7 @@ from jaxplan.core.errors import InputError, JaxplanError, unknown
 from jaxplan.core.progress import logger
 from jaxplan.recipes.run import run_recipe
 from jaxplan.recipes.studies.cells import Cell, study_file
-from jaxplan.recipes.studies.folder import StudyFolder
+from jaxplan.recipes.studies.folder import StudyFolder, studies_at
 from jaxplan.recipes.workdir import Stage, Workdir, settings_of
 
 
@@ -78,8 +78,9 @@ class Study:
         if Workdir(self.root).exists():
             raise InputError(f"{self.root} is the workdir of a run. Give the study another folder.")
         for cell in self.cells:
-            if (workdir := self.workdir(cell)).exists():
-                workdir.require_same({"config": cell.config.to_dict()})
+            unseeded = {key: value for key, value in cell.config.to_dict().items() if key != "seed"}
+            for workdir in self.folder.seeds_of(cell.name):
+                workdir.require_same({"config": unseeded})
         self.folder.describe([cell.name for cell in self.cells])
 
     def _stages_to_run(self, cell: Cell, workdir: Workdir, stages: list[Stage]) -> list[Stage]:
@@ -101,7 +102,7 @@ class Study:
         return stages
 
     def _workdirs_of_seed(self, seed: int) -> list[Workdir]:
-        begun = (workdir for _, workdir in StudyFolder(self.root).begun())
+        begun = (workdir for study in studies_at(self.root) for _, workdir in study.begun())
         return [workdir for workdir in begun if workdir.description()["config"]["seed"] == seed]
 
     def _is_yet_to_lend(self, lender: Cell, cell: Cell) -> bool:

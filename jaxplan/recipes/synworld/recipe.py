@@ -18,7 +18,6 @@ from jaxplan.core.protocols import Agent, LanguageModel
 from jaxplan.core.records import Episode
 from jaxplan.core.tools import Scenario
 from jaxplan.core.waiting import wait_for
-from jaxplan.envs import environment_maker
 from jaxplan.methods import AgentSetup
 from jaxplan.methods.plain import plain_agent
 from jaxplan.methods.synworld import easytool
@@ -29,40 +28,39 @@ from jaxplan.methods.synworld.scenarios import PER_SUBSET, llm_writer, synthesis
 from jaxplan.methods.synworld.search import Editor, Search
 from jaxplan.methods.synworld.tree import Tree
 from jaxplan.recipes import evaluation, models, tool_use
-from jaxplan.recipes.servers import Servers
+from jaxplan.recipes.base import Recipe
 from jaxplan.recipes.stage_models import StageModels
 from jaxplan.recipes.synworld.runs import Run, planned_runs
 from jaxplan.recipes.synworld.search_pictures import draw_searches, stored_trees
 from jaxplan.recipes.synworld.tool_reader import reader_stages
-from jaxplan.recipes.workdir import Stage, Workdir
-from jaxplan.rollout.episodes import play_episodes, some_tasks
+from jaxplan.recipes.workdir import Stage
+from jaxplan.rollout.episodes import play_episodes
 
 _HELD_OUT = "held_out"
 
 
-class SynWorldRecipe:
+class SynWorldRecipe(Recipe):
     def __init__(self, config: ConfigDict, data_dir: str | None) -> None:
-        self.config, self._how = config, config.synworld
-        self._tiny = config.model.source == models.TINY
+        super().__init__(config, data_dir)
+        self._how, self._tiny = config.synworld, config.model.source == models.TINY
         self.final_model = "reader" if self._tiny else None
-        self._servers, self._runs = Servers(config), planned_runs(self._how)
-        if not (maker := tool_use.equipped(environment_maker(config.env, data_dir), config)):
+        self._runs = planned_runs(self._how)
+        if not (maker := tool_use.equipped(self.make_env, config)):
             raise InputError(f"{config.env} has no tools. Set env to office, tools or toolbench.")
-        self._maker, self._env = maker, maker()
+        self.make_env = self._maker = maker
+        self._env = maker()
         maker.toolbox.open_model = self._teacher
         self._check()
 
     def fingerprints(self) -> dict[str, str]:
-        source = self.config.model.source
-        tasks = {split: self._env.fingerprint(split) for split in self._test_tasks}
-        tasks["tools"] = tool_use.tools_hash(self._maker)
-        return tasks | ({"model": models.fingerprint(source)} if source else {})
+        return super().fingerprints() | {"tools": tool_use.tools_hash(self._maker)}
 
-    def stages(self, workdir: Workdir) -> list[Stage]:
-        self._workdir, self._models = workdir, StageModels(workdir, self.config)
-        self._servers.keep_replies(workdir)
+    def own_stages(self) -> list[Stage]:
+        self._models = StageModels(self.workdir, self.config)
         stages = (
-            reader_stages(workdir, self.config, self._maker, self._models) if self._tiny else []
+            reader_stages(self.workdir, self.config, self._maker, self._models)
+            if self._tiny
+            else []
         )
         stages += [("scenarios", self._synthesise), ("eval_base", self._evaluate_base)]
         for run in self._runs:
@@ -76,30 +74,26 @@ class SynWorldRecipe:
 
     def _check(self) -> None:
         config, env = self.config, self._env
-        if bool(config.model.source) == bool(self._servers.endpoint):
-            raise InputError("Give the agent either as --endpoint URL or as model.source.")
+        self.require_one_agent()
         if self._tiny and not env.practice_tasks(self._how.practice):
             raise InputError("A tiny model needs the office's practice tasks. Use synworld_tiny.")
         asks_an_llm = self._how.writer == "llm" or not all(run.iterations for run in self._runs)
-        if self._tiny and asks_an_llm and not self._servers.teacher:
+        if self._tiny and asks_an_llm and not self.servers.teacher:
             raise InputError(
                 "A tiny model can't be the `llm` writer or EasyTool's. Set teacher.url."
             )
         if self._how.writer == "induced" and not env.has_templates:
             raise InputError(f"{env.name} has no templates for scenarios. Set synworld.writer=llm.")
         self._original = Manual(env.catalogue())
-        self._test_tasks = {
-            split: some_tasks(env, split, config.eval.episodes)
-            for split in (config.eval.splits if env.has_tasks() else ())
-        }
+        self.test_on(config.eval.splits if env.has_tasks() else ())
         if config.tools.reference and not env.has_tasks():
             raise InputError("tools.reference needs tasks that both runs play. Set tools.tasks.")
-        tool_use.check_reference(self._maker, config, self._test_tasks)
+        tool_use.check_reference(self._maker, config, self.test_tasks)
 
     def _synthesise(self) -> None:
-        count = self._how.scenarios + (0 if self._test_tasks else self._how.held_out)
+        count = self._how.scenarios + (0 if self.test_tasks else self._how.held_out)
         made = self._made_up(self._groups, count, self._how.threshold)
-        held_out = 0 if self._test_tasks else round(len(made) * self._how.held_out / count) or 1
+        held_out = 0 if self.test_tasks else round(len(made) * self._how.held_out / count) or 1
         if held_out == len(made):
             raise InputError("Only one scenario was written, and a test needs another.")
         kept_back = set(random.Random(0).sample(range(len(made)), held_out))
@@ -139,7 +133,7 @@ class SynWorldRecipe:
             )
             return self._original.edited(edit).save(folder / MANUAL_FILE)
         data = "single_tool_scenarios" if run.each_tool_alone else "scenarios"
-        if not self._workdir.data(data).exists():
+        if not self.workdir.data(data).exists():
             self._store(data, self._single_tool_scenarios())
         scenarios = dict(list(self._stored(data).items())[: run.scenarios])
         if len(scenarios) < (run.scenarios or 0):
@@ -168,7 +162,7 @@ class SynWorldRecipe:
         manual = tree.manual(run.result(tree), self._original)
         self._publish(manual, folder)
         if run.name == "synworld":
-            self._publish(manual, self._workdir.knowledge)
+            self._publish(manual, self.workdir.knowledge)
 
     def _editor(self, run: Run) -> Editor:
         if self._how.writer == "induced":
@@ -201,12 +195,12 @@ class SynWorldRecipe:
             "search_score": tree.score(node),
         }
         self._record(run.name, manual_agent(self._setup, manual), details)
-        draw_searches(self._workdir, stored_trees(self._workdir), only=run.search)
+        draw_searches(self.workdir, stored_trees(self.workdir), only=run.search)
 
     def _record(self, name: str, agent: Agent, details: dict[str, Any]) -> None:
-        workdir, config, held_out = self._workdir, self.config, self._stored(_HELD_OUT)
+        workdir, config, held_out = self.workdir, self.config, self._stored(_HELD_OUT)
         maker = dataclasses.replace(self._maker, scenarios=held_out)
-        tasks = self._test_tasks or {_HELD_OUT: list(held_out)}
+        tasks = self.test_tasks or {_HELD_OUT: list(held_out)}
         evaluation.record_run(workdir, name, agent, maker, tasks, config, details)
         reference = config.tools.reference or (name != "base" and workdir.episodes("base"))
         if self._env.judged and reference:
@@ -214,26 +208,26 @@ class SynWorldRecipe:
             tool_use.record_win_rate(workdir, name, reference, judge, config.eval.concurrency)
 
     def _store(self, name: str, scenarios: Sequence[Scenario]) -> None:
-        files.write_jsonl(self._workdir.data(name), map(dataclasses.asdict, scenarios))
+        files.write_jsonl(self.workdir.data(name), map(dataclasses.asdict, scenarios))
 
     def _stored(self, name: str) -> dict[str, Scenario]:
-        rows = files.read_jsonl(self._workdir.data(name))
+        rows = files.read_jsonl(self.workdir.data(name))
         return {f"{name}/{number}": Scenario.from_json(row) for number, row in enumerate(rows)}
 
     def _folder(self, run: Run) -> epath.Path:
-        return self._workdir.searches / run.search
+        return self.workdir.searches / run.search
 
     def _teacher(self) -> LanguageModel:
-        return self._servers.teacher or self._setup.model
+        return self.servers.teacher or self._setup.model
 
     @functools.cached_property
     def _setup(self) -> AgentSetup:
-        model = self._servers.endpoint or self._models.engine(self.final_model)
+        model = self.servers.endpoint or self._models.engine(self.final_model)
         return AgentSetup(model=model, max_tokens=self.config.eval.max_tokens)
 
     @functools.cached_property
     def _groups(self) -> list[tuple[str, ...]]:
-        groups = self._env.tool_groups([t for tasks in self._test_tasks.values() for t in tasks])
+        groups = self._env.tool_groups([t for tasks in self.test_tasks.values() for t in tasks])
         return random.Random(self.config.seed).sample(groups, len(groups))
 
     @property

@@ -10,6 +10,7 @@ from jaxplan.core import files, turns
 from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.progress import logger
 from jaxplan.core.records import Conversation, History, Message
+from jaxplan.core.rows import Row
 from jaxplan.data.examples import Examples
 from jaxplan.methods.wkm import chats, storage, writers
 from jaxplan.model.model import Model
@@ -18,7 +19,7 @@ from jaxplan.recipes import models
 from jaxplan.recipes.agent_recipe import TOKENIZER_EPISODES, AgentRecipe
 from jaxplan.recipes.overrides import numbers_in
 from jaxplan.recipes.workdir import Stage
-from jaxplan.rollout.jobs import Row, run_jobs
+from jaxplan.rollout.jobs import run_jobs
 
 _ADAPTERS = ("wkm", storage.KNOWLEDGE_MODEL)
 

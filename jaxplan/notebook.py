@@ -84,23 +84,25 @@ def play(
 ) -> list[Episode]:
     """Plays a split, or that many of its tasks. Print an episode to read it.
 
-    `config` is for a world model, as in `{"world.mode": "normal"}`.
+    `config` may lend a world model, as in `{"world.mode": "normal"}`, and sets `eval` keys.
     """
-    for key in config or ():
-        if not key.startswith(("world.", "model.", "mesh.", "eval.max_tokens")):
-            raise InputError(
-                f"The config of `play` is for a world model, and {key} is not. Give it to "
-                "`load_agent` or to `jaxplan eval`."
-            )
-    maker = environment_maker(env, _text(data_dir))
+    maker, concurrency = environment_maker(env, _text(data_dir)), 64
     if config:
         from jaxplan.recipes.config import base_config
         from jaxplan.recipes.overrides import configured
         from jaxplan.recipes.world import lending
 
-        maker = lending(maker, configured(base_config(), config))
+        if key := next((key for key in config if key.startswith("tools.")), None):
+            raise InputError(f"`play` takes no {key}. Give it to `jaxplan eval`.")
+        settings = configured(base_config(), config)
+        maker, concurrency = lending(maker, settings), settings.eval.concurrency
+        episodes, max_steps = (
+            episodes or settings.eval.episodes,
+            max_steps or settings.eval.max_steps,
+        )
     tasks = {split: some_tasks(maker(), split, episodes)}
-    return play_episodes(maker, agent, tasks, max_steps=max_steps, concurrency=at_once(maker, 64))
+    in_play = at_once(maker, concurrency)
+    return play_episodes(maker, agent, tasks, max_steps=max_steps, concurrency=in_play)
 
 
 def check_environment(

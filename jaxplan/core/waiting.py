@@ -9,6 +9,9 @@ from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
+# A task can miss its cancellation, when what it waits for fails at the same moment.
+_SECONDS_TO_CLEAN_UP = 1.0
+
 
 def wait_for(coroutine: Coroutine[Any, Any, Result]) -> Result:
     """`asyncio.run` that also works in a notebook, where a loop is running already."""
@@ -48,7 +51,7 @@ def _cancel_the_rest(loop: asyncio.AbstractEventLoop) -> None:
         for task in tasks:
             task.cancel()
         with contextlib.suppress(KeyboardInterrupt):
-            loop.run_until_complete(asyncio.wait(tasks))
+            loop.run_until_complete(asyncio.wait(tasks, timeout=_SECONDS_TO_CLEAN_UP))
 
 
 async def within(seconds: float, function: Callable[[], Result]) -> Result:

@@ -81,3 +81,19 @@ def test_generators_are_closed_after_a_signal_in_a_child_task():
     with pytest.raises(Terminated):
         wait_for(parent())
     assert closed
+
+
+def test_a_task_that_misses_its_cancellation_holds_up_no_error():
+    async def stubborn():
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        await asyncio.Event().wait()
+
+    async def fail():
+        raise KeyError
+
+    async def both():
+        await asyncio.gather(stubborn(), fail())
+
+    with pytest.raises(KeyError):
+        wait_for(both())

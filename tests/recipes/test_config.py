@@ -84,9 +84,15 @@ def test_a_list_in_python_is_the_same_as_its_text_on_the_command_line():
     assert [config.eval.splits for config in configs] == [("train", "valid_seen")] * 2
 
 
-def test_play_refuses_a_key_that_it_would_not_read():
-    with pytest.raises(InputError, match=r"eval\.max_steps is not"):
-        jaxplan.play(None, "households", "valid_seen", config={"eval.max_steps": 1})
+def test_play_obeys_the_keys_of_eval_and_refuses_those_of_tools():
+    async def waits(history):
+        return jaxplan.Turn("Action: look")
+
+    limits = {"eval.max_steps": 2, "eval.episodes": 3}
+    played = jaxplan.play(waits, "households", "valid_seen", config=limits)
+    assert [len(episode.steps) for episode in played] == [2, 2, 2]
+    with pytest.raises(InputError, match=r"takes no tools\.safe"):
+        jaxplan.play(waits, "office", "test", config={"tools.safe": "all"})
 
 
 def test_the_headline_recipe_trains_no_baseline(tmp_path):

@@ -8,6 +8,7 @@ from ml_collections import ConfigDict, FieldReference
 
 from jaxplan.core.errors import InputError, require_known, unknown
 from jaxplan.methods.knowself import training_data
+from jaxplan.methods.knowself.selectors import SELECTORS
 from jaxplan.methods.rl.rewards import HELP
 from jaxplan.model.architecture import PROJECTIONS
 
@@ -22,7 +23,7 @@ _CHOICES = {
     "shuffle": ("episodes", "examples", "none"),
     "rethink": ("llm", "resample"),
     "writer": ("llm", "induced"),
-    "selector": ("llm", "trained", "bm25", "tool", "random"),
+    "selector": SELECTORS,
     "help": tuple(training_data.HELP),
     "similarity": ("rouge", "tfidf"),
     "mode": ("invisible", "normal", "forced"),

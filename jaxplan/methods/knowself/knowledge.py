@@ -1,6 +1,6 @@
 """A knowledge folder: `rules.json`, and `selector.json`, which says how to pick among them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from etils import epath
 
@@ -11,20 +11,13 @@ from jaxplan.core.protocols import LanguageModel
 from jaxplan.methods.knowself.probe import ProbedEpisode
 from jaxplan.methods.knowself.rules import Rule, load_rules, save_rules
 from jaxplan.methods.knowself.selectors import (
-    Bm25Selector,
+    SELECTORS,
+    UNTRAINED,
     LlmSelector,
-    RandomSelector,
     Selector,
     ToolSelector,
 )
 from jaxplan.methods.knowself.trained_selector import TrainedSelector
-
-_UNTRAINED: dict[str, Callable[[Sequence[Rule]], Selector]] = {
-    "bm25": Bm25Selector,
-    "tool": ToolSelector,
-    "random": RandomSelector,
-}
-SELECTORS = ("llm", "trained", *_UNTRAINED)
 
 
 def save_knowledge(
@@ -60,8 +53,8 @@ def load_selector(folder: epath.Path, teacher: LanguageModel | None) -> Selector
     selector = selector_name(folder, has_teacher=teacher is not None)
     if selector == "trained":
         return TrainedSelector.load(rules, folder / "selector.npz")
-    if selector in _UNTRAINED:
-        return _UNTRAINED[selector](rules)
+    if selector in UNTRAINED:
+        return UNTRAINED[selector](rules)
     if teacher is None:
         raise InputError(f"The rules in {folder} are selected by an LLM. Set teacher.url.")
     return LlmSelector(rules, teacher)

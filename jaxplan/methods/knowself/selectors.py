@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from jaxplan.core import turns
@@ -96,3 +96,11 @@ def rule_for_cue(rules: Sequence[Rule], cue: str) -> int | None:
     """The index of the most specific rule that was learned from steps with this cue."""
     covering = [index for index, rule in enumerate(rules) if cue in rule.cues]
     return min(covering, key=lambda index: len(rules[index].cues), default=None)
+
+
+UNTRAINED: dict[str, Callable[[Sequence[Rule]], Selector]] = {
+    "bm25": Bm25Selector,
+    "tool": ToolSelector,
+    "random": RandomSelector,
+}
+SELECTORS = ("llm", "trained", *UNTRAINED)

@@ -77,7 +77,7 @@ class Study:
     def _open(self) -> None:
         if Workdir(self.root).exists():
             raise InputError(f"{self.root} is the workdir of a run. Give the study another folder.")
-        for cell in self.cells:
+        for cell in {cell.name: cell for cell in self.cells}.values():
             unseeded = {key: value for key, value in cell.config.to_dict().items() if key != "seed"}
             for workdir in self.folder.seeds_of(cell.name):
                 workdir.require_same({"config": unseeded})

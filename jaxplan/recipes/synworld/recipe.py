@@ -18,6 +18,7 @@ from jaxplan.core.protocols import Agent, LanguageModel
 from jaxplan.core.records import Episode
 from jaxplan.core.tools import Scenario
 from jaxplan.core.waiting import wait_for
+from jaxplan.envs.tools.env import Equipped
 from jaxplan.methods import AgentSetup
 from jaxplan.methods.plain import plain_agent
 from jaxplan.methods.synworld import easytool
@@ -40,6 +41,8 @@ _HELD_OUT = "held_out"
 
 
 class SynWorldRecipe(Recipe):
+    make_env: Equipped
+
     def __init__(self, config: ConfigDict, data_dir: str | None) -> None:
         super().__init__(config, data_dir)
         self._how, self._tiny = config.synworld, config.model.source == models.TINY
@@ -47,18 +50,17 @@ class SynWorldRecipe(Recipe):
         self._runs = planned_runs(self._how)
         if not (maker := tool_use.equipped(self.make_env, config)):
             raise InputError(f"{config.env} has no tools. Set env to office, tools or toolbench.")
-        self.make_env = self._maker = maker
-        self._env = maker()
+        self.make_env, self._env = maker, maker()
         maker.toolbox.open_model = self._teacher
         self._check()
 
     def fingerprints(self) -> dict[str, str]:
-        return super().fingerprints() | {"tools": tool_use.tools_hash(self._maker)}
+        return super().fingerprints() | {"tools": tool_use.tools_hash(self.make_env)}
 
     def own_stages(self) -> list[Stage]:
         self._models = StageModels(self.workdir, self.config)
         stages = (
-            reader_stages(self.workdir, self.config, self._maker, self._models)
+            reader_stages(self.workdir, self.config, self.make_env, self._models)
             if self._tiny
             else []
         )
@@ -70,7 +72,7 @@ class SynWorldRecipe(Recipe):
         return stages
 
     def close(self) -> None:
-        self._maker.toolbox.stack.close()
+        self.make_env.toolbox.stack.close()
 
     def _check(self) -> None:
         config, env = self.config, self._env
@@ -88,7 +90,7 @@ class SynWorldRecipe(Recipe):
         self.test_on(config.eval.splits if env.has_tasks() else ())
         if config.tools.reference and not env.has_tasks():
             raise InputError("tools.reference needs tasks that both runs play. Set tools.tasks.")
-        tool_use.check_reference(self._maker, config, self.test_tasks)
+        tool_use.check_reference(self.make_env, config, self.test_tasks)
 
     def _synthesise(self) -> None:
         count = self._how.scenarios + (0 if self.test_tasks else self._how.held_out)
@@ -143,7 +145,7 @@ class SynWorldRecipe(Recipe):
 
         def play(manual: Manual, path: epath.Path) -> list[Episode]:
             return play_episodes(
-                dataclasses.replace(self._maker, scenarios=scenarios),
+                dataclasses.replace(self.make_env, scenarios=scenarios),
                 manual_agent(self._setup, manual),
                 {data: list(scenarios)},
                 max_steps=self.config.eval.max_steps,
@@ -199,7 +201,7 @@ class SynWorldRecipe(Recipe):
 
     def _record(self, name: str, agent: Agent, details: dict[str, Any]) -> None:
         workdir, config, held_out = self.workdir, self.config, self._stored(_HELD_OUT)
-        maker = dataclasses.replace(self._maker, scenarios=held_out)
+        maker = dataclasses.replace(self.make_env, scenarios=held_out)
         tasks = self.test_tasks or {_HELD_OUT: list(held_out)}
         evaluation.record_run(workdir, name, agent, maker, tasks, config, details)
         reference = config.tools.reference or (name != "base" and workdir.episodes("base"))

@@ -13,7 +13,7 @@ from jaxplan.core.protocols import Agent, Environment
 from jaxplan.core.records import Episode
 from jaxplan.envs import environment_maker
 from jaxplan.envs.contract import check_contract
-from jaxplan.rollout.episodes import at_once, play_episodes
+from jaxplan.rollout.episodes import CONCURRENCY, at_once, play_episodes
 from jaxplan.rollout.tasks import some_tasks
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ def play(
 
     `config` may lend a world model, as in `{"world.mode": "normal"}`, and sets `eval` keys.
     """
-    maker, concurrency = environment_maker(env, _text(data_dir)), 64
+    maker, concurrency = environment_maker(env, _text(data_dir)), CONCURRENCY
     if config:
         from jaxplan.recipes.config import base_config
         from jaxplan.recipes.overrides import configured

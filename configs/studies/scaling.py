@@ -4,7 +4,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-_PAPERS_MODELS = {"gemma2b": "google/gemma-2-2b-it", "llama8b": "meta-llama/Llama-3.1-8B-Instruct"}
+import jaxplan
 
 
 def get_cells(config: ConfigDict) -> dict[str, Any]:
@@ -24,9 +24,13 @@ def get_cells(config: ConfigDict) -> dict[str, Any]:
 
 
 def _other_models(config: ConfigDict) -> dict[str, Any]:
+    sources = {
+        name: jaxplan.recipe_config(f"alfworld_{name}").model.source
+        for name in ("gemma2b", "llama8b")
+    }
     return {
         name: {"config": {"model.source": source}}
-        for name, source in _PAPERS_MODELS.items()
+        for name, source in sources.items()
         if source != config.model.source
     }
 

@@ -9,6 +9,7 @@ from ml_collections.config_dict import placeholder
 from jaxplan.envs.tools.toolbox import Toolbox
 from jaxplan.methods.foresight.hypotheses import HYPOTHESES
 from jaxplan.model.architecture import PROJECTIONS
+from jaxplan.rollout.episodes import CONCURRENCY
 
 
 def _tools_section() -> dict[str, Any]:
@@ -54,7 +55,7 @@ def base_config() -> ConfigDict:
                 "episodes": placeholder(int),
                 "max_steps": placeholder(int),
                 "max_tokens": 256,
-                "concurrency": 64,
+                "concurrency": CONCURRENCY,
                 "knowledge": placeholder(str),
             },
             "agent": {

@@ -40,6 +40,8 @@ from jaxplan.rollout.jobs import run_jobs
 
 Answer = TypeVar("Answer")
 
+CONCURRENCY = 64
+
 
 def at_once(make_env: MakeEnvironment, wanted: int) -> int:
     """How many episodes may be in play."""
@@ -146,7 +148,7 @@ def play_episodes(
     tasks: Mapping[str, Sequence[str]],
     *,
     max_steps: int | None = None,
-    concurrency: int = 64,
+    concurrency: int = CONCURRENCY,
     path: epath.Path | None = None,
 ) -> list[Episode]:
     """An episode for each split's tasks, in order. With a `path` they are stored, and resume."""

@@ -71,11 +71,9 @@ class Optimizer:
             )
         else:
             descent = optax.adamw(1.0, weight_decay=self.weight_decay, mask=_kernels)
-        # Checkpoints have the state in second place.
-        parts = [optax.identity(), descent]
-        if self.table_rate != 1:
-            parts.append(optax.masked(optax.scale(self.table_rate), _tables))
-        return optax.chain(*parts)
+        if self.table_rate == 1:
+            return descent
+        return optax.chain(descent, optax.masked(optax.scale(self.table_rate), _tables))
 
     def clipping(self, norm: jax.Array) -> jax.Array | float:
         """The factor that brings a gradient of this norm within `clip_norm`."""

@@ -35,6 +35,7 @@ def check(arguments: argparse.Namespace) -> None:
 
     from jaxplan.data import survey
     from jaxplan.data.examples import tokenise
+    from jaxplan.recipes.on_a_file import context_for
 
     config, records, chat = _opened(arguments)
     contents, train = survey.contents_of(records), config.train
@@ -50,6 +51,11 @@ def check(arguments: argparse.Namespace) -> None:
     print(f"Steps: {_counts(contents.situations, shares=True)}")
     print(f"Tokens: {lengths.tokens:,}, of which {lengths.scored:,} are scored, for {tokenizer}")
     print(f"Length: least {least:,}, median {median:,}, 95% within {high:,}, most {most:,}")
+    context = context_for(arguments.model, config)
+    if too_long := np.count_nonzero(lengths.longest > context):
+        print(
+            f"Too long: {too_long:,} rows exceed the context of {context:,}. Raise model.context."
+        )
     saved = 1 - lengths.distinct / lengths.tokens
     print(f"Forests save: {saved:.1%} of the tokens, in batches of {train.batch_size}")
     first = f", the first at {contents.first_duplicate}" if contents.duplicates else ""

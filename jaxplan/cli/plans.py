@@ -29,10 +29,17 @@ def print_plan(config: ConfigDict, devices: str) -> None:
         f"with {plan.available / GIB:.1f} GiB usable on each"
     )
     print(f"Mesh: {', '.join(f'{axis} {n}' for axis, n in plan.network.mesh.shape.items())}")
+    shards, batch = row_shards(plan.network.mesh), config.train.batch_size
     print(
-        f"Micro-batch: {row_shards(plan.network.mesh) * config.train.rows_per_device} x "
-        f"{config.train.row_tokens} tokens, remat {config.model.remat}\n"
+        f"Micro-batch: {shards * config.train.rows_per_device} x "
+        f"{config.train.row_tokens} tokens, remat {config.model.remat}"
     )
+    if shards > batch:
+        print(
+            f"Idle: at least {1 - batch / shards:.0%} of the devices, as a batch has only {batch} "
+            "examples. Raise mesh.tensor or train.batch_size."
+        )
+    print()
     _print_parts(plan)
     if plan.trains and plan.generates:
         print(f"\nIt fits. Training has room for examples of up to {plan.longest_row:,} tokens.")

@@ -25,7 +25,7 @@ _NO_SPACE = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 _SECONDS_TO_APPEAR = 75
 
 # A bucket's listings would be kept for good, and hide what Orbax and other hosts write.
-for protocol in ("gs", "gcs", "s3"):
+for protocol in ("gs", "gcs"):
     fsspec.config.conf.setdefault(protocol, {}).setdefault("use_listings_cache", False)
 
 
@@ -37,8 +37,15 @@ def is_pipe(path: epath.PathLike) -> bool:
     return pathlib.Path(path).is_fifo()
 
 
+def given(path: epath.PathLike) -> epath.Path:
+    """A path from the user, who may have written any URL."""
+    if in_bucket(path) and not str(path).startswith("gs://"):
+        raise InputError(f"Can't open {path}. Give a path on this machine, or in a gs:// bucket.")
+    return epath.Path(path)
+
+
 def absolute(path: epath.PathLike) -> epath.Path:
-    return epath.Path(path) if in_bucket(path) else epath.Path(path).expanduser().resolve()
+    return given(path) if in_bucket(path) else epath.Path(path).expanduser().resolve()
 
 
 def unused_folder(path: epath.PathLike) -> epath.Path:

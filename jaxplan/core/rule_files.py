@@ -14,7 +14,7 @@ SOURCES = ("cues", "remedies", "wrong_verbs")
 
 
 def holds_rules(path: epath.PathLike) -> bool:
-    if not epath.Path(path).exists() or epath.Path(path).is_dir() or files.is_pipe(path):
+    if not files.given(path).exists() or epath.Path(path).is_dir() or files.is_pipe(path):
         return False
     _, first = next(rows_and_errors(path), ("", {}))
     return isinstance(first, dict) and (

@@ -56,7 +56,7 @@ class Dataset:
 
 def locate(path: epath.PathLike) -> Dataset | None:
     """The data set at `FOLDER` or `FOLDER:SPLIT`, where the folder may leave out the version."""
-    named = None if epath.Path(path).exists() else re.fullmatch(r"(.+):(\w+)", str(path))
+    named = None if files.given(path).exists() else re.fullmatch(r"(.+):(\w+)", str(path))
     folder, split = (epath.Path(named[1]), named[2]) if named else (epath.Path(path), "train")
     folder = folder / VERSION if folder.is_dir() and (folder / VERSION).is_dir() else folder
     if not (folder.is_dir() and (folder / INFO_FILE).exists()):

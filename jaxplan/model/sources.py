@@ -24,7 +24,14 @@ _in_memory: weakref.WeakValueDictionary[Any, jax.Array] = weakref.WeakValueDicti
 def open_source(location: epath.PathLike) -> Source:
     """Reads no weights yet."""
     folder = files.absolute(location)
-    return Checkpoint(folder) if (folder / MODEL_FILE).exists() else Pretrained(str(location))
+    if (folder / MODEL_FILE).exists():
+        return Checkpoint(folder)
+    if files.in_bucket(folder):
+        raise InputError(
+            f"{location} is no workdir or checkpoint of jaxplan's. If it is a Hugging Face folder, "
+            "copy it to each host's disk, or give its Hub id."
+        )
+    return Pretrained(str(location))
 
 
 def load_model(source: Source, network: Network, *, frozen: bool) -> Model:

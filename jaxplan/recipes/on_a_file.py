@@ -86,6 +86,12 @@ def chat_for(model: str | None, records: Records, config: ConfigDict) -> ChatFor
     return ChatFormat(chat.tokenizer)
 
 
+def context_for(model: str | None, config: ConfigDict) -> int:
+    if model in (None, models.TINY):
+        return models.tiny_shape(config)["context"]
+    return config.model.context or models.source_at(model or "").config.context
+
+
 def _texts(records: Records) -> Iterator[str]:
     return (message.content for record in records for message in record.messages)
 

@@ -70,7 +70,8 @@ def configured(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
     """Applies overrides by dotted key, checks every value, and locks the config."""
     keys = [key for key, _ in flatten(config.to_dict())]
     for key, value in overrides.items():
-        require_known("config key", key, keys)
+        in_section = [known for known in keys if known.startswith(f"{key}.")]
+        require_known("config key", key, in_section or keys)
         *parents, name = key.split(".")
         section = config
         for parent in parents:

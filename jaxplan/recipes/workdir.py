@@ -39,6 +39,12 @@ _MAY_CHANGE = (
         for key in ("key_variable", "concurrency", "timeout", "retries", "budget")
     ),
 )
+# A server may move if its model is named. Otherwise only its URL says which model it is.
+_SERVED_MODELS = {
+    "config.teacher.url": "config.teacher.model",
+    "config.endpoint.url": "config.endpoint.model",
+    "command.endpoint": "config.endpoint.model",
+}
 # A key that is newer than a workdir goes here, with the value that such a workdir ran with.
 _UNSTATED = {
     "config.lora.rank": None,
@@ -176,22 +182,24 @@ class Workdir:
     def require_same(self, identity: dict[str, Any]) -> None:
         old, new = self.identity(), settings_of(identity)
         # A key that only one side has came with another release, or with another command.
-        changes = [
-            f"  {key.removeprefix('config.')}: was {old[key]!r}, now {new[key]!r}"
-            for key in sorted(old.keys() & new.keys())
-            if old[key] != new[key]
-        ]
-        if changes:
-            raise InputError(
-                "\n".join([f"{self.path} holds a different run.", *changes])
-                + "\nRepeat its command to resume it, or give a new --workdir."
-            )
+        if not (changed := sorted(key for key in old.keys() & new.keys() if old[key] != new[key])):
+            return
+        lines = [f"{self.path} holds a different run."]
+        for key in changed:
+            lines.append(f"  {key.removeprefix('config.')}: was {old[key]!r}, now {new[key]!r}")
+        lines.append("Repeat its command to resume it, or give a new --workdir.")
+        if all(key in _SERVED_MODELS and old[key] and new[key] for key in changed):
+            lines.append(f"If only the server has moved, write its URL in {self.config_file}.")
+        raise InputError("\n".join(lines))
 
 
 def settings_of(identity: dict[str, Any]) -> dict[str, Any]:
     """By dotted key, as JSON gives them back, and without those that change no result."""
-    stored = json.loads(json.dumps(identity))
-    return {key: value for key, value in flatten(stored) if not key.startswith(_MAY_CHANGE)}
+    stored = dict(flatten(json.loads(json.dumps(identity))))
+    for url, model in _SERVED_MODELS.items():
+        if stored.get(url) and stored.get(model):
+            stored[url] = "a server"
+    return {key: value for key, value in stored.items() if not key.startswith(_MAY_CHANGE)}
 
 
 def _is_empty_folder(path: epath.Path) -> bool:

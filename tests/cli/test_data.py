@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from jaxplan.cli.main import main
 from jaxplan.core.records import Conversation, Message, Pair
 from jaxplan.envs.alfworld.env import Households
@@ -24,6 +26,19 @@ def test_check_counts_what_can_be_counted_by_hand(tmp_path, capsys):
         f"Duplicates: 1, the first at {tmp_path}/a, line 2",
         "Overlap with evaluation tasks: not checked. Give --env.",
     ]
+
+
+def test_check_counts_the_rows_that_training_would_refuse(tmp_path, capsys):
+    rows = [Conversation(chat(*turns)).to_json() for turns in ("ab", "abab")]
+    report = printed(capsys, "check", write_rows(tmp_path / "a", rows), "--config.model.context=6")
+    assert "Too long: 1 rows exceed the context of 6." in report
+
+
+@pytest.mark.parametrize("command", ["data check", "data show", "lens", "report"])
+@pytest.mark.parametrize("url", ["s3://bucket/a.jsonl", "https://localhost/a.jsonl"])
+def test_a_url_that_is_no_cloud_storage_bucket_is_refused(capsys, command, url):
+    assert main([*command.split(), url]) == 2
+    assert f"Can't open {url}" in capsys.readouterr().err
 
 
 def test_check_finds_evaluation_tasks_and_both_grammars(tmp_path, capsys):

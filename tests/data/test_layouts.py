@@ -37,7 +37,7 @@ def sharegpt(*texts, start=0):
                 {"from": "Assistant", "value": "b", "loss": True},
             ]
         },
-        {"messages": roles("a", "b"), "system": "llama", "chosen": True, "conversations": 3},
+        {"messages": roles("a", "b"), "model": "llama", "chosen": True, "conversations": 3},
         {"prompt": "a", "completion": "b", "label": True},
         {"instruction": "a", "input": "", "output": "b"},
     ],
@@ -77,6 +77,14 @@ def test_the_papers_pairs_score_whole_trajectories_and_not_the_instruction(model
     assert model.chat.decode(scored.tokens[scored.weights > 0]) == "go<|end|>take<|end|>"
 
 
+@pytest.mark.parametrize(
+    "row", [{"messages": roles("a", "b")}, {"prompt": "a", "chosen": "b", "rejected": "c"}]
+)
+def test_a_system_turn_beside_the_others_is_kept(row):
+    messages = parse_example(row | {"system": "s"}, "").messages
+    assert messages[:2] == (Message("system", "s"), Message("user", "a"))
+
+
 def test_alpacas_system_and_history():
     row = {"system": "s", "history": [["a", "b"]], "instruction": "c", "output": "d"}
     assert parse_example(row, "").messages == (Message("system", "s"), *chat(*"abcd"))
@@ -104,6 +112,8 @@ def test_a_turn_that_says_it_has_no_loss_is_not_scored(mark):
         ({"messages": [{"role": "user", "from": "gpt", "content": "a"}]}, "differ"),
         ({"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "other than text"),
         ({"prompt": "a", "completion": "b", "label": False}, "not to be imitated"),
+        ({"messages": [{"role": "user", "content": "a", "tool_calls": [1]}]}, "would be lost"),
+        ({"messages": [{"role": "gpt", "content": "a", "reasoning_content": "b"}]}, "be lost"),
         ({"traj": "nobody acts"}, "no line that starts"),
         ({"task": "t", "steps": []}, "no assistant turn"),
         ({"all_rules": {}}, "rules, not examples"),

@@ -35,6 +35,7 @@ def test_an_optional_key_that_a_recipe_sets_can_be_unset():
         ("train.batch_size", "None", "train.batch_size must be a whole number"),
         ("train.lerning_rate", "1", "Did you mean 'train.learning_rate'"),
         ("train", "1", "Unknown config key 'train'"),
+        ("model", "x", "Choose from: .*model.source"),
         ("train.steps", "1.5", "train.steps must be a whole number"),
         ("train.batch_size", "0", "train.batch_size must be above 0"),
         ("rpo.beta", "nan", "rpo.beta must be above 0"),
@@ -45,6 +46,22 @@ def test_an_optional_key_that_a_recipe_sets_can_be_unset():
 def test_a_bad_override_is_named(key, value, message):
     with pytest.raises(InputError, match=message):
         configured(recipe_config("quickstart"), {key: value})
+
+
+def test_a_teacher_may_move_only_if_its_model_is_named(tmp_path):
+    def start(folder, port, model):
+        teacher = {"teacher.url": f"http://localhost:{port}/v1", "teacher.model": model}
+        config = configured(recipe_config("quickstart"), teacher)
+        with Workdir.start(tmp_path / folder, config, command={"name": "run"}, data={}):
+            pass
+
+    start("named", 1, "a")
+    start("named", 2, "a")
+    with pytest.raises(InputError, match=r"teacher\.model: was 'a', now 'b'"):
+        start("named", 2, "b")
+    start("unnamed", 1, None)
+    with pytest.raises(InputError, match="If only the server has moved"):
+        start("unnamed", 2, None)
 
 
 def test_a_recipe_is_a_name_or_a_path(tmp_path):

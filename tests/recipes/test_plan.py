@@ -86,6 +86,11 @@ def test_what_a_plan_suggests_fits(capsys, recipe, devices, given, change):
     assert "It fits" in plan(capsys, recipe, devices, *given, *suggested)[1]
 
 
+def test_a_plan_says_when_a_batch_leaves_devices_idle(capsys):
+    assert "Idle: at least 50%" in plan(capsys, "alfworld_llama8b", "h100-16")[1]
+    assert "Idle" not in plan(capsys, "alfworld_llama8b", "h100-16", "--config.mesh.tensor=2")[1]
+
+
 def test_a_plan_worked_by_hand(capsys):
     _, printed = plan(capsys, "alfworld_llama8b", "v5p-8")
     rows = {line[:12].strip(): line[12:].split() for line in printed.splitlines()}

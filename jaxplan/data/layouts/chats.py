@@ -26,7 +26,7 @@ def conversation(row: Row) -> Conversation:
     messages = _turns(row, "messages")
     if isinstance(row.get("conversations"), list) and _turns(row, "conversations") != messages:
         raise InputError('"messages" and "conversations" differ. Remove one of them.')
-    return Conversation(messages)
+    return Conversation(with_system(row, messages))
 
 
 def completion(row: Row) -> Conversation:
@@ -58,7 +58,7 @@ def pair(row: Row) -> Pair:
         chosen, rejected = chosen[len(prompt) :], rejected[len(prompt) :]
     if not prompt:
         raise InputError('it has no "prompt", and its sides don\'t start with the same user turn.')
-    return Pair(with_system(row, prompt) if key == "conversations" else prompt, chosen, rejected)
+    return Pair(with_system(row, prompt), chosen, rejected)
 
 
 def check(record: Conversation | Pair) -> None:
@@ -94,7 +94,7 @@ def text_of(row: Any, key: str) -> str:
 
 
 def with_system(row: Row, turns: Turns) -> Turns:
-    """ShareGPT and Alpaca keep the system turn beside the others."""
+    """ShareGPT, Alpaca and some chat APIs keep the system turn beside the others."""
     if not row.get("system") or (turns and turns[0].role == "system"):
         return turns
     return (Message("system", text_of(row, "system")), *turns)
@@ -119,8 +119,8 @@ def _turn(turn: Any, where: str) -> Message:
     )
     if not (role := _ROLES.get(str(name).strip().lower())):
         raise InputError(f"{where} has the role {name!r}. Use one of {', '.join(_ROLES)}.")
-    if turn.get("tool_calls"):
-        raise InputError(f'{where} has "tool_calls", which would be lost. Write them as text.')
+    if key := next(filter(turn.get, ("tool_calls", "reasoning_content")), None):
+        raise InputError(f'{where} has "{key}", which would be lost. Write it in the content.')
     text, spans = _content(content, where), turn.get("unscored") or []
     if not isinstance(spans, list) or not all(_is_span(span, len(text)) for span in spans):
         raise InputError(f'{where}: "unscored" must list [start, end] ranges inside the content.')

@@ -116,9 +116,10 @@ def rms(x, norm):
 def plain_logprobs(config, params, tokens):
     """[layer, position, next token]. Callers pad at the end, which a causal model can't see."""
     head = params.get("head", params["embedding"])[: config.vocab_size]
-    return jax.nn.log_softmax(
-        rms(plain_layers(config, params, tokens), params["final_norm"]) @ head.T
-    )
+    with jax.default_matmul_precision("highest"):  # An accelerator would round the operands.
+        return jax.nn.log_softmax(
+            rms(plain_layers(config, params, tokens), params["final_norm"]) @ head.T
+        )
 
 
 def padded(values, length=512):

@@ -3,6 +3,7 @@ import dataclasses
 import random
 from unittest import mock
 
+import jax
 import numpy as np
 import pytest
 
@@ -77,6 +78,7 @@ def test_a_bias_opens_a_reply_with_its_token_once_it_closes_the_gap_and_then_has
     assert enough.text == huge.text == f" mug{rest.text}"
 
 
+@pytest.mark.skipif(jax.device_count() != 8, reason="needs 8 devices, as a CPU is given")
 def test_generation_is_the_same_on_a_sharded_model(model):
     engine = Engine(random_model(mesh=make_mesh(data=2, fsdp=2, tensor=2)), slots=2)
     (reply,) = together(engine.generate(chat("go to the box"), Sampling(max_tokens=12)))
@@ -85,6 +87,7 @@ def test_generation_is_the_same_on_a_sharded_model(model):
 
 def test_a_large_cache_starts_small_and_grows_without_losing_what_it_holds(model, monkeypatch):
     monkeypatch.setattr("jaxplan.generate.cache._FIRST_BYTES_ON_A_CPU", 0)
+    monkeypatch.setattr("jaxplan.generate.cache._FIRST_SHARE_OF_A_DEVICE", 0)
     engine, history = Engine(model, slots=3), chat(" red mug" * 50)
     together(engine.generate(history, Sampling(max_tokens=2)))
     pages = engine._cache.pages

@@ -38,7 +38,10 @@ def test_it_waits_inside_a_running_loop():
     assert asyncio.run(notebook()) == "done"
 
 
-def test_an_interrupt_in_a_notebook_stops_the_work():
+def test_an_interrupt_in_a_notebook_stops_the_work(request):
+    # A shell's background jobs start with interrupts ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     ended = []
 
     async def work():

@@ -115,7 +115,7 @@ def test_the_dpo_term_starts_at_ln_2_and_falls_and_alpha_weights_only_the_nll(mo
 def test_the_mean_gradient_is_clipped_to_the_limit(model, limit):
     examples = branching_examples(6, count=6, sides=1, longest=20)
     state, (metrics,) = run_steps(model, sft_loss, examples, Optimizer("adamw", 0, limit), steps=1)
-    _, (adam, *_) = state.optimizer
+    adam, *_ = state.optimizer
     gradient = jax.grad(one_at_a_time, 2)(sft_loss, model.network.config, model.params, examples)
     norm = float(optax.tree.norm(gradient))
     assert metrics["grad_norm"] == pytest.approx(norm, rel=1e-4)

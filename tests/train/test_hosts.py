@@ -152,6 +152,7 @@ def generate_from_a_mesh_in_another_order(environment, log):
     whole, own = process_allgather(model.params, tiled=True), for_generation(model).params
     assert own["embedding"].devices() == set(jax.local_devices()[:2])
     jax.tree.map(np.testing.assert_array_equal, own, whole)
+    jax.distributed.shutdown()  # Waits for the other host. A forked process skips this at its exit.
 
 
 def test_each_host_gets_a_whole_copy_to_generate_with(tmp_path):

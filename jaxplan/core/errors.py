@@ -21,8 +21,16 @@ class DivergedError(JaxplanError):
     """Training met a value that is not finite."""
 
 
-class EnvironmentFailedError(JaxplanError):
-    """An environment raised. That costs one episode, where an agent's error would stop the run."""
+class OutsideFaultError(JaxplanError):
+    """A fault outside the agent. It ends one episode as an error, which is no loss."""
+
+
+class EnvironmentFailedError(OutsideFaultError):
+    """An environment raised, or did not answer in time."""
+
+
+class NoReplyError(OutsideFaultError):
+    """A server's reply was empty or filtered. Asking again later may get one."""
 
 
 class ToolError(JaxplanError):

@@ -17,7 +17,7 @@ from etils import epath
 from jaxplan.core import hosts
 from jaxplan.core.errors import InputError, JaxplanError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TEMPORARY_SUFFIX = ".writing"
 
 _NO_SPACE = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
@@ -224,9 +224,9 @@ def without_version(record: dict[str, Any], where: str, *, needed: bool = True) 
     version = record.pop("version", None if needed else FORMAT_VERSION)
     if version is None:
         raise InputError(f"{where} has no format version, so jaxplan did not write it.")
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f"{where} has format version {version}, and this jaxplan reads {FORMAT_VERSION}. "
+            f"{where} has format version {version}, and this jaxplan reads 1 to {FORMAT_VERSION}. "
             "Upgrade jaxplan."
         )
     return record

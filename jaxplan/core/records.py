@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from jaxplan.core import images
 
-Role = Literal["system", "user", "assistant"]
+Role = Literal["system", "user", "assistant", "tool"]
 Situation = Literal["fast", "slow", "knowledgeable"]
 Ending = Literal["done", "step_limit", "context_limit", "error"]
 # What a call of a world model predicted, or why it predicted nothing.
@@ -14,25 +14,80 @@ Forecast = Literal["won", "lost", "open", "malformed", "failed", "refused"]
 SITUATIONS: tuple[Situation, ...] = ("fast", "slow", "knowledgeable")
 
 
+# A tool's schema, as OpenAI and `transformers` take it: {"type": "function", "function": {...}}.
+ToolSchema = Mapping[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class ToolCall:
+    """An assistant's call of a tool. Its result names the same `id`, if the log has ids."""
+
+    name: str
+    arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+    id: str = ""
+
+    def to_json(self) -> dict[str, Any]:
+        function = {"name": self.name, "arguments": dict(self.arguments)}
+        return _given(id=self.id) | {"type": "function", "function": function}
+
+    @classmethod
+    def from_json(cls, row: dict[str, Any]) -> Self:
+        return cls(row["function"]["name"], row["function"]["arguments"], row.get("id", ""))
+
+
 @dataclasses.dataclass(frozen=True)
 class Message:
     """One turn of a chat. `unscored` lists character ranges that training reads but doesn't learn.
 
-    A range that covers the whole content also covers the token that ends the turn.
+    A range over the whole content covers the whole turn: its `reasoning`, its `tool_calls` and the
+    token that ends it. A tool's result has the role "tool", and may give the `tool_call_id` that it
+    answers and the tool's `name`.
     """
 
     role: Role
     content: str
     unscored: tuple[tuple[int, int], ...] = ()
+    _: dataclasses.KW_ONLY
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str = ""
+    name: str = ""
+
+    @property
+    def is_learned(self) -> bool:
+        """Whether training scores any of this turn."""
+        return self.role == "assistant" and (0, len(self.content)) not in self.unscored
+
+    def unlearned(self) -> Self:
+        """The same turn, to be read and not learned."""
+        if self.role != "assistant":
+            return self
+        return dataclasses.replace(self, unscored=((0, len(self.content)),))
 
     def to_json(self) -> dict[str, Any]:
-        row: dict[str, Any] = {"role": self.role, "content": self.content}
-        return row | {"unscored": list(map(list, self.unscored))} if self.unscored else row
+        return {"role": self.role, "content": self.content} | _given(
+            reasoning_content=self.reasoning,
+            tool_calls=[call.to_json() for call in self.tool_calls],
+            tool_call_id=self.tool_call_id,
+            name=self.name,
+            unscored=list(map(list, self.unscored)),
+        )
 
     @classmethod
     def from_json(cls, row: dict[str, Any]) -> Self:
-        spans = tuple((start, end) for start, end in row.get("unscored") or ())
-        return cls(row["role"], row["content"], spans)
+        return cls(
+            row["role"],
+            row["content"],
+            tuple((start, end) for start, end in row.get("unscored") or ()),
+            reasoning=row.get("reasoning_content", ""),
+            tool_calls=tuple(map(ToolCall.from_json, row.get("tool_calls", ()))),
+            tool_call_id=row.get("tool_call_id", ""),
+            name=row.get("name", ""),
+        )
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value}
 
 
 History = Sequence[Message]
@@ -49,9 +104,11 @@ class Conversation:
     source: str = dataclasses.field(default="a conversation", compare=False)
     task: str | None = dataclasses.field(default=None, compare=False)
     success: bool | None = dataclasses.field(default=None, compare=False)
+    tools: tuple[ToolSchema, ...] = dataclasses.field(default=(), hash=False)
 
     def to_json(self) -> dict[str, Any]:
-        return {"messages": [message.to_json() for message in self.messages]}
+        messages = [message.to_json() for message in self.messages]
+        return {"messages": messages} | _given(tools=list(self.tools))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +120,7 @@ class Pair:
     rejected: tuple[Message, ...]
     source: str = dataclasses.field(default="a pair", compare=False)
     task: str | None = dataclasses.field(default=None, compare=False)
+    tools: tuple[ToolSchema, ...] = dataclasses.field(default=(), hash=False)
 
     @property
     def messages(self) -> tuple[Message, ...]:
@@ -72,7 +130,7 @@ class Pair:
         return {
             part: [message.to_json() for message in getattr(self, part)]
             for part in ("prompt", "chosen", "rejected")
-        }
+        } | _given(tools=list(self.tools))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -155,7 +213,10 @@ class Consultation:
 
 @dataclasses.dataclass(frozen=True)
 class Step:
-    """What the agent saw, asked a world model, and then said. `action` is None if it gave none."""
+    """What the agent saw, asked a world model, and then said. `action` is None if it gave none.
+
+    `reasoning` is the thinking block that came before `text`, and `tool_calls` are those in it.
+    """
 
     observation: str
     text: str
@@ -164,6 +225,8 @@ class Step:
     valid: bool = True
     rule: str | None = None
     consultations: tuple[Consultation, ...] = ()
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
 
     @property
     def simulations(self) -> list[Simulation]:
@@ -172,11 +235,13 @@ class Step:
     @classmethod
     def from_json(cls, row: dict[str, Any]) -> Self:
         asked = tuple(map(Consultation.from_json, row.get("consultations", ())))
-        return dataclasses.replace(cls(**row), consultations=asked)
+        calls = tuple(ToolCall(**call) for call in row.get("tool_calls", ()))
+        return dataclasses.replace(cls(**row), consultations=asked, tool_calls=calls)
 
     def __str__(self) -> str:
         asked = (f"{each.text}\n{each.reply}" for each in self.consultations)
-        return "\n".join([self.observation, *asked, self.text])
+        thinking = [f"(Thinking: {self.reasoning})"] if self.reasoning else []
+        return "\n".join([self.observation, *asked, *thinking, self.text])
 
 
 @dataclasses.dataclass(frozen=True)

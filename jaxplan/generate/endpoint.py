@@ -42,6 +42,7 @@ class Endpoint:
         timeout: float = 120.0,
         retries: int = 6,
         budget: int | None = None,
+        thinking_tokens: int = 8192,
         tokenizer: str | None = None,
         has_concurrency: bool = True,
     ) -> None:

@@ -40,7 +40,7 @@ class Recipe(abc.ABC):
         """A hash of each set of data that the recipe reads."""
         hashes = {split: self.make_env().fingerprint(split) for split in self.test_tasks}
         source = self.config.model.source
-        return hashes | ({"model": models.fingerprint(source)} if source else {})
+        return hashes | (models.fingerprints(source) if source else {})
 
     def close(self) -> None:  # noqa: B027
         """Stops any server that it started."""

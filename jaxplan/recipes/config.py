@@ -49,7 +49,7 @@ def base_config() -> ConfigDict:
                 "rows_per_device": 1,
                 "loss": placeholder(str),
             },
-            "data": {"skip_bad_rows": False},
+            "data": {"skip_bad_rows": False, "field": placeholder(str)},
             "rpo": {"beta": 0.5, "alpha": 1.0, "length_normalise": True},
             "eval": {
                 "episodes": placeholder(int),
@@ -90,6 +90,7 @@ def _server_section() -> dict[str, Any]:
         "timeout": 120.0,
         "retries": 6,
         "budget": placeholder(int),
+        "thinking_tokens": 8192,
     }
 
 

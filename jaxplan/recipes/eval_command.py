@@ -106,7 +106,9 @@ def _player(
         if config.agent.examples is None:  # No expert knows the tools that a task is given.
             setup = dataclasses.replace(setup, options={**setup.options, "examples": 0})
     sources = {"model": model, "knowledge_model": config.agent.knowledge_model}
-    hashes = {name: models.fingerprint(source) for name, source in sources.items() if source}
+    hashes: dict[str, str] = {}
+    for role, source in sources.items():
+        hashes |= models.fingerprints(source, role) if source else {}
     if gathers:
         gather = functools.partial(plugins.resolve("method", method, PREPARATIONS), setup)
         stages = [("prepare", functools.partial(gather, workdir.knowledge))]

@@ -46,9 +46,9 @@ def source_at(location: epath.PathLike) -> Source:
     return open_source(workdir.checkpoint(name))
 
 
-def fingerprint(location: str) -> str:
-    """Stands for a model in `config.json`, so that a run resumes only from the same weights."""
-    return location if location == TINY else source_at(location).reference.fingerprint
+def fingerprints(location: str, role: str = "model") -> dict[str, str]:
+    """These stand for a model in `config.json`, so that a run resumes only with the same one."""
+    return {role: location if location == TINY else source_at(location).reference.fingerprint}
 
 
 def open_model(location: epath.PathLike, config: ConfigDict) -> Model:

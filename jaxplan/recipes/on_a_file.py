@@ -47,7 +47,7 @@ def finetune(
         start = with_situation_tokens(start)
     examples = examples_for(start, records, config)
     loss_for(config, examples)
-    hashes = {"examples": readers.fingerprint(data), "model": models.fingerprint(model)}
+    hashes = {"examples": readers.fingerprint(data)} | models.fingerprints(model)
     with Workdir.start(
         workdir, config, command={"name": objective}, data=hashes, model=objective
     ) as opened:

@@ -36,7 +36,14 @@ _MAY_CHANGE = (
     *(
         f"config.{server}.{key}"
         for server in ("endpoint", "teacher", "world")
-        for key in ("key_variable", "concurrency", "timeout", "retries", "budget")
+        for key in (
+            "key_variable",
+            "concurrency",
+            "timeout",
+            "retries",
+            "budget",
+            "thinking_tokens",
+        )
     ),
 )
 # A server may move if its model is named. Otherwise only its URL says which model it is.

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from etils import epath
 
-from jaxplan.core import files, tally, turns
+from jaxplan.core import files, replies, tally, turns
 from jaxplan.core.errors import (
     ContextOverflowError,
     EnvironmentFailedError,
@@ -76,14 +76,14 @@ async def play_episode(
 
 async def _turn(
     agent: Agent, env: Environment, history: History
-) -> tuple[Turn, tuple[Consultation, ...]]:
-    """The turn that is acted on, and the simulations that came before it."""
+) -> tuple[Turn, replies.ParsedReply, tuple[Consultation, ...]]:
+    """The turn that is acted on, as written and as parsed, and the simulations before it."""
     asked: list[Consultation] = []
     while True:
         turn = await agent((*history, *exchanged(asked)))
-        text = turn.text.partition(turns.OBSERVATION)[0].strip()
-        if not (isinstance(env, Simulating) and (answer := await env.consult(text, asked))):
-            return dataclasses.replace(turn, text=text), tuple(asked)
+        said = replies.parse_turn(turn.text)
+        if not (isinstance(env, Simulating) and (answer := await env.consult(said.text, asked))):
+            return turn, said, tuple(asked)
         asked.append(answer)
 
 
@@ -103,21 +103,21 @@ async def _attempt(
             instruction = env.instruction()
             history = turns.opening(instruction, seen)
         for _ in range(max_steps or env.max_steps):
-            turn, consultations = await _turn(agent, env, history)
-            text = turn.text
+            turn, said, consultations = await _turn(agent, env, history)
             with in_environment():
-                action = env.parse_action(text)
+                action = env.parse_action(said.text)
                 no_action = Outcome(
                     turns.NO_ACTION, outcome.reward, valid=False, metrics=outcome.metrics
                 )
                 outcome = no_action if action is None else await step(action)
-                said = (turn.situation, outcome.valid, turn.rule, consultations)
-                steps.append(Step(seen, text, action, *said))
+                how = (turn.situation, outcome.valid, turn.rule, consultations)
+                steps.append(Step(seen, said.text, action, *how, said.reasoning, said.tool_calls))
                 seen = env.agent_view(outcome.observation)
             if outcome.done:
                 ending = "done"
                 break
-            history += [*exchanged(consultations), Message("assistant", text), turns.observed(seen)]
+            reply = Message("assistant", said.text, reasoning=said.reasoning)
+            history += [*exchanged(consultations), reply, turns.observed(seen)]
     except ContextOverflowError:
         ending = "context_limit"
     except EnvironmentFailedError as failure:

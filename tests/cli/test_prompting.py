@@ -38,7 +38,7 @@ def check_run(workdir, method):
 def test_a_method_runs_on_a_local_model(tmp_path, monkeypatch, model, method):
     roomy = dataclasses.replace(model, network=model.network.changed(context=2048))
     monkeypatch.setattr(models, "open_engine", lambda *_: Engine(roomy, slots=2))
-    monkeypatch.setattr(models, "fingerprint", str)
+    monkeypatch.setattr(models, "fingerprints", lambda location, role: {role: location})
     assert evaluate(tmp_path, method, "--model", "random") == 0
     check_run(tmp_path, method)
 

@@ -8,12 +8,12 @@ from jaxplan.core.errors import InputError, JaxplanError
 def test_records_round_trip_and_carry_a_version(tmp_path):
     files.write_jsonl(tmp_path / "new" / "a.jsonl", [{"x": "é\u2028"}, {"x": 2}])
     assert files.read_jsonl(tmp_path / "new" / "a.jsonl") == [{"x": "é\u2028"}, {"x": 2}]
-    assert (tmp_path / "new" / "a.jsonl").read_text().count('"version": 1') == 2
+    assert (tmp_path / "new" / "a.jsonl").read_text().count('"version": 2') == 2
 
 
 def test_a_later_format_is_refused(tmp_path):
-    (tmp_path / "a.json").write_text('{"version": 2}')
-    with pytest.raises(InputError, match=r"a\.json has format version 2.*Upgrade"):
+    (tmp_path / "a.json").write_text('{"version": 3}')
+    with pytest.raises(InputError, match=r"a\.json has format version 3.*Upgrade"):
         files.read_json(tmp_path / "a.json")
 
 

@@ -239,8 +239,8 @@ def test_a_numbered_list_of_actions_is_an_ordinary_answer():
 
 
 def test_an_episode_of_a_later_format_is_refused():
-    row = {"task": "a", "steps": [{"observation": "b", "text": "c"}], "version": 2}
-    with pytest.raises(InputError, match=r"row: .* version 2"):
+    row = {"task": "a", "steps": [{"observation": "b", "text": "c"}], "version": 3}
+    with pytest.raises(InputError, match=r"row: .* version 3"):
         parse_example(row, "row")
 
 

@@ -281,7 +281,7 @@ def test_a_resumed_run_pays_nothing_twice_and_tallies_the_same(tmp_path):
         assert generated(keeping(tmp_path, moved.url, model="other"))[0].text == "y"
     assert first[1] == {"tokens_read": 14, "tokens_written": 4, "cut_replies": 1}
     (file,) = tmp_path.glob("*-10.json")
-    assert json.loads(file.read_text()).items() >= {"version": 1, "text": "x", "cut": True}.items()
+    assert json.loads(file.read_text()).items() >= {"version": 2, "text": "x", "cut": True}.items()
 
 
 @pytest.mark.parametrize("content", ["", '{"version": 1}'])

@@ -1,0 +1,20 @@
+"""Text from a file, an environment or a server, made safe to show in a terminal."""
+
+import re
+
+_CONTROLS = re.compile(
+    "["
+    r"\x00-\x08\x0b-\x1f\x7f-\x9f"  # C0 but for tab and newline, DEL, and C1
+    r"\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069"  # What reorders the text around it
+    r"\u2028\u2029"  # Line and paragraph separators
+    r"\ud800-\udfff"  # Lone surrogates, which can't be encoded
+    "]"
+)
+
+
+def printable(text: str) -> str:
+    r"""Returns the text with each control character spelled as Python would, such as `\x1b`.
+
+    Newlines and tabs stay as they are.
+    """
+    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)

@@ -8,6 +8,9 @@ from jaxplan.core.errors import InputError
 from jaxplan.core.records import Conversation, Pair
 from jaxplan.core.rows import PlainText, Row, Rows
 from jaxplan.data.layouts import chats, episodes, knowagent, webshop_logs
+from jaxplan.data.layouts.marks import MarkedBadError
+
+__all__ = ["MarkedBadError", "Record", "parse_example", "parse_rows"]
 
 Record = Conversation | Pair
 
@@ -28,7 +31,7 @@ _TASK_KEYS = ("task", "game_file", "name", "goal_index")
 _VERDICT_KEYS = ("success", "result", "correct")
 
 
-def parse_rows(rows: Rows) -> Iterator[Record | InputError]:
+def parse_rows(rows: Rows, field: str | None = None) -> Iterator[Record | InputError]:
     """An example for each row, or its error. A log may have many in one row, or one in many."""
     for is_page_view, run in itertools.groupby(rows, lambda r: webshop_logs.is_page_view(r[1])):
         for where, row in webshop_logs.sessions(run) if is_page_view else run:
@@ -38,19 +41,26 @@ def parse_rows(rows: Rows) -> Iterator[Record | InputError]:
                 yield from parse_rows(webshop_logs.react_episodes(row["text"], where))
             else:
                 try:
-                    yield parse_example(row, where)
+                    yield parse_example(row, where, field)
                 except InputError as error:
                     yield error
 
 
-def parse_example(row: Row, where: str) -> Record:
+def parse_example(row: Row, where: str, field: str | None = None) -> Record:
+    """The example in a row. `field` is the key that holds its messages, if that is unusual."""
     # In Parquet every row has every column, so a null stands for a key that is absent.
     given = {key: value for key, value in row.items() if value is not None}
     try:
+        if field:
+            if field not in given:
+                raise InputError(
+                    f'it has no "{field}", which --field names. It has {sorted(given)}.'
+                )
+            given["messages"] = given.pop(field)
         record = _layout(given, row)(given)
         chats.check(record)
     except InputError as error:
-        raise InputError(f"{where}: {error}") from None
+        raise type(error)(f"{where}: {error}") from None
     tasks = [str(given[key]) for key in _TASK_KEYS if isinstance(given.get(key), str | int)]
     task = tasks[0].encode(errors="replace").decode() if tasks else None
     record = dataclasses.replace(record, source=where, task=task)

@@ -6,6 +6,7 @@ from typing import Any
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Conversation, Message, Pair, Role
 from jaxplan.core.rows import Row
+from jaxplan.data.layouts.marks import MarkedBadError
 
 Turns = tuple[Message, ...]
 
@@ -32,7 +33,7 @@ def conversation(row: Row) -> Conversation:
 def completion(row: Row) -> Conversation:
     """Only the completion is learned, whatever turns the prompt has."""
     if row.get("label") is False:
-        raise InputError('its "label" is false, so it is not to be imitated. Remove the row.')
+        raise MarkedBadError('its "label" is false, so it is not to be imitated.')
     prompt = with_system(row, tuple(map(unlearned, _turns(row, "prompt", "user"))))
     return Conversation(prompt + _turns(row, "completion", "assistant"))
 

@@ -336,7 +336,7 @@ def test_episodes_can_be_drawn_from_any_thread():
 @pytest.mark.parametrize(
     ("prelude", "back_end", "printed"),
     [
-        ("sys.modules['mujoco'] = None", "", r"Can't import MuJoCo.*'jaxplan\[mujoco\]'\."),
+        ("sys.modules['mujoco'] = None", "", r"Can't import mujoco.* install .*'mujoco>=.*"),
         ("", "disable", r"True\nMuJoCo can't draw with MUJOCO_GL=disable.*libegl1.*"),
         ("", "paper", r"MuJoCo can't load MUJOCO_GL=paper.*libegl1.*"),
     ],

@@ -4,19 +4,15 @@ from collections.abc import Sequence
 from typing import Self
 
 from jaxplan.core.errors import InputError
+from jaxplan.core.extras import import_extra
 from jaxplan.core.protocols import Expert
 from jaxplan.core.records import Outcome
 from jaxplan.envs.alfworld.env import AlfWorld
 from jaxplan.envs.alfworld.library import GAME_FILE
 from jaxplan.envs.alfworld.world import NOTHING_HAPPENS
 
-try:
-    import textworld
-    from alfworld.agents.environment.alfred_tw_env import AlfredDemangler
-except ImportError:
-    raise InputError(
-        "The official engine is not installed. Install jaxplan with its `alfworld` extra."
-    ) from None
+textworld = import_extra("textworld", "alfworld")
+alfred = import_extra("alfworld.agents.environment.alfred_tw_env", "alfworld")
 
 
 class OfficialAlfWorld(AlfWorld):
@@ -28,7 +24,7 @@ class OfficialAlfWorld(AlfWorld):
         super().reset(task)
         wanted = textworld.EnvInfos(won=True, admissible_commands=True)
         path = str(self._root / task / GAME_FILE)
-        self._engine = textworld.start(path, wanted, wrappers=[AlfredDemangler])
+        self._engine = textworld.start(path, wanted, wrappers=[alfred.AlfredDemangler])
         self._state = self._engine.reset()
         return self._state.feedback
 

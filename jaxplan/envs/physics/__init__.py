@@ -1,9 +1,9 @@
 """Tasks in 3D on MuJoCo, as text or as pictures: navigation, a tabletop, and spatial questions."""
 
-import importlib
 import os
 
 from jaxplan.core.errors import InputError
+from jaxplan.core.extras import import_extra
 
 GL_FIX = (
     "Install EGL (on Debian: apt install libegl1 libgl1-mesa-dri) and unset MUJOCO_GL, or install "
@@ -11,11 +11,7 @@ GL_FIX = (
 )
 
 try:
-    importlib.import_module("mujoco")
-except ImportError as error:
-    raise InputError(
-        f"Can't import MuJoCo: {error}. It is an extra: pip install 'jaxplan[mujoco]'."
-    ) from None
+    import_extra("mujoco", "mujoco")
 except (AttributeError, OSError, RuntimeError) as error:
     # MuJoCo loads the back end that MUJOCO_GL names as it is imported.
     if not (_chosen := os.environ.get("MUJOCO_GL")):

@@ -2,7 +2,6 @@
 
 import hashlib
 import importlib.metadata
-import importlib.util
 import os
 import re
 import shutil
@@ -10,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jaxplan.core.errors import InputError, JaxplanError, require_known
+from jaxplan.core.extras import import_extra
 from jaxplan.core.progress import logger
 from jaxplan.core.protocols import Environment, Expert
 from jaxplan.core.records import Outcome
@@ -45,9 +45,10 @@ class ScienceWorld(Environment):
     _ended: Outcome | None
 
     def __init__(self, data_dir: str | None = None) -> None:
-        if not (importlib.util.find_spec("scienceworld") and shutil.which("java")):
+        import_extra("scienceworld", "scienceworld")
+        if not shutil.which("java"):
             raise InputError(
-                "ScienceWorld needs jaxplan's `scienceworld` extra, and `java` on PATH."
+                "ScienceWorld needs `java` on PATH. On Debian: apt install default-jre-headless"
             )
         self._lists = read_splits(default_folder("scienceworld", data_dir))
         self._worker: pool.Worker | None = None

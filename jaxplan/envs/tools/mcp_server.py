@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from jaxplan.core.errors import InputError, ServiceError, ToolError
+from jaxplan.core.extras import import_extra
 from jaxplan.core.tools import Tool, as_json
 
 _SECONDS_TO_START = 60
@@ -17,11 +18,8 @@ def served_tools(address: str, timeout: float, stack: contextlib.ExitStack) -> l
     """`address` is a URL or a command. The session has a thread of its own until `stack` closes."""
     if not address.strip():
         raise InputError("In tools.source, give mcp: a command or a URL.")
-    try:
-        import anyio.from_thread
-        import mcp
-    except ImportError:
-        raise InputError("MCP servers need an extra: pip install 'jaxplan[mcp]'.") from None
+    mcp = import_extra("mcp", "mcp")
+    import anyio.from_thread
 
     def run(name: str, arguments: dict[str, Any]) -> str:
         try:

@@ -21,6 +21,8 @@ def export(
 ) -> pathlib.Path:
     if files.in_bucket(out):
         raise InputError(f"Export to a local folder, and copy that to {out}.")
+    if config.model.dtype == "bfloat16":
+        raise InputError("model.dtype would have no effect on an export. Give --dtype bfloat16.")
     folder = pathlib.Path(files.unused_folder(out))
     config.model.dtype = "float32"  # Otherwise the weights would be rounded as they are loaded.
     loaded, knowledge = models.open_model(model, config), knowledge_beside(model)

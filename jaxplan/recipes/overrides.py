@@ -1,7 +1,7 @@
 """Settings from the command line, and the checks that every config's values get."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict, FieldReference
@@ -11,6 +11,7 @@ from jaxplan.methods.knowself import training_data
 from jaxplan.methods.knowself.selectors import SELECTORS
 from jaxplan.methods.rl.rewards import HELP
 from jaxplan.model.architecture import PROJECTIONS
+from jaxplan.recipes.unused_keys import unused_keys
 
 # These go by a key's last part, so that they hold in every section that has such a key.
 _CHOICES = {
@@ -66,8 +67,13 @@ _MAY_BE_ZERO = {
 }
 
 
-def configured(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
-    """Applies overrides by dotted key, checks every value, and locks the config."""
+def configured(
+    config: ConfigDict, overrides: Mapping[str, Any], command: str = "", **options: str | None
+) -> ConfigDict:
+    """Applies overrides by dotted key, checks every value, and locks the config.
+
+    It refuses an override that `command` would ignore. `options` are its `model` and `endpoint`.
+    """
     keys = [key for key, _ in flatten(config.to_dict())]
     for key, value in overrides.items():
         in_section = [known for known in keys if known.startswith(f"{key}.")]
@@ -85,7 +91,21 @@ def configured(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
             section[name] = _parsed(key, str(value), kind, optional)
     for key, value in flatten(config.to_dict()):
         _check(key, value)
+    if command:
+        require_used(overrides, [config], command, **options)
     return config.lock()
+
+
+def require_used(
+    keys: Iterable[str], configs: Sequence[ConfigDict], command: str, **options: str | None
+) -> None:
+    """Refuses a key that the user set, if `command` would ignore it in each of the configs."""
+    runs = [dict(flatten(config.to_dict())) for config in configs]
+    unused = [unused_keys(settings, command, **options) for settings in runs]
+    # No built-in recipe sets lora.alpha, so one in a config file is the user's too.
+    for key in (*keys, "lora.alpha"):
+        if runs[0].get(key) is not None and all(key in reasons for reasons in unused):
+            raise InputError(f"{key} would have no effect: {unused[0][key]}. Drop it.")
 
 
 def numbers_in(config: ConfigDict, key: str, most: float = math.inf) -> list[float]:

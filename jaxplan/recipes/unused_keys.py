@@ -1,0 +1,69 @@
+"""Which config keys a run would ignore, so that setting one is an error and not a silent no-op."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+Settings = Mapping[str, Any]
+
+# Every command takes these, so that one machine's flags serve for all.
+_ALWAYS = ("seed", "model.", "mesh.", "train.row_tokens", "train.rows_per_device")
+_TRAINING = ("lora.", "tiny.", "train.", "data.")
+_READ_BY = {
+    "sft": _TRAINING,
+    "rpo": (*_TRAINING, "rpo."),
+    "score": ("data.",),
+    "eval": ("eval.", "agent.", "world.", "tools.", "endpoint.", "teacher."),
+    "data": ("data.", "tiny.words", "train.batch_size", "train.shuffle"),
+    "export": (),
+    "lens": (),
+}
+# A user's own recipe is not listed, and may read any key.
+_NOT_READ_BY = {
+    "knowself": ("tools.", "world."),
+    "eto": ("tools.", "world."),
+    "wkm": ("tools.", "world.", "rpo."),
+    "knowagent": ("tools.", "world.", "rpo."),
+    "synworld": ("world.", "rpo."),
+    "foresight": ("tools.",),
+    "foresight_study": ("tools.", "rpo."),
+    "rl": ("tools.", "rpo.", "tiny."),
+}
+# These turn their section on, so they are read even when the rest of it is not.
+_SWITCHES = ("world.mode", "teacher.url", "endpoint.url")
+
+
+def unused_keys(
+    settings: Settings, command: str, *, model: str | None = None, endpoint: str | None = None
+) -> dict[str, str]:
+    """Each dotted key that has no effect, with the reason. A recipe's command is "run"."""
+    unused = {}
+    if command in _READ_BY:
+        others = (key for key in settings if not key.startswith(_ALWAYS + _READ_BY[command]))
+        unused = dict.fromkeys(others, f"`jaxplan {command}` doesn't read it")
+    given = {"model.source": model, "endpoint.url": endpoint, **settings}
+    for prefixes, reason in _idle_sections(given, command):
+        for key in settings.keys() - _SWITCHES:
+            if key.startswith(prefixes) and not key.startswith(_ALWAYS):
+                unused.setdefault(key, reason)
+    return unused
+
+
+def _idle_sections(settings: Settings, command: str) -> Iterator[tuple[tuple[str, ...], str]]:
+    recipe, source = settings.get("recipe", ""), settings["model.source"]
+    yield _NOT_READ_BY.get(recipe, ()), f"the recipe {recipe} doesn't read it"
+    if recipe == "foresight_study" or (recipe == "synworld" and source != "tiny"):
+        yield _TRAINING, "this run trains no model"
+    if not settings.get("lora.rank"):
+        yield ("lora.alpha", "lora.targets"), "without lora.rank, all weights train"
+    if source and source != "tiny":
+        yield ("tiny.",), f"it shapes a new tiny model, and the model is {source}"
+    if not settings.get("teacher.url"):
+        yield ("teacher.",), "without teacher.url, there is no teacher"
+    if not settings["endpoint.url"]:
+        yield ("endpoint.",), "without --endpoint, no server plays"
+    if command == "eval" and settings.get("world.mode") == "invisible":
+        yield ("world.",), "without world.mode=normal or forced, a world model is not lent"
+    if settings.get("train.loss"):
+        yield ("rpo.",), "train.loss replaces RPO's loss"
+    if command == "rpo":
+        yield ("train.observation_weight",), "pairs are scored on the assistant's turns alone"

@@ -1,0 +1,87 @@
+import pathlib
+
+import pytest
+
+from jaxplan.core.errors import InputError
+from jaxplan.recipes.config import base_config
+from jaxplan.recipes.config_files import recipe_config
+from jaxplan.recipes.overrides import configured, require_used
+
+URL = "http://localhost:1/v1"
+RECIPES = sorted(path.stem for path in (pathlib.Path(__file__).parents[2] / "configs").glob("*.py"))
+
+
+def checked(what, overrides, **options):
+    if what in RECIPES:
+        return configured(recipe_config(what), overrides, "run")
+    return configured(base_config(), overrides, what, **options)
+
+
+@pytest.mark.parametrize(
+    ("what", "key", "value", "reason", "cure"),
+    [
+        ("sft", "lora.alpha", 8, "without lora.rank", {"lora.rank": 4}),
+        ("rpo", "lora.targets", "up", "without lora.rank", {"lora.rank": 4}),
+        ("rpo", "rpo.beta", 0.2, "train.loss", {"train.loss": None}),
+        ("eval", "teacher.model", "m", "without teacher.url", {"teacher.url": URL}),
+        ("eval", "world.calls", 2, "world.mode", {"world.mode": "normal"}),
+        ("quickstart", "teacher.budget", 9, "without teacher.url", {"teacher.url": URL}),
+        ("alfworld_llama8b", "tiny.width", 64, "Llama-3.1", {"model.source": "tiny"}),
+        ("synworld", "train.steps", 2, "trains no model", {"model.source": "tiny"}),
+        ("synworld", "endpoint.model", "m", "without --endpoint", {"endpoint.url": URL}),
+    ],
+)
+def test_a_key_is_refused_until_what_it_needs_is_set(what, key, value, reason, cure):
+    overrides = {key: value} | ({"train.loss": "mine:loss"} if "train.loss" in cure else {})
+    with pytest.raises(InputError, match=f"^{key} would have no effect: .*{reason}"):
+        checked(what, overrides)
+    checked(what, overrides | cure)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "ignores", "reads"),
+    [
+        ("rpo.beta", 0.2, "sft", "rpo"),
+        ("train.observation_weight", 0.2, "rpo", "sft"),
+        ("train.steps", 2, "eval", "sft"),
+        ("lora.rank", 2, "score", "sft"),
+        ("eval.max_tokens", 9, "export", "eval"),
+        ("teacher.url", URL, "sft", "eval"),
+        ("rpo.alpha", 0, "wkm_tiny", "eto_tiny"),
+        ("tools.source", "mine.py", "quickstart", "synworld"),
+        ("world.calls", 2, "quickstart", "foresight_tiny"),
+    ],
+)
+def test_a_key_is_refused_by_a_command_that_does_not_read_it(key, value, ignores, reads):
+    with pytest.raises(InputError, match=f"^{key} would have no effect"):
+        checked(ignores, {key: value})
+    checked(reads, {key: value})
+
+
+def test_a_commands_options_decide_too():
+    checked("sft", {"tiny.layers": 2}, model="tiny")
+    checked("eval", {"endpoint.budget": 2}, endpoint=URL)
+    with pytest.raises(InputError, match="the model is runs/first"):
+        checked("sft", {"tiny.layers": 2}, model="runs/first")
+    with pytest.raises(InputError, match="without --endpoint"):
+        checked("eval", {"endpoint.budget": 2}, model="runs/first")
+
+
+def test_a_config_file_may_not_set_alpha_alone():
+    config = recipe_config("alfworld_llama8b")
+    config.lora.alpha = 8.0
+    with pytest.raises(InputError, match=r"lora\.alpha"):
+        configured(config, {}, "run")
+
+
+def test_a_study_needs_only_one_cell_to_read_a_key():
+    cells = [recipe_config(name) for name in ("wkm_tiny", "eto_tiny")]
+    require_used(["rpo.beta"], cells, "run")
+    with pytest.raises(InputError, match=r"rpo\.beta"):
+        require_used(["rpo.beta"], cells[:1], "run")
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_built_in_recipe_takes_another_model_and_may_drop_its_adapter(name):
+    config = checked(name, {"model.source": "some/model", "lora.rank": None, "mesh.fsdp": 1})
+    assert (config.model.source, config.lora.rank) == ("some/model", None)

@@ -1,11 +1,13 @@
-"""Streams the rows of a file as people really save it: JSON, JSON Lines, gzip or Parquet.
+"""Streams the rows of a file as people really save it: JSON, JSON Lines, CSV, Parquet or Arrow.
 
-The form is told from the bytes, never from the name.
+Any of them may be in gzip. The form is told from the bytes, never from the name.
 """
 
 import codecs
+import csv
 import gzip
 import io
+import itertools
 import json
 import re
 import zlib
@@ -14,11 +16,15 @@ from typing import IO, Any, cast
 
 from etils import epath
 
-from jaxplan.core import files
+from jaxplan.core import columnar, delimited, files
 from jaxplan.core.errors import InputError
 
 MAX_ROW_CHARACTERS = 1 << 26
 MAX_NESTING = 100
+NO_KNOWN_FORM = (
+    "not valid JSON, nor a table under a row of column names. "
+    "Give JSON, JSON Lines, CSV, Parquet or Arrow."
+)
 
 Row = dict[str, Any]
 # A row that can't be read is given as its error, if the rows after it still can be.
@@ -31,10 +37,29 @@ _UNDECODED, _MARK_BAD_BYTES = "\udcff", "jaxplan.mark"
 codecs.register_error(_MARK_BAD_BYTES, lambda e: (_UNDECODED, cast(UnicodeDecodeError, e).end))
 _LONGEST_LITERAL = 16  # A buffer that ends inside `-Infinity` or an escape fails this far back.
 _DECODER = json.JSONDecoder()
+_NOT_UTF8 = "not UTF-8 text. Save the file as UTF-8."
+# How the files start that people mistake for ones that we read.
+_OTHER_FORMS = {
+    rb"PK\x03\x04": "a zip archive or a workbook. Unpack it, or save the sheet as CSV in UTF-8",
+    rb"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV in UTF-8",
+    rb"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it with `unzstd`",
+    rb"\xfd7zXZ": "compressed with xz. Unpack it with `unxz`",
+    rb"BZh\d1AY": "compressed with bzip2. Unpack it with `bunzip2`",
+    rb"(?s).{257}ustar *\0": "a tar archive. Unpack it, and give the folder",
+    rb"version https://git-lfs": "only a pointer to a file in Git LFS. Run `git lfs pull`",
+}
 
 
 class PlainText(Row):
-    """A whole file that is not JSON, under the key `text`."""
+    """A whole file that is neither JSON nor a table, under the key `text`."""
+
+
+class Cells(Row):
+    """A row of CSV or TSV. Its keys are in lower case, and each value is text, or None if empty."""
+
+
+class Columns(Row):
+    """A row of Parquet or Arrow. At any depth, a null may stand for a key that is absent."""
 
 
 def read_rows(path: epath.PathLike) -> Iterator[tuple[str, Row]]:
@@ -46,36 +71,57 @@ def read_rows(path: epath.PathLike) -> Iterator[tuple[str, Row]]:
 
 
 def rows_and_errors(path: epath.PathLike) -> Rows:
-    """A file that is not JSON gives one row, a `PlainText`."""
+    """Each row after its place, or its error. Text in no form that we know is one `PlainText`."""
     with files.existing(path).open("rb") as raw:
-        stream: Any = io.BufferedReader(raw)
+        stream: Any = io.BufferedReader(cast(Any, raw))
         try:
             if zipped := stream.peek(2)[:2] == b"\x1f\x8b":
                 stream = gzip.GzipFile(fileobj=stream)
-            if stream.peek(4)[:4] == b"PAR1":
-                # Parquet is read from its end, which a pipe or a gzip stream can't seek.
+            start = stream.peek(512)
+            for pattern, form in _OTHER_FORMS.items():
+                if re.match(pattern, start):
+                    raise InputError(f"{path} is {form}.")
+            if start.startswith((columnar.PARQUET, columnar.ARROW_FILE, columnar.ARROW_STREAM)):
+                # These are read from their end, which a gzip stream can't seek.
                 whole = io.BytesIO(stream.read()) if zipped or not stream.seekable() else stream
-                yield from _parquet_rows(whole, str(path))
+                yield from _columns(whole, start, path)
             else:
-                yield from _JsonText(_decoded(stream), str(path)).rows()
+                encoding = json.detect_encoding(start[:4])
+                yield from _text_rows(io.TextIOWrapper(stream, encoding, _MARK_BAD_BYTES), path)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(f"{path} is cut off or damaged ({error}). Copy it again.") from None
+            raise _damaged(path, error) from None
 
 
-def _decoded(stream: Any) -> IO[str]:
-    return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), _MARK_BAD_BYTES)
-
-
-def _parquet_rows(stream: IO[bytes], name: str) -> Rows:
-    import pyarrow.parquet  # It takes a while, and most files are JSON.
-
+def _columns(stream: IO[bytes], start: bytes, path: epath.PathLike) -> Rows:
     try:
-        batches = pyarrow.parquet.ParquetFile(stream).iter_batches(64)
-        for number, row in enumerate((row for b in batches for row in b.to_pylist()), start=1):
-            where = f"{name}, row {number}"
-            yield where, _beyond_limits(row, where) or row
-    except (pyarrow.ArrowException, OSError) as error:
-        raise InputError(f"{name} is cut off or damaged ({error}). Copy it again.") from None
+        for number, row in enumerate(columnar.columnar_rows(stream, start), start=1):
+            where = f"{path}, row {number}"
+            yield where, _beyond_limits(row, where) or Columns(row)
+    except (ValueError, RecursionError) as error:
+        raise _damaged(path, error) from None
+
+
+def _text_rows(text: IO[str], path: epath.PathLike) -> Rows:
+    start = text.read(_BLOCK)
+    if not (header := delimited.find_header(start)):
+        yield from _JsonText(start, text, str(path)).rows()
+        return
+    lines = itertools.chain(io.StringIO(start + text.readline()), text)
+    try:
+        for line, cells in delimited.table_rows(lines, header, MAX_ROW_CHARACTERS):
+            where = f"{path}, line {line}"
+            if isinstance(cells, str):
+                yield where, InputError(f"{where}: {cells}")
+            elif any(_UNDECODED in cell for cell in cells.values() if cell):
+                yield where, InputError(f"{where}: {_NOT_UTF8}")
+            else:
+                yield where, _beyond_limits(cells, where) or Cells(cells)
+    except csv.Error as error:
+        raise InputError(f"{path}, {error}") from None
+
+
+def _damaged(path: epath.PathLike, error: Exception) -> InputError:
+    return InputError(f"{path} is cut off or damaged ({error}). Copy it again.")
 
 
 def _beyond_limits(row: Row, where: str) -> InputError | None:
@@ -100,16 +146,16 @@ def _too_deep(where: str) -> InputError:
 class _JsonText:
     """Objects one after another, on a line each or not, and inside arrays or not."""
 
-    def __init__(self, text: IO[str], name: str) -> None:
+    def __init__(self, start: str, text: IO[str], name: str) -> None:
         self._text, self._name = text, name
-        self._buffer, self._at, self._line, self._column = "", 0, 1, 0
+        self._buffer, self._at, self._line, self._column = start, 0, 1, 0
 
     def rows(self) -> Rows:
         if self._next_character() not in "[{" and "\n{" not in self._buffer:
             where = self._where()
             while self._read_more():
                 if len(self._buffer) > MAX_ROW_CHARACTERS:
-                    raise InputError(f"{where}: not valid JSON. Give JSON, JSON Lines or Parquet.")
+                    raise InputError(f"{where}: {NO_KNOWN_FORM}")
             yield where, PlainText(text=self._buffer[self._at :])
             return
         while character := self._next_character():
@@ -154,7 +200,7 @@ class _JsonText:
             found = "null" if value is None else f"a {type(value).__name__}"
             return InputError(f"{where}: expected a JSON object, but found {found}.")
         if _UNDECODED in source:
-            return InputError(f"{where}: not UTF-8 text. Save the file as UTF-8.")
+            return InputError(f"{where}: {_NOT_UTF8}")
         if len(source) > MAX_ROW_CHARACTERS:
             return _too_long(where)
         shallow = source.count("[") + source.count("{") <= MAX_NESTING

@@ -1,5 +1,10 @@
+import bz2
+import csv
 import gzip
+import io
 import json
+import lzma
+import shutil
 import tracemalloc
 
 import pyarrow
@@ -46,14 +51,120 @@ def test_every_way_of_saving_gives_the_same_rows(
         assert read(path) == objects
 
 
-def test_parquet(tmp_path):
+def write_arrow(new_writer):
+    def write(table, path):
+        with new_writer(path, table.schema) as writer:
+            writer.write_table(table, max_chunksize=100)
+
+    return write
+
+
+COLUMNAR = pytest.mark.parametrize(
+    "write",
+    [
+        pyarrow.parquet.write_table,
+        *map(write_arrow, (pyarrow.ipc.new_stream, pyarrow.ipc.new_file)),
+    ],
+    ids=["parquet", "arrow stream", "arrow file"],
+)
+
+
+@COLUMNAR
+def test_parquet_and_arrow(tmp_path, write):
     written = [{"messages": [{"role": "user", "content": f"日本語 {n}"}]} for n in range(150)]
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(written), tmp_path / "a")
+    write(pyarrow.Table.from_pylist(written), tmp_path / "a")
     (tmp_path / "b").write_bytes(gzip.compress((tmp_path / "a").read_bytes()))
     assert read(tmp_path / "a") == read(tmp_path / "b") == written
     (tmp_path / "a").write_bytes((tmp_path / "a").read_bytes()[:-20])
     with pytest.raises(InputError, match="cut off or damaged"):
         read(tmp_path / "a")
+
+
+@COLUMNAR
+def test_maps_and_values_of_arrows_json_type_read_as_they_would_in_json(tmp_path, write):
+    texts = pyarrow.array(['{"a": [1]}', '"b"'], pyarrow.json_())
+    table = {
+        "tools": pyarrow.ListArray.from_arrays([0, 2], texts),
+        "map": pyarrow.array([[("k", 1)]], pyarrow.map_(pyarrow.string(), pyarrow.int8())),
+        "text": ['{"a": 1}'],
+    }
+    write(pyarrow.table(table), tmp_path / "a")
+    assert read(tmp_path / "a") == [
+        {"tools": [{"a": [1]}, "b"], "map": {"k": 1}, "text": '{"a": 1}'}
+    ]
+
+
+CELLS = st.text(st.sampled_from('ab ,;\t|"\n{[é日'), min_size=1).filter(str.strip)
+
+
+@given(
+    cells=st.lists(st.tuples(CELLS, st.none() | CELLS), min_size=1, max_size=4),
+    delimiter=st.sampled_from(",;\t|"),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    title=st.sampled_from(["", "\n", "Chats\n\n", "Our chats, 3 May\n", "sep=;\n"]),
+    line_end=st.sampled_from(["\n", "\r\n", "\r"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_every_way_of_saving_a_sheet_gives_the_same_rows(
+    tmp_path_factory, cells, delimiter, quoting, title, line_end, encoding
+):
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter, quoting=quoting, lineterminator="\n")
+    writer.writerows([("", "Prompt", "Completion", ""), ("", "", "", "")])
+    writer.writerows((number, *row, "") for number, row in enumerate(cells))
+    path = tmp_path_factory.getbasetemp() / "sheet"
+    path.write_bytes((title + text.getvalue()).replace("\n", line_end).encode(encoding))
+    assert read(path) == [{"prompt": asked, "completion": said} for asked, said in cells]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('a, b\nx, "y, z"\n', [{"a": "x", "b": "y, z"}]),
+        ("a,b\nx, y\na,b\nz", [{"a": "x", "b": " y"}, {"a": "z", "b": None}]),
+        ("System prompt,Task name\nx,2\n", [{"system_prompt": "x", "task_name": "2"}]),
+        ('messages\n"[{""a"": 1, ""b"": 2}]"\n', [{"messages": '[{"a": 1, "b": 2}]'}]),
+        ('a,b\n{x},y\n[z],"\n{"\n', [{"a": "{x}", "b": "y"}, {"a": "[z]", "b": "\n{"}]),
+        ("a,b\nx," + "y" * 200_000, [{"a": "x", "b": "y" * 200_000}]),
+    ],
+    ids=range(6),
+)
+def test_tables_as_people_type_them(tmp_path, text, expected):
+    (tmp_path / "a").write_text(text)
+    assert read(tmp_path / "a") == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "error"),
+    [
+        (
+            b'Title\na,b\n"x\ny",z\nwell, then,z\n',
+            "line 5: it has more cells than the 2 that line 2",
+        ),
+        (b'a,b\nx,y\nx,"y\nz,w\n', "line 3: not valid CSV"),
+        (b'a\tb\n"Hi," I said\ty\n', "line 2: not valid CSV"),
+        (b"a,b,A\nx,y,z\n", 'line 1: two columns are named "a"'),
+        (b"a,b\nx,caf\xe9\n", "line 2: not UTF-8"),
+        (b'Started, waiting\n{"a": 1}\n', "line 1: not valid JSON"),
+        (bz2.compress(b"{}"), "bunzip2"),
+        (lzma.compress(b"{}"), "unxz"),
+        (pyarrow.compress(b"{}", "zstd", asbytes=True), "unzstd"),
+        (b"version https://git-lfs.github.com/spec/v1\nsize 9\n", "git lfs pull"),
+    ],
+    ids=range(10),
+)
+def test_a_file_that_cannot_be_read_gets_its_true_cause(tmp_path, content, error):
+    (tmp_path / "a").write_bytes(content)
+    with pytest.raises(InputError, match=error):
+        read(tmp_path / "a")
+
+
+@pytest.mark.parametrize(("form", "name"), [("zip", "zip archive"), ("gztar", "tar archive")])
+def test_an_archive_is_refused_by_name(tmp_path, form, name):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/a.jsonl").write_text('{"a": 1}\n{"a": 2}\n')
+    with pytest.raises(InputError, match=name):
+        read(shutil.make_archive(tmp_path / "data", form, tmp_path / "data"))
 
 
 @pytest.mark.parametrize(

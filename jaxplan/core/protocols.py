@@ -7,7 +7,7 @@ import random
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Protocol, Self, runtime_checkable
 
-from jaxplan.core import turns
+from jaxplan.core import replies, turns
 from jaxplan.core.action_knowledge import ANY_TYPE, ActionKnowledge
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Advice, Consultation, Episode, History, Outcome, Slip, Turn
@@ -101,7 +101,7 @@ class Environment(abc.ABC):
 
     def parse_action(self, text: str) -> str | None:
         """The action in an agent's turn, in the one spelling that makes equal actions equal."""
-        return turns.last_action(text)
+        return turns.whole_action(text)
 
     def admissible_actions(self) -> Sequence[str]:
         """The actions that would work now, if they can be listed. No agent is shown them."""
@@ -150,7 +150,11 @@ class Sampling:
     opening_bias: tuple[str, float] | None = None
 
     def until_stop(self, text: str) -> str:
-        return text[: min((text.index(s) for s in self.stop if s in text), default=len(text))]
+        """Cuts a reply at its first stop string. One inside its thinking doesn't count."""
+        if (start := replies.answer_start(text)) is None:
+            return text
+        stops = (place for stop in self.stop if (place := text.find(stop, start)) >= 0)
+        return text[: min(stops, default=len(text))]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,17 +3,20 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from jaxplan.core import turns
+from jaxplan.core import decoration, marks, replies, turns
 from jaxplan.core.records import Consultation, Episode, History, Message, Step
 
 PREDICTION = "Prediction"
 # Models like to go on and write the prediction too.
-STOPS = (turns.OBSERVATION, f"\n{PREDICTION}")
+STOPS = (turns.STOP, f"\n{PREDICTION}")
 NONE_LEFT = "No simulations are left for this step. Act now."
 
-_QUERY = re.compile(r"^[^\w\n]*Simulat(?:ion|e)[*_]*[\]:][\]:*_]*(.*)$", re.MULTILINE)
-_ACTION = re.compile(r"(?:[(\[{][^)\]}]*[)\]}]|[^;,])+")
-_PLAN = re.compile(r"\bplan: (.+)", re.IGNORECASE)
+_QUERY = re.compile(
+    rf"{marks.LEAD}Simulat(?:ion|e)(?: \d+)?[*_`]*[\]:\uff1a][\]:*_]*(?:`(?= ))?(.*)$",
+    re.MULTILINE | re.IGNORECASE,
+)
+_ACTION = re.compile(r"(?:[(\[{][^)\]}]{0,400}+[)\]}]|[^;,])+")
+_PLAN = re.compile(r"\bplan\**:\** (.+)", re.IGNORECASE)
 
 
 def written(plan: Iterable[str]) -> str:
@@ -30,12 +33,12 @@ def plan_thought(plan: Sequence[str]) -> str:
 
 def queries(text: str) -> list[tuple[str, ...]]:
     """The plans that a turn asks to have simulated, one a line."""
-    return [_actions(line) for line in _QUERY.findall(turns.without_asides(text))]
+    return [_actions(line) for line in _QUERY.findall(_own_words(text))]
 
 
 def plan_in(text: str) -> tuple[str, ...]:
     """The plan that a turn's thought states, if it does."""
-    found = _PLAN.search(turns.without_asides(text))
+    found = _PLAN.search(_own_words(text))
     return _actions(found[1]) if found else ()
 
 
@@ -59,12 +62,17 @@ def histories(episode: Episode) -> Iterator[tuple[History, Step]]:
 
 def step_start(history: History) -> int:
     """Where the last real observation is. The turns after it are this step's simulations."""
-    index = len(history) - 1
-    while index > 2 and history[index].content.startswith(PREDICTION):
+    index, task = len(history) - 1, turns.task_start(history)
+    while index > task and history[index].content.startswith(PREDICTION):
         index -= 2
     return index
 
 
+def _own_words(text: str) -> str:
+    return turns.without_asides(replies.parse_turn(text).text)
+
+
 def _actions(line: str) -> tuple[str, ...]:
     """Commas divide actions too, except in brackets."""
-    return tuple(filter(None, (action.strip(" \t\r.") for action in _ACTION.findall(line))))
+    listed = _ACTION.findall(decoration.unwrapped(line))
+    return tuple(filter(None, (decoration.unwrapped(action).strip(" .") for action in listed)))

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
-from jaxplan.core import turns
+from jaxplan.core import replies, turns
 from jaxplan.core.records import Episode
 
 FINISH = "finish"
@@ -28,7 +28,10 @@ Thought: 3 C is cold, so I can answer.
 Action: {FINISH} {{"answer": "no"}}
 """
 _ENTRY = re.compile(rf"^(- ({NAME})\(.*\n)  .*$", re.MULTILINE)
-_CALL_START = re.compile(rf"`?({NAME})`?\s*(?:Action Input:|[(\[])?\s*(?:```(?:json)?\s*)?")
+_CALL_START = re.compile(
+    rf"[`*]*({NAME})[`*]*\s*(?:[-#*> ]*+(?i:action input)\**[:\uff1a]\**|[(\[])?"
+    r"\s*(?:`+(?:json)?\s*)?"
+)
 _SAID_BY_A_SIGNATURE = {"type", "properties", "required", "additionalProperties", "title"}
 
 
@@ -64,17 +67,18 @@ class Call:
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
-        """`name {...}`, `name({...})`, or ToolBench's `Action Input:`. Nothing is evaluated."""
+        """`name {...}`, `name({...})`, ToolBench's `Action Input:`, or an object with both parts.
+
+        Nothing is evaluated.
+        """
+        if call := replies.tool_call(text):
+            return cls(call.name, dict(call.arguments))
         if not (start := _CALL_START.match(text := text.strip())):
             return None
         if not (rest := text[start.end() :]).strip(")]"):
             return cls(start[1])
-        try:
-            arguments, _ = json.JSONDecoder().raw_decode(rest)
-            json.dumps(arguments, allow_nan=False, ensure_ascii=False).encode()
-        except (ValueError, RecursionError):
-            return None
-        return cls(start[1], arguments) if isinstance(arguments, dict) else None
+        arguments = replies.json_object(rest)
+        return None if arguments is None else cls(start[1], arguments)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -124,15 +128,14 @@ def answer_in(episode: Episode) -> str:
 
 
 def action_in(turn: str) -> str | None:
-    """A call in its one spelling. It may span lines."""
-    if (line := turns.last_action(turn)) is None:
+    """A call in its one spelling. It may span lines. Of parallel calls, it is the first."""
+    said = replies.parse_turn(turn).text.rpartition(turns.REFLECTION_CLOSE)[2]
+    if blocks := replies.parse_turn(said).tool_calls:
+        return str(Call(blocks[0].name, dict(blocks[0].arguments)))
+    if not (found := turns.labelled_action(turn)):
         return None
-    text = turns.without_asides(turn)
-    # An argument may hold "Action:" too, but JSON never has it at the start of a line.
-    starts = [found.end() for found in re.finditer(r"^\W*Action:", text, re.MULTILINE)]
-    rest = text[starts[-1] :] if starts else text.rpartition("Action:")[2]
-    call = Call.parse(rest) or Call.parse(line)
-    return str(call) if call else line
+    call = Call.parse(found.body) or Call.parse(found.whole) or Call.parse(found.line)
+    return str(call) if call else found.line or None
 
 
 def instruction(tools: Iterable[Tool], *, example: bool = False) -> str:

@@ -1,9 +1,11 @@
 """The text protocol between agents and environments, which follows the papers' harness."""
 
+import functools
 import hashlib
 import random
 import re
 
+from jaxplan.core import decoration, replies
 from jaxplan.core.records import History, Message, Situation
 
 REFLECTION, REFLECTION_OPEN, REFLECTION_CLOSE = "[Reflection]", "<reflection>", "</reflection>"
@@ -15,8 +17,10 @@ SITUATION_TOKENS = (
 SIMULATION = "[Simulation]"  # Only a model that is trained to simulate gets this one.
 MARKERS = (*SITUATION_TOKENS, SIMULATION)
 
-# Models like to go on and write the environment's reply. Generation stops where that starts.
 OBSERVATION = "Observation:"
+# Models like to go on and write the environment's reply. Generation stops at a line that starts
+# one, and `replies.parse_turn` cuts those that are written in any other way.
+STOP = f"\n{OBSERVATION}"
 READY, THOUGHT = "OK", "Thought:"
 NO_ACTION = 'That turn had no action. End it with a line that starts with "Action:".'
 
@@ -25,17 +29,36 @@ _ASIDES = re.compile(
     re.DOTALL,
 )
 _MARKERS = re.compile("|".join(map(re.escape, SITUATION_TOKENS)))
+# The second part is AgentGym's.
+_READY = re.compile(r"\s*ok(?:ay)?[\s.,!]*(?:i'll follow your instructions.*)?", re.IGNORECASE)
 
 
 def plain_turn(thought: str, action: str) -> str:
+    """An action of several lines is fenced if it would not be read back whole."""
+    if "\n" in action and whole_action(f"Action: {action}") != action:
+        return f"{THOUGHT} {thought}\nAction:\n{decoration.FENCE}\n{action}\n{decoration.FENCE}"
     return f"{THOUGHT} {thought}\nAction: {action}"
 
 
+@functools.lru_cache(maxsize=4096)  # Selectors read a history's turns again at each step.
+def labelled_action(text: str) -> replies.Labelled | None:
+    """A reply's last action outside its thinking, its rule and its reflection."""
+    return replies.labelled_action(without_asides(replies.parse_turn(text).text))
+
+
 def last_action(text: str) -> str | None:
-    """The rest of the line after the last `Action:` outside a rule or a reflection."""
-    _, found, rest = without_asides(text).rpartition("Action:")
-    action = rest.partition("\n")[0].strip()
-    return action if found and action else None
+    """A reply's action, where actions are one line."""
+    return (found.line or None) if (found := labelled_action(text)) else None
+
+
+def plain_action(text: str) -> str:
+    """The same in lower case, where actions are plain words that hold no tick or star."""
+    return re.sub(r"[`*]", "", last_action(text) or "").lower().strip()
+
+
+def whole_action(text: str) -> str | None:
+    """A reply's action, where actions may have several lines."""
+    return (found.whole or None) if (found := labelled_action(text)) else None
 
 
 def first_word(action: str) -> str:
@@ -90,15 +113,47 @@ def opening(instruction: str, observation: str) -> list[Message]:
     return [Message("user", instruction), Message("assistant", READY), Message("user", observation)]
 
 
+def task_start(messages: History) -> int:
+    """The index of a chat's task: its first user's turn, unless that is answered with "OK"."""
+    asked = (n for n, message in enumerate(messages) if message.role in ("user", "tool"))
+    first, second = next(asked, 0), next(asked, 0)
+    is_instruction = second > first + 1 and _READY.fullmatch(messages[first + 1].content)
+    return second if is_instruction and not messages[first + 1].tool_calls else first
+
+
+def task_of(messages: History) -> str:
+    """The opening observation."""
+    return messages[task_start(messages)].content
+
+
+def instruction_of(messages: History) -> str:
+    """All that the agent is told before its task, which may be nothing."""
+    before = messages[: task_start(messages)]
+    return "\n\n".join(message.content for message in before if message.role != "assistant")
+
+
+def with_instruction(messages: History, instruction: str) -> list[Message]:
+    """A chat that opens as our episodes do, with this instruction in place of its own."""
+    if not (start := task_start(messages)) and not instruction:
+        return list(messages)
+    said = (message for message in messages[:start] if _READY.fullmatch(message.content))
+    ready = next((m for m in said if m.role == "assistant"), Message("assistant", READY))
+    return [Message("user", instruction), ready, *messages[start:]]
+
+
+def with_task(messages: History, task: str) -> list[Message]:
+    start = task_start(messages)
+    return [*messages[:start], Message("user", task), *messages[start + 1 :]]
+
+
 def after_instruction(messages: History) -> History:
-    """A recorded chat from its task on, without any system turn, instruction and "OK"."""
-    rest = [message for message in messages if message.role != "system"]
-    return rest[2:] if len(rest) > 2 and rest[1].content.strip(" .!\n").upper() == READY else rest
+    """A chat from its task on, without any system turn."""
+    return [message for message in messages[task_start(messages) :] if message.role != "system"]
 
 
 def transcript(history: History) -> str:
     """The episode from its task on, without the instruction and the reply to that."""
-    return "\n".join(message.content for message in history[2:])
+    return "\n".join(message.content for message in after_instruction(history))
 
 
 def actions_in(episode: History) -> list[str]:

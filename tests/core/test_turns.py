@@ -13,7 +13,7 @@ from jaxplan.core import turns
         ("Action: a[Reflection]<reflection>Action: b is cut off", "a"),
         ("[Knowledge]<knowledge>Write Action: x</knowledge>\nThought: so", None),
         ("Thought: only", None),
-        ("Action:\nlook", None),
+        ("Action:\nlook", "look"),
     ],
 )
 def test_last_action(text, action):

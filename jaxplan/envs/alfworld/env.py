@@ -107,7 +107,7 @@ class _HouseholdTasks(Environment):
         return _SPOT.sub("", observation.removeprefix(BANNER))
 
     def parse_action(self, text: str) -> str | None:
-        return (super().parse_action(text) or "").lower().rstrip(".,;:!? ") or None
+        return turns.plain_action(text).rstrip(".,;:!? ") or None
 
     def admissible_actions(self) -> Sequence[str]:
         return self._world.admissible_commands()

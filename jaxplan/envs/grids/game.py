@@ -69,8 +69,7 @@ class GridGame(Solvable):
         return f"{self.goal} {self.look if self.shows_images else self.legend} {_FORM}"
 
     def parse_action(self, text: str) -> str | None:
-        action = turns.last_action(text)
-        return action and (_BEFORE_MOVE.sub("", action.lower().strip(" .*\"'`")) or None)
+        return _BEFORE_MOVE.sub("", turns.plain_action(text).strip(" .\"'")) or None
 
     def admissible_actions(self) -> Sequence[str]:
         return tuple(MOVES)

@@ -95,7 +95,7 @@ class HotpotQa(Environment):
         return {ANY_TYPE: _GRAPH}
 
     def parse_action(self, text: str) -> str | None:
-        action = super().parse_action(text)
+        action = turns.last_action(text)
         parts = turns.bracketed(action or "")
         return f"{parts[0].capitalize()}[{parts[1]}]" if parts else action
 

@@ -66,7 +66,7 @@ class ControlTask(Solvable):
         return f"{self.rules} {self.look if self.shows_images else self.legend} {FORM}"
 
     def parse_action(self, text: str) -> str | None:
-        words = (turns.last_action(text) or "").lower().strip(" .*\"'`").split()
+        words = turns.plain_action(text).strip(" .\"'").split()
         return self.spelled(" ".join(words)) if words else None
 
     def clone(self) -> Self:

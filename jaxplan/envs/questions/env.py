@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Self
 
-from jaxplan.core import turns
+from jaxplan.core import replies, turns
 from jaxplan.core.protocols import Environment, Expert
 from jaxplan.core.records import Advice, Outcome
 from jaxplan.envs.questions.answers import LETTERS, chosen, chosen_in_turn, plain
@@ -71,7 +71,8 @@ class VisualQuestions(Environment):
     def parse_action(self, text: str) -> str | None:
         if not (action := turns.last_action(text)):
             # Small vision models reply with just "B", however often they are told the form.
-            place = chosen_in_turn(turns.without_asides(text), self.asked.options)
+            said = turns.without_asides(replies.parse_turn(text).text)
+            place = chosen_in_turn(said, self.asked.options)
             return None if place is None else LETTERS[place]
         # An option may read "turn left" too. In a plan, that must stay a camera action.
         place = None if plain(action) in self.camera_actions else chosen(action, self.asked.options)

@@ -1,0 +1,73 @@
+"""Tells the further lines of an action, such as a query's, from a model's chatter after it."""
+
+import itertools
+import re
+
+_STRING_OR_BRACKET = re.compile(
+    r"""(?<![\w\\])(?:"(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+')|[(\[{}\])]""", re.DOTALL
+)
+_SQL = re.compile(r"\b(?:select|with|insert|update|delete|create|alter|sql)\b", re.IGNORECASE)
+_CLAUSE = re.compile(
+    r"(?:select|from|where|(?:group|order) by|having|limit|offset|union|except|intersect|values"
+    r"|(?:(?:left|right|inner|outer|full|cross) ){0,2}join|set|and|or|on|as|case|when|else|end)\b",
+    re.IGNORECASE,
+)
+_SENTENCE_START = re.compile(r"\W*(?:[A-Z][a-z]*|OK)(?:[ ,:'\u2019](?! ?=)|[.!?*\]]*$|[*\]])")
+_SENTENCE_END = re.compile(r"(?:\w[.!?]+[)*_\"]*|[^\x00-\x7f])$")
+_ORNAMENT = re.compile(r"[-*_=#`~ ]*|\([a-z]+ [a-z ,']*\)|</?\w+>")
+_CODE = re.compile(r"^\s+\S|^[{\[]|[=;|$<>{}]|\w[(\[/_]\S|\w\.\w| --?[a-z]")
+_UNFINISHED = (",", "\\", ":", "|", "&&", "=")
+
+
+def action_lines(text: str) -> str:
+    """The first line, and those straight after it if they are code and not sentences."""
+    first, *rest = _logical_lines(text)
+    is_sql = bool(_SQL.search(first))
+
+    def is_clause(line: str) -> bool:
+        return is_sql and bool(_CLAUSE.match(line.strip())) and not _SENTENCE_END.search(line)
+
+    kept = [first]
+    for line, following in itertools.pairwise([*rest, ""]):
+        # A blank line may be inside a block of code or a query.
+        telling = line if line.strip() else following
+        goes_on = line.strip() or following.startswith((" ", "\t"))
+        if not (is_clause(telling) or (goes_on and not _is_chatter(telling))):
+            break
+        kept.append(line)
+    is_code = first.rstrip().endswith(_UNFINISHED) or any(
+        is_clause(line) or _CODE.search(line) for line in kept[1:]
+    )
+    return "\n".join(kept) if is_code else first
+
+
+def _is_chatter(line: str) -> bool:
+    words = line.strip()
+    if words.startswith(("# ", "-- ")) and not words.endswith(":"):  # A comment.
+        return False
+    if _ORNAMENT.fullmatch(words) or ("\n" not in words and _SENTENCE_END.search(words)):
+        return True
+    return not line.startswith(("  ", "\t", '"', "'", "{")) and bool(_SENTENCE_START.match(words))
+
+
+def _logical_lines(text: str) -> list[str]:
+    """A line break inside a string, or inside brackets that are closed later, ends no line."""
+    spans: list[tuple[int, int]] = []
+    opened: list[int] = []
+    for found in _STRING_OR_BRACKET.finditer(text):
+        if found[0] in "([{":
+            opened.append(found.start())
+        elif found[0] not in ")]}":
+            spans.append(found.span())
+        elif opened:
+            start = opened.pop()
+            while spans and spans[-1][0] > start:
+                spans.pop()
+            spans.append((start, found.end()))
+    edges = [0, *itertools.chain.from_iterable(spans), len(text)]
+    breaks = [
+        start + found.start()
+        for start, end in zip(edges[::2], edges[1::2], strict=True)
+        for found in re.finditer("\n", text[start:end])
+    ]
+    return [text[start + 1 : end] for start, end in itertools.pairwise([-1, *breaks, len(text)])]

@@ -2,9 +2,10 @@
 
 import contextlib
 import io
+import json
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,13 @@ from etils import epath
 from jaxplan.core import files, turns
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import Progress
-from jaxplan.core.records import SITUATIONS, Conversation, History, Pair
+from jaxplan.core.records import SITUATIONS, Conversation, History, Message, Pair
 from jaxplan.core.rows import Row
 from jaxplan.data.datasets import INFO_FILE, VERSION
 from jaxplan.data.layouts import Record
 
-_TURN = {key: tfds.features.Text() for key in ("role", "content", "unscored")}
+_TEXTS = ("role", "content", "reasoning_content", "tool_call_id", "name")
+_TURN = {key: tfds.features.Text() for key in (*_TEXTS, "tool_calls", "unscored")}
 _SPLIT_NAME = re.compile(r"\w+", re.ASCII)
 
 
@@ -34,7 +36,8 @@ class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type
         super().__init__(**options | {"file_format": "array_record"})
 
     def _info(self) -> Any:
-        features = tfds.features.FeaturesDict(self._features() | {"task": tfds.features.Text()})
+        texts = {key: tfds.features.Text() for key in ("task", "tools")}
+        features = tfds.features.FeaturesDict(self._features() | texts)
         return tfds.core.DatasetInfo(
             builder=self, description=self.__doc__, features=features, disable_shuffling=True
         )
@@ -49,7 +52,8 @@ class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type
                 raise InputError(
                     f"{record.source}: {self.name} can't hold a {type(record).__name__.lower()}."
                 )
-            yield number, self._example(record) | {"task": record.task or ""}
+            texts = {"task": record.task or "", "tools": _as_json(record.tools)}
+            yield number, self._example(record) | texts
             progress.advance()
 
     def _features(self) -> dict[str, Any]:
@@ -142,12 +146,16 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _turns(messages: History) -> list[Row]:
-    """`unscored` is text such as "0-12 30-41", because TFDS can't nest lists without TensorFlow."""
+    """TFDS can't nest lists without TensorFlow, so calls are JSON and ranges are "0-12 30-41"."""
     return [
-        {
-            "role": message.role,
-            "content": message.content,
-            "unscored": " ".join(f"{start}-{end}" for start, end in message.unscored),
+        {key: turn.get(key, "") for key in _TEXTS}
+        | {
+            "tool_calls": _as_json(turn.get("tool_calls", ())),
+            "unscored": " ".join(f"{start}-{end}" for start, end in turn.get("unscored", ())),
         }
-        for message in messages
+        for turn in map(Message.to_json, messages)
     ]
+
+
+def _as_json(items: Sequence[Any]) -> str:
+    return json.dumps(items, ensure_ascii=False) if items else ""

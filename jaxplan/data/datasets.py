@@ -14,7 +14,9 @@ from jaxplan.core.errors import InputError, unknown
 from jaxplan.core.rows import Row, Rows
 
 KINDS = ("trajectories", "turns", "pairs")
-VERSION = "1.0.0"
+VERSION = "1.1.0"
+# Version 1.0.0 lacks the features for tools and reasoning, and is otherwise the same.
+_READABLE = (VERSION, "1.0.0")
 INFO_FILE = "dataset_info.json"
 _ROWS_AT_ONCE = 256
 
@@ -58,16 +60,17 @@ def locate(path: epath.PathLike) -> Dataset | None:
     """The data set at `FOLDER` or `FOLDER:SPLIT`, where the folder may leave out the version."""
     named = None if files.given(path).exists() else re.fullmatch(r"(.+):(\w+)", str(path))
     folder, split = (epath.Path(named[1]), named[2]) if named else (epath.Path(path), "train")
-    folder = folder / VERSION if folder.is_dir() and (folder / VERSION).is_dir() else folder
+    versions = (folder / version for version in _READABLE if folder.is_dir())
+    folder = next((inner for inner in versions if inner.is_dir()), folder)
     if not (folder.is_dir() and (folder / INFO_FILE).exists()):
         return None
     info = files.read_foreign_json(folder / INFO_FILE)
     if "fileFormat" not in info:  # Hugging Face's folders have a file of that name too.
         return None
-    if str(info.get("name")).startswith("jaxplan_") and info.get("version") != VERSION:
+    if str(info.get("name")).startswith("jaxplan_") and info.get("version") not in _READABLE:
         raise InputError(
-            f"{folder} has version {info.get('version')}, and this jaxplan reads {VERSION}. "
-            "Upgrade jaxplan."
+            f"{folder} has version {info.get('version')}, and this jaxplan reads up to "
+            f"{VERSION}. Upgrade jaxplan."
         )
     if split not in (splits := [entry["name"] for entry in info.get("splits", ())]):
         raise InputError(f"{unknown('split', split, splits)} Name it as {folder}:SPLIT.")

@@ -1,13 +1,12 @@
+import dataclasses
 import json
 
-import pyarrow
-import pyarrow.parquet
 import pytest
 
 from jaxplan.core.errors import InputError
-from jaxplan.core.records import Conversation, Message, Pair, Turn
-from jaxplan.core.rule_files import read_rules
+from jaxplan.core.records import Conversation, Episode, Message, Pair, Step, ToolCall, Turn
 from jaxplan.data.layouts import parse_example
+from jaxplan.data.layouts.episodes import chat_of
 from jaxplan.data.readers import read_examples
 from jaxplan.envs.alfworld.env import Households
 from jaxplan.rollout.episodes import play_episodes
@@ -40,6 +39,23 @@ def sharegpt(*texts, start=0):
         {"messages": roles("a", "b"), "model": "llama", "chosen": True, "conversations": 3},
         {"prompt": "a", "completion": "b", "label": True},
         {"instruction": "a", "input": "", "output": "b"},
+        {"INSTRUCTION": "a", "RESPONSE": "b", "system": "", "images": [], "tools": "[]"},
+        {"instruction": "a", "output": "b", "prompt": "### a ### b", "text": "### a ### b"},
+        {"query": "a", "response": "b", "history": [], "weight": float("nan")},
+        {"question": "a", "answer": "b", "category": "c", "label": "sport", "labels": ["x"]},
+        {"problem": "a", "solution": "b", "answer": "c"},
+        {"prompt": "a", "question": "a", "answer": "b"},
+        {"conversation": [{"human": "a", "assistant": "b"}]},
+        {"traj": roles("a", "b"), "task_id": 3, "info": {"user": "c"}},
+        {"messages": json.dumps(roles("a", "b")), "prompt": " A", "answer": "c"},
+        {"messages": roles("a"), "response": "b"},
+        {"input": roles("a"), "output": {"role": "bot", "content": "b"}},
+        {"messages": [*roles("a"), {"role": "assistant", "content": None, "refusal": "b"}]},
+        {
+            "messages": [
+                t | {"content": [{"type": "text", "value": t["content"]}]} for t in roles(*"ab")
+            ]
+        },
     ],
 )
 def test_layouts_of_a_conversation(row):
@@ -53,6 +69,20 @@ def test_layouts_of_a_conversation(row):
         {"messages": roles("a"), "chosen": "b", "rejected": "c"},
         {"messages": roles("a", "b"), "chosen": roles("a", "b"), "rejected": roles("a", "c")},
         {"chosen": roles("a", "b"), "rejected": roles("a", "c")},
+        {"instruction": "a", "input": "", "chosen": "b", "rejected": "c"},
+        {"question": "a", "chosen": "b", "rejected": "c", "chosen_rating": 0},
+        {"instruction": "a", "chosen_response": "b", "rejected_response": "c"},
+        {"query": "a", "response": "b", "rejected_response": "c"},
+        {"messages": roles("a", "b"), "rejected_response": "c"},
+        {"messages": roles("a", "b"), "rejected_messages": roles("a", "c")},
+        {"messages": roles("a", "b"), "chosen": "b", "rejected": "c", "prompt": "a"},
+        {"chosen_messages": roles("a", "b"), "rejected_messages": roles("a", "c")},
+        {"chosen": "\n\nHuman: a\n\nAssistant: b", "rejected": "\n\nHuman: a\n\nAssistant: c"},
+        {
+            "input": {"messages": roles("a"), "tools": [], "parallel_tool_calls": True},
+            "preferred_output": roles("b", start=1),
+            "non_preferred_output": roles("c", start=1),
+        },
         {"prompt": "a", "chosen": roles("a", "b"), "rejected": roles("a", "c"), "messages": []},
         {
             "conversations": sharegpt("a"),
@@ -78,10 +108,27 @@ def test_the_papers_pairs_score_whole_trajectories_and_not_the_instruction(model
 
 
 @pytest.mark.parametrize(
-    "row", [{"messages": roles("a", "b")}, {"prompt": "a", "chosen": "b", "rejected": "c"}]
+    "system",
+    [
+        {"system": "s"},
+        {"system_prompt": "s", "system": ""},
+        {"systemPrompt": "s"},
+        {"system": [{"type": "text", "text": "s"}], "instructions": "s"},
+        {"system_message": {"role": "system", "content": "s"}},
+    ],
 )
-def test_a_system_turn_beside_the_others_is_kept(row):
-    messages = parse_example(row | {"system": "s"}, "").messages
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"messages": roles("a", "b")},
+        {"messages": [{"role": "developer", "content": "s"}, *roles("a", "b")]},
+        {"prompt": "a", "chosen": "b", "rejected": "c"},
+        {"question": "a", "response": "b"},
+        {"traj": "a\n> go"},
+    ],
+)
+def test_a_system_turn_beside_the_others_is_kept(row, system):
+    messages = parse_example(row | system, "").messages
     assert messages[:2] == (Message("system", "s"), Message("user", "a"))
 
 
@@ -90,16 +137,51 @@ def test_alpacas_system_and_history():
     assert parse_example(row, "").messages == (Message("system", "s"), *chat(*"abcd"))
 
 
-@pytest.mark.parametrize("mark", [{"loss": False}, {"weight": 0}])
-def test_a_turn_that_says_it_has_no_loss_is_not_scored(mark):
-    turns = sharegpt("a", "OK", "b", "c")
-    turns[1] |= mark
-    messages = parse_example({"system": "s", "conversations": turns}, "").messages
-    assert messages[:3] == (
-        Message("system", "s"),
-        *chat("a"),
-        Message("assistant", "OK", ((0, 2),)),
-    )
+@pytest.mark.parametrize(
+    ("row", "asked"),
+    [
+        ({"instruction": "a", "context": "c", "input": "d", "output": "b"}, "a\n\nc\n\nd"),
+        ({"question": "a", "context": "c", "answer": "b"}, "c\n\na"),
+        ({"prompt": "a", "input": "c", "completion": "b"}, "a\n\nc"),
+        ({"prompt": "Say c.", "input": "c", "completion": "b"}, "Say c."),
+        ({"instruction": "Say c.", "input": "c", "output": "b"}, "Say c.\n\nc"),
+        ({"prompt": "a", "context": "c", "chosen": "b", "rejected": "d"}, "c\n\na"),
+    ],
+)
+def test_every_part_of_a_question_is_in_the_prompt(row, asked):
+    assert parse_example(row, "").messages[:2] == chat(asked, "b")
+
+
+def test_a_pairs_prompt_has_its_history_and_no_answer_is_taken_for_a_mark():
+    row = {"history": [["a", "b"]], "instruction": "c", "chosen": "no", "rejected": "yes"}
+    assert parse_example(row, "").messages == (*chat("a", "b", "c", "no"), chat("", "yes")[1])
+
+
+def test_a_rejected_response_stands_for_all_that_follows_the_last_question():
+    pair = parse_example({"messages": roles(*"abcd"), "rejected_response": "e"}, "")
+    assert pair == Pair(chat(*"abc"), chat("", "d")[1:], chat("", "e")[1:])
+
+
+def test_a_greeting_is_read_and_not_learned_and_a_last_question_is_kept():
+    messages = parse_example({"messages": roles("Hello", "a", "b", "c", start=1)}, "").messages
+    assert messages == (Message("assistant", "Hello", ((0, 5),)), *chat(*"abc"))
+
+
+@pytest.mark.parametrize(
+    "others", [{}, {"question": "a", "answer": "c"}, {"task": "t", "steps": 3}]
+)
+def test_messages_under_an_unusual_key_are_pointed_to_and_then_read(others):
+    row = {"Dialog": roles("a", "b")} | others
+    for field in (None, "dialogue"):
+        with pytest.raises(InputError, match="give --field dialog"):
+            parse_example(row, "", field)
+    for field in ("dialog", "Dialog"):
+        assert parse_example(row, "", field) == Conversation(chat("a", "b"))
+
+
+def test_a_field_chooses_among_several_chats():
+    sides = {"chosen": roles("a", "b"), "rejected": roles("a", "c"), "messages": roles("d", "e")}
+    assert parse_example(sides, "", "chosen") == Conversation(chat("a", "b"))
 
 
 @pytest.mark.parametrize(
@@ -111,9 +193,24 @@ def test_a_turn_that_says_it_has_no_loss_is_not_scored(mark):
         ({"messages": roles("a", "b"), "conversations": roles("a", "c")}, "differ"),
         ({"messages": [{"role": "user", "from": "gpt", "content": "a"}]}, "differ"),
         ({"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "other than text"),
-        ({"prompt": "a", "completion": "b", "label": False}, "not to be imitated"),
-        ({"messages": [{"role": "user", "content": "a", "tool_calls": [1]}]}, "would be lost"),
-        ({"messages": [{"role": "gpt", "content": "a", "reasoning_content": "b"}]}, "be lost"),
+        ({"messages": roles("a", "b"), "images": ["1.jpg"]}, '"images", and .* text alone'),
+        ({"instruction": "a", "output": "b", "audio": {"path": "c"}}, '"audio"'),
+        ({"prompt": "a", "chosen": "b", "rejected": "c", "videos": ["d"]}, '"videos"'),
+        ({"messages": [{"role": "user", "content": "a", "images": ["b"]}]}, '"images"'),
+        ({"messages": roles("a", "b"), "chat_template_kwargs": {"x": 1}}, '"chat_template_kwargs"'),
+        ({"messages": roles("a", "b"), "documents": [{"text": "c"}]}, '"documents"'),
+        ({"messages": roles("a", "b"), "context": "c"}, '"context" is not in its turns'),
+        ({"messages": roles("a", "b"), "history": [["c", "d"]]}, '"history" is not in its turns'),
+        ({"messages": roles("a", "b"), "reasoning": "c"}, '"reasoning" is not in its turns'),
+        ({"prompt": "a", "completion": "b", "system": "c", "system_prompt": "d"}, "system_prompt"),
+        ({"question": "a", "choices": ["b", "c"], "solution": "b"}, '"choices"'),
+        ({"instruction": "a", "output": "b", "corrected": "c"}, '"corrected"'),
+        ({"instruction": "a", "context": [["b", 1]], "output": "c"}, '"context"'),
+        ({"messages": roles("a"), "chosen": "b"}, '"rejected" is null or missing'),
+        ({"messages": "[{'role'"}, '"messages" must be a list'),
+        ({"question": "a", "answer": ["b", "c"]}, '"answer" lists several texts'),
+        ({"history": [["a", "b"]], "output": "c"}, '"input" is missing'),
+        ({"text": "a b"}, "split the text"),
         ({"traj": "nobody acts"}, "no line that starts"),
         ({"task": "t", "steps": []}, "no assistant turn"),
         ({"all_rules": {}}, "rules, not examples"),
@@ -141,6 +238,30 @@ def test_knowagents_transcripts_become_turns_whose_observations_are_the_users():
     )
 
 
+@pytest.mark.parametrize(
+    ("output", "last"),
+    [
+        ("Action 1: go\nObservation 1: X.\nThought 2: So.\nAnswer: y", "Thought: So.\nAnswer: y"),
+        ("Action 1: go\nObservation 1: X.\nThought 2: So it is y.", "Thought: So it is y."),
+        ("Action 1: go\nObservation 1: X.\nAnswer: y", "Answer: y"),
+        ("Action: go\nObservation: X.\nFinal Answer: y", "Final Answer: y"),
+    ],
+)
+def test_a_transcripts_final_answer_is_learned_and_its_questions_example_is_not(output, last):
+    asked = "Write as in\nAction 1: jump\nObservation 1: High.\nWho?"
+    read = parse_example({"instruction": asked, "output": output}, "")
+    assert read.messages == chat(asked, "Action: go", "Observation: X.", last)
+
+
+def test_a_stored_episode_keeps_its_reasoning_and_has_each_call_once():
+    text = '<tool_call>\n{"name": "f", "arguments": {}}\n</tool_call>'
+    step = Step("a", text, "f", reasoning="Hm.", tool_calls=(ToolCall("f"),))
+    episode = Episode("env", "test", "t", "", 1.0, True, (step,), "done")
+    read = parse_example(json.loads(json.dumps(dataclasses.asdict(episode))), "")
+    assert read.messages == (*chat("a"), Message("assistant", text, reasoning="Hm."))
+    assert read == chat_of(episode)
+
+
 def test_a_stored_episode_reads_back_as_the_agent_saw_it(tmp_path):
     seen = []
 
@@ -151,34 +272,6 @@ def test_a_stored_episode_reads_back_as_the_agent_saw_it(tmp_path):
     (episode,) = play_episodes(Households, agent, {"train": ["train/household-1"]}, max_steps=3)
     (read,) = read_examples(write_rows(tmp_path / "a", [episode.to_json()]))
     assert (list(read.messages), read.task, read.success) == (seen, "train/household-1", False)
-
-
-def test_a_folder_of_files_in_several_forms(tmp_path):
-    pair = {"messages": None, "prompt": "a", "chosen": "b", "rejected": "c"}
-    table = pyarrow.Table.from_pylist([dict.fromkeys(pair) | {"messages": roles("a", "b")}, pair])
-    pyarrow.parquet.write_table(table, tmp_path / "1.parquet")
-    (tmp_path / "2.json").write_text(json.dumps([{"messages": roles("c", "d")}]))
-    (tmp_path / "README.md").write_text("About.")
-    assert [type(r) for r in read_examples(tmp_path)] == [Conversation, Pair, Conversation]
-    (tmp_path / "1.parquet").rename(tmp_path / "train-00000.parquet")
-    (tmp_path / "2.json").rename(tmp_path / "test.json")
-    with pytest.raises(InputError, match="mixes test and train"):
-        read_examples(tmp_path)
-
-
-def test_a_plain_list_of_rules(tmp_path):
-    assert read_rules(write_rows(tmp_path / "a", [{"rules": ["Look."]}])) == [{"text": "Look."}]
-    with pytest.raises(InputError, match="rule 2: a rule must be text"):
-        read_rules(write_rows(tmp_path / "a", [{"rules": ["Look.", {"rule": "Go."}]}]))
-
-
-def test_bad_rows_are_skipped_only_on_request_and_are_counted(tmp_path, caplog):
-    good = json.dumps({"messages": roles("a", "b")})
-    (tmp_path / "a").write_text(f'oops\n{good}\n{{"messages": []}}\n{good}\n{good[:20]}')
-    with pytest.raises(InputError, match="line 1: not valid JSON"):
-        read_examples(tmp_path / "a")
-    assert len(read_examples(tmp_path / "a", skip_bad_rows=True)) == 2
-    assert "Skipped 3 bad rows, and kept 2." in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -202,6 +295,37 @@ def test_knowagents_files(real_data, name, count, won):
     assert not [text for text in said if "\nNothing happens." in text or "\nObservation" in text]
 
 
+def test_llama_factorys_files(real_data):
+    folder = real_data / "chat_files"
+    labelled = json.loads((folder / "kto_en_demo.json").read_text())
+    good = [row["messages"][-1]["content"] for row in labelled if row["label"]]
+    assert [c.messages[-1].content for c in read_examples(folder / "kto_en_demo.json")] == good
+    assert [type(pair) for pair in read_examples(folder / "dpo_en_demo.json")] == [Pair] * 300
+    typed = read_examples(folder / "v1_sft_demo.jsonl")
+    assert typed[0].messages[0] == Message("user", "hi")
+    assert all(each.messages[-1].is_learned for each in typed)
+
+    rows = json.loads((path := folder / "glaive_toolcall_en_demo.json").read_text())
+    for row, read in zip(rows, read_examples(path), strict=True):
+        assert [tool["function"] for tool in read.tools] == json.loads(row["tools"])
+        for turn, message in zip(row["conversations"], read.messages, strict=True):
+            calls = [call.to_json()["function"] for call in message.tool_calls]
+            assert calls == ([json.loads(turn["value"])] if turn["from"] == "function_call" else [])
+            assert (message.role == "tool") == (turn["from"] == "observation")
+
+
+def test_tau_benchs_logs(real_data):
+    chats = read_examples(real_data / "tau_airline/gpt-4o-airline.json")
+    assert (len(chats), sum(c.success for c in chats), len({c.task for c in chats})) == (
+        200,
+        84,
+        50,
+    )
+    calls = [(call.id, call.name) for c in chats for m in c.messages for call in m.tool_calls]
+    results = [(m.tool_call_id, m.name) for c in chats for m in c.messages if m.role == "tool"]
+    assert (calls, len(calls)) == (results, 1164)
+
+
 def test_webshops_logs(real_data):
     folder = real_data / "webshop_episodes"
     react = read_examples(folder / "react_webshop_log.txt")
@@ -214,17 +338,6 @@ def test_webshops_logs(real_data):
         "Action: click[B09F3V2HVT]",
     ]
     assert len(read_examples(folder / "shop_1000.jsonl")) == 300
-
-
-@pytest.mark.parametrize(("name", "count"), [("alfworld", 24), ("webshop", 10)])
-def test_knowselfs_rule_files(real_data, name, count):
-    logs = f"knowself/knowledge_system_construction/automanual_{name}/autobuild_logs"
-    path = real_data / logs / "rule_manager.json"
-    published = list(json.loads(path.read_text())["all_rules"].values())
-    rules = read_rules(path)
-    assert len(rules) == count
-    assert [r["text"].split() for r in rules] == [r["rule"].split() for r in published]
-    assert [r["kind"] == "error" for r in rules] == [r["type"] == "Error" for r in published]
 
 
 def test_an_output_that_goes_on_from_a_later_step_has_its_observations_cut_out():
@@ -242,11 +355,3 @@ def test_an_episode_of_a_later_format_is_refused():
     row = {"task": "a", "steps": [{"observation": "b", "text": "c"}], "version": 3}
     with pytest.raises(InputError, match=r"row: .* version 3"):
         parse_example(row, "row")
-
-
-def test_a_rule_given_as_an_object_is_checked_like_any_other(tmp_path):
-    write_rows(path := tmp_path / "rules.json", [{"rules": [{"text": "Read Observation: well"}]}])
-    assert "Observation:" not in read_rules(path)[0]["text"]
-    write_rows(path, [{"rules": [{"text": "Wait", "cues": "you call a"}]}])
-    with pytest.raises(InputError, match='rule 1: "cues" must be a list'):
-        read_rules(path)

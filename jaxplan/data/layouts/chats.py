@@ -1,156 +1,146 @@
-"""Chats and pairs, as TRL, ShareGPT, ETO and KnowSelf lay them out."""
+"""Chats, as turns or as a question and its answer, with the fields that stand beside them."""
 
-import itertools
-from typing import Any
+import dataclasses
+from collections.abc import Iterable
 
 from jaxplan.core.errors import InputError
-from jaxplan.core.records import Conversation, Message, Pair, Role
+from jaxplan.core.records import Conversation, Message
 from jaxplan.core.rows import Row
-from jaxplan.data.layouts.marks import MarkedBadError
+from jaxplan.data.layouts import knowagent
+from jaxplan.data.layouts.messages import MEDIA_KEYS, REASONING_KEYS, Turns, turns_of
+from jaxplan.data.layouts.values import decoded, holds_turns, present
 
-Turns = tuple[Message, ...]
-
-_ROLES: dict[str, Role] = {
-    "system": "system",
-    "user": "user",
-    "human": "user",
-    "observation": "user",
-    "assistant": "assistant",
-    "gpt": "assistant",
-    "model": "assistant",
+CHAT_KEYS = ("messages", "conversations", "conversation", "traj")
+# A row's question is all of these that it has, in this order. Its answer is the first of those.
+QUESTION_KEYS = (
+    *("instruction", "context", "article", "passage"),
+    *("prompt", "query", "question", "problem", "message_1", "input"),
+)
+ANSWER_KEYS = (
+    *("completion", "output", "response"),
+    *("generation", "solution", "answer", "target", "summary", "message_2"),
+)
+_SYSTEM_KEYS = (
+    *("system", "system_prompt", "systemprompt", "sys_prompt", "system_message"),
+    *("system_instruction", "instructions", "developer"),
+)
+_EMPTY: tuple[object, ...] = (None, "", [])
+_NO_PLACE = dict.fromkeys(MEDIA_KEYS, "jaxplan trains on text alone. Remove the row") | {
+    "documents": "jaxplan has no place for them. Write them in a turn",
+    "rejected_tools": 'the two sides of a pair share their "tools". Remove the key',
+    "chat_template_kwargs": "jaxplan renders every row with the same settings. Remove the key",
 }
 
 
+def chat_keys(row: Row) -> list[str]:
+    """The usual keys of turns that hold a list, or else those that must."""
+    lists = [key for key in CHAT_KEYS if isinstance(decoded(row.get(key)), list)]
+    return present(row, lists) or [key for key in CHAT_KEYS[:2] if key in row]
+
+
 def conversation(row: Row) -> Conversation:
-    if "messages" not in row:
-        return Conversation(with_system(row, _turns(row, "conversations")))
-    messages = _turns(row, "messages")
-    if isinstance(row.get("conversations"), list) and _turns(row, "conversations") != messages:
-        raise InputError('"messages" and "conversations" differ. Remove one of them.')
-    return Conversation(with_system(row, messages))
+    turns = chat_in(row)
+    require_within(turns, row, (*QUESTION_KEYS, *REASONING_KEYS, "history"))
+    # A log of a request keeps the reply beside the turns that were sent.
+    if (keys := present(row, ANSWER_KEYS[:3])) and turns and turns[-1].role != "assistant":
+        reply = turns_of(row, keys[0], "assistant")
+        if not _is_within(turns[-2:], reply):
+            turns = (*(all_unlearned(turns) if keys[0] == "completion" else turns), *reply)
+    return Conversation(turns)
 
 
-def completion(row: Row) -> Conversation:
-    """Only the completion is learned, whatever turns the prompt has."""
-    if row.get("label") is False:
-        raise MarkedBadError('its "label" is false, so it is not to be imitated.')
-    prompt = with_system(row, tuple(map(unlearned, _turns(row, "prompt", "user"))))
-    return Conversation(prompt + _turns(row, "completion", "assistant"))
+def chat_in(row: Row) -> Turns:
+    first, *others = chat_keys(row)
+    turns = turns_of(row, first)
+    for other in others:
+        if isinstance(row[other], list) and turns_of(row, other) != turns:
+            raise InputError(
+                f'"{first}" and "{other}" differ. Name one with --field, or remove one.'
+            )
+    return turns
 
 
-def pair(row: Row) -> Pair:
-    if missing := [key for key in ("chosen", "rejected") if key not in row]:
-        raise InputError(f'"{missing[0]}" is null or missing, and a pair needs both sides.')
-    chosen, rejected = (_turns(row, key, "assistant") for key in ("chosen", "rejected"))
-    key = next((key for key in ("prompt", "conversations", "messages") if key in row), None)
-    prompt = _turns(row, key, "user") if key else ()
-    if key == "messages" and prompt == chosen:
-        prompt = ()
-    alike = itertools.takewhile(
-        lambda both: both[0] == both[1], zip(chosen, rejected, strict=False)
-    )
-    shared = tuple(message for message, _ in alike)
-    # Where the sides are whole chats, the prompt is absent or says again what they start with.
-    asked = tuple(message for message in shared if message.role != "system")
-    repeated = prompt in (shared[: len(prompt)], asked[:1])
-    if not prompt or repeated:
-        ends = [n + 1 for n, message in enumerate(shared) if message.role != "assistant"]
-        prompt = shared[: max(ends, default=0)]
-        chosen, rejected = chosen[len(prompt) :], rejected[len(prompt) :]
-    if not prompt:
-        raise InputError('it has no "prompt", and its sides don\'t start with the same user turn.')
-    return Pair(with_system(row, prompt), chosen, rejected)
+def answered(row: Row) -> Conversation:
+    """A question and its answer. Before a `completion`, no turn is learned."""
+    key = (present(row, ANSWER_KEYS) or [key for key in ANSWER_KEYS if key in row])[0]
+    if all(row.get(each) in _EMPTY for each in QUESTION_KEYS):
+        raise InputError(f'it has "{key}", but its "prompt" or "input" is missing, null or empty.')
+    if revised := present(row, ("corrected", "revision")):
+        raise InputError(f'"{revised[0]}" overrules "{key}". Keep one of them, as "{key}".')
+    prompt = prompt_of(row)
+    if key == "completion" or any(holds_turns(row.get(each)) for each in QUESTION_KEYS):
+        prompt = all_unlearned(prompt)
+    if key != "completion" and knowagent.is_transcript(row[key]):
+        turns = prompt[:-1] + knowagent.continued(prompt[-1].content, row[key])
+        require_within(turns, row, REASONING_KEYS)
+        return Conversation(turns)
+    answer = turns_of(row, key, "assistant")
+    if (thought := present(row, REASONING_KEYS)) and answer and not answer[0].reasoning:
+        reasoning = turns_of(row, thought[0], "assistant")[0].content
+        answer = (dataclasses.replace(answer[0], reasoning=reasoning), *answer[1:])
+    return Conversation(prompt + answer)
 
 
-def check(record: Conversation | Pair) -> None:
-    if isinstance(record, Conversation):
-        sides = {"it": record.messages}
-    elif record.chosen == record.rejected:
-        raise InputError("chosen and rejected are the same. Remove the row.")
-    else:
-        sides = {'"chosen"': record.chosen, '"rejected"': record.rejected}
-    for name, messages in sides.items():
-        if not any(message.role == "assistant" for message in messages):
-            raise InputError(f"{name} has no assistant turn, so nothing would be learned.")
-    if record.messages[0].role == "assistant":
-        raise InputError("the first turn is the assistant's. Put a user turn before it.")
-    for number, message in enumerate(record.messages, start=1):
-        try:
-            message.content.encode()
-        except UnicodeEncodeError:
-            raise InputError(f"turn {number} holds half of a surrogate pair. Remove it.") from None
-
-
-def unlearned(message: Message) -> Message:
-    if message.role != "assistant":
-        return message
-    return Message(message.role, message.content, ((0, len(message.content)),))
-
-
-def text_of(row: Any, key: str) -> str:
-    value = row.get(key) if isinstance(row, dict) else None
-    if not isinstance(value, str):
-        raise InputError(f'"{key}" must be text, and is {"null" if value is None else "not"}.')
-    return value
-
-
-def with_system(row: Row, turns: Turns) -> Turns:
-    """ShareGPT, Alpaca and some chat APIs keep the system turn beside the others."""
-    if not row.get("system") or (turns and turns[0].role == "system"):
+def prompt_of(row: Row) -> Turns:
+    """Any `history`, and then the question. It is empty if the row asks nothing."""
+    if options := present(row, ("choices", "options")):
+        raise InputError(f'it has "{options[0]}", which would be lost. Write them in the question.')
+    keys = [key for key in QUESTION_KEYS if row.get(key) not in _EMPTY]
+    history = turns_of(row, "history") if present(row, ["history"]) else ()
+    if chat := next((key for key in keys if holds_turns(row[key])), None):
+        turns = history + turns_of(row, chat, "user")
+        require_within(turns, row, keys)
         return turns
-    return (Message("system", text_of(row, "system")), *turns)
+    texts = {key: turns_of(row, key, "user")[0].content for key in keys}
+    # A prompt may be the other fields in a template. Beside an output, that may hold the answer.
+    quoted = [key for key in texts if key != "prompt" and texts[key] in texts.get("prompt", "")]
+    for key in ["prompt"] if "instruction" in quoted and "output" in row else quoted:
+        del texts[key]
+    question = "\n\n".join(dict.fromkeys(texts.values()))
+    return (*history, Message("user", question)) if question else history
 
 
-def _turns(row: Row, key: str, role_of_text: Role | None = None) -> Turns:
-    value = row[key]
-    if role_of_text and isinstance(value, str):
-        return (Message(role_of_text, value),)
-    if role_of_text and isinstance(value, dict):
-        value = [value]
-    if not isinstance(value, list):
-        raise InputError(f'"{key}" must be a list of {{"role", "content"}} objects.')
-    return tuple(_turn(turn, f'turn {n} of "{key}"') for n, turn in enumerate(value, start=1))
+def opened(row: Row, turns: Turns) -> Turns:
+    """The turns, after any system turn that the row keeps beside them."""
+    if keys := present(row, _NO_PLACE):
+        raise InputError(
+            f'it has "{keys[0]}", and {_NO_PLACE[keys[0]]}, or rename the key if it is metadata.'
+        )
+    keys = present(row, _SYSTEM_KEYS)
+    if keys and not (turns and turns[0].role == "system"):
+        turns = (Message("system", _text(turns_of(row, keys[0], "system"))), *turns)
+    require_within(turns, row, keys)
+    if turns and turns[0].role == "assistant":  # No prompt leads to a greeting.
+        return (turns[0].unlearned(), *turns[1:])
+    return turns
 
 
-def _turn(turn: Any, where: str) -> Message:
-    if not isinstance(turn, dict):
-        raise InputError(f'{where} must be an object with a "role" and a "content".')
-    name, content = (
-        _one_of(turn, keys, where) for keys in (("role", "from"), ("content", "value"))
-    )
-    if not (role := _ROLES.get(str(name).strip().lower())):
-        raise InputError(f"{where} has the role {name!r}. Use one of {', '.join(_ROLES)}.")
-    if key := next(filter(turn.get, ("tool_calls", "reasoning_content")), None):
-        raise InputError(f'{where} has "{key}", which would be lost. Write it in the content.')
-    text, spans = _content(content, where), turn.get("unscored") or []
-    if not isinstance(spans, list) or not all(_is_span(span, len(text)) for span in spans):
-        raise InputError(f'{where}: "unscored" must list [start, end] ranges inside the content.')
-    message = Message(role, text, tuple((start, end) for start, end in spans))
-    return unlearned(message) if 0 in (turn.get("loss"), turn.get("weight")) else message
+def require_within(turns: Turns, row: Row, keys: Iterable[str]) -> None:
+    """Beside a row's turns, these keys may only say again what the turns say."""
+    for key in present(row, keys):
+        try:
+            is_copy = _is_within(turns, turns_of(row, key, None if key == "history" else "user"))
+        except InputError:
+            is_copy = False
+        if not is_copy:
+            raise InputError(
+                f'its "{key}" is not in its turns, and would be lost. Write it in a turn, or '
+                "rename the key if it is metadata."
+            )
 
 
-def _one_of(turn: Row, keys: tuple[str, str], where: str) -> Any:
-    if not (values := [turn[key] for key in keys if turn.get(key) is not None]):
-        raise InputError(f'{where} has no "{keys[0]}", or it is null. Fill it in.')
-    if len({_ROLES.get(str(value).lower(), str(value)) for value in values}) > 1:
-        raise InputError(f'{where} has a "{keys[0]}" and a "{keys[1]}" that differ. Remove one.')
-    return values[0]
+def all_unlearned(turns: Turns) -> Turns:
+    return tuple(message.unlearned() for message in turns)
 
 
-def _content(content: Any, where: str) -> str:
-    """Text, or a list of parts that are all text."""
-    text = ""
-    for part in content if isinstance(content, list) else [content]:
-        match part:
-            case str(words) | {"text": str(words)}:
-                text += words
-            case _:
-                raise InputError(f"{where} holds something other than text. Remove that part.")
-    return text
+def _is_within(turns: Turns, others: Turns) -> bool:
+    whole = _words(_text(turns) + "".join(message.reasoning for message in turns))
+    return all(_words(message.content) in whole for message in others)
 
 
-def _is_span(span: Any, length: int) -> bool:
-    match span:
-        case [int(start), int(end)]:
-            return 0 <= start <= end <= length
-    return False
+def _text(turns: Turns) -> str:
+    return "\n\n".join(message.content for message in turns)
+
+
+def _words(text: str) -> str:
+    return " ".join(text.casefold().split())

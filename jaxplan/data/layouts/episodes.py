@@ -1,56 +1,60 @@
 """Episodes as chats, in the turns that the rollout loop would have shown an agent."""
 
-import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from jaxplan.core import files, simulations, turns
 from jaxplan.core.errors import InputError
-from jaxplan.core.records import Consultation, Conversation, Episode, Message, Role
+from jaxplan.core.records import Consultation, Conversation, Episode, Message
 from jaxplan.core.rows import Row
-from jaxplan.data.layouts.chats import text_of
+from jaxplan.data.layouts import marks
+from jaxplan.data.layouts.values import decoded, text_of
 
-_IN_TURN: tuple[Role, ...] = ("assistant", "user")
 
-
-def episode_chat(steps: Iterable[Sequence[str]], instruction: str = "") -> Conversation:
-    """From what the agent saw at each step, any queries with their replies, and what it said."""
-    messages: list[Message] = []
-    for seen, *exchange in steps:
-        if messages:
-            messages.append(turns.observed(seen))
-        else:
-            messages += turns.opening(instruction, seen) if instruction else [Message("user", seen)]
-        messages += map(Message, itertools.cycle(_IN_TURN), exchange)
-    return Conversation(tuple(messages))
+def episode_chat(steps: Iterable[tuple[str, str]], instruction: str = "") -> Conversation:
+    """From what the agent saw at each step, and what it said."""
+    return _chat(((seen, [Message("assistant", said)]) for seen, said in steps), instruction)
 
 
 def chat_of(episode: Episode) -> Conversation:
-    steps = (_texts(s.observation, s.consultations, s.text) for s in episode.steps)
-    chat, source = episode_chat(steps, episode.instruction), f"the episode on {episode.task}"
+    steps = ((s.observation, _said(s.consultations, s.text, s.reasoning)) for s in episode.steps)
+    chat, source = _chat(steps, episode.instruction), f"the episode on {episode.task}"
     return Conversation(chat.messages, source, episode.task, episode.success)
 
 
 def stored_episode(row: Row) -> Conversation:
     files.without_version(row, "the episode", needed=False)
-    steps = (
-        _texts(text_of(s, "observation"), _asked(s), text_of(s, "text")) for s in steps_of(row)
-    )
-    return episode_chat(steps, text_of(row, "instruction") if "instruction" in row else "")
+    instruction = text_of(row, "instruction") if "instruction" in row else ""
+    return _chat(map(_stored_step, steps_of(row)), instruction)
 
 
 def steps_of(row: Row) -> list[Any]:
-    if not isinstance(row["steps"], list):
+    if not isinstance(steps := decoded(row["steps"]), list):
         raise InputError('"steps" must be a list.')
-    return row["steps"]
+    return steps
 
 
-def _asked(step: Row) -> list[Consultation]:
+def _chat(steps: Iterable[tuple[str, Sequence[Message]]], instruction: str) -> Conversation:
+    messages: list[Message] = []
+    for seen, said in steps:
+        if messages:
+            messages.append(turns.observed(seen))
+        else:
+            messages += turns.opening(instruction, seen) if instruction else [Message("user", seen)]
+        messages += said
+    return Conversation(tuple(messages))
+
+
+def _stored_step(step: Any) -> tuple[str, list[Message]]:
+    seen, text = text_of(step, "observation"), text_of(step, "text")
     try:
-        return list(map(Consultation.from_json, step.get("consultations") or ()))
+        asked = list(map(Consultation.from_json, step.get("consultations") or ()))
     except (KeyError, TypeError):
         raise InputError('each of "consultations" needs "text", "calls" and "note".') from None
+    said = _said(asked, text, text_of(step, "reasoning") if step.get("reasoning") else "")
+    return seen, said if marks.allows(step) else [message.unlearned() for message in said]
 
 
-def _texts(seen: str, asked: Iterable[Consultation], said: str) -> list[str]:
-    return [seen, *(message.content for message in simulations.exchanged(asked)), said]
+def _said(asked: Iterable[Consultation], text: str, reasoning: str) -> list[Message]:
+    """A step's text already holds its tool calls, as the agent wrote them."""
+    return [*simulations.exchanged(asked), Message("assistant", text, reasoning=reasoning)]

@@ -1,80 +1,80 @@
-"""KnowAgent's transcripts, cut into turns so that no observation is scored as the agent's."""
+"""KnowAgent's and ReAct's transcripts, cut into turns so that no observation is scored."""
 
 import re
-from collections.abc import Iterator
+from typing import Any
 
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Conversation, Message
 from jaxplan.core.rows import Row
-from jaxplan.data.layouts.chats import Turns, text_of, unlearned, with_system
 from jaxplan.data.layouts.episodes import episode_chat
+from jaxplan.data.layouts.values import text_of
 
 # Where the authors' instruction and worked examples end, in the files that have them.
 _EXAMPLES = re.compile(r"(?s).*?(?:\(END OF EXAMPLES\)|Here is the task\.)")
 _NUMBERED = re.compile(r"^(ActionPath|Thought|Action|Observation) \d+:", re.MULTILINE)
+_PLAIN = re.compile(r"^(ActionPath|Thought|Action|Observation):", re.MULTILINE)
+_ANSWER = re.compile(r"^((?:Final )?Answer):", re.MULTILINE)
 _MARKED = re.compile(r"^> ?(?:(Think|ActionPath):)?(.*)\n?", re.MULTILINE)
 # A numbered list of actions is an ordinary answer, unless something answers them.
 _CONTINUES = re.compile(
     r"(?s)\s*(> (Think|ActionPath):|(ActionPath|Thought) \d+:|Action \d+:(.*\nObservation \d+:|"
-    r"(?!.*\nAction \d+:)))"
+    r"(?!.*\nAction \d+:))|(Thought|Action):.*\nObservation:)"
 )
 _LABELS = {"Think": "Thought", "ActionPath": "ActionPath", None: "Action"}
 
 
+def is_trajectory(row: Row) -> bool:
+    """The files for HotpotQA keep a transcript under `prompt`, beside the right `answer`."""
+    is_asked = "question" in row and not row.keys() & {"completion", "output", "response"}
+    return "traj" in row or bool(is_asked and _NUMBERED.search(str(row.get("prompt"))))
+
+
 def trajectory(row: Row) -> Conversation:
     key = "traj" if "traj" in row else "prompt"
-    if not (chat := _transcript(text_of(row, key))):
+    instruction, text = _after_examples(text_of(row, key))
+    steps = _steps(*_labelled(text, _NUMBERED))
+    if not steps:
         raise InputError(f'"{key}" has no line that starts with "> " or "Action 1:".')
-    return chat
+    *messages, last = episode_chat(steps, instruction).messages
+    # An episode may stop between a thought and its action, which is no place to end a turn.
+    acted = _ANSWER.search(last.content) or "Action" in _PLAIN.findall(last.content)[-1:]
+    return Conversation((*messages, last if acted else last.unlearned()))
 
 
-def input_and_output(row: Row) -> Conversation:
-    """An output that is no transcript is one turn, as in Alpaca's layout."""
-    asked = "\n\n".join(text_of(row, key) for key in ("instruction", "input") if row.get(key))
-    if not asked:
-        raise InputError('it has an "output", but its "input" is null or empty.')
-    output = text_of(row, "output")
-    turns: Turns = (Message("user", asked), Message("assistant", output))
-    if _CONTINUES.match(output):
-        turns = trajectory({"traj": f"{asked.rstrip()}\n{output.lstrip()}"}).messages
-    return Conversation(with_system(row, (*_history(row), *turns)))
+def is_transcript(output: Any) -> bool:
+    return isinstance(output, str) and bool(_CONTINUES.match(output))
 
 
-def _history(row: Row) -> Iterator[Message]:
-    """Alpaca's earlier turns."""
-    for exchange in row["history"] if isinstance(row.get("history"), list) else ():
-        match exchange:
-            case [str(asked), str(answer)]:
-                yield from (Message("user", asked), Message("assistant", answer))
-            case _:
-                raise InputError('"history" must list [question, answer] pairs of text.')
+def continued(asked: str, output: str) -> tuple[Message, ...]:
+    """The turns of a question and of the transcript that answers it."""
+    instruction, seen = _after_examples(asked)
+    _, *parts = _labelled(output.lstrip(), _NUMBERED if _NUMBERED.search(output) else _PLAIN)
+    return episode_chat(_steps(seen, *parts), instruction).messages
 
 
-def _transcript(text: str) -> Conversation | None:
-    examples = _EXAMPLES.match(text)
-    instruction = examples.group() if examples else ""
-    seen, *parts = _labelled(text.removeprefix(instruction))
+def _after_examples(text: str) -> tuple[str, str]:
+    instruction = examples.group() if (examples := _EXAMPLES.match(text)) else ""
+    return instruction.strip(), text.removeprefix(instruction)
+
+
+def _steps(seen: str, *parts: str) -> list[tuple[str, str]]:
     steps, said = [], list[str]()
     for label, words in zip(parts[::2], parts[1::2], strict=True):
         if label == "Observation":
             steps.append((seen.strip(), "\n".join(said)))
-            seen, said = words, []
+            seen, *answer = _ANSWER.split(words, maxsplit=1)
+            said = [":".join(answer).strip()] if answer else []
         else:
             said.append(f"{label}: {words.strip()}")
     if said:
         steps.append((seen.strip(), "\n".join(said)))
-    if not steps:
-        return None
-    *messages, last = episode_chat(steps, instruction.strip()).messages
-    # An episode may stop between a thought and its action, which is no place to end a turn.
-    acted = not said or said[-1].startswith("Action:")
-    return Conversation((*messages, last if acted else unlearned(last)))
+    return steps
 
 
-def _labelled(text: str) -> list[str]:
+def _labelled(text: str, labels: re.Pattern[str]) -> list[str]:
     """The opening, and then a label and its words in turn."""
-    if _NUMBERED.search(text):
-        return _NUMBERED.split(text)
+    if labels.search(text) and not (labels is _PLAIN and _MARKED.match(text)):
+        return labels.split(text)
     opening, *parts = _MARKED.split(text)
     labelled = [opening]
     for label, words, answer in zip(parts[::3], parts[1::3], parts[2::3], strict=True):

@@ -1,7 +1,129 @@
 """The marks by which a file says that a row, a turn or a part of one is not to be learned."""
 
+import json
+import math
+from collections.abc import Iterable
+from typing import Any
+
 from jaxplan.core.errors import InputError
+from jaxplan.core.rows import Row
+from jaxplan.data.layouts.values import decoded, first_of, present
+
+Spans = tuple[tuple[int, int], ...]
+
+_WEIGHTS = ("weight", "loss", "loss_weight", "loss_scale", "loss_mask", "step_loss_mask")
+_SWITCHES = (*_WEIGHTS, "sample_weight", "train", "training", "trainable", "learn", "kto_tag")
+_PRAISE = ("chosen", "preferred", "accepted", "desirable", "good", "is_good", "thumbs_up")
+_RATINGS = ("label", "rating", "score", "feedback", "quality", "vote", *_PRAISE)
+_BLAME = ("rejected", "masked", "bad", "is_bad", "thumbs_down", "skip", "ignore", "exclude")
+_VERDICTS = ("success", "is_success", "correct", "is_correct", "won", "passed", "resolved")
+_MASKS = ("labels", "completion_mask", "assistant_masks")
+_WORDS = dict.fromkeys(
+    ("true", "yes", "y", "t", "good", "positive", "desirable", "chosen", "accepted", "correct"), 1.0
+) | dict.fromkeys(("success", "succeeded", "won", "pass", "passed", "up", "thumbs_up"), 1.0)
+_WORDS |= dict.fromkeys(
+    ("false", "no", "n", "f", "bad", "negative", "undesirable", "rejected", "incorrect"), 0.0
+) | dict.fromkeys(("wrong", "failure", "failed", "lost", "fail", "down", "thumbs_down"), 0.0)
 
 
 class MarkedBadError(InputError):
     """The row is well formed, and its file says not to imitate it. Readers leave it out."""
+
+
+def number(value: Any) -> float | None:
+    """What a mark amounts to, where true is 1 and false is 0. None if it is something else."""
+    text = "_".join(str(value).lower().split()) if isinstance(value, str | int | float) else ""
+    try:
+        amount = float(_WORDS.get(text, text.replace(",", ".")))
+    except ValueError:
+        return None
+    return None if math.isnan(amount) else amount
+
+
+def against(marked: Row) -> str | None:
+    """The key, if there is one, by which a row, a turn or a part says not to learn it."""
+    amounts = {key: number(marked[key]) for key in present(marked, _SWITCHES + _RATINGS + _BLAME)}
+    for key, amount in amounts.items():
+        if amount == 1 if key in _BLAME else amount in (0, -1):
+            return key
+    for key, amount in amounts.items():
+        # Among other numbers, a label of 0 would be a class, and leaving it out would be wrong.
+        if amount != 1 and (key in _SWITCHES or (key == "label" and amount is not None)):
+            raise InputError(
+                f'"{key}" is {shown(marked[key])}, and a turn is either learned or not. Make it '
+                "0 or 1, or rename the key if it means something else."
+            )
+    _refuse_masks(marked)
+    return None
+
+
+def allows(turn: Row) -> bool:
+    """Whether an assistant's turn, or a part of one, may be learned."""
+    return not against(turn) and all(number(turn.get(key)) != 0 for key in _VERDICTS)
+
+
+def verdict(row: Row) -> bool | None:
+    """Whether the row's episode was won, if it says."""
+    amounts = [number(row.get(key)) for key in (*_VERDICTS, "result")]
+    # As a number, a status is an exit code, whose 0 is good.
+    amounts += [_WORDS.get(str(row.get(key)).lower()) for key in ("status", "outcome")]
+    if said := [amount > 0 for amount in amounts if amount is not None]:
+        return all(said)
+    return None if (reward := number(row.get("reward"))) is None else reward >= 1
+
+
+def unscored_in(turn: Row, length: int) -> Spans:
+    """The ranges of a turn's content that our own key, or Axolotl's, says not to learn."""
+    spans = turn.get("unscored") or []
+    if not isinstance(spans, list) or not all(_is_span(span, length) for span in spans):
+        raise InputError('"unscored" must list [start, end] ranges inside the content.')
+    own = tuple((start, end) for start, end in spans)
+    if (details := first_of(turn, ("train_detail", "training_detail"))) is None:
+        return own
+    try:
+        learned = sorted((d["begin_offset"], d["end_offset"] + 1) for d in details if allows(d))
+        barred = [(d["begin_offset"], d["end_offset"] + 1) for d in details if not allows(d)]
+        # Axolotl learns only what a range names, and counts the range's end as inside it.
+        edges = [0, *(edge for span in joined(learned) for edge in span), length]
+        gaps = [*own, *barred, *zip(edges[::2], edges[1::2], strict=True)]
+        return joined((max(int(start), 0), min(int(end), length)) for start, end in gaps)
+    except (KeyError, TypeError, AttributeError):
+        raise InputError(
+            '"train_detail" must list objects with "begin_offset", "end_offset" and "train".'
+        ) from None
+
+
+def joined(spans: Iterable[tuple[int, int]]) -> Spans:
+    """The same characters as the fewest ranges, so that a turn that is all unscored has one."""
+    merged: list[tuple[int, int]] = []
+    for start, end in sorted(span for span in spans if span[0] < span[1]):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
+        else:
+            merged.append((start, end))
+    return tuple(merged)
+
+
+def shown(value: Any) -> str:
+    text = json.dumps(value, default=str)
+    return text if len(text) <= 40 else f"{text[:37]}..."
+
+
+def _refuse_masks(marked: Row) -> None:
+    """A list of marks may go by token or by step, and `mask: 1` means opposite things to some."""
+    for key in present(marked, ("mask", *_MASKS)):
+        match key, decoded(marked[key]):
+            case "mask", str(role) if role.lower() == "user":
+                pass
+            case ("mask", _) | (_, [int() | float(), *_]):
+                raise InputError(
+                    f'jaxplan can\'t tell what "{key}" says to learn. In its place, give '
+                    '"train": false to each turn that is not to be learned.'
+                )
+
+
+def _is_span(span: Any, length: int) -> bool:
+    match span:
+        case [int(start), int(end)]:
+            return 0 <= start <= end <= length
+    return False

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Conversation
-from jaxplan.core.rows import Row, Rows
-from jaxplan.data.layouts.chats import text_of
+from jaxplan.core.rows import NO_KNOWN_FORM, Row, Rows
 from jaxplan.data.layouts.episodes import episode_chat, steps_of
+from jaxplan.data.layouts.values import text_of
 from jaxplan.envs.webshop.pages import BACK, BUY, NEXT, PREVIOUS, SEPARATOR
 
 _REACT_EPISODE = re.compile(r"^Action: reset\n.*?(?=^\d+ [\d.]+ [\d.]+ [\d.]+$|\Z)", re.M | re.S)
@@ -27,7 +27,7 @@ def scripted_episode(row: Row) -> Conversation:
 def react_episodes(text: str, where: str) -> Rows:
     """Its pages stay in ReAct's own rendering, and a `think[...]` becomes the next thought."""
     if not (episodes := list(_REACT_EPISODE.finditer(text))):
-        yield where, InputError(f"{where}: not valid JSON. Give JSON, JSON Lines or Parquet.")
+        yield where, InputError(f"{where}: {NO_KNOWN_FORM}")
     for number, episode in enumerate(episodes, start=1):
         (_, seen), *rest = _REACT_STEP.findall(episode.group()) or [("", "")]
         steps, thoughts = [], list[str]()

@@ -16,7 +16,6 @@ from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
 from jaxplan.core.records import Conversation, Episode, History
 from jaxplan.core.waiting import wait_for
-from jaxplan.data.layouts.chats import unlearned
 from jaxplan.data.layouts.episodes import chat_of
 from jaxplan.methods.baselines.react import EXAMPLES
 from jaxplan.methods.few_shot import worked_examples
@@ -134,7 +133,7 @@ class KnowAgentRecipe(RoundsRecipe):
         prompter, rows = agent.prompter(knowledge, self._env.shown_type, examples), []
         for task, chat in chats.items():
             primed, own = prompter(chat), len(chat) - 2
-            shown = [unlearned(m) if m.role == "assistant" else m for m in primed[2:-own]]
+            shown = [m.unlearned() for m in primed[2:-own]]
             messages = (*primed[:2], *shown, *primed[-own:])
             rows.append(Conversation(messages).to_json() | {"task": task})
         return rows

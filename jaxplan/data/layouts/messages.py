@@ -1,0 +1,201 @@
+"""A list of turns as messages, whichever library's spelling of roles, parts and calls it has."""
+
+import dataclasses
+import json
+from typing import Any
+
+from jaxplan.core.errors import InputError
+from jaxplan.core.records import Message, Role, ToolCall
+from jaxplan.core.rows import Row
+from jaxplan.data.layouts import marks, tool_calls
+from jaxplan.data.layouts.values import decoded, first_of, holds_turns, listed, present
+
+Turns = tuple[Message, ...]
+
+REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+_MEDIA = ("image", "image_url", "audio", "audio_url", "input_audio", "video", "video_url")
+MEDIA_KEYS = (*_MEDIA, "images", "audios", "videos", "image_urls", "image_path", "rejected_images")
+
+_CALLERS = ("function_call", "tool_call")
+# These answer a tool call if one comes before them. After an action in text, they are the user's.
+_OBSERVERS = ("observation", "observations", "environment")
+_SPELLINGS: dict[Role, tuple[str, ...]] = {
+    "system": ("system", "developer"),
+    "user": ("user", "human", *_OBSERVERS),
+    "assistant": ("assistant", "gpt", "model", "bot", *_CALLERS),
+    "tool": ("tool", "function", "tool_response", "function_response", "tool_result", "ipython"),
+}
+_ROLES = {name: role for role, names in _SPELLINGS.items() for name in names}
+_TEXT_TYPES = ("text", "input_text", "output_text")
+
+
+def turns_of(row: Row, key: str, role_of_text: Role | None = None) -> Turns:
+    """The messages under a key. With a `role_of_text`, it may hold text or one turn instead."""
+    value = row[key]
+    if role_of_text and not (holds_turns(value) or value == []):
+        if sum(isinstance(item, str) for item in listed(value)) > 1:
+            raise InputError(f'"{key}" lists several texts. Join them, or keep one.')
+        value = [{"role": role_of_text, "content": value}]
+    elif not isinstance(value := listed(value) if role_of_text else decoded(value), list):
+        raise InputError(f'"{key}" must be a list of {{"role", "content"}} objects, in valid JSON.')
+    messages: list[Message] = []
+    for number, turn in enumerate(value, start=1):
+        try:
+            for each in _exchange(turn):
+                _add(messages, each)
+        except InputError as error:
+            where = f'turn {number} of "{key}"' if role_of_text is None or value[1:] else f'"{key}"'
+            raise InputError(f"{where}: {error}") from None
+    return tuple(messages)
+
+
+def _exchange(turn: Any) -> list[Row]:
+    """Alpaca's history and ms-swift's conversations hold a question and its answer together."""
+    match turn:
+        case [str(asked), str(answer)]:
+            return [{"role": "user", "content": asked}, {"role": "assistant", "content": answer}]
+        case {"human": asked, "assistant": answer}:
+            asking = {"role": "user", "content": asked}
+            return [asking, turn | {"role": "assistant", "content": answer}]
+        case dict():
+            return [turn]
+    raise InputError('it must be an object with a "role" and a "content".')
+
+
+def _add(messages: list[Message], turn: Row) -> None:
+    last = messages[-1] if messages else Message("user", "")
+    role, spelling = _role(turn)
+    if spelling in _OBSERVERS and (last.tool_calls or last.role == "tool"):
+        role = "tool"
+    if keys := present(turn, MEDIA_KEYS):
+        raise InputError(f'it has "{keys[0]}", and jaxplan trains on text alone. Remove the row.')
+    if keys := present(turn, tool_calls.SCHEMA_KEYS):
+        raise InputError(f'it has "{keys[0]}". Move that out of the turn, to the row.')
+    if spelling not in _CALLERS:
+        messages += _messages(turn, role)
+        return
+    *_, call = _messages(turn, role, is_call=True)
+    if last.role != "assistant":
+        messages.append(call)
+        return
+    # ms-swift gives a turn's text, and each of its calls, a line of its own.
+    calls = last.tool_calls + call.tool_calls
+    whole = dataclasses.replace(
+        last,
+        content=last.content + call.content,
+        reasoning=last.reasoning + call.reasoning,
+        tool_calls=calls,
+    )
+    messages[-1] = whole if last.is_learned and call.is_learned else whole.unlearned()
+
+
+def _role(turn: Row) -> tuple[Role, str]:
+    names = [str(turn[key]).strip().lower() for key in present(turn, ("role", "from"))]
+    if not names:
+        raise InputError('it has no "role", or that is null. Fill it in.')
+    if len({_ROLES.get(name, name) for name in names}) > 1:
+        raise InputError('its "role" and its "from" differ. Remove one.')
+    if names[0] not in _ROLES:
+        raise InputError(f"it has the role {names[0]!r}. Use one of {', '.join(_SPELLINGS)}.")
+    return _ROLES[names[0]], names[0]
+
+
+def _messages(turn: Row, role: Role, *, is_call: bool = False) -> list[Message]:
+    """The turn's message, after those of any tools' results that it holds."""
+    said = _Said(is_assistants=role == "assistant")
+    for key in present(turn, REASONING_KEYS)[:1]:
+        for part in listed(turn[key]):
+            said.add(part, is_reasoning=True)
+    for key in present(turn, tool_calls.CALL_KEYS)[:1]:
+        said.calls += tool_calls.calls_in(turn[key])
+    content = _content(turn)
+    if content is None and not (said.calls or said.reasoning):
+        raise InputError('it has no "content", or that is null. Fill it in.')
+    if is_call and not said.calls:
+        text = content if isinstance(content, str) else _json(content)
+        content, said.calls = tool_calls.split_calls(text)
+    for part in (
+        _result_parts(content) if role == "tool" else listed("" if content is None else content)
+    ):
+        said.add(part)
+    if role != "assistant" and (said.calls or said.reasoning):
+        raise InputError(
+            "it has tool calls or reasoning, which only the assistant's turn can have."
+        )
+    if said.results and not (said.text or said.calls):
+        return said.results
+    spans = marks.unscored_in(turn, len(said.text))
+    message = Message(
+        role,
+        said.text,
+        marks.joined([*spans, *said.unscored]) if said.unscored else spans,
+        reasoning=said.reasoning,
+        tool_calls=said.calls,
+        tool_call_id=str(first_of(turn, ("tool_call_id", "call_id"), "")) if role == "tool" else "",
+        name=str(turn.get("name") or ""),
+    )
+    is_barred = role == "assistant" and (said.is_barred or not marks.allows(turn))
+    return [*said.results, message.unlearned() if is_barred else message]
+
+
+def _content(turn: Row) -> Any:
+    values = [turn[key] for key in ("content", "value") if turn.get(key) is not None]
+    if values and values[0] != values[-1]:
+        raise InputError('its "content" and its "value" differ. Remove one.')
+    content = values[0] if values else turn.get("refusal")
+    return str(content) if type(content) in (int, float) else content
+
+
+def _result_parts(content: Any) -> list[Any]:
+    """A tool may return any JSON value, and a model reads that as text."""
+    parts = listed(content)
+    types = (*_TEXT_TYPES, *_MEDIA, "tool_result")
+    typed = parts and all(isinstance(part, dict) and part.get("type") in types for part in parts)
+    return parts if typed or isinstance(content, str) else [_json(content)]
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+@dataclasses.dataclass
+class _Said:
+    """What a turn's typed parts add up to.
+
+    `is_barred` says that reasoning or a call is marked. Ranges can't cover those, so the whole turn
+    is then not learned.
+    """
+
+    is_assistants: bool = False
+    text: str = ""
+    reasoning: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    results: list[Message] = dataclasses.field(default_factory=list)
+    unscored: list[tuple[int, int]] = dataclasses.field(default_factory=list)
+    is_barred: bool = False
+
+    def add(self, part: Any, *, is_reasoning: bool = False) -> None:
+        part = part if isinstance(part, dict) else {"text": part}
+        kind = part.get("type") or "text"
+        words = first_of(part, ("text", "thinking", "value", "content"))
+        is_barred = self.is_assistants and not marks.allows(part)
+        if kind in ("tool_use", "tool_call"):
+            self.calls += tool_calls.calls_in(part if words is None else words)
+        elif kind == "tool_result":
+            result = {"content": "" if words is None else words, "call_id": part.get("tool_use_id")}
+            self.results += _messages(result, "tool")
+        elif kind not in (*_TEXT_TYPES, "thinking", "reasoning"):
+            raise InputError(
+                f"it holds something other than text, a part of type {marks.shown(kind)}, and "
+                "jaxplan trains on text alone. Remove the row."
+            )
+        elif not isinstance(words, str):
+            raise InputError(f"it holds something other than text, {marks.shown(part)}. Mend it.")
+        elif is_reasoning or kind not in _TEXT_TYPES:
+            self.reasoning += words
+        else:
+            if is_barred:
+                self.unscored.append((len(self.text), len(self.text) + len(words)))
+            self.text += words
+            return
+        self.is_barred |= is_barred

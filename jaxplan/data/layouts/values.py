@@ -1,0 +1,75 @@
+"""Reads a row's values alike, whether JSON, a spreadsheet or an Arrow table stored them."""
+
+import ast
+import json
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from jaxplan.core.errors import InputError
+from jaxplan.core.rows import Cells, Columns, Row
+
+
+def filled(row: Row) -> Row:
+    """The keys that have a value, in lower case. In a table, every row has every column."""
+    values = _without_nulls(row) if isinstance(row, Columns) else row
+    given = {key.lower(): value for key, value in values.items() if not _is_null(value)}
+    if not isinstance(row, Cells):
+        return given
+    # A cell that holds other JSON may be an answer, which stays text.
+    cells = ((key, cell, decoded(cell)) for key, cell in given.items() if cell != "")
+    return {key: value if holds_turns(value) else cell for key, cell, value in cells}
+
+
+def decoded(value: Any) -> Any:
+    """The list or object that text spells, in JSON or as pandas saves it. Otherwise, the value."""
+    if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
+        return value
+    try:
+        try:
+            return json.loads(value)
+        except ValueError:
+            return json.loads(json.dumps(ast.literal_eval(value.strip())))
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return value
+
+
+def listed(value: Any) -> list[Any]:
+    """A list's items, where a lone item may stand for a list of one."""
+    return value if isinstance(value, list) else [value]
+
+
+def holds_turns(value: Any) -> bool:
+    """Whether this looks like a turn, or a list of them."""
+    match listed(value):
+        case [dict(turn), *_]:
+            said = turn.keys() & {"content", "value", "tool_calls", "function_call"}
+            return bool(said and turn.keys() & {"role", "from"})
+    return False
+
+
+def present(row: Row, keys: Iterable[str]) -> list[str]:
+    """Those of the keys whose value is not empty."""
+    return [key for key in keys if key in row and decoded(row[key]) not in (None, "", [], {})]
+
+
+def first_of(row: Row, keys: Iterable[str], default: Any = None) -> Any:
+    return next((row[key] for key in keys if row.get(key) is not None), default)
+
+
+def text_of(row: Any, key: str) -> str:
+    value = row.get(key) if isinstance(row, dict) else None
+    if not isinstance(value, str):
+        raise InputError(f'"{key}" must be text, and is {"null" if value is None else "not"}.')
+    return value
+
+
+def _is_null(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def _without_nulls(value: Any) -> Any:
+    """Arrow gives each object the keys of all the others in its column, at any depth."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value

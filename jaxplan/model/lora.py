@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from jaxplan.core.progress import logger
 from jaxplan.model.architecture import Adapter
 from jaxplan.model.decoder import Params, initial_params
 from jaxplan.model.model import Model, Network
 from jaxplan.model.sharding import shardings
+from jaxplan.model.untrained import untrained_tokens
 from jaxplan.model.vocabulary import situation_ids, with_own_rows
 
 _ADAPTERS_OWN = re.compile(r"lora_[ab]|(embedding|head)_rows")
@@ -43,6 +45,16 @@ def with_adapter(base: Model, adapter: Adapter, *, seed: int) -> Model:
     )
     adapted = dataclasses.replace(base, network=network, params=params)
     return with_own_rows(adapted, {token: [token] for token in situation_ids(base.chat)})
+
+
+def with_untrained_rows(model: Model) -> Model:
+    """Lets the model's adapter learn the template's tokens that its base never did."""
+    if not (adapter := model.network.config.adapter):
+        return model
+    if tokens := [token for token in untrained_tokens(model) if token not in adapter.tokens]:
+        names = " ".join(model.chat.decode([token]) for token in tokens)
+        logger.info(f"  the adapter also trains the tokens that its base never did: {names!r}")
+    return with_own_rows(model, {token: [token] for token in tokens})
 
 
 def merged(model: Model) -> Model:

@@ -13,10 +13,11 @@ from jaxplan.core import files
 from jaxplan.core.chat import ChatFormat
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
-from jaxplan.model import saves
+from jaxplan.model import saves, tokenizer_files
 from jaxplan.model.architecture import DecoderConfig
 from jaxplan.model.decoder import Params
 from jaxplan.model.model import Model, Reference
+from jaxplan.model.vocabulary import with_only_rows
 
 MODEL_FILE = "model.json"
 
@@ -38,6 +39,26 @@ def save_description(model: Model, folder: epath.Path, *, steps: int) -> None:
         "origin": model.origin,
     }
     files.write_json(folder / MODEL_FILE, description)
+
+
+def as_started(model: Model, folder: epath.Path) -> Model:
+    """The model in the form that the saves in `folder` have, if there are any to go on from.
+
+    The release that wrote them may have given the adapter fewer rows, and not noted the template.
+    """
+    if not saves.whole_steps(folder):
+        return model
+    stored = Checkpoint(folder)
+    if _lines(stored.chat()) != _lines(model.chat):
+        raise InputError(
+            f"{folder} was trained with another chat template. Give the model the one in its "
+            "`tokenizer` folder again, or give a new --workdir."
+        )
+    return with_only_rows(model, adapter.tokens) if (adapter := stored.config.adapter) else model
+
+
+def _lines(chat: ChatFormat) -> list[str]:
+    return chat.tokenizer.get_chat_template().splitlines()
 
 
 def is_final(folder: epath.Path) -> bool:
@@ -85,7 +106,10 @@ class Checkpoint:
                 tokenizer = PreTrainedTokenizerFast.from_pretrained(local)
             except (ValueError, OSError) as error:
                 raise InputError(f"{stored} is damaged: {error}. Restore it.") from None
-        return ChatFormat(tokenizer, self._description.get("stop_ids", ()))
+        return ChatFormat(tokenizer, self._eos_ids())
+
+    def chat_fingerprints(self) -> dict[str, str]:
+        return tokenizer_files.fingerprints(self.folder / "tokenizer", self._eos_ids())
 
     def read(self, shapes: Params) -> Params:
         save = self._save
@@ -96,6 +120,11 @@ class Checkpoint:
                 return checkpointer.restore(save / "params", shapes)
         except Exception as error:  # Orbax and TensorStore raise many kinds, some of them bare.
             raise saves.unreadable(save, error) from None
+
+    def _eos_ids(self) -> list[int]:
+        origin = {str(self.folder / MODEL_FILE): self.origin or {}}
+        named = tokenizer_files.eos_ids(origin, self.config.vocab_size)
+        return sorted({*self._description.get("stop_ids", ()), *named})
 
     @functools.cached_property
     def _save(self) -> epath.Path:

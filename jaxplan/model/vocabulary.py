@@ -1,4 +1,4 @@
-"""Adds the situation tokens to a model's vocabulary."""
+"""Adds the situation tokens to a model's vocabulary, and gives an adapter rows for tokens."""
 
 import copy
 import dataclasses
@@ -71,6 +71,17 @@ def with_own_rows(model: Model, spellings: Spellings) -> Model:
         params[f"{name}_rows"] = extend(params[name], *earlier)
     adapter = dataclasses.replace(config.adapter, tokens=(*config.adapter.tokens, *spellings))
     return dataclasses.replace(model, network=model.network.changed(adapter=adapter), params=params)
+
+
+def with_only_rows(model: Model, tokens: tuple[int, ...]) -> Model:
+    """Gives the model's adapter the base's rows for these tokens, in place of those that it has."""
+    adapter = model.network.config.adapter
+    if not adapter or adapter.tokens == tokens:
+        return model
+    network = model.network.changed(adapter=dataclasses.replace(adapter, tokens=()))
+    params = {name: part for name, part in model.params.items() if not name.endswith("_rows")}
+    bare = dataclasses.replace(model, network=network, params=params)
+    return with_own_rows(bare, {token: [token] for token in tokens})
 
 
 def _with_rows(model: Model, spellings: Spellings) -> Model:

@@ -16,7 +16,7 @@ from jaxplan.data.batch import Layout
 from jaxplan.generate.engine import Engine
 from jaxplan.model import devices
 from jaxplan.model.architecture import PROJECTIONS, Adapter, Compute, DecoderConfig
-from jaxplan.model.lora import with_adapter
+from jaxplan.model.lora import with_adapter, with_untrained_rows
 from jaxplan.model.model import Model, Network, new_model
 from jaxplan.model.replica import generation_network
 from jaxplan.model.sharding import make_mesh
@@ -48,7 +48,11 @@ def source_at(location: epath.PathLike) -> Source:
 
 def fingerprints(location: str, role: str = "model") -> dict[str, str]:
     """These stand for a model in `config.json`, so that a run resumes only with the same one."""
-    return {role: location if location == TINY else source_at(location).reference.fingerprint}
+    if location == TINY:
+        return {role: location}
+    source = source_at(location)
+    chat = {f"{role}_{part}": value for part, value in source.chat_fingerprints().items()}
+    return {role: source.reference.fingerprint} | chat
 
 
 def open_model(location: epath.PathLike, config: ConfigDict) -> Model:
@@ -98,9 +102,9 @@ def starting_model(
 def trainable(model: Model, config: ConfigDict) -> Model:
     """Adds the adapter that the config asks for. A model that has one goes on training that."""
     wanted = adapter_to_train(model.network.config, config)
-    if wanted is None or model.network.config.adapter:
-        return model
-    return with_adapter(model, wanted, seed=config.seed)
+    if wanted and not model.network.config.adapter:
+        model = with_adapter(model, wanted, seed=config.seed)
+    return with_untrained_rows(model)
 
 
 def tiny_shape(config: ConfigDict) -> dict[str, Any]:

@@ -82,16 +82,25 @@ def decoder_config(stored: Json) -> DecoderConfig:
 
 
 def exported_config(config: DecoderConfig, origin: Json | None, dtype: str) -> Json:
-    """The config that a model came with, brought up to date. Our own tiny models are Qwen3's."""
+    """The config that a model came with, brought up to date. Our own tiny models are Qwen3's.
+
+    It has the spellings that both `transformers` 4 and 5 read.
+    """
     fields = origin or {
         "model_type": "qwen3",
         "rope_theta": config.rope_theta,
         **{theirs: getattr(config, ours) for ours, theirs in _SIZES.items()},
     }
+    if "rope_parameters" in fields:  # Version 4 would pass over these, and take its defaults.
+        rope = _with_defaults(fields)["rope_parameters"]
+        fields = {key: value for key, value in fields.items() if key != "rope_parameters"}
+        fields["rope_theta"] = rope.pop("rope_theta")
+        fields["rope_scaling"] = None if rope["rope_type"] == "default" else rope
     return fields | {
         "architectures": [FAMILIES[fields["model_type"]]],
         "vocab_size": config.vocab_size,
-        "torch_dtype" if "torch_dtype" in fields else "dtype": dtype,
+        "dtype": dtype,
+        "torch_dtype": dtype,
     }
 
 

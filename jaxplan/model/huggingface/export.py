@@ -4,7 +4,6 @@ import json
 import math
 import pathlib
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,15 +11,17 @@ import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict
 
-from jaxplan.core import hosts
+from jaxplan.core import files, hosts
 from jaxplan.core.progress import Progress
+from jaxplan.core.turns import MARKERS
 from jaxplan.model import lora
 from jaxplan.model.architecture import Adapter
 from jaxplan.model.decoder import Params
 from jaxplan.model.huggingface import names, pretrained
-from jaxplan.model.huggingface.config import exported_config
+from jaxplan.model.huggingface.config import Json, exported_config
 from jaxplan.model.model import Model
 from jaxplan.model.sharding import replicated
+from jaxplan.model.tokenizer_files import BACKEND_FILE, SETTINGS_FILE
 
 _SHARD_BYTES = 2 << 30
 
@@ -30,27 +31,29 @@ def write_model(
 ) -> None:
     """Any adapter is merged. The host holds one file's worth of tensors at a time."""
     model = lora.merged(model)
-    files: dict[str, str] = {}
+    places: dict[str, str] = {}
     shard: dict[str, np.ndarray] = {}
     total = 0
 
     def flush(name: str) -> None:
         _write_tensors(shard, folder / name)
-        files.update(dict.fromkeys(shard, name))
+        places.update(dict.fromkeys(shard, name))
         shard.clear()
 
     def next_name() -> str:
-        return f"model-{len(set(files.values())) + 1:05}.safetensors"
+        return f"model-{len(set(places.values())) + 1:05}.safetensors"
 
     for name, tensor in _tensors(model, model.params, dtype):
         if shard and sum(t.nbytes for t in shard.values()) + tensor.nbytes > shard_bytes:
             flush(next_name())
         shard[name], total = tensor, total + tensor.nbytes
-    flush(next_name() if files else pretrained.WEIGHTS_FILE)
-    if pretrained.WEIGHTS_FILE not in files.values():
-        index = {"metadata": {"total_size": total}, "weight_map": files}
+    flush(next_name() if places else pretrained.WEIGHTS_FILE)
+    if pretrained.WEIGHTS_FILE not in places.values():
+        index = {"metadata": {"total_size": total}, "weight_map": places}
         _write_json(folder / pretrained.INDEX_FILE, index)
     config = exported_config(model.network.config, model.origin, dtype)
+    stops = model.chat.stop_ids
+    config["eos_token_id"] = stops if len(stops) > 1 else stops[0]
     _write_json(folder / pretrained.CONFIG_FILE, config)
     _write_tokenizer(model, folder)
 
@@ -96,14 +99,14 @@ def _tensors(model: Model, params: Params, dtype: str) -> Iterator[tuple[str, np
 
 
 def _write_tokenizer(model: Model, folder: pathlib.Path) -> None:
+    tokenizer = model.chat.tokenizer
+
     def write() -> None:
-        model.chat.tokenizer.save_pretrained(folder)
-        # The one class that every version of `transformers` reads tokenizer.json unchanged with.
-        settings = json.loads((path := folder / "tokenizer_config.json").read_text())
-        _write_json(path, settings | {"tokenizer_class": "PreTrainedTokenizerFast"})
+        tokenizer.save_pretrained(folder)
+        for name, edit in ((SETTINGS_FILE, _portable_settings), (BACKEND_FILE, _plain_markers)):
+            _write_json(folder / name, edit(files.read_foreign_json(folder / name)))
 
     hosts.on_lead(write)
-    tokenizer = model.chat.tokenizer
     generation = {
         "bos_token_id": tokenizer.bos_token_id,
         "eos_token_id": model.chat.stop_ids,
@@ -112,9 +115,35 @@ def _write_tokenizer(model: Model, folder: pathlib.Path) -> None:
     _write_json(folder / pretrained.GENERATION_FILE, generation)
 
 
+def _portable_settings(settings: Json) -> Json:
+    """The tokenizer's settings, as both `transformers` 4 and 5 read them."""
+    if isinstance(settings.get("extra_special_tokens"), list):  # Version 4 wants a mapping there.
+        extra = settings.pop("extra_special_tokens")
+        settings["additional_special_tokens"] = [token for token in extra if token not in MARKERS]
+    return settings | {
+        # The one class that reads tokenizer.json unchanged in every version.
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        # Version 4 would add token_type_ids, which `generate` refuses.
+        "model_input_names": ["input_ids", "attention_mask"],
+    }
+
+
+def _plain_markers(backend: Json) -> Json:
+    """KnowSelf's released models have the markers as special tokens, which servers would strip."""
+    for token in backend["added_tokens"]:
+        token["special"] &= token["content"] not in MARKERS
+    return backend
+
+
 def _write_tensors(tensors: dict[str, np.ndarray], path: pathlib.Path) -> None:
-    hosts.on_lead(lambda: safetensors.numpy.save_file(tensors, path, {"format": "pt"}))
+    def write() -> None:
+        path.touch()  # safetensors replaces it with a file that only its owner can read.
+        mode = path.stat().st_mode
+        safetensors.numpy.save_file(tensors, path, {"format": "pt"})
+        path.chmod(mode)
+
+    hosts.on_lead(write)
 
 
-def _write_json(path: pathlib.Path, record: dict[str, Any]) -> None:
+def _write_json(path: pathlib.Path, record: Json) -> None:
     hosts.on_lead(lambda: path.write_text(json.dumps(record, indent=2) + "\n"))

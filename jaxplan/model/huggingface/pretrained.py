@@ -6,22 +6,21 @@ import json
 import pathlib
 from typing import Any
 
+from etils import epath
+
 from jaxplan.core import files
 from jaxplan.core.chat import ChatFormat
 from jaxplan.core.errors import InputError
+from jaxplan.model import tokenizer_files
 from jaxplan.model.decoder import Params
 from jaxplan.model.huggingface import hub
 from jaxplan.model.huggingface.config import decoder_config
 from jaxplan.model.huggingface.tensors import Tensors
 from jaxplan.model.model import Reference
+from jaxplan.model.tokenizer_files import TEMPLATE_FILES, TOKENIZER_FILES, VOCABULARY_FILES
 
 CONFIG_FILE, GENERATION_FILE = "config.json", "generation_config.json"
 WEIGHTS_FILE, INDEX_FILE = "model.safetensors", "model.safetensors.index.json"
-
-_TOKENIZER_FILES = [
-    *("tokenizer.json", "tokenizer.model", "tokenizer_config.json", "chat_template.jinja"),
-    *("special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt"),
-]
 
 
 class Pretrained:
@@ -57,11 +56,7 @@ class Pretrained:
     def chat(self) -> ChatFormat:
         from transformers import AutoTokenizer  # This imports PyTorch where that is installed.
 
-        self._fetch([*_TOKENIZER_FILES, GENERATION_FILE])
-        if not any(
-            (self._folder / name).exists()
-            for name in ("tokenizer.json", "tokenizer.model", "vocab.json")
-        ):
+        if not any((self._chat_folder / name).exists() for name in VOCABULARY_FILES):
             raise InputError(f"{self._location} has no tokenizer.json. Save the tokenizer there.")
         try:
             tokenizer = AutoTokenizer.from_pretrained(self._folder, trust_remote_code=False)
@@ -72,14 +67,26 @@ class Pretrained:
                 f"The tokenizer of {self._location} has {len(tokenizer)} tokens, and "
                 f"vocab_size is {self.config.vocab_size}. Use the model's own tokenizer."
             )
-        generation = (
-            self._json(GENERATION_FILE) if (self._folder / GENERATION_FILE).exists() else {}
-        )
-        stops = generation.get("eos_token_id")
-        return ChatFormat(tokenizer, [stops] if isinstance(stops, int) else stops or ())
+        return ChatFormat(tokenizer, self._eos_ids())
+
+    def chat_fingerprints(self) -> dict[str, str]:
+        return tokenizer_files.fingerprints(epath.Path(self._chat_folder), self._eos_ids())
 
     def read(self, shapes: Params) -> Params:
         return self._tensors.read(self.config, shapes)
+
+    @functools.cached_property
+    def _chat_folder(self) -> pathlib.Path:
+        self._fetch([*TOKENIZER_FILES, *TEMPLATE_FILES, GENERATION_FILE])
+        return self._folder
+
+    def _eos_ids(self) -> list[int]:
+        configs = {
+            f"{self._location}/{name}": self._json(name)
+            for name in (CONFIG_FILE, GENERATION_FILE)
+            if (self._chat_folder / name).exists()
+        }
+        return tokenizer_files.eos_ids(configs, self.config.vocab_size)
 
     @functools.cached_property
     def _tensors(self) -> Tensors:

@@ -25,18 +25,28 @@ def default_folder(name: str, data_dir: str | None) -> pathlib.Path:
     return pathlib.Path(folder).expanduser()
 
 
+def hub_url(dataset: str, revision: str, name: str) -> str:
+    """A file of a data set on the Hugging Face Hub, or on the mirror that `$HF_ENDPOINT` names."""
+    hub = os.environ.get("HF_ENDPOINT") or "https://huggingface.co"
+    return f"{hub.rstrip('/')}/datasets/{dataset}/resolve/{revision}/{name}"
+
+
 def install_files(
     urls: Mapping[str, str],
     folder: pathlib.Path,
     mirror: str | None,
+    *,
+    sha256: Mapping[str, str] | None = None,
     convert: Callable[[pathlib.Path], None] | None = None,
+    converted: Sequence[str] = (),
 ) -> str:
     """Fetches each file to its path in `folder`. A `mirror` has them under those same paths.
 
     Files that arrived whole wait in a staging folder, so a second try fetches only the rest.
-    `convert` may replace the files that are not JSON there. No file of the user's is overwritten.
+    There `convert` makes the files that are `converted` from those that are not JSON. A download
+    must match its entry in `sha256`. No file of the user's is overwritten.
     """
-    if all((folder / name).exists() for name in urls if name.endswith(".json")):
+    if all((folder / name).exists() for name in (*urls, *converted) if name.endswith(".json")):
         raise _already_there(folder / next(iter(urls)))
     staging = folder / f".{hashlib.sha256(repr(list(urls)).encode()).hexdigest()[:8]}.download"
     for name, publisher in urls.items():
@@ -45,7 +55,7 @@ def install_files(
         if (folder / name).exists() and not file.exists():  # The user fetched it.
             file.symlink_to((folder / name).resolve())
         if not file.exists():
-            _fetch(url, file, name)
+            _fetch(url, file, name, (sha256 or {}).get(name))
         if name.endswith(".json") and not _looks_like_json(file):
             source = folder / name if file.is_symlink() else url
             file.unlink()
@@ -106,18 +116,26 @@ def _looks_like_json(path: pathlib.Path) -> bool:
     return whole and not re.match(rb'\{\s*"(error|message|detail)s?"', start)
 
 
-def _fetch(url: str, target: pathlib.Path, name: str) -> None:
-    partial = target.with_suffix(".part")
+def _fetch(url: str, target: pathlib.Path, name: str, sha256: str | None = None) -> None:
+    partial, digest = target.with_suffix(".part"), hashlib.sha256()
     try:
         with urllib.request.urlopen(url, timeout=60) as response, partial.open("wb") as file:
             size = int(response.headers.get("Content-Length", 0))
             progress = Progress(f"{name}, MB", -(-size // _MEGABYTE) or None)
             while block := response.read(_MEGABYTE):
                 file.write(block)
+                digest.update(block)
                 progress.advance()
             if file.tell() < size:
                 raise OSError(f"it ended after {file.tell()} of {size} bytes")
     except (OSError, ValueError, http.client.HTTPException) as error:
         partial.unlink(missing_ok=True)
         raise JaxplanError(f"Can't download {url}: {error}. Run the command again.") from None
+    if sha256 and digest.hexdigest() != sha256:
+        partial.unlink()
+        raise JaxplanError(
+            f"{url} is not the published {name}: its SHA-256 is {digest.hexdigest()}, and should "
+            f"be {sha256}. Nothing was installed. Run the command again, or give a --mirror that "
+            "has the published file."
+        )
     partial.rename(target)

@@ -1,11 +1,17 @@
 import gzip
+import hashlib
+import io
 import json
+import re
 
+import pyarrow.parquet
 import pytest
 
 import jaxplan
 from jaxplan.cli.main import main
+from jaxplan.envs.hotpotqa import download
 from jaxplan.envs.hotpotqa.env import HotpotQa
+from jaxplan.envs.hotpotqa.questions import read_questions
 from jaxplan.envs.hotpotqa.scores import answer_scores, answer_words
 from jaxplan.rollout.demonstrate import Demonstration, Script
 from jaxplan.rollout.metrics import summarise
@@ -139,6 +145,58 @@ def test_the_test_sets_are_rebuilt_from_their_ids_and_leave_the_training_file(re
         assert main(["data", "get", "hotpotqa", "--mirror", url, "--data-dir", str(tmp_path)]) == 0
     assert {n: json.loads((tmp_path / f"{n}.json").read_text()) for n in levels} == levels
     assert HotpotQa(str(tmp_path)).tasks("train_full") == ["q"]
+
+
+def as_on_the_hub(*questions):
+    rows = [
+        {key: question[key] for key in ("question", "answer", "level")}
+        | {
+            "id": question["_id"],
+            "supporting_facts": {
+                "title": [title for title, _ in question["supporting_facts"]],
+                "sent_id": [number for _, number in question["supporting_facts"]],
+            },
+            "context": {
+                "title": [title for title, _ in question["context"]],
+                "sentences": [sentences for _, sentences in question["context"]],
+            },
+        }
+        for question in questions
+    ]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), written := io.BytesIO())
+    return written.getvalue()
+
+
+def test_the_hubs_layout_reads_as_the_official_one(folder):
+    (folder / "hub.parquet").write_bytes(as_on_the_hub(QUESTION))
+    assert read_questions(folder / "hub.parquet") == read_questions(folder / "hard.json")
+
+
+def test_the_hubs_files_are_checked_and_become_the_official_ones(tmp_path, monkeypatch, capsys):
+    easy, medium, hard, rest = (QUESTION | {"_id": f"5a{n:022}"} for n in range(4))
+    # With KnowAgent's files in place, only the Hub is asked.
+    (tmp_path / "hotpot_train.json").write_text(json.dumps([QUESTION]))
+    for name, question in {"easy": easy, "medium": medium, "hard": hard}.items():
+        (tmp_path / f"{name}.joblib").write_text(question["_id"])
+    contents = [as_on_the_hub(easy, rest), as_on_the_hub(medium), as_on_the_hub(hard)]
+    served = dict(zip(download.SHA256, contents, strict=True))
+
+    def respond(path, _):
+        pinned = re.fullmatch(r"/datasets/hotpotqa/hotpot_qa/resolve/[0-9a-f]{40}/(.+)", path)
+        return 200, served[pinned[1]]
+
+    command = ["data", "get", "hotpotqa", "--data-dir", str(tmp_path)]
+    with local_server(respond) as url:
+        monkeypatch.setenv("HF_ENDPOINT", url)
+        assert main(command) == 1
+        assert "SHA-256" in capsys.readouterr().err
+        assert HotpotQa(str(tmp_path)).splits == ("train",)
+        for name, content in served.items():
+            monkeypatch.setitem(download.SHA256, name, hashlib.sha256(content).hexdigest())
+        assert [main(command), main(command)] == [0, 2]
+    assert json.loads((tmp_path / "hotpot_train_v1.1.json").read_text()) == [easy, rest, medium]
+    assert json.loads((tmp_path / "hard.json").read_text()) == [hard]
+    assert HotpotQa(str(tmp_path)).tasks("train_full") == [rest["_id"]]
 
 
 def test_a_simulation_does_not_tell_whether_an_answer_is_right(folder):

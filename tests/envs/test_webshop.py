@@ -1,7 +1,9 @@
 import dataclasses
+import hashlib
 import json
 import random
 import shutil
+import sys
 
 import pytest
 
@@ -10,7 +12,7 @@ from benchmarks import webshop_parity
 from jaxplan.cli.main import main
 from jaxplan.core import files
 from jaxplan.core.rows import read_rows
-from jaxplan.envs.webshop import nouns
+from jaxplan.envs.webshop import download, nouns
 from jaxplan.envs.webshop.env import GeneratedShop, WebShop
 from jaxplan.envs.webshop.generated import listing
 from jaxplan.envs.webshop.products import Product
@@ -162,10 +164,38 @@ def test_first_result_needs_no_model_and_replays(tmp_path, capsys):
     assert replayed == [episode["reward"] for episode in episodes]
 
 
-@pytest.mark.parametrize("failure", [(200, b"<html>Quota exceeded</html>"), (200, b'{"a"', 99)])
-def test_a_broken_download_installs_nothing_and_a_retry_gives_a_shop(tmp_path, failure):
+@pytest.mark.parametrize("tagger", ["", "no/such/folder"])
+def test_without_the_official_tagger_a_run_stops_before_any_work(
+    tmp_path, monkeypatch, capsys, tagger
+):
+    monkeypatch.setenv("JAXPLAN_WEBSHOP_TAGGER", tagger)
+    monkeypatch.setattr(nouns, "_SPACY_MODELS", ("absent_model",))
+    where = ["--env", "webshop", "--split", "test", "--data-dir", str(tmp_path)]
+    assert main(["eval", "--method", "first_result", *where, "--workdir", f"{tmp_path}/run"]) == 2
+    said = capsys.readouterr().err
+    assert (tagger or f"{sys.executable} -m spacy download absent_model") in said
+    assert not list(tmp_path.iterdir())
+    assert GeneratedShop().reset("0")
+
+
+def test_an_installed_tagger_is_the_default(real_data, monkeypatch):
+    monkeypatch.delenv("JAXPLAN_WEBSHOP_TAGGER")
+    monkeypatch.syspath_prepend(real_data / "tagger")
+    origin = WebShop(str(real_data / "webshop")).origin("test")
+    assert "official reward, with spaCy's en_core_web_lg" in origin
+
+
+@pytest.mark.parametrize(
+    ("failure", "cause"), [((200, b'{"other": 1}'), "SHA-256"), ((200, b'{"a"', 99), "ended after")]
+)
+def test_a_broken_download_installs_nothing_and_a_retry_gives_a_shop(
+    tmp_path, monkeypatch, capsys, failure, cause
+):
     listings = [listing(number) for number in range(30)]
     served = [[row for row, _ in listings], {row["asin"]: entry for row, entry in listings}]
+    for name, content in zip(SMALL_FILES, served, strict=True):
+        digest = hashlib.sha256(json.dumps(content).encode()).hexdigest()
+        monkeypatch.setitem(download.SHA256, name, digest)
     asked, failures = [], [failure]
 
     def respond(path, _):
@@ -175,7 +205,8 @@ def test_a_broken_download_installs_nothing_and_a_retry_gives_a_shop(tmp_path, f
     with local_server(respond) as url:
         command = ["data", "get", "webshop", "--mirror", url, "--data-dir", str(tmp_path)]
         assert main(command) == 1
-        assert not list(tmp_path.glob("*.json"))
+        assert cause in capsys.readouterr().err
+        assert not [*tmp_path.glob("*.json"), *tmp_path.rglob("*.part")]
         assert [main(command), main(command), main([*command, "--grammar", "put"])] == [0, 2, 2]
     assert asked == [0, 1, 1]
     assert sorted(path.name for path in tmp_path.iterdir()) == sorted(SMALL_FILES)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import Progress
-from jaxplan.core.rows import read_rows
+from jaxplan.core.rows import Row, read_rows
 from jaxplan.envs.search import Collection, Document
 
 LEVELS = ("easy", "medium", "hard")
@@ -47,8 +47,9 @@ def split_questions(folder: pathlib.Path, split: str) -> dict[str, Question]:
 @functools.cache
 def read_questions(path: pathlib.Path) -> dict[str, Question]:
     questions, progress = {}, Progress(f"reading {path.name}", None)
-    for where, row in read_rows(path):
+    for where, stored in read_rows(path):
         try:
+            row = in_official_layout(stored)
             evidence: dict[str, list[int]] = {}
             for title, sentence in row.get("supporting_facts") or ():
                 evidence.setdefault(title, []).append(int(sentence))
@@ -65,6 +66,15 @@ def read_questions(path: pathlib.Path) -> dict[str, Question]:
     if not questions:
         raise InputError(f"{path} holds no questions. Fill it, or remove it.")
     return questions
+
+
+def in_official_layout(row: Row) -> Row:
+    """The Hub's copy has `id` for `_id`, and two parallel lists for each list of pairs."""
+    official = {"_id" if key == "id" and "_id" not in row else key: row[key] for key in row}
+    for key, paired in (("supporting_facts", "sent_id"), ("context", "sentences")):
+        if isinstance(lists := row.get(key), dict):
+            official[key] = list(zip(lists["title"], lists[paired], strict=True))
+    return official
 
 
 def title_key(title: str) -> str:

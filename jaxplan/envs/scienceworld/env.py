@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from jaxplan.core import turns
 from jaxplan.core.errors import InputError, JaxplanError, require_known
 from jaxplan.core.extras import import_extra
 from jaxplan.core.progress import logger
@@ -104,7 +105,7 @@ class ScienceWorld(Environment):
         return task_name(task.rpartition("/")[0])
 
     def parse_action(self, text: str) -> str | None:
-        return (super().parse_action(text) or "").lower().rstrip(". ") or None
+        return turns.plain_action(text).rstrip(". ") or None
 
     def admissible_actions(self) -> Sequence[str]:
         return self._ask("actions")

@@ -40,8 +40,8 @@ class _Shopping(Environment):
     name, max_steps = "webshop", 10
     other_tests = ("test",)
 
-    def __init__(self, shop: Shop, tagger: str) -> None:
-        self.shop, self.splits, self._tagger = shop, tuple(shop.splits), nouns.load_tagger(tagger)
+    def __init__(self, shop: Shop, tagger: nouns.Tagger) -> None:
+        self.shop, self.splits, self._tagger = shop, tuple(shop.splits), tagger
 
     def tasks(self, split: str) -> Sequence[str]:
         require_known("split", split, self.splits)
@@ -98,7 +98,7 @@ class _Shopping(Environment):
 
     def parse_action(self, text: str) -> str | None:
         """In lower case, but for a product's code, which is as the page shows it."""
-        action = (super().parse_action(text) or "").lower()
+        action = (turns.last_action(text) or "").lower()
         if not (parts := turns.bracketed(action)):
             return action or None
         verb, argument = parts
@@ -135,8 +135,8 @@ class WebShop(_Shopping):
 
     def __init__(self, data_dir: str | None = None) -> None:
         folder = default_folder("webshop", data_dir)
-        shop = open_shop(folder, full=(folder / FULL_FILES[0]).exists())
-        super().__init__(shop, nouns.chosen_tagger())
+        tagger = nouns.load_tagger(nouns.chosen_tagger())  # Before the minutes of indexing.
+        super().__init__(open_shop(folder, full=(folder / FULL_FILES[0]).exists()), tagger)
 
 
 class SmallShop(_Shopping):
@@ -145,8 +145,8 @@ class SmallShop(_Shopping):
     name = "webshop-small"
 
     def __init__(self, data_dir: str | None = None) -> None:
-        shop = open_shop(default_folder("webshop", data_dir), full=False)
-        super().__init__(shop, nouns.chosen_tagger())
+        tagger = nouns.load_tagger(nouns.chosen_tagger())
+        super().__init__(open_shop(default_folder("webshop", data_dir), full=False), tagger)
 
 
 class GeneratedShop(_Shopping):
@@ -155,4 +155,4 @@ class GeneratedShop(_Shopping):
     name = "webshop-generated"
 
     def __init__(self) -> None:
-        super().__init__(generated_shop(), nouns.APPROXIMATE)
+        super().__init__(generated_shop(), nouns.load_tagger(nouns.APPROXIMATE))

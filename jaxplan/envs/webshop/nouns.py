@@ -1,14 +1,16 @@
-"""Finds the nouns of a title, for the reward: with spaCy as WebShop does, or else roughly."""
+"""Finds the nouns of a title, for the reward: with spaCy as WebShop does, or if asked roughly."""
 
 import functools
 import importlib.util
 import os
 import re
+import shlex
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
 from jaxplan.core.errors import InputError
-from jaxplan.core.progress import warn_once
+from jaxplan.core.extras import install_command, requirements
 
 APPROXIMATE = "approximate"
 # The papers' harness has the first, and today's WebShop the second.
@@ -30,17 +32,9 @@ class Tagger(NamedTuple):
 
 
 def chosen_tagger() -> str:
-    """`$JAXPLAN_WEBSHOP_TAGGER`, or else the best that is installed."""
-    if name := os.environ.get("JAXPLAN_WEBSHOP_TAGGER"):
-        return name
-    if importlib.util.find_spec("spacy"):
-        for name in filter(importlib.util.find_spec, _SPACY_MODELS):
-            return name
-    warn_once(
-        "WebShop's reward will be approximate. For the official one, install jaxplan's `webshop` "
-        f"extra and spaCy's model {_SPACY_MODELS[0]}."
-    )
-    return APPROXIMATE
+    """`$JAXPLAN_WEBSHOP_TAGGER`, or else an official one. The approximate one must be asked for."""
+    installed = filter(importlib.util.find_spec, _SPACY_MODELS)
+    return os.environ.get("JAXPLAN_WEBSHOP_TAGGER") or next(installed, _SPACY_MODELS[0])
 
 
 @functools.cache
@@ -53,10 +47,7 @@ def load_tagger(name: str) -> Tagger:
 
         pipeline = spacy.load(name, exclude=["parser", "ner", "lemmatizer"])
     except (ImportError, OSError) as error:
-        raise InputError(
-            f"Can't load spaCy's model {name}: {error} Install it and jaxplan's `webshop` extra, "
-            f"or set JAXPLAN_WEBSHOP_TAGGER={APPROXIMATE}."
-        ) from None
+        raise _missing(name, error) from None
 
     @functools.lru_cache(maxsize=1 << 16)
     def nouns(title: str) -> list[str]:
@@ -64,6 +55,20 @@ def load_tagger(name: str) -> Tagger:
 
     model = "{lang}_{name} {version}".format(**pipeline.meta)
     return Tagger(f"official reward, with spaCy's {model}", nouns)
+
+
+def _missing(name: str, error: Exception) -> InputError:
+    if name not in _SPACY_MODELS and isinstance(error, OSError):
+        return InputError(
+            f"JAXPLAN_WEBSHOP_TAGGER is {name}, which spaCy can't load: {error} Give a model's "
+            f"name or folder, or {APPROXIMATE}."
+        )
+    download = shlex.join([sys.executable, "-m", "spacy", "download", _SPACY_MODELS[0]])
+    return InputError(
+        f"WebShop's official reward needs spaCy and its model {_SPACY_MODELS[0]}. Install them:\n"
+        f"  {install_command(*requirements('webshop'))} && {download}\n"
+        f"Or set JAXPLAN_WEBSHOP_TAGGER={APPROXIMATE}, for a reward that is not the papers'."
+    )
 
 
 def _content_words(title: str) -> list[str]:

@@ -17,11 +17,12 @@ if TYPE_CHECKING:
 
 _CONFIG = "--config."
 _RECIPE = "a name such as quickstart or alfworld_llama8b, or the path of a config"
-_FLAGS = {"profile": "train.profile", "skip_bad_rows": "data.skip_bad_rows"}
+_FLAGS = {"profile": "train.profile", "skip_bad_rows": "data.skip_bad_rows", "field": "data.field"}
 _OPTIONS = {
     "--workdir": "where everything is stored; the same command on it resumes",
     "--model": "a Hub id, a Hugging Face folder, a workdir, or a folder in its `checkpoints`",
-    "--data": "examples: JSON, JSON Lines, gzip or Parquet, a folder of those, or a TFDS data set",
+    "--data": "examples: JSON, JSON Lines, CSV, Parquet or Arrow, a folder of those, or a TFDS "
+    "data set; PATH:SPLIT for one split",
     "--env": f"{', '.join(ENVIRONMENTS)}, gymnasium:ID, one+other, or your package:Class",
 }
 
@@ -40,7 +41,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     arguments = _parser().parse_args(rest)
     if overrides and not arguments.configurable:
         raise InputError(f"This command has no config. Drop {_CONFIG}{next(iter(overrides))}.")
-    flagged = {key: True for flag, key in _FLAGS.items() if vars(arguments).get(flag)}
+    flagged = {key: given for flag, key in _FLAGS.items() if (given := vars(arguments).get(flag))}
     arguments.overrides = overrides | flagged
     return arguments
 
@@ -127,6 +128,8 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--skip-bad-rows", action="store_true", help="count bad rows and go on, and don't stop"
         )
+    for command in (*trainers, study, score, check, *readers):
+        command.add_argument("--field", metavar="KEY", help="the key that holds a row's messages")
     for command in (run, study, evaluate, replay, play, get, check):
         command.add_argument(
             "--data-dir", help="the environment's data; by default $<NAME>_DATA or ~/.cache/<name>"
@@ -164,7 +167,7 @@ def _data_commands(commands: "Commands") -> list[argparse.ArgumentParser]:
     check = _command(actions, "check", data.check, configurable=True)
     check.add_argument("--env", help="whose tasks to look for; by default told from the rows")
     show = _command(actions, "show", data.show, configurable=True)
-    show.add_argument("--row", type=int, default=1, help="counted from 1")
+    show.add_argument("--row", type=int, help="counted from 1, with any that are left out")
     for command in (check, show):
         command.add_argument("file", help=_OPTIONS["--data"])
         command.add_argument("--model", help="whose tokens to count; by default a new tiny model's")

@@ -33,7 +33,8 @@ def find_header(start: str) -> Header | None:
             if sum(bool(name.fullmatch(cell.strip(' "'))) for cell in line.split(delimiter)) > 1:
                 return Header(number, delimiter, f"{delimiter} " in line)
     for number, (line, below) in enumerate(itertools.pairwise(candidates), 1):
-        if _WORDS.fullmatch(line.strip('"')) and below.startswith('"['):  # One column, of lists.
+        # One column of lists, which pandas puts after a column of numbers that has no name.
+        if _WORDS.fullmatch(line.strip('",')) and re.match(r'(\d+,)?"\[', below):
             return Header(number, ",")
     return None
 

@@ -3,13 +3,14 @@
 import contextlib
 import errno
 import hashlib
+import io
 import json
 import os
 import pathlib
 import time
 import types
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import IO, Any
 
 import fsspec.config
 from etils import epath
@@ -23,6 +24,8 @@ TEMPORARY_SUFFIX = ".writing"
 _NO_SPACE = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 # NFS may go on saying for a minute that a new file is not there.
 _SECONDS_TO_APPEAR = 75
+# What each pipe gave, by its device and inode. Like a file, it then reads the same under any name.
+_piped: dict[tuple[int, int], bytes] = {}
 
 # A bucket's listings would be kept for good, and hide what Orbax and other hosts write.
 for protocol in ("gs", "gcs"):
@@ -35,6 +38,21 @@ def in_bucket(path: epath.PathLike) -> bool:
 
 def is_pipe(path: epath.PathLike) -> bool:
     return pathlib.Path(path).is_fifo()
+
+
+def opened(path: epath.PathLike) -> IO[bytes]:
+    """A file to read. A pipe gives its bytes only once, so they are kept until `forget_pipes`."""
+    if not is_pipe(path):
+        return existing(path).open("rb")
+    status = os.stat(path)
+    if (key := (status.st_dev, status.st_ino)) not in _piped:
+        _piped[key] = pathlib.Path(path).read_bytes()
+    return io.BytesIO(_piped[key])
+
+
+def forget_pipes() -> None:
+    """Each command starts with this, because a named pipe may give it other bytes than the last."""
+    _piped.clear()
 
 
 def given(path: epath.PathLike) -> epath.Path:
@@ -159,7 +177,8 @@ def write_jsonl(path: epath.PathLike, rows: Iterable[dict[str, Any]]) -> None:
 
 
 def read_bytes(path: epath.PathLike) -> bytes:
-    return existing(path).read_bytes()
+    with opened(path) as file:
+        return file.read()
 
 
 def read_json(path: epath.PathLike, **kinds: type | types.UnionType) -> dict[str, Any]:
@@ -183,14 +202,14 @@ def read_foreign_value(path: epath.PathLike) -> Any:
 
 def read_jsonl(path: epath.PathLike) -> list[dict[str, Any]]:
     """Reads the records that `write_jsonl` wrote."""
-    with existing(path).open("rb") as lines:
+    with opened(path) as lines:
         placed = ((f"{path}, line {n}", line) for n, line in enumerate(lines, 1) if line.strip())
         return [without_version(_parse(line, where), where) for where, line in placed]
 
 
 def sha256(path: epath.PathLike) -> str:
     digest = hashlib.sha256()
-    with existing(path).open("rb") as file:
+    with opened(path) as file:
         while block := file.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()

@@ -72,7 +72,7 @@ def read_rows(path: epath.PathLike) -> Iterator[tuple[str, Row]]:
 
 def rows_and_errors(path: epath.PathLike) -> Rows:
     """Each row after its place, or its error. Text in no form that we know is one `PlainText`."""
-    with files.existing(path).open("rb") as raw:
+    with files.opened(path) as raw:
         stream: Any = io.BufferedReader(cast(Any, raw))
         try:
             if zipped := stream.peek(2)[:2] == b"\x1f\x8b":
@@ -83,7 +83,7 @@ def rows_and_errors(path: epath.PathLike) -> Rows:
                     raise InputError(f"{path} is {form}.")
             if start.startswith((columnar.PARQUET, columnar.ARROW_FILE, columnar.ARROW_STREAM)):
                 # These are read from their end, which a gzip stream can't seek.
-                whole = io.BytesIO(stream.read()) if zipped or not stream.seekable() else stream
+                whole = io.BytesIO(stream.read()) if zipped else stream
                 yield from _columns(whole, start, path)
             else:
                 encoding = json.detect_encoding(start[:4])

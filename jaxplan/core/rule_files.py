@@ -7,37 +7,44 @@ from etils import epath
 from jaxplan.core import files, turns
 from jaxplan.core.errors import InputError
 from jaxplan.core.manual import Manual, cue_for
-from jaxplan.core.rows import read_rows, rows_and_errors
+from jaxplan.core.rows import Row, read_rows, rows_and_errors
 
 # The keys that say what a rule was learned from.
 SOURCES = ("cues", "remedies", "wrong_verbs")
 
 
 def holds_rules(path: epath.PathLike) -> bool:
-    if not files.given(path).exists() or epath.Path(path).is_dir() or files.is_pipe(path):
+    if not files.given(path).exists() or epath.Path(path).is_dir():
         return False
     _, first = next(rows_and_errors(path), ("", {}))
     return isinstance(first, dict) and (
-        "all_rules" in first or first.keys() - {"version"} == {"rules"}
+        "all_rules" in first
+        or {"descriptions", "workflow"} <= first.keys()
+        or first.keys() - {"version"} == {"rules"}
     )
 
 
 def read_rules(path: epath.PathLike) -> list[dict[str, Any]]:
     """Each has a `text`, and ours have what they were learned from."""
-    _, record = next(read_rows(path), ("", {}))
-    if "descriptions" in record:
-        rules = _notes(Manual.load(epath.Path(path)))
-    elif "all_rules" not in record:
-        listed = files.without_version(record, str(path), needed=False).get("rules")
-        numbered = enumerate(listed if isinstance(listed, list) else (), start=1)
-        rules = [_listed(rule, f"{path}, rule {number}") for number, rule in numbered]
-    elif isinstance(record["all_rules"], dict):
-        rules = [_published(rule, f"{path}, {key}") for key, rule in record["all_rules"].items()]
-    else:
-        rules = []
+    rules = [rule for _, record in read_rows(path) for rule in _rules_in(record, path)]
     if not rules:
-        raise InputError(f'{path} holds no rules. List them under "all_rules" or "rules".')
+        raise _no_rules(path)
     return rules
+
+
+def _rules_in(record: Row, path: epath.PathLike) -> list[dict[str, Any]]:
+    if "descriptions" in record:
+        return _notes(Manual.load(epath.Path(path)))
+    if isinstance(published := record.get("all_rules"), dict):
+        return [_published(rule, f"{path}, {key}") for key, rule in published.items()]
+    listed = files.without_version(record, str(path), needed=False).get("rules")
+    if not isinstance(listed, list):
+        raise _no_rules(path)
+    return [_listed(rule, f"{path}, rule {number}") for number, rule in enumerate(listed, start=1)]
+
+
+def _no_rules(path: epath.PathLike) -> InputError:
+    return InputError(f'{path} is no file of rules. Write it as {{"rules": ["Look first.", ...]}}.')
 
 
 def _notes(manual: Manual) -> list[dict[str, Any]]:
@@ -57,6 +64,8 @@ def _listed(rule: Any, where: str) -> dict[str, Any]:
                 listed = rule.get(key, [])
                 if not (isinstance(listed, list) and all(isinstance(s, str) for s in listed)):
                     raise InputError(f'{where}: "{key}" must be a list of texts.')
+            if not isinstance(rule.get("kind", ""), str):
+                raise InputError(f'{where}: "kind" must be text, such as "error" or "process".')
             return rule | {"text": turns.without_markers(text)}
         case str(text) if text.strip():
             return {"text": turns.without_markers(text)}

@@ -1,20 +1,19 @@
 """Training data from a file, a folder of files or a TFDS data set, in any layout that we know."""
 
-import hashlib
-import re
+import copy
 from collections.abc import Iterator, Sequence
+from typing import Self
 
 from etils import epath
 
-from jaxplan.core import files
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
-from jaxplan.core.rows import Rows, rows_and_errors
-from jaxplan.data import datasets
-from jaxplan.data.layouts import Record, parse_rows
+from jaxplan.core.records import Conversation
+from jaxplan.core.rows import rows_and_errors
+from jaxplan.data import splits
+from jaxplan.data.layouts import MarkedBadError, Record, parse_rows
+from jaxplan.data.sources import Source
 
-_DATA_FILE = re.compile(r"[^.].*\.(jsonl?|ndjson|parquet)(\.gz)?", re.IGNORECASE)
-_SPLIT = re.compile(r"(?<![a-z])(train|test|dev|val)(?:id|idation)?(?![a-z])", re.IGNORECASE)
 _ERRORS_SHOWN = 3
 
 
@@ -33,74 +32,102 @@ class BadRows:
 
     def report(self, kept: int) -> None:
         if self.count:
-            logger.warning(
-                f"Skipped {self.count} bad row{'s' * (self.count > 1)}, and kept {kept}."
-            )
+            logger.warning(f"Skipped {counted(self.count, 'bad row')}, and kept {kept}.")
 
 
 class ExampleFile:
-    """The examples at a path, read anew on each pass. A bad row's error names its line."""
+    """The examples at a path, read anew on each pass. Every row is checked as it is opened.
 
-    def __init__(self, path: epath.PathLike, *, skip_bad_rows: bool = False) -> None:
-        self._path, self._skip, self._count = path, skip_bad_rows, 0
+    Rows that are marked bad are left out, and counted in `marked_bad`. Episodes that were not won
+    are counted in `lost`. Training rows beside held-out ones are refused, unless `any_split`.
+    """
+
+    def __init__(
+        self,
+        path: epath.PathLike,
+        *,
+        field: str | None = None,
+        skip_bad_rows: bool = False,
+        any_split: bool = False,
+    ) -> None:
+        self._path, self._field, self._gives_lost = path, field, True
+        self._count = self.marked_bad = self.lost = 0
+        self._source = Source(path, self._holds_examples)
+        bad, first_marked = BadRows(skip=skip_bad_rows), None
+        for row in self.rows():
+            if isinstance(row, MarkedBadError):
+                self.marked_bad, first_marked = self.marked_bad + 1, first_marked or row
+            elif isinstance(row, InputError):
+                bad.add(row)
+            else:
+                self._count += 1
+                self.lost += is_lost(row)
+        if not (any_split or self._source.chosen) and splits.are_mixed(self._source.counts):
+            raise self._several_splits()
+        bad.report(self._count)
+        marked = f"{counted(self.marked_bad, 'row')} marked bad, such as {first_marked}"
+        if not self._count:
+            cause = f", only {marked} Give it answers to imitate." if first_marked else "."
+            raise InputError(f"{path} holds no examples{cause}")
+        if first_marked:
+            logger.info(f"Left out {marked}")
 
     def __iter__(self) -> Iterator[Record]:
-        count, bad = 0, BadRows(skip=self._skip)
-        for rows in _parts(self._path):
-            for record in parse_rows(rows):
-                if not isinstance(record, InputError):
-                    count += 1
-                    yield record
-                elif not self._count:  # A later pass has nothing new to say.
-                    bad.add(record)
-        bad.report(count)
-        if not count:
-            raise InputError(f"{self._path} holds no examples.")
-        self._count = count
+        records = (row for row in self.rows() if not isinstance(row, InputError))
+        return (record for record in records if self._gives_lost or not is_lost(record))
 
     def __len__(self) -> int:
-        return self._count or sum(1 for _ in self)
+        return self._count - (0 if self._gives_lost else self.lost)
+
+    def rows(self) -> Iterator[Record | InputError]:
+        """Each row's example, or the reason why it gives none."""
+        for part in self._source.parts():
+            yield from parse_rows(part, self._field)
+
+    def without_lost(self) -> Self:
+        """The same file, without the episodes that were not won."""
+        won = copy.copy(self)
+        won._gives_lost = False
+        return won
+
+    def fingerprint(self) -> str:
+        return self._source.fingerprint()
+
+    def check_for_training(self) -> None:
+        """One held-out split that is given by itself is taken to be meant. Several are not."""
+        held_out = list(filter(splits.is_held_out, self._source.counts))
+        if held_out and not self._source.chosen:
+            if len(held_out) > 1:
+                raise self._several_splits()
+            logger.warning(f"All of {self._path} is the split {held_out[0]}. Don't test on that.")
+
+    def _several_splits(self) -> InputError:
+        counts = self._source.counts
+        found = ", ".join(f"{count:,} of {split}" for split, count in counts.items())
+        problem = f"{self._path} mixes rows of several splits: {found}."
+        return splits.choose_one(self._path, problem, counts)
+
+    def _holds_examples(self, file: epath.Path) -> bool:
+        try:
+            rows = parse_rows(rows_and_errors(file), self._field)
+            return any(isinstance(row, Record | MarkedBadError) for row in rows)
+        except InputError:
+            return False
 
 
 Records = Sequence[Record] | ExampleFile
 
 
-def open_examples(path: epath.PathLike, *, skip_bad_rows: bool = False) -> Records:
-    """For several passes. A pipe gives only one, so its rows are held in memory."""
-    examples = ExampleFile(path, skip_bad_rows=skip_bad_rows)
-    return list(iter(examples)) if files.is_pipe(path) else examples
+def read_examples(
+    path: epath.PathLike, *, field: str | None = None, skip_bad_rows: bool = False
+) -> list[Record]:
+    """All the examples at once."""
+    return list(ExampleFile(path, field=field, skip_bad_rows=skip_bad_rows))
 
 
-def read_examples(path: epath.PathLike, *, skip_bad_rows: bool = False) -> list[Record]:
-    """All rows at once, in one pass."""
-    return list(iter(ExampleFile(path, skip_bad_rows=skip_bad_rows)))
+def is_lost(record: Record) -> bool:
+    return isinstance(record, Conversation) and record.success is False
 
 
-def fingerprint(path: epath.PathLike) -> str:
-    """A hash of the files that would be read."""
-    dataset = datasets.locate(path)
-    hashes = [files.sha256(file) for file in (dataset.shards() if dataset else _files(path))]
-    return hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
-
-
-def _parts(path: epath.PathLike) -> Iterator[Rows]:
-    if dataset := datasets.locate(path):
-        yield dataset.rows()
-    else:
-        yield from map(rows_and_errors, _files(path))
-
-
-def _files(path: epath.PathLike) -> list[epath.PathLike]:
-    if not (folder := epath.Path(path)).is_dir():
-        return [path]
-    if not (found := sorted(f for f in folder.iterdir() if _DATA_FILE.fullmatch(f.name))):
-        inner = next((f for f in sorted(folder.iterdir()) if datasets.locate(f)), None)
-        fix = f"a data set, such as {inner}" if inner else "a file"
-        raise InputError(f"The folder {path} holds no JSON or Parquet file. Give {fix}.")
-    splits = {match[1].lower() for file in found if (match := _SPLIT.search(file.name))}
-    if len(splits) > 1:
-        raise InputError(
-            f"The folder {path} mixes {' and '.join(sorted(splits))} files. Give one of them, or a "
-            "folder that holds one split."
-        )
-    return list(found)
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

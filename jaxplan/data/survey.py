@@ -5,27 +5,25 @@ import dataclasses
 import hashlib
 import itertools
 import math
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
 from jaxplan.core import turns
-from jaxplan.core.progress import Progress
-from jaxplan.core.protocols import Environment
 from jaxplan.core.records import Conversation, Pair
 from jaxplan.data.examples import Examples, Shuffle, batches
 from jaxplan.data.forest import forest_size
 from jaxplan.data.layouts import Record
-from jaxplan.envs import OPENINGS, origin_of
+from jaxplan.data.overlap import RowTask, row_task
+from jaxplan.envs import origin_of
 from jaxplan.envs.alfworld.game import GRAMMARS
 
 
 @dataclasses.dataclass
 class Contents:
-    """Counts of rows, but for `situations` and `grammars`, which count steps.
+    """Counts of rows, but for `situations` and `grammars`, which count steps, and `calls`.
 
-    A pair's steps are those of its chosen side. `tasks` counts rows by task name and opening.
+    A pair's steps and calls are those of its chosen side. `calls` and `tools` go by a tool's name.
     """
 
     kinds: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
@@ -33,9 +31,10 @@ class Contents:
     situations: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     grammars: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     origins: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-    tasks: collections.Counter[tuple[str | None, bytes]] = dataclasses.field(
-        default_factory=collections.Counter
-    )
+    tasks: collections.Counter[RowTask] = dataclasses.field(default_factory=collections.Counter)
+    calls: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    tools: set[str] = dataclasses.field(default_factory=set)
+    rows_with_tools: int = 0
     duplicates: int = 0
     first_duplicate: str = ""
 
@@ -63,10 +62,12 @@ def contents_of(records: Iterable[Record]) -> Contents:
         own = steps if isinstance(record, Conversation) else record.chosen
         found.situations.update(turns.situations(own))
         actions = [turns.last_action(m.content) or "" for m in own if m.role == "assistant"]
-        opening = steps[0].content
-        found.origins[origin_of(opening)] += 1
+        found.origins[origin_of(steps[0].content)] += 1
         found.grammars.update(g.name for g in GRAMMARS for a in actions if g.put_arguments(a))
-        found.tasks[record.task, _opening_key(opening)] += 1
+        found.tasks[row_task(record)] += 1
+        found.calls.update(call.name for message in own for call in message.tool_calls)
+        found.tools.update(tool["function"]["name"] for tool in record.tools)
+        found.rows_with_tools += bool(record.tools)
         if (key := _digest(repr(record.to_json()))) in seen:
             found.duplicates += 1
             found.first_duplicate = found.first_duplicate or record.source
@@ -86,46 +87,6 @@ def lengths_of(examples: Examples, *, batch_size: int, shuffle: Shuffle, seed: i
         scored += sum(int(np.count_nonzero(sequence.weights)) for sequence in sequences)
         distinct += forest_size([sequence.tokens for sequence in sequences])
     return Lengths(np.array(longest), tokens, scored, distinct)
-
-
-def overlaps(contents: Contents, env: Environment) -> Iterator[tuple[str, int, int]]:
-    """For each split that is not for training, the rows on its tasks: by name, and by opening.
-
-    A row that names one of the environment's tasks goes by that alone, since two tasks may open
-    alike.
-    """
-    names = {split: {name_key(task) for task in env.tasks(split)} for split in env.splits}
-    known = set().union(*names.values())
-    named, unnamed = collections.Counter[str](), collections.Counter[bytes]()
-    for (task, opening), count in contents.tasks.items():
-        if task and (name := name_key(task)) in known:
-            named[name] += count
-        else:
-            unnamed[opening] += count
-    for split in env.splits:
-        if not split.startswith("train"):
-            openings = _openings(env, split) if unnamed else set()
-            yield split, sum(named[n] for n in names[split]), sum(unnamed[o] for o in openings)
-
-
-def _openings(env: Environment, split: str) -> set[bytes]:
-    progress, openings = Progress(f"opening {split}", len(env.tasks(split))), set()
-    for task in env.tasks(split):
-        openings.add(_opening_key(env.agent_view(env.reset(task))))
-        progress.advance()
-    return openings
-
-
-def name_key(task: str) -> str:
-    """The last two folders of a path, which is how the papers name a game."""
-    return "/".join(task.removesuffix("/game.tw-pddl").split("/")[-2:])
-
-
-def _opening_key(opening: str) -> bytes:
-    """Its words from where the task starts, without a price limit, which is drawn at random."""
-    start = min((opening.index(sign) for sign in OPENINGS.values() if sign in opening), default=0)
-    text = re.sub(r"\[sep\]|, and price lower than \S+ dollars", " ", opening[start:].lower())
-    return _digest(" ".join(re.findall(r"\w+", text)))
 
 
 def _digest(text: str) -> bytes:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import random
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from ml_collections import ConfigDict
 
@@ -12,8 +12,8 @@ from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
 from jaxplan.core.protocols import Environment, MakeEnvironment
 from jaxplan.core.records import Conversation
-from jaxplan.data import readers
-from jaxplan.data.survey import name_key
+from jaxplan.data import overlap, readers
+from jaxplan.data.overlap import name_key
 from jaxplan.envs import origin_of
 from jaxplan.envs.recorded import Recorded, recording
 
@@ -54,27 +54,48 @@ class Teaching:
 def teaching(config: ConfigDict, make_env: MakeEnvironment, *, held_out: int) -> Teaching:
     """Of recorded trajectories, up to `held_out` and a tenth are kept back."""
     if not (path := config.expert.data):
+        if config.data.field:
+            raise InputError(
+                "--field names a key of the rows in expert.data. Set that, or drop it."
+            )
         return Teaching(make_env, config.eval.splits[0], make_env().fingerprint("train"), True)
     env, bad = make_env(), readers.BadRows(skip=config.data.skip_bad_rows)
-    instruction, opening = _start(env, config.eval.splits[0])
-    chats = readers.read_examples(path, skip_bad_rows=config.data.skip_bad_rows)
-    recordings, sources, lost = {}, {}, 0
-    for number, chat in enumerate(chats, start=1):
+    data = readers.ExampleFile(
+        path, field=config.data.field, skip_bad_rows=config.data.skip_bad_rows
+    )
+    won = {}
+    for number, chat in enumerate(data, start=1):
         if not isinstance(chat, Conversation):
             raise InputError(f"{chat.source}: expert.data needs trajectories, and this is a pair.")
-        if chat.success is False:
-            lost += 1
-            continue
+        if not readers.is_lost(chat):
+            won[f"row {number}"] = chat
+    with contextlib.closing(env):
+        instruction, opening = _start(env, config.eval.splits[0])
+        leaks = _leaks(won, env, _tested_splits(config, env))
+    if leaks and not config.data.skip_bad_rows:
+        raise InputError(
+            f"{next(iter(leaks.values()))} Of {path}, {readers.counted(len(leaks), 'episode')} "
+            "would teach held-out tasks. Give episodes of training tasks, or leave these out with "
+            "--skip-bad-rows."
+        )
+    recordings = {}
+    for row, chat in won.items():
         try:
-            recordings[f"row {number}"] = recording(chat, env, instruction)
-            sources[f"row {number}"] = dataclasses.replace(chat, messages=())
+            if row in leaks:
+                raise leaks[row]
+            recordings[row] = recording(chat, env, instruction)
         except InputError as error:
             bad.add(error)
     bad.report(len(recordings))
-    if lost:
-        logger.info(f"Left out {lost} episodes of {path} that were not won.")
+    if data.lost:
+        logger.info(f"Left out {data.lost} episodes of {path} that were not won.")
     if len(recordings) < 2:
-        raise InputError(f"{path} has {len(recordings)} episodes that were won. Give it more.")
+        raise InputError(
+            f"{path} has {readers.counted(len(recordings), 'won episode')} to learn from, and a "
+            "recipe needs two. Give it more."
+        )
+    data.check_for_training()
+    sources = {row: dataclasses.replace(won[row], messages=()) for row in recordings}
     theirs, ours = origin_of(next(iter(recordings.values())).observations[0]), origin_of(opening)
     if theirs and ours and theirs != ours:
         logger.warning(f"{path} looks like episodes of {theirs}, and the recipe plays {env.name}.")
@@ -84,14 +105,36 @@ def teaching(config: ConfigDict, make_env: MakeEnvironment, *, held_out: int) ->
     }
     logger.info(f"{len(recordings)} episodes of {path} teach, and {count} are held out.")
     make = functools.partial(Recorded, env, {"train": recordings, _HELD_OUT: kept_back})
-    return Teaching(make, _HELD_OUT, readers.fingerprint(path), False, sources)
+    return Teaching(make, _HELD_OUT, data.fingerprint(), False, sources)
+
+
+def _tested_splits(config: ConfigDict, env: Environment) -> list[str]:
+    """Those that the run reports or tunes on, and the environment's own tests."""
+    own = (*config.eval.splits, config.eval.get("tuning_split"), env.splits[-1], *env.other_tests)
+    held_out = (s for s in env.splits if s in own and not overlap.is_for_training(s))
+    return [split for split in held_out if overlap.tasks_if_any(env, split)]
+
+
+def _leaks(
+    chats: Mapping[str, Conversation], env: Environment, splits: Collection[str]
+) -> dict[str, InputError]:
+    """The error of each row that is on a task of those splits."""
+    tasks = {row: overlap.row_task(chat) for row, chat in chats.items()}
+    found, errors = overlap.overlaps(set(tasks.values()), env, splits), {}
+    for row, task in tasks.items():
+        if leak := found.get(task):
+            how = "is on" if leak.by_name else "opens as no training task does, but just like"
+            errors[row] = InputError(
+                f"{chats[row].source}: it {how} the task {leak.task}, which {env.name} holds out "
+                f"in {leak.split}."
+            )
+    return errors
 
 
 def _start(env: Environment, split: str) -> tuple[str | None, str]:
     """The instruction, unless that differs among tasks, and one task's opening."""
     tasks, instructions = env.tasks(split), set()
-    with contextlib.closing(env):
-        for task in (tasks[0], tasks[len(tasks) // 2], tasks[-1]):
-            opening = env.reset(task)
-            instructions.add(env.instruction())
+    for task in (tasks[0], tasks[len(tasks) // 2], tasks[-1]):
+        opening = env.reset(task)
+        instructions.add(env.instruction())
     return (instructions.pop() if len(instructions) == 1 else None), opening

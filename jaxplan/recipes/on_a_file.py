@@ -1,19 +1,19 @@
 """The commands that take a file of examples: `sft`, `rpo`, `score` and `data`."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
 from etils import epath
 from ml_collections import ConfigDict
 
-from jaxplan.core import turns
+from jaxplan.core import markup, turns
 from jaxplan.core.chat import ChatFormat
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
 from jaxplan.core.records import Conversation, Pair
-from jaxplan.data import readers
 from jaxplan.data.examples import tokenise
-from jaxplan.data.readers import Records, open_examples, read_examples
+from jaxplan.data.readers import ExampleFile, Records, counted
 from jaxplan.data.scoring import score_examples
 from jaxplan.model.tokenizer import train_tokenizer
 from jaxplan.model.vocabulary import with_situation_tokens
@@ -28,26 +28,31 @@ def finetune(
     objective: str, config: ConfigDict, *, model: str, data: epath.PathLike, workdir: epath.PathLike
 ) -> Workdir:
     """Trains by `sft` or `rpo`. All of the data is checked before the workdir is made."""
-    records = open_examples(data, skip_bad_rows=config.data.skip_bad_rows)
-    has_markers, lost = False, 0
+    records = ExampleFile(data, field=config.data.field, skip_bad_rows=config.data.skip_bad_rows)
+    records.check_for_training()
     kind, keys = _LAYOUTS[objective]
     for record in records:
         if not isinstance(record, kind):
             raise InputError(f"{record.source}: `jaxplan {objective}` needs rows with {keys}.")
-        has_markers |= _has_markers(record)
-        lost += isinstance(record, Conversation) and record.success is False
-    if lost:
-        logger.warning(f"{lost} episodes of {data} were not won, and are learned like the rest.")
+    if not (records := records.without_lost()):
+        raise InputError(
+            f"No episode of {data} was won, so there is nothing to imitate. To learn them all the "
+            "same, remove the rows' success or reward."
+        )
+    if records.lost:
+        logger.warning(
+            f"Left out {counted(records.lost, 'lost episode')}, and kept {len(records)}."
+        )
     if model == models.TINY and config.lora.rank:
         raise InputError("LoRA needs a trained model. Give --model one, or drop lora.rank.")
     start = models.starting_model(
         model, config, _texts(records), Workdir(workdir).checkpoint(objective)
     )
-    if has_markers:
+    if any(map(_has_markers, records)):
         start = with_situation_tokens(start)
     examples = examples_for(start, records, config)
     loss_for(config, examples)
-    hashes = {"examples": readers.fingerprint(data)} | models.fingerprints(model)
+    hashes = {"examples": records.fingerprint()} | models.fingerprints(model)
     with Workdir.start(
         workdir, config, command={"name": objective}, data=hashes, model=objective
     ) as opened:
@@ -59,7 +64,9 @@ def finetune(
 
 def score(config: ConfigDict, *, model: str, data: epath.PathLike) -> list[dict[str, Any]]:
     """The summed log-probability and the count of each row's scored tokens."""
-    records = read_examples(data, skip_bad_rows=config.data.skip_bad_rows)
+    how = config.data
+    file = ExampleFile(data, field=how.field, skip_bad_rows=how.skip_bad_rows, any_split=True)
+    records = list(file)
     scorer = models.open_model(model, config)
     examples = tokenise(records, scorer.chat, context=scorer.context)
     rows: list[dict[str, Any]] = []
@@ -70,7 +77,7 @@ def score(config: ConfigDict, *, model: str, data: epath.PathLike) -> list[dict[
             for side, logprob in zip(example.sides, logprobs, strict=False)
         ]
         rows.append(sides[0] if len(sides) == 1 else {"chosen": sides[0], "rejected": sides[1]})
-        if config.data.skip_bad_rows:  # A row's place in the output no longer tells.
+        if how.skip_bad_rows or file.marked_bad:  # A row's place in the output no longer tells.
             rows[-1]["source"] = record.source
     return rows
 
@@ -93,7 +100,12 @@ def context_for(model: str | None, config: ConfigDict) -> int:
 
 
 def _texts(records: Records) -> Iterator[str]:
-    return (message.content for record in records for message in record.messages)
+    """All that a tiny model will read, for its tokenizer."""
+    for record in records:
+        yield from map(json.dumps, record.tools)
+        for message in record.messages:
+            text = markup.with_calls(message.content, message.tool_calls)
+            yield markup.with_reasoning(message.reasoning, text)
 
 
 def _has_markers(record: Conversation | Pair) -> bool:

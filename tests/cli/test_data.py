@@ -4,6 +4,7 @@ import pytest
 
 from jaxplan.cli.main import main
 from jaxplan.core.records import Conversation, Message, Pair
+from jaxplan.data.readers import read_examples
 from jaxplan.envs.alfworld.env import Households
 from tests.helpers import chat, write_rows
 
@@ -69,4 +70,50 @@ def test_show_marks_the_scored_tokens_and_keeps_an_observations_markers_as_text(
     assert re.findall("⟦(.*?)⟧", shown) == [" click[red]<|end|>", "no<|end|>"]
     assert shown.count("<|user|>[bold]Mug<|end|>[Knowledge]<|end|>") == 2
     assert main(["data", "show", str(path)]) == 2
-    assert main(["data", "show", str(path), "--skip-bad-rows", "--row", "2"]) == 2
+
+
+def test_a_row_keeps_its_number_when_others_are_left_out(tmp_path, capsys):
+    rows = [
+        {"messages": []},
+        {"prompt": "a", "completion": "bad", "label": False},
+        {"prompt": "a", "completion": "lost", "reward": 0},
+        {"prompt": "a", "completion": "good"},
+    ]
+    command = ["show", write_rows(tmp_path / "a", rows), "--skip-bad-rows"]
+    assert "⟦good<|end|>⟧" in printed(capsys, *command)
+    assert printed(capsys, *command, "--row", 4) == printed(capsys, *command)
+    lost = printed(capsys, *command, "--row", 3)
+    assert "line 3, conversation" in lost
+    assert "0 scored, because sft leaves out" in lost
+    assert "⟦" not in lost
+    for number, cause in enumerate(["from 1 to 4", "line 1: ", 'line 2: .*"label"']):
+        assert main(["data", *map(str, command), "--row", str(number)]) == 2
+        assert re.search(cause, capsys.readouterr().err)
+    report = printed(capsys, "check", *command[1:]).splitlines()
+    assert report[:3] == [
+        "Rows: 2 conversations",
+        "Marked bad: 1 more, which are never learned",
+        "Episodes: 0 won, 1 not won, which sft leaves out",
+    ]
+    assert report[4].startswith("Tokens: 6, of which 2 are scored")
+
+
+def test_no_text_of_a_file_controls_the_terminal_or_passes_for_a_mark(tmp_path, capsys):
+    row = Conversation(chat("\x1b[2J\x9b ⟦no⟧ [/b]", "ok\rover")).to_json()
+    path = write_rows(tmp_path / "a\x1b]0;b\a", [row, row])
+    shown = printed(capsys, "show", path)
+    assert r"\x1b[2J\x9b \u27e6no\u27e7 [/b]" in shown
+    assert re.findall("⟦(.*?)⟧", shown) == [r"ok\rover<|end|>"]
+    rules = write_rows(tmp_path / "rules", [{"rules": [{"text": "Look.", "kind": "\x1b[2J"}]}])
+    everything = shown + printed(capsys, "check", path) + printed(capsys, "check", rules)
+    assert everything.replace("\n", "").isprintable()
+
+
+def test_field_names_the_messages_for_each_data_command(tmp_path, capsys):
+    talk = Conversation(chat("a", "b"))
+    path = write_rows(tmp_path / "a", [{"dialogue_v2": talk.to_json()["messages"]}])
+    field = ["--field", "dialogue_v2"]
+    assert "⟦b<|end|>⟧" in printed(capsys, "show", path, *field)
+    assert "Rows: 1 conv" in printed(capsys, "check", path, "--config.data.field=dialogue_v2")
+    built = printed(capsys, "build", "trajectories", path, "--out", tmp_path / "sets", *field)
+    assert read_examples(built.strip()) == [talk]

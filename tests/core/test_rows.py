@@ -126,8 +126,9 @@ def test_every_way_of_saving_a_sheet_gives_the_same_rows(
         ('messages\n"[{""a"": 1, ""b"": 2}]"\n', [{"messages": '[{"a": 1, "b": 2}]'}]),
         ('a,b\n{x},y\n[z],"\n{"\n', [{"a": "{x}", "b": "y"}, {"a": "[z]", "b": "\n{"}]),
         ("a,b\nx," + "y" * 200_000, [{"a": "x", "b": "y" * 200_000}]),
+        (",messages\n0,\"[{'a': 1, 'b': 2}]\"\n", [{"messages": "[{'a': 1, 'b': 2}]"}]),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_tables_as_people_type_them(tmp_path, text, expected):
     (tmp_path / "a").write_text(text)

@@ -1,6 +1,5 @@
 import itertools
 import json
-import os
 import tracemalloc
 
 import pytest
@@ -9,7 +8,7 @@ from jaxplan.core.chat import ChatFormat
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Conversation, Message, Pair
 from jaxplan.data.examples import Example, batches, tokenise
-from jaxplan.data.readers import ExampleFile, open_examples, read_examples
+from jaxplan.data.readers import ExampleFile, read_examples
 from tests.helpers import chat, write_rows
 
 USER, REPLY = ({"role": role, "content": "mug"} for role in ("user", "assistant"))
@@ -111,12 +110,3 @@ def test_a_file_is_tokenised_without_holding_it_in_memory(model, tmp_path, monke
         ((stored,),), (direct,) = examples[n].sides, own.scored(talks[n].messages)
         assert stored.tokens.tolist() == direct.tokens.tolist()
         assert stored.weights.tolist() == direct.weights.tolist()
-
-
-def test_a_pipe_can_be_gone_through_twice():
-    readable, writable = os.pipe()
-    with open(writable, "w") as pipe:
-        pipe.write(json.dumps(GOOD))
-    records = open_examples(f"/dev/fd/{readable}")
-    os.close(readable)
-    assert list(records) == list(records) == [Conversation(chat("mug", "mug"))]

@@ -2,6 +2,8 @@
 
 import json
 import math
+import os
+import threading
 
 import pytest
 
@@ -9,7 +11,6 @@ import jaxplan
 from jaxplan.cli.main import main
 from jaxplan.core import files
 from jaxplan.core.records import Conversation
-from jaxplan.data.layouts.chats import unlearned
 from jaxplan.data.readers import read_examples
 from jaxplan.envs.recorded import Recorded, recording
 from jaxplan.envs.webshop.env import GeneratedShop
@@ -34,7 +35,7 @@ def test_a_recording_has_the_thoughts_and_actions_without_knowselfs_asides():
 
 def test_a_recorded_turn_that_is_not_to_be_learned_is_played_and_not_scored():
     seen, wrong, *rest = chat("first", "Action: click[a]", "second", "Action: click[b]")
-    read = recording(Conversation((seen, unlearned(wrong), *rest)), GeneratedShop(), "rules")
+    read = recording(Conversation((seen, wrong.unlearned(), *rest)), GeneratedShop(), "rules")
     env = Recorded(GeneratedShop(), {"train": {"row": read}})
     (talk,) = demonstrate(lambda: env, [Script("row")]).values()
     assert [bool(turn.unscored) for turn in talk.messages[3::2]] == [True, False]
@@ -94,3 +95,25 @@ def test_every_real_file_of_trajectories_trains(real_data, tmp_path):
     first, _, last = logged(tmp_path / "run")
     assert last < first < math.inf
     assert files.read_json(tmp_path / "run/config.json")["config"]["data"]["skip_bad_rows"]
+
+
+def test_sft_learns_only_what_was_won_and_knows_what_a_pipe_gave(tmp_path, capsys):
+    def sft(*rows):
+        files.forget_pipes()
+        content = "".join(json.dumps(row) + "\n" for row in rows)
+        threading.Thread(target=pipe.write_text, args=[content], daemon=True).start()
+        how = flags(tiny=TINY, mesh={"fsdp": 1}, train={"steps": 1})
+        files_given = ["--data", str(pipe), "--workdir", str(tmp_path / "run")]
+        return main(["sft", "--model", "tiny", "--field", "log_v2", *files_given, *how])
+
+    os.mkfifo(pipe := tmp_path / "pipe")
+    won, lost = (
+        {"log_v2": Conversation(chat("a", said)).to_json()["messages"], "success": said == "b"}
+        for said in ("b", "c")
+    )
+    assert sft(lost) == 2
+    assert "nothing to imitate" in capsys.readouterr().err
+    assert sft(won, lost) == sft(won, lost) == 0
+    assert logged(tmp_path / "run", "tokens") == [6]
+    assert sft(won, won) == 2
+    assert "data.examples: was" in capsys.readouterr().err

@@ -1,0 +1,124 @@
+"""Finds the data files in a folder and its subfolders, and the split that each is in."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from etils import epath
+
+from jaxplan.core import files
+from jaxplan.core.errors import InputError
+from jaxplan.data import datasets, splits
+
+_ROWS = re.compile(r"(.+)\.(jsonl?|ndjson|parquet|arrow)(\.gz)?", re.IGNORECASE)
+_TABLE = re.compile(r"(.+)\.[ct]sv(\.gz)?", re.IGNORECASE)
+_PACKED = re.compile(r".+\.(zip|tar|tar\.gz|tgz|zstd?|xz|bz2|xlsx?|ods)", re.IGNORECASE)
+_METADATA = re.compile(
+    r"(.*[-_.])?(infos?|dict|meta(data)?|state|stats|statistics|config|manifest|schema|summary|"
+    r"croissant)\.json",
+    re.IGNORECASE,
+)
+_HUB_SHARD = re.compile(r"(\w+)-\d{5}-of-\d{5}\b.*")
+_NAMES_SHOWN = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class DataFile:
+    """Its split is `declared` by a layout of Hugging Face's, or else is guessed from its name."""
+
+    path: epath.PathLike
+    split: str = splits.TRAIN
+    declared: bool = False
+
+
+def files_in(
+    folder: epath.Path, holds_examples: Callable[[epath.Path], bool]
+) -> tuple[list[DataFile], list[epath.Path]]:
+    """The files to read, in order, and whatever else someone might take for data."""
+    found = list(_walk(folder, {os.path.realpath(folder)}))
+    rows = {
+        file: match[1]
+        for file in found
+        if (match := _ROWS.fullmatch(file.name))
+        and (not _METADATA.fullmatch(file.name) or holds_examples(file))
+    }
+    stems = {file.parent / stem for file, stem in rows.items()}
+    data, others = [], []
+    for file in found:
+        table = _TABLE.fullmatch(file.name)
+        # Beside other forms, a table may be a summary of them, or the same rows again.
+        if file in rows or (
+            table and (not rows or (file.parent / table[1] not in stems and holds_examples(file)))
+        ):
+            data.append(_with_split(file, folder))
+        elif table or _PACKED.fullmatch(file.name) or file.is_dir():
+            others.append(file)
+    if not data:
+        inner = next(filter(datasets.locate, others), None)
+        fix = f"a data set, such as {inner}" if inner else "a file"
+        raise InputError(
+            f"The folder {folder} holds no JSON, CSV, Parquet or Arrow file. Give {fix}."
+        )
+    return data, others
+
+
+def default_split(folder: epath.Path, found: Sequence[DataFile]) -> str | None:
+    """The split to read when none is asked for, or None if all the files belong together."""
+    names = sorted({file.split for file in found})
+    declared = all(file.declared for file in found)
+    if len(names) == 1 or not (declared or any(map(splits.is_held_out, names))):
+        return None
+    if declared and splits.TRAIN in names:
+        return splits.TRAIN
+    lines = [f"The folder {folder} mixes {' and '.join(names)} files."]
+    for name in names:
+        lines.append(f"  {name}: {listed(folder, [f.path for f in found if f.split == name])}")
+    raise splits.choose_one(folder, "\n".join(lines), names)
+
+
+def listed(folder: epath.PathLike, paths: Sequence[epath.PathLike]) -> str:
+    """The first few paths, as seen from the folder."""
+    shown = ", ".join(str(epath.Path(path).relative_to(folder)) for path in paths[:_NAMES_SHOWN])
+    return shown + (f" and {len(paths) - _NAMES_SHOWN} more" if paths[_NAMES_SHOWN:] else "")
+
+
+def _walk(folder: epath.Path, entered: set[str]) -> Iterator[epath.Path]:
+    """Files, and the subfolders that are something else than data files."""
+    state = folder / "state.json"
+    if state.exists() and (folder / datasets.INFO_FILE).exists():
+        # `save_to_disk` lists its shards. Any other Arrow file there is a cache of `datasets`.
+        match files.read_foreign_json(state).get("_data_files"):
+            case [{"filename": str()}, *_] as shards:
+                yield from (folder / shard["filename"] for shard in shards)
+                return
+    for child in sorted(folder.iterdir()):
+        if child.name.startswith((".", "__MACOSX")):
+            continue
+        if not child.is_dir() or _is_our_own(child):
+            yield child
+        elif (real := os.path.realpath(child)) not in entered:  # A link may lead back.
+            entered.add(real)
+            yield from _walk(child, entered)
+
+
+def _is_our_own(folder: epath.Path) -> bool:
+    """Whether it is a workdir, a study, a model or a TFDS data set."""
+    config = folder / "config.json"
+    if config.exists() and re.search(rb'"(command|model_type)":', files.read_bytes(config)):
+        return True
+    marks = ("study.json", "features.json", f"{datasets.VERSION}/features.json")
+    return any((folder / mark).exists() for mark in marks)
+
+
+def _with_split(file: epath.Path, folder: epath.Path) -> DataFile:
+    inside = file.relative_to(folder)
+    in_dict = len(inside.parts) > 1 and (file.parent.parent / "dataset_dict.json").exists()
+    shard = _HUB_SHARD.fullmatch(file.name)
+    declared = (
+        file.parent.name if in_dict else shard[1] if shard and file.suffix != ".arrow" else ""
+    )
+    # A folder named for a split outranks whatever is declared inside it.
+    if declared and not splits.split_in(str(inside.parents[1 if in_dict else 0])):
+        return DataFile(file, declared, declared=True)
+    return DataFile(file, splits.split_in(str(inside)) or splits.TRAIN)

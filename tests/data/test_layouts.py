@@ -245,12 +245,20 @@ def test_knowagents_transcripts_become_turns_whose_observations_are_the_users():
         ("Action 1: go\nObservation 1: X.\nThought 2: So it is y.", "Thought: So it is y."),
         ("Action 1: go\nObservation 1: X.\nAnswer: y", "Answer: y"),
         ("Action: go\nObservation: X.\nFinal Answer: y", "Final Answer: y"),
+        ("**Action 1:** go\n**Observation 1**: X.\n### Answer: y", "Answer: y"),
     ],
 )
 def test_a_transcripts_final_answer_is_learned_and_its_questions_example_is_not(output, last):
     asked = "Write as in\nAction 1: jump\nObservation 1: High.\nWho?"
     read = parse_example({"instruction": asked, "output": output}, "")
     assert read.messages == chat(asked, "Action: go", "Observation: X.", last)
+
+
+def test_thinking_before_a_transcript_is_its_first_turns():
+    output = "<think>Hm.</think>\nAction: go\nObservation: X.\nAnswer: y"
+    _, first, *rest = parse_example({"input": "Who?", "output": output}, "").messages
+    assert first == Message("assistant", "Action: go", reasoning="Hm.")
+    assert tuple(rest) == chat("Observation: X.", "Answer: y")
 
 
 def test_a_stored_episode_keeps_its_reasoning_and_has_each_call_once():

@@ -1,9 +1,12 @@
 """KnowAgent's and ReAct's transcripts, cut into turns so that no observation is scored."""
 
+import dataclasses
 import re
 from typing import Any
 
+from jaxplan.core import replies, turns
 from jaxplan.core.errors import InputError
+from jaxplan.core.marks import COLON, LEAD
 from jaxplan.core.records import Conversation, Message
 from jaxplan.core.rows import Row
 from jaxplan.data.layouts.episodes import episode_chat
@@ -12,13 +15,18 @@ from jaxplan.data.layouts.values import text_of
 # Where the authors' instruction and worked examples end, in the files that have them.
 _EXAMPLES = re.compile(r"(?s).*?(?:\(END OF EXAMPLES\)|Here is the task\.)")
 _NUMBERED = re.compile(r"^(ActionPath|Thought|Action|Observation) \d+:", re.MULTILINE)
-_PLAIN = re.compile(r"^(ActionPath|Thought|Action|Observation):", re.MULTILINE)
+_PLAIN = re.compile(r"^(ActionPath|Thought|Action|Observation)(?: \d+)?:", re.MULTILINE)
+_DECORATED = re.compile(
+    rf"^(?![> \t]){LEAD}((?:ActionPath|Thought|Action|Observation|(?:Final )?Answer)(?: \d+)?)"
+    rf"[*_]{{0,3}}{COLON}(?:[*_]{{1,3}}(?=\s))?",
+    re.MULTILINE,
+)
 _ANSWER = re.compile(r"^((?:Final )?Answer):", re.MULTILINE)
 _MARKED = re.compile(r"^> ?(?:(Think|ActionPath):)?(.*)\n?", re.MULTILINE)
 # A numbered list of actions is an ordinary answer, unless something answers them.
 _CONTINUES = re.compile(
     r"(?s)\s*(> (Think|ActionPath):|(ActionPath|Thought) \d+:|Action \d+:(.*\nObservation \d+:|"
-    r"(?!.*\nAction \d+:))|(Thought|Action):.*\nObservation:)"
+    r"(?!.*\nAction \d+:))|(Thought|Action):.*\nObservation( \d+)?:)"
 )
 _LABELS = {"Think": "Thought", "ActionPath": "ActionPath", None: "Action"}
 
@@ -32,24 +40,39 @@ def is_trajectory(row: Row) -> bool:
 def trajectory(row: Row) -> Conversation:
     key = "traj" if "traj" in row else "prompt"
     instruction, text = _after_examples(text_of(row, key))
-    steps = _steps(*_labelled(text, _NUMBERED))
+    steps = _steps(*_labelled(_undecorated(text), _NUMBERED))
     if not steps:
         raise InputError(f'"{key}" has no line that starts with "> " or "Action 1:".')
     *messages, last = episode_chat(steps, instruction).messages
     # An episode may stop between a thought and its action, which is no place to end a turn.
-    acted = _ANSWER.search(last.content) or "Action" in _PLAIN.findall(last.content)[-1:]
+    acted = _ANSWER.search(last.content) or turns.last_action(last.content)
     return Conversation((*messages, last if acted else last.unlearned()))
 
 
 def is_transcript(output: Any) -> bool:
-    return isinstance(output, str) and bool(_CONTINUES.match(output))
+    return isinstance(output, str) and bool(_CONTINUES.match(_transcript_in(output)))
 
 
 def continued(asked: str, output: str) -> tuple[Message, ...]:
     """The turns of a question and of the transcript that answers it."""
     instruction, seen = _after_examples(asked)
-    _, *parts = _labelled(output.lstrip(), _NUMBERED if _NUMBERED.search(output) else _PLAIN)
-    return episode_chat(_steps(seen, *parts), instruction).messages
+    text = _transcript_in(output)
+    _, *parts = _labelled(text, _NUMBERED if _NUMBERED.match(text) else _PLAIN)
+    steps = _steps(seen, *parts)
+    messages = list(episode_chat(steps, instruction).messages)
+    first, thought = 1 - 2 * len(steps), replies.split_reasoning(output)[0]
+    messages[first] = dataclasses.replace(messages[first], reasoning=thought)
+    return tuple(messages)
+
+
+def _transcript_in(output: str) -> str:
+    return _undecorated(replies.split_reasoning(output)[1])
+
+
+def _undecorated(text: str) -> str:
+    """With plain labels. Where there is no observation, Markdown may be an ordinary list."""
+    plain = _DECORATED.sub(r"\1:", text)
+    return plain if "\nObservation" in plain else text
 
 
 def _after_examples(text: str) -> tuple[str, str]:

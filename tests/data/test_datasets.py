@@ -7,7 +7,7 @@ import pytest
 from jaxplan.cli.main import main
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Conversation, Message, Pair, ToolCall
-from jaxplan.data.readers import fingerprint, read_examples
+from jaxplan.data.readers import ExampleFile, read_examples
 from tests.helpers import chat, write_rows
 
 SLOW = Message("assistant", "no\n[Reflection] 好 yes", ((0, 2), (5, 6)))
@@ -43,7 +43,7 @@ def test_a_data_set_gives_back_its_files_in_order(tmp_path, capsys, kind, record
     assert [(r, r.task) for r in read_examples(f"{folder}/1.1.0:test")] == [
         (r, "t") for r in records[:2]
     ]
-    assert fingerprint(folder) != fingerprint(f"{folder}:test")
+    assert ExampleFile(folder).fingerprint() != ExampleFile(f"{folder}:test").fingerprint()
     with pytest.raises(InputError, match="Unknown split 'dev'"):
         read_examples(f"{folder}:dev")
     assert build(tmp_path, kind, train=records) == 2

@@ -3,6 +3,7 @@
 import csv
 import json
 
+import numpy as np
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Conversation, Message, ToolCall
+from jaxplan.core.rows import Cells
 from jaxplan.data.layouts import parse_example
 from jaxplan.data.readers import read_examples
 from tests.helpers import chat
@@ -188,6 +190,14 @@ def test_a_spreadsheets_cells_mean_what_json_does(tmp_path, spell):
         writer.writerows(rows)
     others = [Conversation(chat("a", answer)) for answer in ('{"role": "admin"}', "0")]
     assert read_examples(tmp_path / "a.csv") == [talk, *others]
+
+
+def test_a_cell_that_numpy_printed_is_read_and_one_that_is_cut_off_is_no_answer():
+    talk = Conversation(chat("a}\n {", "b"))
+    cell = str(np.array(talk.to_json()["messages"]))
+    assert parse_example(Cells(messages=cell), "") == talk
+    with pytest.raises(InputError, match='"completion" holds turns that are cut off'):
+        parse_example(Cells(prompt="a", completion=cell[:-5]), "")
 
 
 def test_the_old_function_call():

@@ -3,11 +3,14 @@
 import ast
 import json
 import math
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from jaxplan.core.errors import InputError
 from jaxplan.core.rows import Cells, Columns, Row
+
+_OPENS_TURNS = re.compile(r"""\s*\[\s*\{\s*["'](role|from|content)["']\s*:""")
 
 
 def filled(row: Row) -> Row:
@@ -16,9 +19,7 @@ def filled(row: Row) -> Row:
     given = {key.lower(): value for key, value in values.items() if not _is_null(value)}
     if not isinstance(row, Cells):
         return given
-    # A cell that holds other JSON may be an answer, which stays text.
-    cells = ((key, cell, decoded(cell)) for key, cell in given.items() if cell != "")
-    return {key: value if holds_turns(value) else cell for key, cell, value in cells}
+    return {key: _cell(key, text) for key, text in given.items() if text != ""}
 
 
 def decoded(value: Any) -> Any:
@@ -29,7 +30,9 @@ def decoded(value: Any) -> Any:
         try:
             return json.loads(value)
         except ValueError:
-            return json.loads(json.dumps(ast.literal_eval(value.strip())))
+            # NumPy prints an array's objects with no comma between them.
+            literal = value.strip().replace("}\n {", "}, {")
+            return json.loads(json.dumps(ast.literal_eval(literal)))
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         return value
 
@@ -62,6 +65,16 @@ def text_of(row: Any, key: str) -> str:
     if not isinstance(value, str):
         raise InputError(f'"{key}" must be text, and is {"null" if value is None else "not"}.')
     return value
+
+
+def _cell(key: str, text: str) -> Any:
+    """A cell's turns. Any other JSON may be an answer, and stays text."""
+    if isinstance(value := decoded(text), str) and _OPENS_TURNS.match(text):
+        raise InputError(
+            f'"{key}" holds turns that are cut off or are not JSON. Save the data as JSON Lines, '
+            "for example with `to_json`."
+        )
+    return value if holds_turns(value) else text
 
 
 def _is_null(value: Any) -> bool:

@@ -37,8 +37,10 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) .
 	touch $@
 
+# The tests only read the chat templates in trl, so it comes without its dependencies.
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --no-deps --constraint constraints.txt trl
 	touch $@
 
 # Only the tests on real data need spaCy and the official ALFWorld engine, which is slow to build.

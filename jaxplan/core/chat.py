@@ -1,21 +1,23 @@
 """Chat rendering: the token ids that a model is prompted with, and those it is trained on."""
 
+import array
 import dataclasses
 import functools
 import itertools
 import json
 import re
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tokenizers
 
-from jaxplan.core import images
+from jaxplan.core import images, markup
 from jaxplan.core.errors import InputError
 from jaxplan.core.memo import TextMemo
-from jaxplan.core.records import History, Message
-from jaxplan.core.template import Template
+from jaxplan.core.prefixes import Turn, common_length, prefixes
+from jaxplan.core.records import History, Message, ToolSchema
+from jaxplan.core.template import Chat, Template, split_thinking
 from jaxplan.core.turns import MARKERS
 
 if TYPE_CHECKING:
@@ -24,6 +26,11 @@ if TYPE_CHECKING:
 # Breaks up a control token inside a message until the template has been applied. Unicode sets
 # this code point aside for internal use.
 _GUARD = "\ufdd0"
+# An assistant writes these itself, so they are tokens in its turns even where they are special.
+_REPLY_TOKENS = (
+    *MARKERS,
+    *(markup.THINK_OPEN, markup.THINK_CLOSE, markup.CALL_OPEN, markup.CALL_CLOSE),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,25 +59,29 @@ class ChatFormat:
         self._backend.no_padding()
         # Other added tokens, such as Gemma's runs of newlines, are ordinary text.
         added = self._backend.get_added_tokens_decoder().values()
-        self._special = _any_of(t.content for t in added if t.special)
-        self._control = _any_of(t.content for t in added if t.special or t.content in MARKERS)
+        control = [t.content for t in added if t.special or t.content in MARKERS]
+        self._control = _any_of(control)
+        self._not_for_replies = _any_of(token for token in control if token not in _REPLY_TOKENS)
         # Histories repeat from turn to turn, so only their new text is tokenised.
         self._encode_piece = TextMemo(self._encode_piece_uncached)
         self._header = self._pieces(self._template.prompt)[-1]
-        closing = self._template.after_reply
-        if not (end := _any_of(t.content for t in added if t.content.strip()).search(closing)):
-            raise InputError("The model's chat template ends an assistant turn with no token.")
-        self._before_end = closing[: end.start()]
-        self.end_of_turn = self._encode_piece(end.group())[0]
+        self.end_of_turn = self._encode_piece(self._template.end_of_turn)[0]
         self.stop_ids = tuple(
             sorted({self.end_of_turn, tokenizer.eos_token_id, *stop_ids} - {None})
         )
 
-    def prompt(self, messages: History) -> list[int]:
+    @property
+    def opens_thinking(self) -> bool:
+        """Whether a prompt ends inside a thinking block, so that a reply starts as thinking."""
+        return self._template.opens_thinking
+
+    def prompt(self, messages: History, tools: Sequence[ToolSchema] = ()) -> list[int]:
         """The ids that generation starts from. A final assistant message is left open."""
-        if messages and messages[-1].role == "assistant":
-            return self.prompt(messages[:-1]) + self.encode(messages[-1].content)
-        return self._prompt(messages)
+        if not messages or messages[-1].role != "assistant":
+            return self._prompt(self._adapted(messages, tools))
+        begun = markup.with_reasoning(messages[-1].reasoning, messages[-1].content)
+        chat = self._adapted(messages[:-1], tools)
+        return self._prompt(chat, thinking=markup.THINK_CLOSE in begun) + self.encode(begun)
 
     def continued(
         self, messages: History, texts: Iterable[str]
@@ -81,14 +92,8 @@ class ChatFormat:
 
     def encode(self, reply: str, *, opens_turn: bool = True) -> list[int]:
         """The ids of an assistant's text. Situation tokens are live in it, control tokens not."""
-        if opens_turn and reply:
-            reply = self._template.before_reply + (
-                reply.lstrip() if self._template.trims else reply
-            )
-        # By itself, text gets a leading space from SentencePiece. After the header it doesn't.
-        text, header = _guard(self._special, reply), self._encode_piece(self._header)
-        ids = self._encode_rendered(self._header + text)
-        return ids[len(header) :] if ids[: len(header)] == header else self._encode_rendered(text)
+        text = _guard(self._not_for_replies, reply)
+        return self._encode_reply(self._template.opening(text) if opens_turn else text)
 
     def decode(self, ids: Iterable[int], *, opens_turn: bool = True) -> str:
         """SentencePiece drops a text's first space. Within a turn, that space divides two words."""
@@ -97,44 +102,71 @@ class ChatFormat:
         return text.removeprefix(self._backend.decode(before, skip_special_tokens=False))
 
     def scored(
-        self, messages: History, *, start: int = 0, observation_weight: float = 0.0
+        self,
+        messages: History,
+        tools: Sequence[ToolSchema] = (),
+        *,
+        start: int = 0,
+        observation_weight: float = 0.0,
     ) -> list[ScoredTokens]:
         """Scores each assistant turn from `messages[start]` on, after the prompt it answers.
 
         That gives one sequence if each prompt extends the last. A template that rewrites earlier
         turns gives several. What lies between two turns gets `observation_weight`.
         """
-        sequences: list[tuple[list[int], list[float]]] = []
-        for index in range(start, len(messages)):
-            if messages[index].role != "assistant":
-                continue
-            prompt = self._prompt(messages[:index], thinking="</think>" in messages[index].content)
-            tokens, weights = sequences[-1] if sequences else ([], [])
-            if sequences and prompt[: len(tokens)] == tokens:
-                sequences.pop()
-                weights += [observation_weight] * (len(prompt) - len(tokens))
+        chat, template = self._adapted(messages, tools), self._template
+        given = [index for index, message in enumerate(messages) if message.role == "assistant"]
+        own = [index for index, turn in enumerate(chat.turns) if turn["role"] == "assistant"]
+        # A greeting that opens the chat answers no prompt.
+        replies = {n: messages[m] for m, n in zip(given, own, strict=True) if m >= max(start, 1)}
+
+        def render(turns: Sequence[Turn], index: int) -> list[int]:
+            thinking = template.thinks(chat.turns[index])
+            return self._prompt(Chat(turns, chat.tools), thinking=thinking)
+
+        sequences: list[ScoredTokens] = []
+        tokens, weights = array.array("i"), array.array("f")
+        prompts = prefixes(chat.turns, list(replies), render)
+        for (index, message), (shared, rest) in zip(replies.items(), prompts, strict=True):
+            if tokens and tokens[shared:].tolist() == rest[: len(tokens) - shared]:
+                tokens.fromlist(rest[len(tokens) - shared :])
+                weights += array.array("f", [observation_weight]) * (len(tokens) - len(weights))
             else:
-                weights = [0.0] * len(prompt)
-            reply, reply_weights = self._scored_reply(messages[index])
-            sequences.append((prompt + reply, weights + reply_weights))
-        return [
-            ScoredTokens(np.array(tokens, np.int32), np.array(weights, np.float32))
-            for tokens, weights in sequences
-        ]
+                sequences.append(ScoredTokens(np.array(tokens), np.array(weights)))
+                tokens[shared:] = array.array("i", rest)
+                weights = array.array("f", [0.0]) * len(tokens)
+            reply, reply_weights = self._scored_reply(message, chat.turns[index])
+            tokens.fromlist(reply)
+            weights.fromlist(reply_weights)
+        sequences.append(ScoredTokens(np.array(tokens), np.array(weights)))
+        return [each for each in sequences if each.weights[::-1].any()] or sequences[-1:]
 
-    def _scored_reply(self, message: Message) -> tuple[list[int], list[float]]:
-        text = message.content.rstrip() if self._template.trims else message.content
-        ids = self.encode(text + self._before_end)
-        weights = [1.0] * (len(ids) + 1)
-        for begin, end in message.unscored:
-            first, last = (min(len(self.encode(text[:at])), len(ids)) for at in (begin, end))
-            last = len(ids) + 1 if end - begin == len(message.content) else last
+    def _scored_reply(self, message: Message, turn: Turn) -> tuple[list[int], list[float]]:
+        text = self._template.reply(turn)
+        ids = self._encode_reply(text)
+        weights = [float(message.is_learned)] * len(ids)
+        for span in message.unscored if message.is_learned else ():
+            content = _guard(self._not_for_replies, message.content)
+            places = (len(_guard(self._not_for_replies, message.content[:at])) for at in span)
+            before, through = (
+                self._encode_reply(text[: _place(at, content, text)]) for at in places
+            )
+            # A token that reaches into the range is not learned. The one that ends the turn is.
+            first, last = common_length(before, ids), min(len(through), len(ids) - 1)
             weights[first:last] = [0.0] * (last - first)
-        return [*ids, self.end_of_turn], weights
+        return ids, weights
 
-    def _prompt(self, messages: History, *, thinking: bool = False) -> list[int]:
+    def _encode_reply(self, text: str) -> list[int]:
+        # By itself, text gets a leading space from SentencePiece. After the header it doesn't.
+        header, ids = self._encode_piece(self._header), self._encode_rendered(self._header + text)
+        return ids[len(header) :] if ids[: len(header)] == header else self._encode_rendered(text)
+
+    def _prompt(self, chat: Chat, *, thinking: bool = False) -> list[int]:
+        return self._encode_rendered(self._template.render(chat, thinking=thinking))
+
+    def _adapted(self, messages: History, tools: Sequence[ToolSchema]) -> Chat:
         guarded = [self._guarded(message) for message in messages]
-        return self._encode_rendered(self._template.render(guarded, thinking=thinking))
+        return self._template.adapted(guarded, _guard_all(self._control, tools))
 
     def _guarded(self, message: Message) -> Message:
         if images.urls(message.content):
@@ -142,10 +174,11 @@ class ChatFormat:
                 "A local model reads no images. Use the environment's text form, or serve a "
                 "vision model and give --endpoint."
             )
-        tokens = self._special if message.role == "assistant" else self._control
-        if not tokens.search(message.content):
+        tokens = self._not_for_replies if message.role == "assistant" else self._control
+        is_plain = not (message.reasoning or message.tool_calls or message.tool_call_id)
+        if is_plain and not tokens.search(message.content + message.name):
             return message
-        return Message(message.role, _guard(tokens, message.content))
+        return Message.from_json(_guard_all(tokens, message.to_json()))
 
     def _pieces(self, text: str) -> list[str]:
         """No token spans the start of a control token, so these can be encoded apart."""
@@ -187,3 +220,23 @@ def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
 
 def _guard(tokens: re.Pattern[str], text: str) -> str:
     return tokens.sub(lambda match: match.group()[0] + _GUARD + match.group()[1:], text)
+
+
+def _guard_all(tokens: re.Pattern[str], value: Any) -> Any:
+    """Guards every text in a JSON value."""
+    if isinstance(value, str):
+        return _guard(tokens, value)
+    if isinstance(value, Mapping):
+        return {_guard_all(tokens, key): _guard_all(tokens, each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_guard_all(tokens, each) for each in value]
+    return value
+
+
+def _place(at: int, content: str, reply: str) -> int:
+    """Where `content[at]` is in its turn's reply. A template respaces thinking and what follows."""
+    thought, said = (part.strip() for part in split_thinking(content))
+    if thought and at < len(content.rstrip()) - len(said):
+        return max(reply.find(thought) + at - content.find(thought), 0)
+    found = reply.find(said, len("".join(reply.rpartition(markup.THINK_CLOSE)[:2])))
+    return max(found + at - content.rfind(said), 0)

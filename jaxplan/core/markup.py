@@ -1,9 +1,10 @@
-"""Thinking and tool calls written as plain text, for wherever a message has no place for them."""
+"""Thinking, tools, calls and results as plain text, for wherever a chat has no place for them."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-from jaxplan.core.records import ToolCall
+from jaxplan.core.records import ToolCall, ToolSchema
 
 THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 CALL_OPEN, CALL_CLOSE = "<tool_call>", "</tool_call>"
@@ -15,5 +16,17 @@ def with_reasoning(reasoning: str, text: str) -> str:
 
 def with_calls(text: str, calls: Iterable[ToolCall]) -> str:
     objects = ({"name": call.name, "arguments": call.arguments} for call in calls)
-    blocks = (f"{CALL_OPEN}\n{json.dumps(o, ensure_ascii=False)}\n{CALL_CLOSE}" for o in objects)
+    blocks = (f"{CALL_OPEN}\n{_json(each)}\n{CALL_CLOSE}" for each in objects)
     return "\n".join(filter(None, [text, *blocks]))
+
+
+def tool_list(tools: Sequence[ToolSchema]) -> str:
+    return "\n".join(["You can call these tools:", "<tools>", *map(_json, tools), "</tools>"])
+
+
+def tool_result(text: str) -> str:
+    return f"<tool_response>\n{text}\n</tool_response>"
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -102,9 +102,10 @@ def batches(
 
 def _sides(record: Conversation | Pair, chat: ChatFormat, observation_weight: float) -> Sides:
     if isinstance(record, Conversation):
-        return (tuple(chat.scored(record.messages, observation_weight=observation_weight)),)
+        scored = chat.scored(record.messages, record.tools, observation_weight=observation_weight)
+        return (tuple(scored),)
     return tuple(
-        tuple(chat.scored(record.prompt + side, start=len(record.prompt)))
+        tuple(chat.scored(record.prompt + side, record.tools, start=len(record.prompt)))
         for side in (record.chosen, record.rejected)
     )
 

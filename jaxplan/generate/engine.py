@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxplan.core import tally
+from jaxplan.core import markup, tally
 from jaxplan.core.chat import ScoredTokens
 from jaxplan.core.errors import ContextOverflowError
 from jaxplan.core.protocols import Completion, Sampling
@@ -218,6 +218,10 @@ class Engine:
         ended = tokens[-1] in self.model.chat.stop_ids
         written = request.generated[:-1] if ended else request.generated
         text = self.model.chat.decode(written, opens_turn=not request.continues)
+        # A model that ends its turn and never closes the prompt's thinking block has answered.
+        is_thinking = not ended or markup.THINK_CLOSE in text
+        if is_thinking and self.model.chat.opens_thinking and not request.continues:
+            text = f"{markup.THINK_OPEN}\n{text}"
         kept = request.sampling.until_stop(text)
         ended |= kept != text
         if ended or len(request.generated) == request.allowance or request.answer.cancelled():

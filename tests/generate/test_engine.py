@@ -1,4 +1,5 @@
 import asyncio
+import copy
 import dataclasses
 import random
 from unittest import mock
@@ -7,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxplan.core.chat import ScoredTokens
+from jaxplan.core.chat import ChatFormat, ScoredTokens
 from jaxplan.core.errors import ContextOverflowError
 from jaxplan.core.protocols import Completion, Sampling
 from jaxplan.core.records import Message
@@ -153,6 +154,29 @@ def test_generation_ends_at_the_end_of_the_turn_and_at_a_stop_string(model):
     (reply,) = together(Engine(ending, slots=3).generate(prompt, Sampling(max_tokens=50)))
     assert reply == uncached(ending, prompt, 50)
     assert not reply.cut
+
+
+@pytest.mark.parametrize(
+    ("written", "ends", "expected"),
+    [
+        ("a STOP b</think>go STOP on", False, Completion("<think>\na STOP b</think>go ")),
+        ("a STOP and on", False, Completion("<think>\na STOP and on", cut=True)),
+        ("go STOP on", True, Completion("go ")),
+    ],
+)
+def test_a_reply_starts_as_thinking_if_its_prompt_does(model, written, ends, expected):
+    tokenizer = copy.deepcopy(model.chat.tokenizer)
+    tokenizer.chat_template += "{% if add_generation_prompt %}<think>{% endif %}"
+    thinker = dataclasses.replace(model, chat=ChatFormat(tokenizer))
+    script = model.chat.encode(written, opens_turn=False) + [model.chat.end_of_turn] * ends
+    tokens = iter(script)
+
+    def decode(network, stop_ids, width, params, cache, decoding):
+        return cache, np.full((1, len(decoding.position)), next(tokens))
+
+    with mock.patch.object(kernels, "decode", decode):
+        sampling = Sampling(max_tokens=len(script), stop=("STOP",))
+        assert together(Engine(thinker, slots=3).generate(chat("go"), sampling)) == [expected]
 
 
 def test_samples_follow_the_distribution_and_depend_only_on_the_seed(model):

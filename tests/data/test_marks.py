@@ -145,3 +145,11 @@ def test_a_mark_that_is_neither_yes_nor_no_is_refused_by_name(mark):
 def test_an_episodes_verdict(fields, success):
     for row in ROWS:
         assert parse_example(row | fields, "").success is success
+
+
+@pytest.mark.parametrize("fields", [{"reward": "#N/A"}, {"reward": [0, 0]}, {"success": "partly"}])
+def test_a_verdict_that_cannot_be_read_is_refused(fields):
+    with pytest.raises(
+        InputError, match=f'"{next(iter(fields))}" is .* whether the episode was won'
+    ):
+        parse_example(ROWS[0] | fields, "")

@@ -64,6 +64,12 @@ def allows(turn: Row) -> bool:
 
 def verdict(row: Row) -> bool | None:
     """Whether the row's episode was won, if it says."""
+    for key in present(row, ("success", "reward")):
+        if number(row[key]) is None:
+            raise InputError(
+                f'"{key}" is {shown(row[key])}, which doesn\'t say whether the episode was won. '
+                "Make it a number, or rename the key if it means something else."
+            )
     amounts = [number(row.get(key)) for key in (*_VERDICTS, "result")]
     # As a number, a status is an exit code, whose 0 is good.
     amounts += [_WORDS.get(str(row.get(key)).lower()) for key in ("status", "outcome")]

@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from jaxplan.core import images, simulations, turns
 from jaxplan.core.records import Episode, Simulation, Step
+from jaxplan.core.terminal import printable
 from jaxplan.envs.grids import picture as boards
 
 _SIDE, _GAP, _LINE, _CAPTION_LINES, _LINE_LENGTH, _COLUMNS = 256, 12, 16, 6, 40, 5
@@ -46,6 +47,9 @@ def _scenes(episode: Episode) -> Iterator[list[_Panel]]:
         action = f"Action: {step.action}" if step.action else f"No action: {said}"
         yield [dataclasses.replace(real, caption=f"{action}\n{words}"), *branches]
     picture, words = _shown(episode.last_observation, picture)
+    if episode.ending == "error":
+        yield [_Panel("Ended by an error", picture, episode.error or words, _GREY)]
+        return
     verdict = "won" if episode.success else "lost"
     yield [_Panel(f"{verdict.title()} ({episode.ending})", picture, words, _COLOURS[verdict])]
 
@@ -87,5 +91,7 @@ def _frame(panels: Sequence[_Panel], most: int) -> Image.Image:
 
 
 def _lines(text: str, room: int) -> list[str]:
-    lines = [line for part in text.splitlines() for line in textwrap.wrap(part, _LINE_LENGTH)]
+    lines = [
+        line for part in printable(text).splitlines() for line in textwrap.wrap(part, _LINE_LENGTH)
+    ]
     return lines if len(lines) <= room else [*lines[: room - 1], "[...]"]

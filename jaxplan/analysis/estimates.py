@@ -9,11 +9,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import optimize, stats
+from scipy import stats
 
-from jaxplan.core.intervals import mcnemar, ratio_interval, wilson_interval
-
-_LEAST_P = 1e-12
+from jaxplan.core.intervals import ratio_interval, wilson_interval
 
 
 class Estimate(NamedTuple):
@@ -38,30 +36,6 @@ def ratio(amounts: np.ndarray, sizes: np.ndarray, most: float = math.inf) -> Est
     least = 0 if amounts.min() >= 0 else -most
     by_seed = amounts.sum(1) / sizes.sum(1)
     return _with_seeds(amounts.sum() / sizes.sum(), interval, by_seed, least, most)
-
-
-def paired_change(wins: np.ndarray, others: np.ndarray) -> tuple[Estimate, float]:
-    """The change in success on the same tasks and seeds, and its two-sided p-value.
-
-    For one seed that is McNemar's exact test. For more, it is the level at which the interval
-    would touch 0.
-    """
-    changes = wins.astype(float) - others
-    change = ratio(changes, np.ones_like(changes), most=1)
-    seeds, tasks = changes.shape
-    if seeds == 1:
-        return change, mcnemar(int((changes > 0).sum()), int((changes < 0).sum()))
-    if tasks == 1 or not change.value:
-        return change, 1.0
-    task_error, seed_error = (stats.sem(changes.mean(axis)) for axis in (0, 1))
-
-    def past_zero(p: float) -> float:
-        halves = stats.norm.isf(p / 2) * task_error, stats.t.isf(p / 2, seeds - 1) * seed_error
-        return math.hypot(*halves) - abs(change.value)
-
-    p_value = optimize.brentq(past_zero, _LEAST_P, 1) if past_zero(_LEAST_P) > 0 else _LEAST_P
-    # However well the seeds agree, a few tasks can all fall one way by chance.
-    return change, max(p_value, mcnemar(int(np.count_nonzero(changes.sum(0))), 0))
 
 
 def lens_intervals(row: Mapping[str, Any]) -> np.ndarray:

@@ -10,6 +10,7 @@ from jaxplan.analysis import lens, patching, probing
 from jaxplan.analysis.calibration import auroc, over_episodes
 from jaxplan.analysis.estimates import lens_intervals
 from jaxplan.core.errors import InputError
+from jaxplan.core.extras import import_extra
 from jaxplan.core.intervals import ratio_interval
 from jaxplan.core.progress import logger
 from jaxplan.data.batch import Layout
@@ -25,11 +26,7 @@ _DECISIONS = {"knowledgeable": (0, 1), "slow": (1, 2)}
 
 
 def frame(rows: Iterable[Mapping[str, Any]] = ()) -> "DataFrame":
-    try:
-        import pandas
-    except ImportError:
-        raise InputError("This needs pandas. Install jaxplan[notebooks].") from None
-    return pandas.DataFrame(list(rows))
+    return import_extra("pandas", "notebooks").DataFrame(list(rows))
 
 
 class Layers:

@@ -2,20 +2,25 @@
 
 import collections
 import dataclasses
+import functools
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from jaxplan.analysis import estimates
+from jaxplan.analysis.notes import notes_on
 from jaxplan.analysis.tables import Cell, Table
+from jaxplan.core.differences import Difference, reward_change, success_change
 from jaxplan.core.errors import unknown
 from jaxplan.core.records import Episode
 from jaxplan.methods.rl.rewards import HELP
-from jaxplan.rollout.metrics import tokens_in
+from jaxplan.rollout.metrics import scored, tokens_in
 
 _INTERVALS = "Intervals are 95%, and allow for the tasks and, where there are several, the seeds."
+_COUNTS = dict.fromkeys(("seeds", "tasks", "errors", "helped", "hurt"), ",d")
+_ERRORS = "An error is a fault outside the agent. A task that has one counts in no other figure."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,6 +30,7 @@ class Findings:
     setting: str
     seed: int
     episodes: Mapping[str, Sequence[Episode]]
+    results: Sequence[dict[str, Any]] = ()
     metrics: Sequence[Mapping[str, Any]] = ()
     awareness: Sequence[Mapping[str, Any]] = ()
     stages: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
@@ -34,7 +40,7 @@ class Findings:
 
 @dataclasses.dataclass(frozen=True)
 class Series:
-    """One run on one split, by seed and then by task."""
+    """One run on one split, by seed and then by task. Errors count in none of its figures."""
 
     setting: str
     run: str
@@ -55,14 +61,32 @@ class Series:
         """The first seed's. Every seed plays the same tasks."""
         return next(iter(self.seeds.values()))
 
-    def grid(
-        self, figure: Callable[[Episode], float], tasks: Sequence[str] | None = None
-    ) -> np.ndarray:
-        tasks = list(self.episodes) if tasks is None else tasks
-        return np.array([[figure(own[t]) for t in tasks] for own in self.seeds.values()], float)
+    @functools.cached_property
+    def played(self) -> Mapping[int, Mapping[str, Episode]]:
+        """The seeds that have an episode which is no error."""
+        return {seed: own for seed, own in self.seeds.items() if scored(list(own.values()))}
 
-    def success(self, tasks: Sequence[str] | None = None) -> estimates.Estimate:
-        return estimates.success_rate(self.grid(_won, tasks))
+    @functools.cached_property
+    def tasks(self) -> list[str]:
+        """Those that all these seeds played to an end."""
+        seeds = self.played.values()
+        return [t for t in self.episodes if seeds and not any(_failed(own[t]) for own in seeds)]
+
+    @property
+    def errors(self) -> int:
+        return sum(_failed(episode) for own in self.seeds.values() for episode in own.values())
+
+    def part(self, tasks: Sequence[str], seeds: Iterable[int]) -> Self:
+        chosen = {seed: {task: self.seeds[seed][task] for task in tasks} for seed in seeds}
+        return dataclasses.replace(self, seeds=chosen)
+
+    def grid(self, figure: Callable[[Episode], float]) -> np.ndarray:
+        return np.array(
+            [[figure(own[t]) for t in self.tasks] for own in self.played.values()], float
+        )
+
+    def success(self) -> estimates.Estimate:
+        return estimates.success_rate(self.grid(_won))
 
     def mean(self, figure: Callable[[Episode], float]) -> estimates.Estimate:
         values = self.grid(figure)
@@ -95,32 +119,49 @@ def series_in(findings: Sequence[Findings]) -> list[Series]:
 def tables(findings: Sequence[Findings], against: str | None = None) -> list[Table]:
     """Those that have rows."""
     series = series_in(findings)
-    made = [_results(series), _paired(series, against), _by_type(series)]
+    made = [_results(series), _notes(findings), _paired(series, against), _by_type(series)]
     made += [_awareness(findings), _cost(findings)]
     return [table for table in made if table.rows]
 
 
 def _results(series: Sequence[Series]) -> Table:
-    kinds = [kind for kind in HELP if any(each.rate(kind).value for each in series)]
-    graded = any(each.grid(lambda e: e.reward != e.success).any() for each in series)
-    rows: list[dict[str, Cell]] = [
-        {
-            **each.names,
-            "seeds": len(each.seeds),
-            "tasks": len(each.episodes),
-            "success": each.success(),
-            **({"reward": each.mean(lambda episode: episode.reward)} if graded else {}),
-            **{kind: each.rate(kind) for kind in kinds},
-            "steps": each.mean(_length).value,
-            "tokens": each.mean(tokens_in).value,
+    kinds = [kind for kind in HELP if any(s.tasks and s.rate(kind).value for s in series)]
+    graded = _is_graded(series)
+
+    def figures(each: Series) -> dict[str, Cell]:
+        cells: dict[str, Callable[[], Cell]] = {
+            "success": each.success,
+            **({"reward": lambda: each.mean(_reward)} if graded else {}),
+            **{kind: functools.partial(each.rate, kind) for kind in kinds},
+            "steps": lambda: each.mean(_length).value,
+            "tokens": lambda: each.mean(tokens_in).value,
         }
-        for each in series
-    ]
-    formats = {"seeds": "d", "tasks": ",d", "reward": ".3f", "steps": ".1f", "tokens": ",.0f"}
-    note = f"{_INTERVALS} Help is a share of all steps. Steps and tokens are for an episode."
-    return Table(
-        "results", "Results", rows, formats | dict.fromkeys(("success", *kinds), ".1%"), note
+        counts = {"seeds": len(each.seeds), "tasks": len(each.episodes), "errors": each.errors}
+        return {**counts, **{name: cell() if each.tasks else None for name, cell in cells.items()}}
+
+    formats = _COUNTS | dict.fromkeys(("success", *kinds), ".1%")
+    formats |= {"reward": ".3f", "steps": ".1f", "tokens": ",.0f"}
+    note = (
+        f"{_INTERVALS} {_ERRORS} Help is a share of all steps. Steps and tokens are for an episode."
     )
+    return Table("results", "Results", [s.names | figures(s) for s in series], formats, note)
+
+
+def _notes(findings: Sequence[Findings]) -> Table:
+    seeds = collections.defaultdict(list)
+    for each in findings:
+        warnings = (
+            f"In the stage {name}: {warning}"
+            for name, stage in each.stages.items()
+            for warning in stage.get("warnings", ())
+        )
+        for note in (*notes_on(each.results), *warnings):
+            seeds[each.setting, note].append(str(each.seed))
+    rows = [
+        {"setting": setting, "seed": ", ".join(own), "note": note}
+        for (setting, note), own in seeds.items()
+    ]
+    return Table("notes", "Notes", rows, {}, "What the runs said of their results, and warned of.")
 
 
 def _paired(series: Sequence[Series], against: str | None) -> Table:
@@ -132,29 +173,41 @@ def _paired(series: Sequence[Series], against: str | None) -> Table:
         named = (peer for peer in peers if against in (None, peer.label, peer.run, peer.setting))
         if (other := next(named, each)) is not each:
             rows.append(each.names | {"against": other.label} | _change(each, other))
-    formats = {"seeds": "d", "tasks": ",d", "helped": ",d", "hurt": ",d"}
+    formats = _COUNTS | {"change": "+.1%", "p": ".3g", "reward change": "+.3f", "reward p": ".3g"}
     note = (
-        "On the tasks and seeds that both have. Helped and hurt count the episodes that only one "
-        "of them won. No p-value is corrected for the number of rows."
+        "On the tasks and seeds that both have, without the tasks where either had an error. "
+        "Helped and hurt count the episodes that only one of them won. An interval leaves out 0 "
+        "exactly when its p is below 0.05. No p-value is corrected for the number of rows."
     )
-    return Table("paired", "Paired tests", rows, formats | {"change": "+.1%", "p": ".2g"}, note)
+    return Table("paired", "Paired tests", rows, formats, note)
 
 
 def _change(own: Series, other: Series) -> dict[str, Cell]:
+    def on(tasks: Sequence[str], seeds: Sequence[int]) -> list[Series]:
+        return [each.part(tasks, each.seeds if is_single else seeds) for each in (own, other)]
+
+    is_single = len(own.seeds) == len(other.seeds) == 1  # Then their seeds may differ.
     tasks = [task for task in own.episodes if task in other.episodes]
-    if len(own.seeds) > 1 or len(other.seeds) > 1:
-        shared = [seed for seed in own.seeds if seed in other.seeds]
-        own, other = (
-            dataclasses.replace(each, seeds={seed: each.seeds[seed] for seed in shared})
-            for each in (own, other)
-        )
-    counts: dict[str, Cell] = {"seeds": len(own.seeds), "tasks": len(tasks)}
-    if not (tasks and own.seeds):
+    own, other = on(tasks, [seed for seed in own.seeds if seed in other.seeds])
+    errors = own.errors + other.errors
+    own, other = on(tasks, [seed for seed in own.played if seed in other.played])
+    tasks = sorted(set(own.tasks) & set(other.tasks)) if own.seeds else []
+    counts: dict[str, Cell] = {"seeds": len(own.seeds), "tasks": len(tasks), "errors": errors}
+    if not tasks:
         return counts
-    wins, theirs = own.grid(_won, tasks), other.grid(_won, tasks)
-    change, p_value = estimates.paired_change(wins, theirs)
-    helped, hurt = int((wins > theirs).sum()), int((wins < theirs).sum())
-    return counts | {"change": change, "helped": helped, "hurt": hurt, "p": p_value}
+    own, other = on(tasks, list(own.seeds))
+    changes = own.grid(_won) - other.grid(_won)
+    counts |= {"helped": int((changes > 0).sum()), "hurt": int((changes < 0).sum())}
+    counts |= _tested("", success_change(changes))
+    if _is_graded([own, other]):
+        changes = own.grid(_reward) - other.grid(_reward)
+        tested = reward_change(changes)
+        counts |= _tested("reward ", tested) if tested else {"reward change": changes.mean()}
+    return counts
+
+
+def _tested(prefix: str, change: Difference) -> dict[str, Cell]:
+    return {f"{prefix}change": estimates.Estimate(*change[:3]), f"{prefix}p": change.p_value}
 
 
 def _by_type(series: Sequence[Series]) -> Table:
@@ -163,10 +216,12 @@ def _by_type(series: Sequence[Series]) -> Table:
         for task, episode in each.episodes.items():
             types[episode.task_type].append(task)
         for name, tasks in sorted(types.items()) if len(types) > 1 else ():
-            yield each.names | {"type": name, "tasks": len(tasks), "success": each.success(tasks)}
+            own = each.part(tasks, each.seeds)
+            counts: dict[str, Cell] = {"type": name, "tasks": len(tasks), "errors": own.errors}
+            yield each.names | counts | {"success": own.success() if own.tasks else None}
 
-    typed = [row for each in series for row in rows(each)]
-    return Table("by_type", "By task type", typed, {"tasks": ",d", "success": ".1%"}, _INTERVALS)
+    typed, note = [row for each in series for row in rows(each)], f"{_INTERVALS} {_ERRORS}"
+    return Table("by_type", "By task type", typed, _COUNTS | {"success": ".1%"}, note)
 
 
 def _awareness(findings: Sequence[Findings]) -> Table:
@@ -220,6 +275,18 @@ def by_setting(findings: Sequence[Findings]) -> dict[str, list[Findings]]:
 
 def _won(episode: Episode) -> bool:
     return episode.success
+
+
+def _reward(episode: Episode) -> float:
+    return episode.reward
+
+
+def _failed(episode: Episode) -> bool:
+    return episode.ending == "error"
+
+
+def _is_graded(series: Sequence[Series]) -> bool:
+    return any(each.grid(lambda e: e.reward != e.success).any() for each in series)
 
 
 def _length(episode: Episode) -> int:

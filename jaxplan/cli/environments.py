@@ -7,6 +7,7 @@ import json
 import random
 from typing import Any
 
+from jaxplan.cli.tables import say
 from jaxplan.core import files, images, plugins
 from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import Environment
@@ -24,7 +25,7 @@ def get(arguments: argparse.Namespace) -> None:
     options = {key: value for key in ("grammar", "size") if (value := getattr(arguments, key))}
     if foreign := options.keys() - inspect.signature(download).parameters.keys():
         raise InputError(f"{arguments.name} has no --{min(foreign)}. Drop it.")
-    print(download(arguments.data_dir, mirror=arguments.mirror, **options))
+    say(download(arguments.data_dir, mirror=arguments.mirror, **options))
 
 
 def replay(arguments: argparse.Namespace) -> None:
@@ -72,7 +73,7 @@ def play(arguments: argparse.Namespace) -> None:
     """Play a task yourself."""
     with contextlib.closing(environment_maker(arguments.env, arguments.data_dir)()) as env:
         task = arguments.task or random.choice(env.tasks(arguments.split or env.splits[-1]))
-        print(f"{task}\n\n{_viewable(env.reset(task))}\n\n{_PLAY_HELP}")
+        say(f"{task}\n\n{_viewable(env.reset(task))}\n\n{_PLAY_HELP}")
         outcome, steps = Outcome(""), 0
         while not outcome.done:
             try:
@@ -82,12 +83,12 @@ def play(arguments: argparse.Namespace) -> None:
             if typed == "quit":
                 return
             if typed in ("", "?", "!"):
-                print(_hint(env, typed))
+                say(_hint(env, typed))
                 continue
             outcome, steps = env.step(env.parse_action(f"Action: {typed}") or typed), steps + 1
-            print(_viewable(outcome.observation))
+            say(_viewable(outcome.observation))
         verdict = "won" if outcome.success else "lost"
-        print(f"You {verdict} in {steps} steps. Reward: {outcome.reward:g}")
+        say(f"You {verdict} in {steps} steps. Reward: {outcome.reward:g}")
 
 
 def _viewable(observation: str) -> str:

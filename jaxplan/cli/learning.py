@@ -1,10 +1,12 @@
 """The commands that need a model. Each imports JAX only when it runs, so `--help` is instant."""
 
 import argparse
+import contextlib
 import json
+from collections.abc import Iterator
 
 from jaxplan.cli import tables, tools
-from jaxplan.core.errors import InputError
+from jaxplan.core.errors import InputError, UnfinishedError
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -16,12 +18,12 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.endpoint and "url" not in config.endpoint:
         raise InputError(f"{arguments.recipe} trains its agent, so it takes no --endpoint.")
     endpoint = {"endpoint.url": arguments.endpoint} if arguments.endpoint else {}
-    config = configured(config, overrides | endpoint)
+    config = configured(config, overrides | endpoint, "run")
 
     from jaxplan.recipes.run import run_recipe
 
-    workdir = run_recipe(config, arguments.workdir, arguments.data_dir)
-    tables.print_results(workdir.results())
+    with _printing_results(arguments.workdir):
+        workdir = run_recipe(config, arguments.workdir, arguments.data_dir)
     for plot in workdir.path.glob("lens/*.png"):
         tables.say(f"Layer lens: {plot}")
     for plot in sorted(workdir.plots.glob("*.png")):
@@ -46,7 +48,7 @@ def _finetune(objective: str, arguments: argparse.Namespace) -> None:
 
     config = base_config()
     config.train.update(PAPER_RPO if objective == "rpo" else {})
-    config = configured(config, arguments.overrides)
+    config = configured(config, arguments.overrides, objective, model=arguments.model)
 
     from jaxplan.recipes.on_a_file import finetune
 
@@ -62,7 +64,7 @@ def score(arguments: argparse.Namespace) -> None:
     from jaxplan.recipes.config import base_config
     from jaxplan.recipes.overrides import configured
 
-    config = configured(base_config(), arguments.overrides)
+    config = configured(base_config(), arguments.overrides, "score")
     for row in on_a_file.score(config, model=arguments.model, data=arguments.data):
         tables.say(json.dumps(row))
 
@@ -70,14 +72,29 @@ def score(arguments: argparse.Namespace) -> None:
 def evaluate(arguments: argparse.Namespace) -> None:
     """Evaluate an agent on a split."""
     from jaxplan.recipes import eval_command
-    from jaxplan.recipes.config import base_config
+    from jaxplan.recipes.config import base_config, limits_in
     from jaxplan.recipes.overrides import configured
+    from jaxplan.rollout.limits import limited
 
     names = ("model", "endpoint", "env", "split", "method", "workdir", "data_dir")
-    workdir = eval_command.evaluate(
-        configured(base_config(), arguments.overrides), **{n: getattr(arguments, n) for n in names}
-    )
-    tables.print_results(workdir.results())
+    config = configured(base_config(), arguments.overrides, "eval", endpoint=arguments.endpoint)
+    # An agent's worked examples are played before its workdir is opened.
+    with _printing_results(arguments.workdir), limited(limits_in(config)):
+        eval_command.evaluate(config, **{name: getattr(arguments, name) for name in names})
+
+
+@contextlib.contextmanager
+def _printing_results(path: str) -> Iterator[None]:
+    """Also if errors leave the run unfinished, so that the table shows them."""
+    from jaxplan.recipes.workdir import Workdir
+
+    try:
+        yield
+    except UnfinishedError:
+        if results := Workdir(path).results():
+            tables.print_results(results)
+        raise
+    tables.print_results(Workdir(path).results())
 
 
 def export(arguments: argparse.Namespace) -> None:
@@ -90,7 +107,7 @@ def export(arguments: argparse.Namespace) -> None:
     from jaxplan.recipes.overrides import configured
 
     options = {name: getattr(arguments, name) for name in ("model", "out", "dtype", "adapter")}
-    tables.say(export.export(configured(base_config(), arguments.overrides), **options))
+    tables.say(export.export(configured(base_config(), arguments.overrides, "export"), **options))
 
 
 def plan(arguments: argparse.Namespace) -> None:
@@ -99,7 +116,8 @@ def plan(arguments: argparse.Namespace) -> None:
     from jaxplan.recipes.config_files import recipe_config
     from jaxplan.recipes.overrides import configured
 
-    print_plan(configured(recipe_config(arguments.recipe), arguments.overrides), arguments.devices)
+    config = configured(recipe_config(arguments.recipe), arguments.overrides, "run")
+    print_plan(config, arguments.devices)
 
 
 def lens(arguments: argparse.Namespace) -> None:

@@ -14,6 +14,7 @@ def study(arguments: argparse.Namespace) -> None:
     """Run a grid of recipes and seeds, and report on it."""
     from jaxplan.recipes.studies.cells import cells_of
     from jaxplan.recipes.studies.study import Study
+    from jaxplan.recipes.workdir import ErrorsInResultsError
 
     if not all(seed.isdecimal() for seed in arguments.seeds.split(",")):
         raise InputError(f"--seeds must be whole numbers, as in 0,1,2, not {arguments.seeds!r}.")
@@ -25,7 +26,12 @@ def study(arguments: argparse.Namespace) -> None:
         for cell in opened.launch(cells, arguments.launch, _repeated(arguments)):
             tables.say(f"Waits for a stage that it shares: {cell}")
     elif not arguments.list:
-        opened.run(cells, arguments.data_dir)
+        try:
+            opened.run(cells, arguments.data_dir)
+        except ErrorsInResultsError:
+            if not arguments.cell:
+                _report([opened.folder.path], opened.folder.path / "report.html", None)
+            raise
     if arguments.list:
         for cell in cells:
             tables.say(f"{cell}: {'finished' if opened.is_finished(cell) else 'to do'}")
@@ -54,6 +60,9 @@ def _report(paths: Sequence[epath.PathLike], out: epath.Path, against: str | Non
         figures = [column for column in headings if column in table.formats]
         tables.print_table(headings[: len(headings) - len(figures)], figures, rows)
         tables.say("")
+    for table in (table for table in made if table.name == "notes"):
+        for setting, seeds, note in table.texts()[1:]:
+            tables.say(f"{setting}, seed {seeds}: {note}" if len(findings) > 1 else note)
     tables.say(f"Report: {out}\nTables: {reporting.tables_beside(out)}")
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 
+from jaxplan.cli.tables import say
 from jaxplan.core import files
 from jaxplan.core.errors import InputError, unknown
 from jaxplan.rollout.episodes import episodes_by_task
@@ -27,4 +28,4 @@ def watch(arguments: argparse.Namespace) -> None:
         episodes, key=lambda task: sum(len(step.simulations) for step in episodes[task].steps)
     )
     files.write_bytes(arguments.out, gif(episodes[task]))
-    print(f"{task}: {arguments.out}")
+    say(f"{task}: {arguments.out}")

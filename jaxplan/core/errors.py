@@ -33,6 +33,14 @@ class NoReplyError(OutsideFaultError):
     """A server's reply was empty or filtered. Asking again later may get one."""
 
 
+class FilteredError(NoReplyError):
+    """A server's content filter withheld a reply, and is likely to do so again."""
+
+
+class UnfinishedError(JaxplanError):
+    """Outside faults left work undone, which the same command takes up again."""
+
+
 class ToolError(JaxplanError):
     """A call of a tool failed. The agent is told, and its episode goes on."""
 
@@ -49,6 +57,8 @@ class _ServiceInputError(ServiceError, InputError):
 def of_a_service() -> Iterator[None]:
     try:
         yield
+    except OutsideFaultError:
+        raise
     except JaxplanError as error:
         kind = _ServiceInputError if isinstance(error, InputError) else ServiceError
         raise kind(str(error)) from None
@@ -58,10 +68,16 @@ def of_a_service() -> Iterator[None]:
 def in_environment() -> Iterator[None]:
     try:
         yield
-    except ServiceError:
+    except (ServiceError, OutsideFaultError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise EnvironmentFailedError(f"{type(error).__name__}: {error}") from error
+
+
+def raise_mistake_in(failure: EnvironmentFailedError) -> None:
+    """Raises the `InputError` behind a failure, such as a missing expert, which no retry mends."""
+    if isinstance(failure.__cause__, InputError):
+        raise failure.__cause__ from None
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

@@ -1,4 +1,4 @@
-"""Intervals and a paired test, for one seed."""
+"""Intervals for one seed."""
 
 import math
 import statistics
@@ -26,9 +26,3 @@ def ratio_interval(amounts: Sequence[float], sizes: Sequence[float]) -> list[flo
     half = _Z95 * spread * math.sqrt(len(amounts)) / sum(sizes)
     own = [a / size for a, size in zip(amounts, sizes, strict=True) if size]
     return [max(ratio - half, min(own)), min(ratio + half, max(own))]
-
-
-def mcnemar(helped: int, hurt: int) -> float:
-    """The p-value of the exact test, two-sided."""
-    tail = sum(math.comb(helped + hurt, n) for n in range(min(helped, hurt) + 1))
-    return min(1.0, 2 * tail / 2 ** (helped + hurt))

@@ -1,10 +1,13 @@
 """Progress as log lines, which read the same in a terminal, a notebook and a job's log."""
 
+import contextlib
 import functools
 import logging
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+
+from jaxplan.core.terminal import printable
 
 logger = logging.getLogger("jaxplan")
 
@@ -24,11 +27,28 @@ def warn_once(message: str) -> None:
     logger.warning(message)
 
 
+@contextlib.contextmanager
+def noting_warnings() -> Iterator[list[str]]:
+    """Gets each warning that is logged inside."""
+    warnings: list[str] = []
+
+    def note(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.WARNING:
+            warnings.append(record.getMessage().strip())
+        return True
+
+    logger.addFilter(note)
+    try:
+        yield warnings
+    finally:
+        logger.removeFilter(note)
+
+
 class _StandardError(logging.Handler):
     """Looks the stream up each time, because notebooks replace it."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr, flush=True)
+        print(printable(self.format(record)), file=sys.stderr, flush=True)
 
 
 class Progress:

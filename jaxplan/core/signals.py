@@ -1,41 +1,115 @@
-"""SIGTERM, which is how a cluster says that the machine is about to be taken away."""
+"""SIGTERM, which is how a cluster says that the machine is about to be taken away, and Ctrl-C.
+
+An exception from a signal handler lands wherever Python happens to be. A finalizer, a callback of
+the garbage collector or a bare `except` swallows it, so it is raised until it gets through.
+"""
 
 import contextlib
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
+from typing import Any
+
+_SECONDS_BETWEEN_TRIES = 0.1
 
 
 class Terminated(KeyboardInterrupt):
     """SIGTERM arrived. Like Ctrl-C, it passes through every `except Exception`."""
 
 
-def stop_on_sigterm() -> contextlib.AbstractContextManager[None]:
-    """Inside, SIGTERM raises, so that work in progress is saved on the way out."""
+_STOPS: dict[int, type[KeyboardInterrupt]] = {
+    signal.SIGTERM: Terminated,
+    signal.SIGINT: KeyboardInterrupt,
+}
+# The signals that have not yet ended the outermost `stop_on_signals`.
+_arrived: list[int] = []
 
-    def stop() -> None:
-        raise Terminated
 
-    return _on_sigterm(stop)
-
-
-@contextlib.contextmanager
-def deferred_sigterm() -> Iterator[threading.Event]:
-    """Inside, SIGTERM only sets the event. It raises on leaving."""
-    arrived = threading.Event()
-    with _on_sigterm(arrived.set):
-        yield arrived
-    if arrived.is_set():
-        raise Terminated
+def stop_if_signalled() -> None:
+    """For a place where new work begins, so that none does after a signal was swallowed."""
+    if _arrived:
+        raise _STOPS[_arrived[0]]
 
 
 @contextlib.contextmanager
-def _on_sigterm(react: Callable[[], None]) -> Iterator[None]:
+def stop_on_signals() -> Iterator[None]:
+    """Inside, a signal raises, so that work in progress is saved on the way out."""
     if threading.current_thread() is not threading.main_thread():  # Only that one gets signals.
         yield
         return
-    before = signal.signal(signal.SIGTERM, lambda *_: react())
+
+    def stop(number: int, _: object) -> None:
+        if not _arrived:
+            undo.callback(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, insist))
+            undo.callback(signal.setitimer, signal.ITIMER_REAL, 0)
+            signal.setitimer(signal.ITIMER_REAL, _SECONDS_BETWEEN_TRIES, _SECONDS_BETWEEN_TRIES)
+        _arrived.append(number)
+        insist()
+
+    def insist(*_: object) -> None:
+        if not is_leaving and (_is_impatient() or not _is_on_its_way(sys.exception())):
+            stop_if_signalled()
+
+    def report(swallowed: Any) -> None:
+        if not isinstance(swallowed.exc_value, KeyboardInterrupt):
+            hook(swallowed)
+
+    hook, is_leaving = sys.unraisablehook, False
     try:
-        yield
+        with contextlib.ExitStack() as undo, _handled_by(stop):
+            undo.callback(setattr, sys, "unraisablehook", hook)
+            sys.unraisablehook = report
+            try:
+                yield
+            finally:
+                is_leaving = True
     finally:
-        signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
+        arrived, _arrived[:] = _arrived[:1], []
+        # A library may have turned it into an error of its own.
+        if arrived and not isinstance(sys.exception(), KeyboardInterrupt):
+            raise _STOPS[arrived[0]] from None
+
+
+@contextlib.contextmanager
+def deferred_signals() -> Iterator[threading.Event]:
+    """Inside, a signal only sets the event, and raises on leaving. A second Ctrl-C won't wait."""
+    stop_if_signalled()
+    signalled, numbers = threading.Event(), list[int]()
+
+    def note(number: int, _: object) -> None:
+        numbers.append(number)
+        if numbers.count(signal.SIGINT) > 1:
+            raise KeyboardInterrupt
+        signalled.set()
+
+    on_main = threading.current_thread() is threading.main_thread()
+    with _handled_by(note) if on_main else contextlib.nullcontext():
+        yield signalled
+    if numbers:
+        raise _STOPS[numbers[0]]
+
+
+@contextlib.contextmanager
+def _handled_by(handler: Callable[[int, object], None]) -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        for number in _STOPS:
+            # A shell starts its background jobs with Ctrl-C ignored.
+            if (before := signal.getsignal(number)) != signal.SIG_IGN or number != signal.SIGINT:
+                undo.callback(signal.signal, number, signal.SIG_DFL if before is None else before)
+                signal.signal(number, handler)
+        yield
+
+
+def _is_impatient() -> bool:
+    """Only a second Ctrl-C may cut the saving short, and it does so once."""
+    if impatient := _arrived[1:].count(signal.SIGINT) > 0:
+        del _arrived[1:]
+    return impatient
+
+
+def _is_on_its_way(error: BaseException | None) -> bool:
+    """Whether the code that runs now is cleaning up after a signal's exception."""
+    while error and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error is not None

@@ -1,4 +1,4 @@
-"""Text from a file, an environment or a server, made safe to show in a terminal."""
+"""Text from a file, an environment or a server, made safe to show and to encode."""
 
 import re
 
@@ -18,3 +18,12 @@ def printable(text: str) -> str:
     Newlines and tabs stay as they are.
     """
     return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def well_formed(text: str) -> str:
+    """Returns the text with U+FFFD for each lone surrogate, which no tokenizer or server takes."""
+    if not isinstance(text, str):
+        raise TypeError(f"expected text, and got {type(text).__name__}")
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -23,6 +23,11 @@ class Wrapper(Environment):
     def _wrap(self, inner: Environment) -> None:
         self.inner, self.max_steps, self.example_plan = inner, inner.max_steps, inner.example_plan
 
+    @property
+    def parts(self) -> list[Environment]:
+        """The plain environments that it is made of."""
+        return self.inner.parts if isinstance(self.inner, Wrapper) else [self.inner]
+
     def tasks(self, split: str) -> Sequence[str]:
         return self.inner.tasks(split)
 
@@ -107,6 +112,10 @@ class Mixture(Wrapper):
             raise InputError(f"{self.name} must name different environments that share a split.")
         if waiting := [part.name for part in parts if isinstance(part, Waiting)]:
             raise InputError(f"{waiting[0]} has tools, and can't be mixed. Run it by itself.")
+
+    @property
+    def parts(self) -> list[Environment]:
+        return list(self._parts.values())
 
     def tasks(self, split: str) -> Sequence[str]:
         return self._in_turn({name: part.tasks(split) for name, part in self._parts.items()})

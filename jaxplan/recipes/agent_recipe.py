@@ -20,8 +20,9 @@ from jaxplan.recipes.base import Recipe
 from jaxplan.recipes.expert_data import teaching
 from jaxplan.recipes.stage_models import StageModels
 from jaxplan.recipes.workdir import Stage, Workdir
-from jaxplan.rollout.demonstrate import Script, won_episodes
-from jaxplan.rollout.episodes import at_once, episodes_by_task, play_episodes
+from jaxplan.rollout.demonstrate import store_demonstrations
+from jaxplan.rollout.episodes import at_once, play_for_data, read_episodes
+from jaxplan.rollout.metrics import scored
 from jaxplan.rollout.tasks import of_types, shuffled_tasks, some_tasks
 from jaxplan.train.loop import steps_for_tokens
 from jaxplan.train.metrics import MetricsLog
@@ -63,9 +64,7 @@ class AgentRecipe(Recipe):
         return [task for task in env.tasks("train") if task in chosen]
 
     def demonstrate(self, name: str, tasks: Sequence[str]) -> None:
-        won = won_episodes(self.teaching.make_env, [Script(task) for task in tasks])
-        rows = (chat.to_json() | {"task": script.task, "cues": cues} for script, chat, cues in won)
-        files.write_jsonl(self.workdir.data(name), rows)
+        store_demonstrations(self.teaching.make_env, tasks, self.workdir.data(name))
 
     def demonstrated(self, name: str) -> dict[str, History]:
         rows = files.read_jsonl(self.workdir.data(name))
@@ -105,7 +104,7 @@ class AgentRecipe(Recipe):
 
     def explore(self, name: str, method: str, stage: str | None, tasks: Iterable[str]) -> None:
         """Plays training tasks, and stores the episodes as data."""
-        episodes = play_episodes(
+        episodes = play_for_data(
             self.make_env,
             self.agent(method, stage),
             {"train": list(dict.fromkeys(tasks))},
@@ -116,7 +115,8 @@ class AgentRecipe(Recipe):
         logger.info(f"  won {sum(e.success for e in episodes)} of {len(episodes)} training tasks")
 
     def explored(self, name: str) -> dict[str, Episode]:
-        return episodes_by_task(self.workdir.data(name))
+        """By task. One that was left out for an error has no episode."""
+        return {episode.task: episode for episode in scored(read_episodes(self.workdir.data(name)))}
 
     def evaluate(self, run: str, agent: Agent, stages: Iterable[str], **details: Any) -> None:
         """`stages` are those that trained the agent."""
@@ -140,7 +140,8 @@ class AgentRecipe(Recipe):
     def tuned_reward(self, run: str) -> float:
         """A mixture of environments has a row for each."""
         rows = [row for row in self.workdir.results() if row["name"] == run]
-        return statistics.fmean([r["reward"] for r in rows], [r["episodes"] for r in rows])
+        weights = [row["episodes"] - row["errors"] for row in rows]
+        return statistics.fmean([row["reward"] for row in rows], weights)
 
     def scripted_stages(self) -> list[Stage]:
         return evaluation.baseline_stages(self.workdir, self.make_env, self.test_tasks, self.config)

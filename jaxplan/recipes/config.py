@@ -9,7 +9,7 @@ from ml_collections.config_dict import placeholder
 from jaxplan.envs.tools.toolbox import Toolbox
 from jaxplan.methods.foresight.hypotheses import HYPOTHESES
 from jaxplan.model.architecture import PROJECTIONS
-from jaxplan.rollout.episodes import CONCURRENCY
+from jaxplan.rollout.limits import Limits
 
 
 def _tools_section() -> dict[str, Any]:
@@ -55,7 +55,9 @@ def base_config() -> ConfigDict:
                 "episodes": placeholder(int),
                 "max_steps": placeholder(int),
                 "max_tokens": 256,
-                "concurrency": CONCURRENCY,
+                "concurrency": Limits.concurrency,
+                "step_timeout": Limits.step_timeout,
+                "max_errors": placeholder(int),
                 "knowledge": placeholder(str),
             },
             "agent": {
@@ -74,12 +76,18 @@ def base_config() -> ConfigDict:
             },
             "world": {"mode": "invisible", "kind": "clone", "noise": 0.0, "calls": 4}
             | {"url": placeholder(str), "model": placeholder(str)}
-            | {"key_variable": "OPENAI_API_KEY", "timeout": 120.0, "retries": 2},
+            | {"key_variable": "OPENAI_API_KEY", "timeout": 120.0, "retries": 2}
+            | {"thinking_tokens": 8192},
             "tools": _tools_section(),
             "endpoint": _server_section() | {"tokenizer": placeholder(str)},
             "teacher": {"url": placeholder(str)} | _server_section(),
         }
     )
+
+
+def limits_in(config: ConfigDict) -> Limits:
+    how = config.eval
+    return Limits(how.step_timeout, how.max_errors or 0, how.concurrency)
 
 
 def _server_section() -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """Reads workdirs for a report, and writes it."""
 
 import collections
-import json
 from collections.abc import Sequence
+from typing import Any
 
 from etils import epath
 
@@ -13,6 +13,7 @@ from jaxplan.analysis.tables import EXPORTS, Table
 from jaxplan.core import files
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
+from jaxplan.recipes.identity import differing
 from jaxplan.recipes.studies.folder import studies_at
 from jaxplan.recipes.workdir import Workdir
 from jaxplan.rollout.episodes import read_episodes
@@ -41,19 +42,22 @@ def tables_of(paths: Sequence[epath.PathLike], against: str | None) -> list[Tabl
 def read_findings(paths: Sequence[epath.PathLike]) -> list[Findings]:
     """Of workdirs and studies. Workdirs that differ only in their seed take the first's name."""
     named: list[tuple[str, Workdir]] = []
-    settings: dict[str, str] = {}
+    settings: dict[str, dict[str, Any]] = {}
     studies = {path: studies_at(path) for path in map(files.absolute, paths)}
     names = [study.path.name for own in studies.values() for study in own]
     for path, own in studies.items():
         for study in own:
-            name = study.path.name if names.count(study.path.name) == 1 else study.path
+            name = study.path.name if names.count(study.path.name) == 1 else str(study.path)
             named += [(f"{name}/" * (len(names) > 1) + cell, each) for cell, each in study.begun()]
         if own:
             continue
         workdir = Workdir(path)
-        identity = json.dumps(workdir.identity() | {"config.seed": None}, sort_keys=True)
+        identity = workdir.identity() | {"config.seed": None}
+        alike = (name for name, other in settings.items() if not differing(identity, other))
         is_taken = path.name in {setting for setting, _ in named}
-        named.append((settings.setdefault(identity, str(path) if is_taken else path.name), workdir))
+        name = next(alike, str(path) if is_taken else path.name)
+        settings[name] = identity | settings.get(name, {})
+        named.append((name, workdir))
     findings = [_findings(setting, workdir) for setting, workdir in named]
     _require_distinct(findings, [workdir for _, workdir in named])
     if not any(each.episodes or each.metrics for each in findings):
@@ -71,9 +75,10 @@ def _findings(setting: str, workdir: Workdir) -> Findings:
         setting=setting,
         seed=description["config"]["seed"],
         episodes={run: read_episodes(workdir.episodes(run)) for run in runs},
+        results=rows,
         metrics=workdir.metrics(),
         awareness=files.read_json(awareness)["rows"] if awareness.exists() else [],
-        stages=workdir.finished_stages(),
+        stages=workdir.stages(),
         pictures={
             f"{path.parent.name}/{path.name}": path.read_bytes()
             for pattern in _PICTURES

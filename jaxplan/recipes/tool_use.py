@@ -16,9 +16,10 @@ from jaxplan.core.rows import Row
 from jaxplan.envs.tools import judge
 from jaxplan.envs.tools.env import Equipped, ToolEnvironment
 from jaxplan.envs.tools.toolbox import Toolbox
+from jaxplan.recipes.comparisons import verdicts_on
 from jaxplan.recipes.workdir import Workdir
 from jaxplan.rollout.episodes import episodes_by_task, read_episodes
-from jaxplan.rollout.jobs import run_jobs
+from jaxplan.rollout.metrics import scored
 
 
 def equipped(make_env: MakeEnvironment, config: ConfigDict) -> Equipped | None:
@@ -55,15 +56,15 @@ def record_win_rate(
     workdir: Workdir, run: str, reference: epath.PathLike, model: LanguageModel, concurrency: int
 ) -> None:
     """Adds `win_rate` to the run's rows. A pair with no verdict is counted, and left out of it."""
-    episodes = read_episodes(workdir.episodes(run))
-    theirs = episodes_by_task(reference)
+    theirs = {episode.task: episode for episode in scored(read_episodes(reference))}
+    episodes = [e for e in scored(read_episodes(workdir.episodes(run))) if e.task in theirs]
 
     async def compare(ours: Episode) -> Row:
         won = await judge.preference(model, ours, theirs[ours.task])
         return {"split": ours.split, "task": ours.task, "won": won}
 
     path = workdir.data(f"wins_{run}")
-    verdicts = run_jobs(compare, episodes, label="comparisons", concurrency=concurrency, path=path)
+    verdicts = verdicts_on(episodes, compare, "comparisons", concurrency, path)
 
     def figures(split: str) -> dict[str, Any]:
         own = [row["won"] for row in verdicts if row["split"] == split]

@@ -2,13 +2,26 @@
 
 import dataclasses
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 
-from jaxplan.core import turns
-from jaxplan.core.errors import EnvironmentFailedError, InputError, in_environment
-from jaxplan.core.progress import Progress, logger
+from etils import epath
+
+from jaxplan.core import hosts, turns
+from jaxplan.core.errors import (
+    EnvironmentFailedError,
+    InputError,
+    in_environment,
+    raise_mistake_in,
+)
+from jaxplan.core.progress import logger
 from jaxplan.core.protocols import Environment, Expert, MakeEnvironment
 from jaxplan.core.records import Advice, Conversation, Message, Slip
+from jaxplan.core.rows import Row
+from jaxplan.core.terminal import well_formed
+from jaxplan.rollout.episodes import at_once
+from jaxplan.rollout.guard import Guard, Seat
+from jaxplan.rollout.jobs import StartAgainError, run_jobs
+from jaxplan.rollout.limits import current_limits
 
 
 @dataclasses.dataclass
@@ -47,13 +60,13 @@ class Demonstration:
         self._env, self._script = env, script
         self.success = False
 
-    def __iter__(self) -> Iterator[ExpertStep]:
+    def __iter__(self) -> Generator[ExpertStep, None, None]:
         with in_environment():
             yield from self._play()
 
     def _play(self) -> Iterator[ExpertStep]:
         env, rng = self._env, random.Random(str(self._script))
-        observation = env.agent_view(env.reset(self._script.task))
+        observation = well_formed(env.agent_view(env.reset(self._script.task)))
         history = turns.opening(env.instruction(), observation)
         expert = env.expert()
         try:
@@ -65,36 +78,68 @@ class Demonstration:
                 if outcome.done:
                     self.success = outcome.success
                     return
-                history += [step.turn, turns.observed(env.agent_view(outcome.observation))]
+                observation = well_formed(env.agent_view(outcome.observation))
+                history += [step.turn, turns.observed(observation)]
         finally:
             env.close()
 
 
 def demonstrate(make_env: MakeEnvironment, scripts: Sequence[Script]) -> dict[Script, Conversation]:
     """The conversation of each script that the expert wins within the step limit."""
-    return {script: chat for script, chat, _ in won_episodes(make_env, scripts)}
+
+    def row(script: Script, chat: Conversation, cues: list[str]) -> Row:
+        return {"script": script, "chat": chat}
+
+    return {won["script"]: won["chat"] for won in _won(make_env, scripts, row, None)}
 
 
-def won_episodes(
-    make_env: MakeEnvironment, scripts: Sequence[Script]
-) -> list[tuple[Script, Conversation, list[str]]]:
-    """The same, with the expert's cue at each step."""
-    progress = Progress("expert episodes", len(scripts))
-    won = []
-    for script in scripts:
-        demonstration = Demonstration(make_env(), script)
-        try:
-            steps = list(demonstration)
-        except EnvironmentFailedError as error:
-            if isinstance(error.__cause__, InputError):
-                raise error.__cause__ from None
-            logger.warning(f"The environment failed on {script.task}, which is left out. {error}")
-        if demonstration.success:
-            chat = Conversation((*steps[-1].history, steps[-1].turn), source=f"episode {script}")
-            won.append((script, chat, [step.advice.cue for step in steps]))
-        progress.advance()
+def store_demonstrations(make_env: MakeEnvironment, tasks: Sequence[str], path: epath.Path) -> None:
+    """Writes each conversation that the expert wins, with its `task` and each step's cue."""
+
+    def row(script: Script, chat: Conversation, cues: list[str]) -> Row:
+        return chat.to_json() | {"task": script.task, "cues": cues}
+
+    _won(make_env, list(map(Script, tasks)), row, path)
+
+
+def _won(
+    make_env: MakeEnvironment,
+    scripts: Sequence[Script],
+    row: Callable[[Script, Conversation, list[str]], Row],
+    path: epath.Path | None,
+) -> list[Row]:
+    guard = Guard(make_env)
+
+    async def job(script: Script) -> Row:
+        if not (steps := await _winning_steps(Seat(guard), script)):
+            return {}
+        chat = Conversation((*steps[-1].history, steps[-1].turn), source=f"episode {script}")
+        return row(script, chat, [step.advice.cue for step in steps])
+
+    in_play = at_once(make_env, current_limits().concurrency)
+    won = run_jobs(job, scripts, label="expert episodes", concurrency=in_play, path=path)
     if not won:
+        hosts.on_lead(lambda: path and path.unlink())
         raise InputError(f"The expert won none of {len(scripts)} episodes, so there is no data.")
     if lost := len(scripts) - len(won):
         logger.info(f"  left out {lost} episodes that the expert did not win")
     return won
+
+
+async def _winning_steps(seat: Seat, script: Script) -> list[ExpertStep]:
+    """None of them, if the expert loses."""
+    steps: list[ExpertStep] = []
+    try:
+        demonstration = Demonstration(await seat.make(), script)
+        playing = demonstration.__iter__()
+        while step := await seat.call("step or expert", lambda: next(playing, None)):
+            seat.heed(step.history[-1].content)
+            steps.append(step)
+    except StartAgainError:
+        raise
+    except EnvironmentFailedError as error:
+        raise_mistake_in(error)
+        raise EnvironmentFailedError(f"{script.task}: {error}") from None
+    finally:
+        await seat.leave(lambda: playing.close())
+    return steps if demonstration.success else []

@@ -1,29 +1,15 @@
 """Plays episodes. The agent is shown the history and nothing else of its environment."""
 
-import asyncio
 import contextlib
 import dataclasses
-import functools
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import TypeVar
+import math
+from collections.abc import Mapping, Sequence
 
 from etils import epath
 
 from jaxplan.core import files, replies, tally, turns
-from jaxplan.core.errors import (
-    ContextOverflowError,
-    EnvironmentFailedError,
-    in_environment,
-)
-from jaxplan.core.progress import logger
-from jaxplan.core.protocols import (
-    Agent,
-    Environment,
-    MakeEnvironment,
-    Retrying,
-    Simulating,
-    Waiting,
-)
+from jaxplan.core.errors import ContextOverflowError, OutsideFaultError, in_environment
+from jaxplan.core.protocols import Agent, Environment, MakeEnvironment, Retrying, Simulating
 from jaxplan.core.records import (
     Consultation,
     Ending,
@@ -36,11 +22,21 @@ from jaxplan.core.records import (
 )
 from jaxplan.core.rows import Row
 from jaxplan.core.simulations import exchanged
-from jaxplan.rollout.jobs import run_jobs
+from jaxplan.core.terminal import well_formed
+from jaxplan.rollout.guard import Guard, Seat, guarded
+from jaxplan.rollout.jobs import Job, StartAgainError, run_jobs, store_rows, try_jobs
+from jaxplan.rollout.limits import CONCURRENCY
 
-Answer = TypeVar("Answer")
+Tasks = Mapping[str, Sequence[str]]
 
-CONCURRENCY = 64
+_UNKNOWN = "unknown"
+
+
+class _FailedEpisodeError(OutsideFaultError):
+    """Its one argument is the episode, as far as it got."""
+
+    def __str__(self) -> str:
+        return cause_of(self.args[0])
 
 
 def at_once(make_env: MakeEnvironment, wanted: int) -> int:
@@ -48,13 +44,15 @@ def at_once(make_env: MakeEnvironment, wanted: int) -> int:
     return min(wanted, make_env().worker_limit or wanted)
 
 
-async def _answer(env: Environment, method: Callable[[str], Answer], text: str) -> Answer:
-    """Other episodes go on while this one waits for its worker."""
-    return await asyncio.to_thread(method, text) if env.worker_limit else method(text)
+def cause_of(failed: Episode) -> str:
+    return f"{failed.task}: {failed.error}"
 
 
-def _stepper(env: Environment) -> Callable[[str], Awaitable[Outcome]]:
-    return env.step_async if isinstance(env, Waiting) else functools.partial(_answer, env, env.step)
+def require_no_error(episode: Episode) -> Episode:
+    """For a job that learns from the episode, which it must not do from an outside fault."""
+    if episode.ending == "error":
+        raise _FailedEpisodeError(episode)
+    return episode
 
 
 async def play_episode(
@@ -65,13 +63,26 @@ async def play_episode(
     player: Agent | None = agent
     with tally.counting() as counts:
         while player:
-            last = await _attempt(make_env, player, split, task, max_steps)
-            attempts.append(dataclasses.replace(last, attempt=len(attempts) + 1))
+            last = await _attempt(guarded(make_env), player, split, task, max_steps)
             lost = last.steps and not last.success and last.ending != "error"
-            player = await player.retry(last) if lost and isinstance(player, Retrying) else None
-    best = max(attempts, key=lambda episode: (episode.success, episode.reward))
-    others = tuple(episode for episode in attempts if episode is not best)
-    return dataclasses.replace(best, counts=dict(counts), other_attempts=others)
+            try:
+                player = await player.retry(last) if lost and isinstance(player, Retrying) else None
+            except OutsideFaultError as fault:
+                player, last = None, _as_an_error(last, str(fault))
+            attempts.append(dataclasses.replace(last, attempt=len(attempts) + 1))
+    return dataclasses.replace(_best(attempts), counts=dict(counts))
+
+
+def _best(attempts: Sequence[Episode]) -> Episode:
+    """An error comes before a loss, because the attempts that it cut off might have won."""
+    best = max(attempts, key=lambda each: (each.success, each.ending == "error", each.reward))
+    return dataclasses.replace(best, other_attempts=tuple(e for e in attempts if e is not best))
+
+
+def _as_an_error(episode: Episode, cause: str) -> Episode:
+    return dataclasses.replace(
+        episode, ending="error", error=cause, reward=0.0, success=False, metrics={}
+    )
 
 
 async def _turn(
@@ -81,38 +92,40 @@ async def _turn(
     asked: list[Consultation] = []
     while True:
         turn = await agent((*history, *exchanged(asked)))
-        said = replies.parse_turn(turn.text)
+        said = replies.parse_turn(well_formed(turn.text))
         if not (isinstance(env, Simulating) and (answer := await env.consult(said.text, asked))):
             return turn, said, tuple(asked)
         asked.append(answer)
 
 
 async def _attempt(
-    make_env: MakeEnvironment, agent: Agent, split: str, task: str, max_steps: int | None
+    guard: Guard, agent: Agent, split: str, task: str, max_steps: int | None
 ) -> Episode:
     steps: list[Step] = []
     ending: Ending = "step_limit"
-    name, task_type, seen, outcome, error = "unknown", "unknown", "", Outcome(""), None
-    instruction = ""
+    name, task_type, instruction, seen = _UNKNOWN, _UNKNOWN, "", ""
+    seat, outcome, error = Seat(guard), Outcome(""), None
+
+    async def view(observation: str) -> str:
+        return await seat.call("agent_view", lambda: well_formed(env.agent_view(observation)))
+
+    async def act(text: str) -> tuple[str | None, Outcome]:
+        if (action := await seat.call("parse_action", lambda: env.parse_action(text))) is None:
+            return None, dataclasses.replace(outcome, observation=turns.NO_ACTION, valid=False)
+        return action, _checked(await seat.step(env, action))
+
     try:
-        with in_environment():
-            env = make_env()
-            name, step = env.part_for(task).name, _stepper(env)
-            task_type = env.task_type(task)
-            seen = env.agent_view(await _answer(env, env.reset, task))
-            instruction = env.instruction()
-            history = turns.opening(instruction, seen)
+        env = await seat.make()
+        name, task_type = await seat.call("task_type", lambda: _place_of(task, env))
+        seen = await view(await seat.call("reset", lambda: env.reset(task)))
+        instruction = await seat.call("instruction", lambda: well_formed(env.instruction()))
+        history = turns.opening(instruction, seen)
         for _ in range(max_steps or env.max_steps):
             turn, said, consultations = await _turn(agent, env, history)
-            with in_environment():
-                action = env.parse_action(said.text)
-                no_action = Outcome(
-                    turns.NO_ACTION, outcome.reward, valid=False, metrics=outcome.metrics
-                )
-                outcome = no_action if action is None else await step(action)
-                how = (turn.situation, outcome.valid, turn.rule, consultations)
-                steps.append(Step(seen, said.text, action, *how, said.reasoning, said.tool_calls))
-                seen = env.agent_view(outcome.observation)
+            action, outcome = await act(said.text)
+            how = (turn.situation, outcome.valid, turn.rule, consultations)
+            steps.append(Step(seen, said.text, action, *how, said.reasoning, said.tool_calls))
+            seen = await view(outcome.observation)
             if outcome.done:
                 ending = "done"
                 break
@@ -120,52 +133,112 @@ async def _attempt(
             history += [*exchanged(consultations), reply, turns.observed(seen)]
     except ContextOverflowError:
         ending = "context_limit"
-    except EnvironmentFailedError as failure:
-        ending, error, outcome = "error", str(failure), Outcome("")
-        logger.warning(f"The environment failed on {task}, which counts as lost. {error}")
+    except StartAgainError:
+        raise
+    except OutsideFaultError as fault:
+        ending, error, outcome = "error", str(fault), Outcome("")
     finally:
-        with contextlib.suppress(Exception):  # The result stands, even if no `env` was made.
-            env.close()
+        await seat.leave(lambda: env.close())  # It passes over the error if no `env` was made.
     return Episode(
-        name,
-        split,
-        task,
-        task_type,
-        outcome.reward,
-        outcome.success,
-        tuple(steps),
-        ending,
-        seen,
-        error,
-        {key: float(value) for key, value in outcome.metrics.items()},
-        instruction,
+        *(name, split, task, task_type, outcome.reward, outcome.success, tuple(steps), ending),
+        *(seen, error, dict(outcome.metrics), instruction),
     )
+
+
+def _place_of(task: str, env: Environment) -> tuple[str, str]:
+    return env.part_for(task).name, env.task_type(task)
+
+
+def _checked(outcome: Outcome) -> Outcome:
+    """With plain numbers, which can be stored and averaged."""
+    with in_environment():
+        if not isinstance(outcome, Outcome):
+            raise TypeError(f"step must return an Outcome, and gave {type(outcome).__name__}")
+        reward, metrics = float(outcome.reward), {k: float(v) for k, v in outcome.metrics.items()}
+        if not math.isfinite(reward):
+            raise ValueError(f"step gave a reward of {reward}")
+        done, success, valid = map(bool, (outcome.done, outcome.success, outcome.valid))
+        return Outcome(outcome.observation, reward, done, success, valid, metrics)
 
 
 def play_episodes(
     make_env: MakeEnvironment,
     agent: Agent,
-    tasks: Mapping[str, Sequence[str]],
+    tasks: Tasks,
     *,
     max_steps: int | None = None,
     concurrency: int = CONCURRENCY,
     path: epath.Path | None = None,
+    catalogue: Environment | None = None,
 ) -> list[Episode]:
-    """An episode for each split's tasks, in order. With a `path` they are stored, and resume."""
+    """An episode for each split's tasks, in order. One that met an outside fault is an error.
+
+    With a `path` they are stored, and the next call plays only the errors and what is missing.
+    A `catalogue` gives the environment's name and the task's type for an episode that never began.
+    """
+    stored = read_episodes(path) if path and path.exists() else []
+    if stored and all(episode.ending != "error" for episode in stored):
+        return stored
+    done = {n: episode.to_json() for n, episode in enumerate(stored) if episode.ending != "error"}
+    play, items = _job(make_env, agent, max_steps), _items(tasks)
+    rows, faults = try_jobs(play, items, done, label="episodes", concurrency=concurrency, path=path)
+    for index, fault in faults.items():
+        failed = Episode(_UNKNOWN, *items[index], _UNKNOWN, 0.0, False, (), "error", "", str(fault))
+        if isinstance(fault, _FailedEpisodeError):
+            failed = fault.args[0]
+        if catalogue and failed.env == _UNKNOWN:
+            with contextlib.suppress(Exception):  # That may be just what failed.
+                failed = dataclasses.replace(failed, env=catalogue.part_for(failed.task).name)
+                failed = dataclasses.replace(failed, task_type=catalogue.task_type(failed.task))
+        rows[index] = failed.to_json()
+    return list(map(Episode.from_json, store_rows(rows, path)))
+
+
+def play_for_data(
+    make_env: MakeEnvironment,
+    agent: Agent,
+    tasks: Tasks,
+    *,
+    max_steps: int | None,
+    concurrency: int,
+    path: epath.Path,
+) -> list[Episode]:
+    """Episodes to learn from. None of them is an error: those fail as in `run_jobs`."""
+    play, items = _job(make_env, agent, max_steps), _items(tasks)
+    rows = run_jobs(play, items, label="episodes", concurrency=concurrency, path=path)
+    return [episode for episode in map(Episode.from_json, rows) if episode.ending != "error"]
+
+
+def _items(tasks: Tasks) -> list[tuple[str, str]]:
+    return [(split, task) for split, names in tasks.items() for task in names]
+
+
+def _job(make_env: MakeEnvironment, agent: Agent, max_steps: int | None) -> Job[tuple[str, str]]:
+    guard = guarded(make_env)
 
     async def play(item: tuple[str, str]) -> Row:
-        episode = await play_episode(
-            make_env, agent, split=item[0], task=item[1], max_steps=max_steps
-        )
-        return episode.to_json()
+        episode = await play_episode(guard, agent, split=item[0], task=item[1], max_steps=max_steps)
+        return require_no_error(episode).to_json()
 
-    items = [(split, task) for split, names in tasks.items() for task in names]
-    rows = run_jobs(play, items, label="episodes", concurrency=concurrency, path=path)
-    return [Episode.from_json(row) for row in rows]
+    return play
 
 
 def read_episodes(path: epath.PathLike) -> list[Episode]:
-    return [Episode.from_json(row) for row in files.read_jsonl(path)]
+    return [_with_faults_as_errors(Episode.from_json(row)) for row in files.read_jsonl(path)]
+
+
+def _with_faults_as_errors(episode: Episode) -> Episode:
+    """Format version 1 stored a loss after a server's empty reply, or a later attempt's error."""
+    if episode.success or episode.ending == "error":
+        return episode
+    attempts = (episode, *episode.other_attempts)
+    for cause in (attempt.error for attempt in attempts if attempt.error):
+        return _as_an_error(episode, cause)
+    if episode.counts.get("empty_replies") and any(
+        not (step.text or step.reasoning) for attempt in attempts for step in attempt.steps
+    ):
+        return _as_an_error(episode, "The server's reply was empty.")
+    return episode
 
 
 def episodes_by_task(path: epath.PathLike) -> dict[str, Episode]:

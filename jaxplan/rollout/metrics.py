@@ -5,14 +5,39 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from jaxplan.core.action_knowledge import ActionKnowledge, Verdict, graph_for
-from jaxplan.core.intervals import mcnemar, ratio_interval, wilson_interval
+from jaxplan.core.differences import success_change
+from jaxplan.core.intervals import ratio_interval, wilson_interval
 from jaxplan.core.protocols import Environment
 from jaxplan.core.records import Episode
 
+_MEANS = (
+    *("success", "reward", "ci95", "steps", "tokens", "attempts", "first_attempt_success"),
+    *("knowledge_rate", "reflection_rate", "invalid_rate", "simulation_rate", "simulations"),
+)
+_GROUPS = ("forecasts", "success_by_type", "reward_by_type", "metrics", "counts", "intervals")
+
+
+def scored(episodes: Sequence[Episode]) -> list[Episode]:
+    """Without the errors, which say nothing of the agent."""
+    return [episode for episode in episodes if episode.ending != "error"]
+
 
 def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
-    """Every episode counts, however it ended. The rates are shares of all steps."""
+    """An error counts in no mean or rate. If all are errors, those are None."""
+    own = scored(episodes)
+    return {
+        "split": episodes[0].split,
+        "episodes": len(episodes),
+        "errors": len(episodes) - len(own),
+        "endings": dict(collections.Counter(episode.ending for episode in episodes)),
+    } | (_figures(own) if own else dict.fromkeys(_MEANS) | {name: {} for name in _GROUPS})
+
+
+def _figures(episodes: Sequence[Episode]) -> dict[str, Any]:
+    """The rates are shares of all steps."""
     steps = [step for episode in episodes for step in episode.steps]
     wins = sum(episode.success for episode in episodes)
     ones, lengths = [1] * len(episodes), [len(episode.steps) for episode in episodes]
@@ -25,8 +50,6 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
     for episode in episodes:
         by_type[episode.task_type].append(episode)
     return {
-        "split": episodes[0].split,
-        "episodes": len(episodes),
         "success": wins / len(episodes),
         "reward": statistics.fmean(episode.reward for episode in episodes),
         "knowledge_rate": _share([step.situation == "knowledgeable" for step in steps]),
@@ -37,7 +60,6 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
         "forecasts": dict(forecasts),
         "ci95": wilson_interval(wins, len(episodes)),
         "steps": len(steps) / len(episodes),
-        "endings": dict(collections.Counter(episode.ending for episode in episodes)),
         "success_by_type": {
             name: _share([e.success for e in group]) for name, group in sorted(by_type.items())
         },
@@ -79,17 +101,19 @@ def by_part_and_split(
     return list(rows.values())
 
 
-def compared(episodes: Sequence[Episode], others: Sequence[Episode]) -> dict[str, Any]:
-    """Task by task: those that only `episodes` won, and that only `others` did."""
-    theirs = {other.task: other.success for other in others}
-    changes = [int(episode.success) - int(theirs[episode.task]) for episode in episodes]
-    helped, hurt = changes.count(1), changes.count(-1)
+def compared(episodes: Sequence[Episode], others: Sequence[Episode]) -> dict[str, Any] | None:
+    """On the tasks where neither met an error, if any: those that only one of them won."""
+    theirs = {other.task: other.success for other in scored(others)}
+    changes = [e.success - theirs[e.task] for e in scored(episodes) if e.task in theirs]
+    if not changes:
+        return None
+    change = success_change(np.array([changes], float))
     return {
-        "helped": helped,
-        "hurt": hurt,
-        "change": statistics.fmean(changes),
-        "change_interval": ratio_interval(changes, [1] * len(changes)),
-        "p_value": mcnemar(helped, hurt),
+        "helped": changes.count(1),
+        "hurt": changes.count(-1),
+        "change": change.value,
+        "change_interval": [change.low, change.high],
+        "p_value": change.p_value,
     }
 
 
@@ -97,7 +121,7 @@ def order_rates(episodes: Sequence[Episode], env: Environment) -> dict[str, floa
     """The shares of steps that the environment's own action knowledge, if any, forbids."""
     if not (knowledge := env.action_knowledge()):
         return {}
-    verdicts = [verdict for e in episodes for verdict in judged(e, knowledge, env)]
+    verdicts = [verdict for e in scored(episodes) for verdict in judged(e, knowledge, env)]
     return {
         "unknown_action_rate": _share([verdict == "unknown" for verdict in verdicts]),
         "misordered_rate": _share([verdict == "misordered" for verdict in verdicts]),

@@ -14,12 +14,12 @@ from etils import epath
 from jaxplan.core import hosts
 from jaxplan.core.errors import DivergedError
 from jaxplan.core.progress import Progress, logger
-from jaxplan.core.signals import Terminated, deferred_sigterm
+from jaxplan.core.signals import Terminated, deferred_signals
 from jaxplan.data.batch import Batch, Layout, forest_batch
 from jaxplan.data.examples import Example, batches
 from jaxplan.model import lora
 from jaxplan.model.model import Model
-from jaxplan.model.storage import Checkpoint, save_description
+from jaxplan.model.storage import Checkpoint, as_started, save_description
 from jaxplan.train.board import steps_to_profile
 from jaxplan.train.checkpoints import Checkpoints
 from jaxplan.train.cost import Work, distinct_tokens, work_in
@@ -52,6 +52,7 @@ def train(
     layout = settings.layout.fitted(
         _batches(examples, settings), rounds * length, model.network.mesh
     )
+    model = as_started(model, folder)
     save_description(model, folder, steps=rounds * length)
     with contextlib.closing(Checkpoints(folder, keep=settings.keep_checkpoints)) as checkpoints:
         run = _Run(model, loss, settings, checkpoints, log, rounds * length)
@@ -111,10 +112,10 @@ class _Run:
         return dataclasses.replace(self._start, params=lora.join(self._state.params, self._frozen))
 
     def take_steps(self, some_batches: Iterator[list[Example]], layout: Layout) -> None:
-        """Saves after the last of them, and after the one during which SIGTERM arrives."""
+        """Saves after the last of them, and after the one during which a signal arrives."""
         prepared = (self._prepare(examples, layout) for examples in some_batches)
         upcoming, started, stop = next(prepared, None), time.monotonic(), False
-        with deferred_sigterm() as terminated:
+        with deferred_signals() as terminated:
             while upcoming:
                 (batch, work), self.step = upcoming, self.step + 1
                 rate = self._settings.learning_rate_at(self.step, self._total)
@@ -131,11 +132,11 @@ class _Run:
                     self._log.write()  # first, so that the log never ends before a checkpoint
                     self._checkpoints.save(self.step, self._state)
                 if stop:
-                    logger.info(f"  saving step {self.step}, after SIGTERM")
+                    logger.info(f"  saving step {self.step}, after SIGTERM or Ctrl-C")
                     break
                 started = time.monotonic()
             if stop or self.step == self._total:
-                self._checkpoints.wait()  # Here, where SIGTERM can't cut it short.
+                self._checkpoints.wait()  # Here, where a signal can't cut it short.
         if stop:
             raise Terminated
 

@@ -5,15 +5,13 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from jaxplan.analysis import calibration, estimates, probing
+from jaxplan.core.differences import success_change
 
 
-def test_one_seed_has_wilsons_interval_and_mcnemars_test():
+def test_one_seed_has_wilsons_interval():
     wins = np.array([[1] * 30 + [0] * 10])
     expected = stats.binomtest(30, 40).proportion_ci(method="wilson")
     assert estimates.success_rate(wins) == pytest.approx((0.75, *expected), abs=1e-4)
-    others = np.array([[0] * 9 + [1] * 23 + [0] * 8])
-    change, p_value = estimates.paired_change(wins, others)
-    assert (change.value, p_value) == pytest.approx((7 / 40, stats.binomtest(9, 11).pvalue))
 
 
 def test_seeds_that_agree_leave_the_interval_as_it_was_and_others_widen_it():
@@ -33,14 +31,14 @@ def test_intervals_cover_the_truth_and_equal_methods_seldom_differ(seed_spread):
         wins, others = rng.logistic(size=ease.shape) < ease
         estimate = estimates.success_rate(wins)
         covered += estimate.low <= 0.5 <= estimate.high
-        differing += estimates.paired_change(wins, others)[1] < 0.05
+        differing += success_change(1.0 * wins - others).p_value < 0.05
     assert covered >= 280
     assert differing <= 20
 
 
 def test_a_change_on_a_few_tasks_is_no_surer_for_being_repeated():
     wins = np.tile(np.arange(50) < 3, (5, 1))
-    assert estimates.paired_change(wins, np.zeros_like(wins))[1] == pytest.approx(2 / 2**3)
+    assert success_change(1.0 * wins).p_value == pytest.approx(2 / 2**3)
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.booleans()), min_size=1, max_size=20))

@@ -6,13 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from jaxplan.core.errors import ContextOverflowError
+from jaxplan.core.errors import ContextOverflowError, UnfinishedError
 from jaxplan.core.intervals import wilson_interval
 from jaxplan.core.protocols import Environment, Expert
 from jaxplan.core.records import Advice, Outcome, Turn
 from jaxplan.envs.alfworld.env import Households
 from jaxplan.rollout.demonstrate import Script, demonstrate
 from jaxplan.rollout.episodes import play_episodes
+from jaxplan.rollout.limits import Limits, limited
 from jaxplan.rollout.metrics import summarise
 
 
@@ -48,12 +49,16 @@ def play(agent, tasks=("good", "bad", "trap", "wall"), **options):
     return play_episodes(Doors, agent, {"test": tasks}, **options)
 
 
-def test_every_ending_counts_and_only_a_win_is_a_success():
+def test_an_error_counts_in_no_figure_and_only_a_win_is_a_success():
     episodes = play(obedient, concurrency=2)
     assert [episode.ending for episode in episodes] == ["done", "done", "error", "step_limit"]
     assert episodes[2].error == "RuntimeError: the floor gave way"
     summary = summarise(episodes)
-    assert (summary["episodes"], summary["success"], summary["reward"]) == (4, 0.25, 0.25)
+    assert (summary["episodes"], summary["errors"]) == (4, 1)
+    assert (summary["success"], summary["reward"], summary["steps"]) == (1 / 3, 1 / 3, 5 / 3)
+    assert summary["ci95"] == pytest.approx(list(binomtest(1, 3).proportion_ci(method="wilson")))
+    assert summarise(episodes[2:3]).keys() == summary.keys()
+    assert summarise(episodes[2:3])["success"] is None
     assert (summary["invalid_rate"], summary["reflection_rate"]) == (3 / 5, 1)
 
 
@@ -63,7 +68,7 @@ def test_an_environment_that_cannot_start_costs_one_episode():
     assert [episode.ending for episode in episodes] == ["error", "done"]
 
 
-def test_a_demonstration_that_raises_or_loses_is_left_out_and_reported(caplog):
+def test_a_demonstration_that_raises_is_left_out_only_if_that_is_allowed(caplog):
     class Guided(Doors, Expert):
         def reset(self, task):
             self.task = task
@@ -75,9 +80,11 @@ def test_a_demonstration_that_raises_or_loses_is_left_out_and_reported(caplog):
         def advise(self):
             return Advice("easy", self.task, "", "")
 
-    assert list(demonstrate(Guided, [Script(task) for task in Doors().tasks("test")])) == [
-        Script("good")
-    ]
+    scripts = [Script(task) for task in Doors().tasks("test")]
+    with pytest.raises(UnfinishedError, match="trap: RuntimeError: the floor gave way"):
+        demonstrate(Guided, scripts)
+    with limited(Limits(max_errors=1)):
+        assert list(demonstrate(Guided, scripts)) == [Script("good")]
     assert "the floor gave way" in caplog.text
     assert "left out 3" in caplog.text
 

@@ -4,13 +4,14 @@
 const PAGE = 20;
 const byId = (id) => document.getElementById(id);
 const filter = (name) => document.querySelector(`#filters [name=${name}]`);
+const verdictOf = (outcome) => (["won", "error"].includes(outcome) ? outcome : "lost");
 const index = JSON.parse(byId("index").textContent);
 const episodes = index.rows.map(([run, split, type, task, outcome, steps, help], number) => ({
   number, task, steps, outcome,
-  // The values by which each filter finds it. "lost" takes in every way to lose.
+  // The values by which each filter finds it. "lost" takes in every way to lose, and no error.
   tags: {
     run: [index.runs[run]], split: [split], type: [type], help,
-    outcome: outcome === "won" ? [outcome] : ["lost", outcome],
+    outcome: outcome === verdictOf(outcome) ? [outcome] : ["lost", outcome],
   },
 }));
 const FILTERS = Object.keys(episodes[0].tags);
@@ -39,7 +40,9 @@ function stepView(step, number) {
     ...step.asked.map(([text, reply]) =>
       element("div", "simulated", element("pre", "", text), observed(reply))),
     step.rule === null ? "" : element("pre", "rule", `Rule: ${step.rule}`),
-    element("pre", "said", step.text));
+    step.reasoning ? element("pre", "note reasoning", `Thinking: ${step.reasoning}`) : "",
+    element("pre", "said", step.text),
+    ...step.calls.map((call) => element("pre", "call", `Calls ${call}`)));
 }
 
 async function unpacked(number) {
@@ -72,7 +75,7 @@ function described({ outcome, steps, tags }) {
 function list() {
   const shown = matches.slice(first, first + PAGE);
   byId("list").replaceChildren(...shown.map((listed) => {
-    const button = element("button", listed.outcome === "won" ? "won" : "lost",
+    const button = element("button", verdictOf(listed.outcome),
       element("span", "", listed.task), element("small", "", described(listed)));
     button.ariaCurrent = listed === chosen;
     button.onclick = () => show(listed, button);

@@ -42,7 +42,8 @@ def html(findings: Sequence[Findings], tables: Sequence[Table]) -> str:
 
 
 def _budgets(findings: Sequence[Findings]) -> Iterator[tuple[str, str]]:
-    for name, own in itertools.groupby(series_in(findings), lambda s: f"{s.env} {s.split}"):
+    played = (each for each in series_in(findings) if each.tasks)
+    for name, own in itertools.groupby(played, lambda s: f"{s.env} {s.split}"):
         points = {each.label: (each.rate("knowledge").value, each.success()) for each in own}
         if len({rate for rate, _ in points.values()}) > 1:
             yield name, _base64(plots.png(plots.budget_figure(points)))
@@ -100,7 +101,14 @@ def _shown(episode: Episode) -> dict[str, Any]:
 
 def _step(step: Step) -> dict[str, Any]:
     asked = [[each.text, images.split(each.reply)] for each in step.consultations]
-    said = {"text": step.text, "situation": step.situation, "rule": step.rule, "valid": step.valid}
+    said: dict[str, Any] = {
+        "text": step.text,
+        "situation": step.situation,
+        "rule": step.rule,
+        "valid": step.valid,
+    }
+    said |= {"reasoning": step.reasoning}
+    said |= {"calls": [f"{call.name} {json.dumps(call.arguments)}" for call in step.tool_calls]}
     return {"seen": images.split(step.observation), "asked": asked} | said
 
 

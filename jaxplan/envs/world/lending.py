@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from jaxplan.core import simulations, tally, turns
-from jaxplan.core.errors import InputError
+from jaxplan.core.errors import InputError, OutsideFaultError
 from jaxplan.core.progress import warn_once
 from jaxplan.core.protocols import Environment, MakeEnvironment, Query, WorldModel
 from jaxplan.core.records import Consultation, Forecast, Outcome, Simulation
@@ -95,7 +95,7 @@ class WithWorldModel(Wrapper):
                 predicting = self._lending.world.predict(query)
                 outcomes = await asyncio.wait_for(predicting, self._lending.timeout)
             last = outcomes[-1]
-        except InputError:
+        except (InputError, OutsideFaultError):
             raise
         except Exception as error:
             slow = isinstance(error, TimeoutError)

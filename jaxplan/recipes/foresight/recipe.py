@@ -25,6 +25,7 @@ from jaxplan.recipes.foresight.runs import EXACT, Runs
 from jaxplan.recipes.workdir import Stage
 from jaxplan.rollout.demonstrate import Demonstration, Script
 from jaxplan.rollout.episodes import at_once
+from jaxplan.rollout.guard import guarded
 from jaxplan.rollout.jobs import run_jobs
 
 _LEARNED = ("learned_sft", "learned")
@@ -47,6 +48,7 @@ class ForesightRecipe(AgentRecipe):
             )
         # What an agent is taught from is true, whatever world model it is tested with.
         self._lent = world.lending(self.make_env, config, mode="normal", **EXACT)
+        self._guarded, self._guarded_lent = guarded(self.make_env), guarded(self._lent)
         self._runs = Runs(self)
         self._require_text_and_plans()
 
@@ -84,7 +86,7 @@ class ForesightRecipe(AgentRecipe):
 
     def _demonstrate(self) -> None:
         async def job(task: str) -> Row:
-            played = Demonstration(self.make_env(), Script(task))
+            played = Demonstration(self._guarded(), Script(task))
             *_, last = itertools.islice(played, self._steps(task))
             return {"messages": [m.to_json() for m in (*last.history, last.turn)], "task": task}
 
@@ -117,7 +119,7 @@ class ForesightRecipe(AgentRecipe):
 
         async def job(task: str) -> Row:
             script = Script(task, self.config.seed)
-            return (await label(self.make_env(), script, self._steps(task))).to_json()
+            return (await label(self._guarded(), script, self._steps(task))).to_json()
 
         self._store("labels", job, self._label_tasks)
         probed = [step for episode in self._labelled() for step in episode.steps if step.probed]
@@ -128,7 +130,7 @@ class ForesightRecipe(AgentRecipe):
         return list(map(LabelledEpisode.from_json, files.read_jsonl(self.workdir.data("labels"))))
 
     def _write_chats(self, name: str, placement: training_data.Placement) -> None:
-        make_env = self.make_env if placement is training_data.nowhere else self._lent
+        make_env = self._guarded if placement is training_data.nowhere else self._guarded_lent
 
         async def job(episode: LabelledEpisode) -> Row:
             chat = await training_data.chat_for(make_env(), episode, placement, self.config.seed)
@@ -145,7 +147,7 @@ class ForesightRecipe(AgentRecipe):
         agent = self.agent("foresight", "learned_sft")
 
         async def job(episode: LabelledEpisode) -> Row:
-            pairs = await training_data.collect_pairs(self._lent(), episode, agent)
+            pairs = await training_data.collect_pairs(self._guarded_lent(), episode, agent)
             return {"pairs": [pair.to_json() for pair in pairs]}
 
         rows = self._store("negatives", job, self._labelled()[: self._how.pair_tasks])

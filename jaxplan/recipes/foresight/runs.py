@@ -17,6 +17,7 @@ from jaxplan.recipes.agent_recipe import AgentRecipe
 from jaxplan.recipes.overrides import numbers_in
 from jaxplan.recipes.workdir import Stage
 from jaxplan.rollout.episodes import read_episodes
+from jaxplan.rollout.metrics import scored
 
 EXACT: dict[str, Any] = {"kind": "clone", "noise": 0.0, "url": None, "model": None}
 
@@ -77,7 +78,7 @@ class Runs:
     def _play_at_random(self, run: str) -> None:
         key, workdir = _CONTROLS[run], self._recipe.workdir
         simulated = collections.defaultdict(list)
-        for episode in read_episodes(workdir.episodes("learned")):
+        for episode in scored(read_episodes(workdir.episodes("learned"))):
             for history, step in simulations.histories(episode):
                 simulated[key(history)].append(bool(step.consultations))
         rates = {name: statistics.fmean(flags) for name, flags in simulated.items()}

@@ -22,7 +22,8 @@ from jaxplan.methods.rl.rewards import Reward, information_gain
 from jaxplan.model.model import Model
 from jaxplan.recipes import models
 from jaxplan.recipes.workdir import Workdir
-from jaxplan.rollout.episodes import at_once, play_episode
+from jaxplan.rollout.episodes import at_once, play_episode, require_no_error
+from jaxplan.rollout.guard import guarded
 from jaxplan.rollout.jobs import run_jobs
 
 
@@ -72,15 +73,16 @@ class Rounds:
     def _play(self, model: Model, members: list[tuple[int, int]], path: epath.Path) -> None:
         engine, how = models.engine(model, self.config), self.config.eval
         agent = self.make_agent(explorer := Explorer(engine, model.chat))
-        parse_action = self.make_env().parse_action
+        parse_action, make_env = self.make_env().parse_action, guarded(self.make_env)
 
         async def play(member: tuple[int, int]) -> Row:
             task, seed = self.tasks[member[0] % len(self.tasks)], f"{self.config.seed} {member}"
             steps, gain = self.config.rl.max_steps or how.max_steps, 0.0
             with explorer.tracing(seed) as traces:
                 episode = await play_episode(
-                    self.make_env, agent, split="train", task=task, max_steps=steps
+                    make_env, agent, split="train", task=task, max_steps=steps
                 )
+            require_no_error(episode)
             if self.reward.information:
                 draws = Sampling(
                     max_tokens=how.max_tokens, seed=random.Random(seed).getrandbits(30)

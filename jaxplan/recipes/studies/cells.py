@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from jaxplan.core.errors import InputError, require_known
 from jaxplan.recipes.config_files import called_in, config_file, recipe_config
-from jaxplan.recipes.overrides import configured
+from jaxplan.recipes.overrides import configured, require_used
 from jaxplan.recipes.studies.stage_graph import GRAPHS, StageGraph
 
 _FIELDS = {"config": dict, "recipe": str, "stages": list}
@@ -60,7 +60,9 @@ def cells_of(
             raise InputError(f"{path}, cell {name}: {error}") from None
         return Cell(name, config, tuple(fields.get("stages", ())))
 
-    return [cell(*item, seed) for seed in dict.fromkeys(seeds) for item in grid.items()]
+    cells = [cell(*item, seed) for seed in dict.fromkeys(seeds) for item in grid.items()]
+    require_used(overrides, [each.config for each in cells], "run")
+    return cells
 
 
 def _check(name: object, fields: object) -> None:

@@ -12,10 +12,11 @@ from etils import epath
 from jaxplan.core import files, hosts
 from jaxplan.core.errors import InputError, JaxplanError, unknown
 from jaxplan.core.progress import logger
+from jaxplan.recipes.identity import settings_of
 from jaxplan.recipes.run import run_recipe
 from jaxplan.recipes.studies.cells import Cell, study_file
 from jaxplan.recipes.studies.folder import StudyFolder, studies_at
-from jaxplan.recipes.workdir import Stage, Workdir, settings_of
+from jaxplan.recipes.workdir import ErrorsInResultsError, Stage, Workdir
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,15 +42,23 @@ class Study:
         return [cell for cell in self.cells if not names or cell.name in names]
 
     def is_finished(self, cell: Cell) -> bool:
-        done = self.workdir(cell).finished_stages()
-        return done.keys() >= set(cell.targets or [_WHOLE])
+        workdir = self.workdir(cell)
+        tests = (stage for stage in workdir.stages() if stage.startswith("eval_"))
+        return all(map(workdir.finished, [*(cell.targets or [_WHOLE]), *tests]))
 
     def run(self, cells: Sequence[Cell], data_dir: str | None) -> None:
+        """A cell whose tests have errors holds up no other, and is raised at the end."""
         self._open()
+        failures = []
         for number, cell in enumerate(cells, 1):
             logger.info(f"Cell {number} of {len(cells)}: {cell}")
             choose = functools.partial(self._stages_to_run, cell)
-            run_recipe(cell.config, self.workdir(cell).path, data_dir, choose)
+            try:
+                run_recipe(cell.config, self.workdir(cell).path, data_dir, choose)
+            except ErrorsInResultsError as error:
+                failures.append(f"In the cell {cell}, {error}")
+        if failures:
+            raise ErrorsInResultsError("\n".join(failures))
 
     def launch(self, cells: Sequence[Cell], launcher: str, arguments: Sequence[str]) -> list[Cell]:
         """Hands over each unfinished cell, and returns those that must wait for another's stages.

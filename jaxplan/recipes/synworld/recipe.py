@@ -35,7 +35,7 @@ from jaxplan.recipes.synworld.runs import Run, planned_runs
 from jaxplan.recipes.synworld.search_pictures import draw_searches, stored_trees
 from jaxplan.recipes.synworld.tool_reader import reader_stages
 from jaxplan.recipes.workdir import Stage
-from jaxplan.rollout.episodes import play_episodes
+from jaxplan.rollout.episodes import play_for_data
 
 _HELD_OUT = "held_out"
 
@@ -144,7 +144,7 @@ class SynWorldRecipe(Recipe):
             )
 
         def play(manual: Manual, path: epath.Path) -> list[Episode]:
-            return play_episodes(
+            return play_for_data(
                 dataclasses.replace(self.make_env, scenarios=scenarios),
                 manual_agent(self._setup, manual),
                 {data: list(scenarios)},

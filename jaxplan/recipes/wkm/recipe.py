@@ -96,7 +96,8 @@ class WkmRecipe(AgentRecipe):
             return {"task": task, "knowledge": knowledge}
 
         path, at_once = self.workdir.data("written"), self.config.eval.concurrency
-        rows = run_jobs(job, list(taught), label="knowledge", concurrency=at_once, path=path)
+        tasks = [task for task in taught if self._playable[task] in explored]
+        rows = run_jobs(job, tasks, label="knowledge", concurrency=at_once, path=path)
         self._store([(taught[row["task"]].messages, row["knowledge"]) for row in rows])
 
     def _store(self, written: list[tuple[History, list[str | None]]]) -> None:

@@ -1,0 +1,100 @@
+"""Paired differences between two runs. An interval holds the values that its test can't reject.
+
+So it leaves out 0 exactly when the p-value is below 0.05. `changes` has a row for each seed and a
+column for each task. With several seeds, the tasks' margin and the seeds' add in quadrature.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, special
+
+_LEVEL, _LEAST_P = 0.05, 1e-12
+_QUANTILES = (np.arange(512) + 0.5) / 512
+
+# (a value for each task, a two-sided level) -> how far below their mean its interval reaches
+_Margin = Callable[[np.ndarray, float], float]
+
+
+class Difference(NamedTuple):
+    value: float
+    low: float
+    high: float
+    p_value: float
+
+
+def success_change(changes: np.ndarray) -> Difference:
+    """For one seed, McNemar's exact test, and the melded interval that inverts it."""
+    helped, hurt, _ = _counts(changes.mean(0))
+    p_value = (
+        2 * special.betainc(max(helped, hurt), min(helped, hurt) + 1, 0.5) if helped + hurt else 1
+    )
+    value, low, high, p_value = _difference(changes, _exact_margin, min(1.0, float(p_value)))
+    return Difference(value, max(-1.0, low), min(1.0, high), p_value)
+
+
+def reward_change(changes: np.ndarray) -> Difference | None:
+    """For one seed, the paired t-test. None if the tasks all changed alike, and show no spread."""
+    by_task = changes.mean(0)
+    if np.allclose(by_task, by_task[0], rtol=0):
+        return None
+    p_value = 2 * special.stdtr(len(by_task) - 1, -abs(by_task.mean()) / _error(by_task))
+    return _difference(changes, _t_margin, float(p_value))
+
+
+def _difference(changes: np.ndarray, margin: _Margin, p_of_tasks: float) -> Difference:
+    value, by_task, by_seed = float(changes.mean()), changes.mean(0), changes.mean(1)
+
+    def reach(sign: float, level: float) -> float:
+        return math.hypot(margin(sign * by_task, level), _t_margin(by_seed, level))
+
+    def past_zero(log_level: float) -> float:
+        return reach(math.copysign(1, value), math.exp(log_level)) - abs(value)
+
+    p_value = p_of_tasks
+    # The seeds can only widen the interval, so it touches 0 at a level no lower than the tasks'.
+    if np.ptp(by_seed) and past_zero(least := math.log(max(p_value, _LEAST_P))) > 0:
+        p_value = math.exp(optimize.brentq(past_zero, least, 0)) if past_zero(0) < 0 else 1.0
+    return Difference(value, value - reach(1, _LEVEL), value + reach(-1, _LEVEL), p_value)
+
+
+def _t_margin(values: np.ndarray, level: float) -> float:
+    if len(values) < 2:
+        return 0.0
+    return float(-special.stdtrit(len(values) - 1, level / 2) * _error(values))
+
+
+def _error(values: np.ndarray) -> float:
+    return values.std(ddof=1) / math.sqrt(len(values))
+
+
+def _exact_margin(by_task: np.ndarray, level: float) -> float:
+    """The change is T (2B - 1), where T of the tasks differ, and B of those are helped."""
+    (helped, hurt, unit), tasks = _counts(by_task), len(by_task)
+    differing = min(helped + hurt, tasks)
+    if not helped:  # B is 0.
+        low = -_beta_quantile(differing + 1, tasks - differing, 1 - level / 2)
+        return max(0.0, float(by_task.mean() - unit * low))
+    fewest = _beta_quantile(differing, tasks - differing + 1, _QUANTILES)
+    most = _beta_quantile(differing + 1, tasks - differing, _QUANTILES)
+
+    def beyond_the_tail(change: float) -> float:
+        shares = (1 + change / (fewest if change > 0 else most)) / 2
+        return special.betainc(helped, hurt + 1, np.clip(shares, 0, 1)).mean() - level / 2
+
+    return max(0.0, float(by_task.mean() - unit * optimize.brentq(beyond_the_tail, -1, 1)))
+
+
+def _counts(by_task: np.ndarray) -> tuple[float, float, float]:
+    """The tasks helped and hurt, and the size of a change, with the same mean and variance.
+
+    Over several seeds a task can be helped in part. For one seed the size is 1.
+    """
+    unit = np.square(by_task).sum() / np.abs(by_task).sum() if by_task.any() else 1.0
+    return by_task[by_task > 0].sum() / unit, abs(by_task[by_task < 0].sum()) / unit, unit
+
+
+def _beta_quantile(a: float, b: float, shares: np.ndarray | float) -> np.ndarray:
+    return special.betaincinv(a, b, shares) if b else np.ones_like(shares)

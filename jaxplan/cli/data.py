@@ -34,7 +34,7 @@ def check(arguments: argparse.Namespace) -> None:
     """Count what is in a file of examples or rules, and say what training on it will cost."""
     if not arguments.field and rule_files.holds_rules(arguments.file):
         kinds = (rule.get("kind", "error") for rule in rule_files.read_rules(arguments.file))
-        print(printable(f"Rules: {_counts(collections.Counter(kinds))}"))
+        print(f"Rules: {_counts(collections.Counter(kinds))}")
         return
     for line in _findings(arguments):
         print(printable(line))
@@ -107,12 +107,12 @@ def _overlap(contents: "Contents", name: str | None, data_dir: str | None) -> It
         if name or data_dir:
             raise
         return [f"Overlap with evaluation tasks: not checked. {error}"]
-    rows = collections.Counter[tuple[str, bool]]()
+    rows = collections.Counter[tuple[str, str]]()
     for task, overlap in found.items():
-        rows[overlap.split, overlap.by_name] += contents.tasks[task]
+        rows[overlap.split, overlap.sign] += contents.tasks[task]
     return [
-        f"Overlap with {chosen} {split}: {rows[split, True]:,} rows by name, "
-        f"{rows[split, False]:,} by their opening"
+        f"Overlap with {chosen} {split}: {rows[split, 'name']:,} rows by name, "
+        f"{rows[split, 'opening']:,} by their opening"
         for split in splits
     ]
 

@@ -221,6 +221,9 @@ class _JsonText:
                     continue
                 if "Unterminated" in cause or not self._buffer[position:].strip():
                     cause = "the file is cut off in this row"
+            # On the line after its start, the fault of a row may only be that it ended too soon.
+            if (below := self._buffer.count("\n", self._at, max(position, 0))) > 1:
+                cause = f"{cause.removesuffix(' at')}, on line {self._line + below}"
             raise InputError(f"{where}: not valid JSON ({cause}). Mend or remove it.")
 
     def _skip_to_next_object(self) -> None:

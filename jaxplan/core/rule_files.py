@@ -64,17 +64,18 @@ def _listed(rule: Any, where: str) -> dict[str, Any]:
                 listed = rule.get(key, [])
                 if not (isinstance(listed, list) and all(isinstance(s, str) for s in listed)):
                     raise InputError(f'{where}: "{key}" must be a list of texts.')
-            if not isinstance(rule.get("kind", ""), str):
-                raise InputError(f'{where}: "kind" must be text, such as "error" or "process".')
-            return rule | {"text": turns.without_markers(text)}
+            return rule | {"text": turns.without_markers(text), "kind": _kind(rule.get("kind"))}
         case str(text) if text.strip():
             return {"text": turns.without_markers(text)}
     raise InputError(f'{where}: a rule must be text, or have its text under "text".')
 
 
+def _kind(name: object) -> str:
+    return "process" if "process" in str(name).lower() else "error"
+
+
 def _published(rule: object, where: str) -> dict[str, Any]:
     match rule:
         case {"rule": str(text), **rest} if text.strip():
-            kind = "process" if "process" in str(rest.get("type")).lower() else "error"
-            return {"text": turns.without_markers(text), "kind": kind}
+            return {"text": turns.without_markers(text), "kind": _kind(rest.get("type"))}
     raise InputError(f'{where}: a rule needs its text under "rule".')

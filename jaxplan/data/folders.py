@@ -16,7 +16,7 @@ _TABLE = re.compile(r"(.+)\.[ct]sv(\.gz)?", re.IGNORECASE)
 _PACKED = re.compile(r".+\.(zip|tar|tar\.gz|tgz|zstd?|xz|bz2|xlsx?|ods)", re.IGNORECASE)
 _METADATA = re.compile(
     r"(.*[-_.])?(infos?|dict|meta(data)?|state|stats|statistics|config|manifest|schema|summary|"
-    r"croissant)\.json",
+    r"croissant)\.(json|[ct]sv)",
     re.IGNORECASE,
 )
 _HUB_SHARD = re.compile(r"(\w+)-\d{5}-of-\d{5}\b.*")
@@ -37,22 +37,20 @@ def files_in(
 ) -> tuple[list[DataFile], list[epath.Path]]:
     """The files to read, in order, and whatever else someone might take for data."""
     found = list(_walk(folder, {os.path.realpath(folder)}))
-    rows = {
-        file: match[1]
-        for file in found
-        if (match := _ROWS.fullmatch(file.name))
-        and (not _METADATA.fullmatch(file.name) or holds_examples(file))
-    }
-    stems = {file.parent / stem for file, stem in rows.items()}
+    found = [file for file in found if not _METADATA.fullmatch(file.name) or holds_examples(file)]
+    stems = {file.parent / match[1] for file in found if (match := _ROWS.fullmatch(file.name))}
+
+    def is_data(file: epath.Path) -> bool:
+        if not (table := _TABLE.fullmatch(file.name)):
+            return bool(_ROWS.fullmatch(file.name))
+        # Beside other forms, a table may be the same rows again, or a summary of them.
+        return not stems or (file.parent / table[1] not in stems and holds_examples(file))
+
     data, others = [], []
     for file in found:
-        table = _TABLE.fullmatch(file.name)
-        # Beside other forms, a table may be a summary of them, or the same rows again.
-        if file in rows or (
-            table and (not rows or (file.parent / table[1] not in stems and holds_examples(file)))
-        ):
+        if is_data(file):
             data.append(_with_split(file, folder))
-        elif table or _PACKED.fullmatch(file.name) or file.is_dir():
+        elif _TABLE.fullmatch(file.name) or _PACKED.fullmatch(file.name) or file.is_dir():
             others.append(file)
     if not data:
         inner = next(filter(datasets.locate, others), None)
@@ -84,7 +82,7 @@ def listed(folder: epath.PathLike, paths: Sequence[epath.PathLike]) -> str:
 
 
 def _walk(folder: epath.Path, entered: set[str]) -> Iterator[epath.Path]:
-    """Files, and the subfolders that are something else than data files."""
+    """Each file, and each subfolder that is not entered."""
     state = folder / "state.json"
     if state.exists() and (folder / datasets.INFO_FILE).exists():
         # `save_to_disk` lists its shards. Any other Arrow file there is a cache of `datasets`.
@@ -95,20 +93,20 @@ def _walk(folder: epath.Path, entered: set[str]) -> Iterator[epath.Path]:
     for child in sorted(folder.iterdir()):
         if child.name.startswith((".", "__MACOSX")):
             continue
-        if not child.is_dir() or _is_our_own(child):
+        if not child.is_dir() or _is_an_output(child):
             yield child
         elif (real := os.path.realpath(child)) not in entered:  # A link may lead back.
             entered.add(real)
             yield from _walk(child, entered)
 
 
-def _is_our_own(folder: epath.Path) -> bool:
+def _is_an_output(folder: epath.Path) -> bool:
     """Whether it is a workdir, a study, a model or a TFDS data set."""
     config = folder / "config.json"
     if config.exists() and re.search(rb'"(command|model_type)":', files.read_bytes(config)):
         return True
-    marks = ("study.json", "features.json", f"{datasets.VERSION}/features.json")
-    return any((folder / mark).exists() for mark in marks)
+    marks = ("study.json", "features.json", "*.*.*/features.json")
+    return any(file for mark in marks for file in folder.glob(mark))
 
 
 def _with_split(file: epath.Path, folder: epath.Path) -> DataFile:

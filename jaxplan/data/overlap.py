@@ -5,7 +5,7 @@ import dataclasses
 import hashlib
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from jaxplan.core import turns
 from jaxplan.core.errors import InputError
@@ -24,11 +24,11 @@ class RowTask(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Overlap:
-    """The held-out task that a row is on, as told `by_name` or else by its opening."""
+    """A row's held-out task, and what tells. A "shared opening" is also a training task's."""
 
     split: str
     task: str
-    by_name: bool
+    sign: Literal["name", "opening", "shared opening"]
 
 
 def row_task(record: Record) -> RowTask:
@@ -42,7 +42,7 @@ def is_for_training(split: str) -> bool:
 def overlaps(
     rows: Collection[RowTask], env: Environment, splits: Iterable[str]
 ) -> dict[RowTask, Overlap]:
-    """Those of the rows that are on a task of these splits, and can't be on a training task.
+    """Those of the rows that are on a task of these splits, or may be.
 
     A row that names one of the environment's tasks goes by that, since two tasks may open alike.
     """
@@ -53,14 +53,18 @@ def overlaps(
     for row in rows:
         name = row.name or ""
         if task := names.get(name, names.get(name_key(name))):
-            found[row] = Overlap(held_out[task], task, by_name=True)
+            found[row] = Overlap(held_out[task], task, "name")
         # A bare number may be the row's own, and no task's.
         elif name.isdecimal() or (task is None and not name.startswith(PRACTICE)):
             unnamed.append(row)
-    alike = _opened_only_by(list(held_out), training, env, {row.opening for row in unnamed})
-    for row in unnamed:
-        if task := alike.get(row.opening):
-            found[row] = Overlap(held_out[task], task, by_name=False)
+    tasks = dict(_openings(env, list(held_out) if unnamed else (), "opening held-out tasks"))
+    if len(tasks) == 1 < len(held_out):  # They all open alike, so an opening tells nothing.
+        return found
+    suspects = [row for row in unnamed if row.opening in tasks]
+    unshared = _without_those_of(training, env, {row.opening for row in suspects})
+    for row in suspects:
+        task, is_sure = tasks[row.opening], row.opening in unshared
+        found[row] = Overlap(held_out[task], task, "opening" if is_sure else "shared opening")
     return found
 
 
@@ -88,18 +92,12 @@ def _names(held_out: Collection[str], training: Collection[str]) -> dict[str, st
     return keys | {task: task for task in held_out} | dict.fromkeys(training, "")
 
 
-def _opened_only_by(
-    held_out: Sequence[str], training: Sequence[str], env: Environment, openings: set[bytes]
-) -> dict[bytes, str]:
-    """For each of the openings that no training task has, a held-out task that has it."""
-    tasks = dict(_openings(env, held_out if openings else (), "opening held-out tasks"))
-    if len(tasks) == 1 < len(held_out):  # They all open alike, so an opening tells nothing.
-        return {}
-    suspects = {opening: task for opening, task in tasks.items() if opening in openings}
-    of_training = _openings(env, training, "opening training tasks")
-    while suspects and (opened := next(of_training, None)):
-        suspects.pop(opened[0], None)
-    return suspects
+def _without_those_of(tasks: Sequence[str], env: Environment, openings: set[bytes]) -> set[bytes]:
+    """The openings that none of the tasks has. It opens no more tasks than it must."""
+    theirs = (opening for opening, _ in _openings(env, tasks, "opening training tasks"))
+    while openings and (opening := next(theirs, None)):
+        openings.discard(opening)
+    return openings
 
 
 def _openings(env: Environment, tasks: Sequence[str], label: str) -> Iterator[tuple[bytes, str]]:

@@ -19,6 +19,7 @@ from jaxplan.envs.recorded import Recorded, recording
 
 _HELD_OUT = "held_out"
 _MOST_HELD_OUT = 0.1
+_SIGNS = {"name": "is on", "opening": "opens just like", "shared opening": "may be on"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +76,7 @@ def teaching(config: ConfigDict, make_env: MakeEnvironment, *, held_out: int) ->
     if leaks and not config.data.skip_bad_rows:
         raise InputError(
             f"{next(iter(leaks.values()))} Of {path}, {readers.counted(len(leaks), 'episode')} "
-            "would teach held-out tasks. Give episodes of training tasks, or leave these out with "
+            "may teach held-out tasks. Give episodes of training tasks, or leave these out with "
             "--skip-bad-rows."
         )
     recordings = {}
@@ -118,17 +119,23 @@ def _tested_splits(config: ConfigDict, env: Environment) -> list[str]:
 def _leaks(
     chats: Mapping[str, Conversation], env: Environment, splits: Collection[str]
 ) -> dict[str, InputError]:
-    """The error of each row that is on a task of those splits."""
+    """The error of each row that is on a task of those splits, the surest first.
+
+    Rows that only may be are among them once another shows that the data has such tasks.
+    """
     tasks = {row: overlap.row_task(chat) for row, chat in chats.items()}
-    found, errors = overlap.overlaps(set(tasks.values()), env, splits), {}
-    for row, task in tasks.items():
-        if leak := found.get(task):
-            how = "is on" if leak.by_name else "opens as no training task does, but just like"
-            errors[row] = InputError(
-                f"{chats[row].source}: it {how} the task {leak.task}, which {env.name} holds out "
-                f"in {leak.split}."
-            )
-    return errors
+    found = overlap.overlaps(set(tasks.values()), env, splits)
+    if all(leak.sign == "shared opening" for leak in found.values()):
+        return {}
+    return {
+        row: InputError(
+            f"{chats[row].source}: it {how} the task {leak.task}, which {env.name} holds out in "
+            f"{leak.split}."
+        )
+        for sign, how in _SIGNS.items()
+        for row, task in tasks.items()
+        if (leak := found.get(task)) and leak.sign == sign
+    }
 
 
 def _start(env: Environment, split: str) -> tuple[str | None, str]:

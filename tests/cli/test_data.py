@@ -104,9 +104,7 @@ def test_no_text_of_a_file_controls_the_terminal_or_passes_for_a_mark(tmp_path, 
     shown = printed(capsys, "show", path)
     assert r"\x1b[2J\x9b \u27e6no\u27e7 [/b]" in shown
     assert re.findall("⟦(.*?)⟧", shown) == [r"ok\rover<|end|>"]
-    rules = write_rows(tmp_path / "rules", [{"rules": [{"text": "Look.", "kind": "\x1b[2J"}]}])
-    everything = shown + printed(capsys, "check", path) + printed(capsys, "check", rules)
-    assert everything.replace("\n", "").isprintable()
+    assert (shown + printed(capsys, "check", path)).replace("\n", "").isprintable()
 
 
 def test_field_names_the_messages_for_each_data_command(tmp_path, capsys):

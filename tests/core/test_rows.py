@@ -147,12 +147,13 @@ def test_tables_as_people_type_them(tmp_path, text, expected):
         (b"a,b,A\nx,y,z\n", 'line 1: two columns are named "a"'),
         (b"a,b\nx,caf\xe9\n", "line 2: not UTF-8"),
         (b'Started, waiting\n{"a": 1}\n', "line 1: not valid JSON"),
+        (b'{\n "a": 1,\n "b": 2\n "c": 3\n}', "line 1: not valid JSON .*delimiter, on line 4"),
         (bz2.compress(b"{}"), "bunzip2"),
         (lzma.compress(b"{}"), "unxz"),
         (pyarrow.compress(b"{}", "zstd", asbytes=True), "unzstd"),
         (b"version https://git-lfs.github.com/spec/v1\nsize 9\n", "git lfs pull"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_file_that_cannot_be_read_gets_its_true_cause(tmp_path, content, error):
     (tmp_path / "a").write_bytes(content)

@@ -13,6 +13,12 @@ def test_a_plain_list_of_rules(tmp_path):
         read_rules(write_rows(tmp_path / "a", [{"rules": ["Look.", {"rule": "Go."}]}]))
 
 
+def test_a_kind_is_read_however_it_is_typed(tmp_path):
+    rules = [{"text": "Look.", "kind": kind} for kind in (" Process", "ERROR", None)]
+    read = read_rules(write_rows(tmp_path / "a", [{"rules": rules}]))
+    assert [rule["kind"] for rule in read] == ["process", "error", "error"]
+
+
 def test_files_of_rules_that_were_joined_lose_none(tmp_path):
     records = [{"rules": ["Look."]}, {"all_rules": {"r": {"rule": "Go."}}}]
     assert [r["text"] for r in read_rules(write_rows(tmp_path / "a", records))] == ["Look.", "Go."]

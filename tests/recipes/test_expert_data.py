@@ -9,7 +9,9 @@ import pytest
 import jaxplan
 from jaxplan.cli.main import main
 from jaxplan.core.records import Conversation
-from jaxplan.envs.alfworld.env import Households
+from jaxplan.data.overlap import overlaps, row_task
+from jaxplan.data.readers import read_examples
+from jaxplan.envs.alfworld.env import AlfWorld, Households
 from jaxplan.recipes.agent_config import agent_config
 from jaxplan.recipes.expert_data import teaching
 from jaxplan.recipes.overrides import configured
@@ -64,7 +66,7 @@ def taught(path, *rows, env=Sums, **overrides):
     ],
 )
 def test_an_episode_of_a_held_out_task_is_refused_or_on_request_left_out(tmp_path, leak, task):
-    with pytest.raises(jaxplan.InputError, match=f"line 3: .* task {task}, .* 1 episode would"):
+    with pytest.raises(jaxplan.InputError, match=f"line 3: .* task {task}, .* 1 episode may"):
         taught(tmp_path / "a", leak)
     assert taught(tmp_path / "a", leak, **{"data.skip_bad_rows": True}) == []
 
@@ -74,6 +76,11 @@ def test_an_episode_of_a_held_out_task_is_refused_or_on_request_left_out(tmp_pat
 )
 def test_an_episode_that_only_resembles_one_is_learned(tmp_path, sound):
     assert taught(tmp_path / "a", sound) == [sound["messages"][0]["content"]]
+
+
+def test_beside_a_held_out_episode_one_that_may_be_another_is_left_out_too(tmp_path):
+    rows = row("1+1"), row("1+1", task="train/a/1"), row("6+6")
+    assert taught(tmp_path / "a", *rows, **{"data.skip_bad_rows": True}) == ["1+1"]
 
 
 def test_an_opening_that_every_task_has_raises_no_alarm(tmp_path):
@@ -114,3 +121,14 @@ def test_no_recipe_starts_on_a_runs_own_test_episodes(tmp_path, capsys, recipe):
     assert main([*command, f"--config.expert.data={data}"]) == 2
     assert "which households holds out in valid_unseen" in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
+
+
+def test_real_trajectories_are_told_from_test_games_by_their_openings_alone(real_data):
+    env = AlfWorld(str(real_data / "alfworld"))
+    logs = "knowagent/Self-Learning/trajs/datas/KnowAgentALFWorld_llama-2-13b_D0.jsonl"
+    rows = {row_task(talk)._replace(name=None) for talk in read_examples(real_data / logs)}
+    assert {leak.sign for leak in overlaps(rows, env, env.splits[1:]).values()} == {
+        "shared opening"
+    }
+    games = {row_task(Conversation(chat(env.reset(task)))) for task in env.tasks("valid_unseen")}
+    assert overlaps(games, env, ["valid_unseen"]).keys() == games

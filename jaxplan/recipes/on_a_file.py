@@ -1,6 +1,5 @@
 """The commands that take a file of examples: `sft`, `rpo`, `score` and `data`."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -102,10 +101,12 @@ def context_for(model: str | None, config: ConfigDict) -> int:
 def _texts(records: Records) -> Iterator[str]:
     """All that a tiny model will read, for its tokenizer."""
     for record in records:
-        yield from map(json.dumps, record.tools)
+        if record.tools:
+            yield markup.tool_list(record.tools)
         for message in record.messages:
             text = markup.with_calls(message.content, message.tool_calls)
-            yield markup.with_reasoning(message.reasoning, text)
+            text = markup.with_reasoning(message.reasoning, text)
+            yield markup.tool_result(text) if message.role == "tool" else text
 
 
 def _has_markers(record: Conversation | Pair) -> bool:

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from jaxplan.cli.main import main
-from jaxplan.core.records import Conversation, Message, Pair
+from jaxplan.core.records import Conversation, Message, Pair, ToolCall
 from jaxplan.data.readers import read_examples
 from jaxplan.envs.alfworld.env import Households
 from tests.helpers import chat, write_rows
@@ -105,6 +105,26 @@ def test_no_text_of_a_file_controls_the_terminal_or_passes_for_a_mark(tmp_path, 
     assert r"\x1b[2J\x9b \u27e6no\u27e7 [/b]" in shown
     assert re.findall("⟦(.*?)⟧", shown) == [r"ok\rover<|end|>"]
     assert (shown + printed(capsys, "check", path)).replace("\n", "").isprintable()
+
+
+def test_tools_calls_results_and_reasoning_are_shown_and_counted(tmp_path, capsys):
+    calls = (ToolCall("weather", {"city": "Oslo"}), ToolCall("weather", {"city": "Lima"}))
+    messages = (
+        Message("user", "Where is it warm?"),
+        Message("assistant", "", reasoning="Compare them.", tool_calls=calls),
+        *(Message("tool", degrees) for degrees in ("3 degrees", "25 degrees")),
+        Message("assistant", "In Peru."),
+    )
+    tools = tuple({"type": "function", "function": {"name": n}} for n in ("weather", "calendar"))
+    path = write_rows(tmp_path / "a", [Conversation(messages, tools=tools).to_json()])
+    pieces = re.split("[⟦⟧]", printed(capsys, "show", path))
+    read, scored = "".join(pieces[::2]), "".join(pieces[1::2])
+    for text in ("calendar", "3 degrees", "25 degrees", "Compare them.", "Oslo", "Lima", "Peru"):
+        is_scored = text[0].isupper()
+        assert (text in scored) == is_scored
+        assert is_scored or text in read
+    report = printed(capsys, "check", path)
+    assert "Tools: 2, offered in 1 rows\nTool calls: 2 (2 weather)\n" in report
 
 
 def test_field_names_the_messages_for_each_data_command(tmp_path, capsys):

@@ -79,6 +79,26 @@ def test_the_servers_failure_stops_the_run(bench, status):
                 use()
 
 
+def test_the_check_calls_nothing_and_passes_on_the_main_server(bench):
+    called = []
+
+    def main_server(_, body):
+        if body["api_name"] == "chat_with_user":
+            return 500, b"Internal Server Error"
+        try:
+            called.append(json.loads(body["tool_input"] or "{}"))
+        except ValueError:
+            return 200, {"error": "Tool input parse error...\n", "response": ""}
+        return 200, {"error": "", "response": "Made up by an LLM."}
+
+    with local_server(main_server) as url:
+        bench(url).check_toolbox()
+    assert not called
+    error = pytest.raises(ServiceError, match="not JSON")
+    with local_server(lambda *_: (200, b"<html>")) as url, error:
+        bench(url).check_toolbox()
+
+
 def test_the_server_gets_only_calls_that_are_marked_safe(bench):
     heard = []
     with local_server(lambda *request: heard.append(request)) as url:

@@ -25,27 +25,31 @@ class VirtualServer:
         self._url, self._key, self._timeout = url, os.environ.get(key_variable, ""), timeout
 
     def check(self) -> None:
-        """The server answers this call itself, with no API and no LLM."""
+        """Each of its servers answers an input that is not JSON itself, with no API and no LLM."""
         try:
-            self.call(Api("Tools", "jaxplan", "chat_with_user"), {})
+            self._send(Api("Tools", "jaxplan", "check"), "not JSON")
         except (ToolError, TimeoutError) as error:
             raise self._unusable(error) from None
 
     def call(self, api: Api, arguments: dict[str, Any]) -> str:
+        error, response = self._send(api, json.dumps(arguments))
+        if error:
+            raise ToolError(self._text(error))
+        return self._text(response)
+
+    def _send(self, api: Api, tool_input: str) -> tuple[Any, Any]:
+        """The reply's error and its response."""
         body = {"category": api.category, "tool_name": api.tool, "api_name": api.api}
-        body |= {"tool_input": json.dumps(arguments), "strip": "", "toolbench_key": self._key}
+        body |= {"tool_input": tool_input, "strip": "", "toolbench_key": self._key}
         content = self._post(json.dumps(body).encode())
         if len(content) > _MOST_BYTES:
             raise ToolError(f"The API's reply is larger than {_MOST_BYTES:,} bytes.")
         try:
             reply = json.loads(content)
             reply = json.loads(reply) if isinstance(reply, str) else reply
-            error, response = reply.get("error"), reply["response"]
+            return reply.get("error"), reply["response"]
         except (ValueError, KeyError, AttributeError, RecursionError):
             raise ToolError('The API\'s reply is not JSON with a "response".') from None
-        if error:
-            raise ToolError(self._text(error))
-        return self._text(response)
 
     def _post(self, body: bytes) -> bytes:
         request = urllib.request.Request(self._url, body, {"Content-Type": "application/json"})

@@ -26,7 +26,7 @@ def lens_config(workdir: Workdir, overrides: Mapping[str, Any]) -> ConfigDict:
     """Runs the model as its recipe did, on the devices that are here."""
     config = base_config()
     config.model.update(workdir.description()["config"]["model"])
-    return configured(config, overrides)
+    return configured(config, overrides, "lens")
 
 
 def labelled_steps(workdir: Workdir) -> list[ProbedEpisode]:

@@ -7,7 +7,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxplan.core import files
-from jaxplan.core.errors import ContextOverflowError, EnvironmentFailedError
+from jaxplan.core.errors import ContextOverflowError
 from jaxplan.core.progress import logger
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.rows import Row
@@ -22,6 +22,7 @@ from jaxplan.recipes.knowself.lens import LENS_DATA
 from jaxplan.recipes.workdir import Workdir
 from jaxplan.rollout.demonstrate import Script
 from jaxplan.rollout.episodes import at_once
+from jaxplan.rollout.guard import guarded
 from jaxplan.rollout.jobs import run_jobs
 
 # Called only if the work isn't stored already, because it loads a model.
@@ -55,10 +56,12 @@ class Rollouts:
             max_tokens=self._config.eval.max_tokens,
         )
 
+        make_env = guarded(self._make_env)
+
         async def job(engine: LanguageModel, script: Script) -> Row:
             try:
-                return (await probe(engine, self._make_env(), script)).to_json()
-            except (ContextOverflowError, EnvironmentFailedError) as error:
+                return (await probe(engine, make_env(), script)).to_json()
+            except ContextOverflowError as error:
                 logger.warning(f"{script.task} could not be probed, and is left out. {error}")
                 return {}
 

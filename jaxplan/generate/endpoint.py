@@ -3,23 +3,26 @@
 import asyncio
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
 
 from etils import epath
 
 from jaxplan.core import images, tally, turns
 from jaxplan.core.chat import ChatFormat
-from jaxplan.core.errors import InputError, JaxplanError
+from jaxplan.core.errors import FilteredError, InputError, JaxplanError, NoReplyError
 from jaxplan.core.protocols import Completion, Sampling
-from jaxplan.core.records import History
-from jaxplan.generate.remote import probes
-from jaxplan.generate.remote.catalogue import read_catalogue
+from jaxplan.core.records import History, Message
+from jaxplan.generate.remote import probes, thinking
 from jaxplan.generate.remote.chat_api import KEEP_SPECIAL_TOKENS, ChatApi
 from jaxplan.generate.remote.connection import Connection
 from jaxplan.generate.remote.dispatch import Dispatcher
+from jaxplan.generate.remote.identity import ServedModel
+from jaxplan.generate.remote.messages import well_formed
 from jaxplan.generate.remote.per_loop import PerLoop
 from jaxplan.generate.remote.replies import Reply, ReplyCache
 from jaxplan.generate.remote.scoring import score_ending
+from jaxplan.generate.remote.truncation import TruncationCheck
 
 # Callers count their seeds up from 0, and a retry must not repeat their next sample.
 _SEED_STRIDE = 1_000_003
@@ -49,6 +52,7 @@ class Endpoint:
         for key, is_valid, wanted in (
             ("concurrency", concurrency >= 1, "at least 1"),
             ("budget", budget is None or budget >= 0, "at least 0"),
+            ("thinking_tokens", thinking_tokens >= 0, "at least 0"),
         ):
             if not is_valid:
                 raise InputError(f"{section}.{key} must be {wanted}.")
@@ -61,7 +65,8 @@ class Endpoint:
             has_concurrency=has_concurrency,
         )
         self._dispatcher = Dispatcher(section=section, concurrency=concurrency, budget=budget)
-        self._model, self._tokenizer = model, tokenizer
+        self._model, self._tokenizer, self._thinking_tokens = model, tokenizer, thinking_tokens
+        self.served, self._truncation = ServedModel(self._connection), TruncationCheck()
         # What has been found out about the server. One caller asks, and the others wait.
         self._finding_out = PerLoop(asyncio.Lock)
         self._known_api: ChatApi | None = None
@@ -69,8 +74,8 @@ class Endpoint:
         self._situation_tokens_checked = self._images_checked = False
 
     async def check(self) -> None:
-        """Fails on a wrong address, key or model name. It writes no file."""
-        await probes.check_key_and_model(await self._api())
+        """Fails on a wrong address, key or model name, and finds out what is `served`."""
+        self.served.witness(snapshot=await probes.check_key_and_model(await self._api()))
 
     def keep_replies(self, folder: epath.Path) -> None:
         """Stores replies in `folder` from now on. Those there already count towards the budget."""
@@ -83,26 +88,35 @@ class Endpoint:
             return Completion("", cut=True)
         if messages[-1].role == "assistant" and not messages[-1].content:
             messages = messages[:-1]
-        for attempt, asked in enumerate(_attempts(sampling)):
-            send = functools.partial(self._complete, messages, sampling, asked)
-            request = {
-                "model": (await self._api()).catalogue.model,
-                "messages": [(message.role, message.content) for message in messages],
-                "sampling": {
-                    key: value for key, value in vars(sampling).items() if value is not None
-                },
-                "attempt": attempt,
-            }
-            reply = await self._dispatcher.reply(request, send)
-            if reply.text.strip() or reply.stopped or messages[-1].role == "assistant":
-                break
-        else:
+        async for completion in self.stored_replies(messages, sampling):
+            return completion
+        return await self.generate_afresh(messages, sampling)
+
+    async def stored_replies(
+        self, messages: History, sampling: Sampling
+    ) -> AsyncIterator[Completion]:
+        """The good replies that this model has given to the request before."""
+        for attempt in range(len(_attempts(sampling))):
+            async for reply in self._stored(await self._request(messages, sampling, attempt)):
+                if _is_good(reply, sampling):
+                    yield _completion(reply, sampling)
+
+    async def generate_afresh(self, messages: History, sampling: Sampling) -> Completion:
+        """Asks the server, whatever is stored. Raises `NoReplyError` if it gives no good reply."""
+        try:
+            for attempt in range(len(_attempts(sampling))):
+                reply = await self._with_enough_room(messages, sampling, attempt)
+                # A model may well have nothing to add to an open turn.
+                if _is_good(reply, sampling) or messages[-1].role == "assistant":
+                    return _completion(reply, sampling)
             tally.add(empty_replies=1)
-        text = sampling.until_stop(reply.text)  # Some servers ignore `stop`.
-        cut = reply.cut and text == reply.text
-        if cut:
-            tally.add(cut_replies=1)
-        return Completion(text, cut)
+            raise NoReplyError(
+                f"{self._connection.url} sent only empty replies to a request. Check the server, "
+                "and repeat the command."
+            )
+        except NoReplyError:
+            await self._dispatcher.finish_sent()
+            raise
 
     async def score(self, messages: History, continuations: Sequence[str]) -> list[float]:
         prompt, endings = self._chat_format.continued(messages, continuations)
@@ -111,9 +125,16 @@ class Endpoint:
         async def score_one(ending: list[int], text: str) -> float:
             if not ending:
                 return 0.0
-            send = functools.partial(score_ending, self._connection, model, prompt, ending, text)
+
+            async def send() -> Reply:
+                reply = await score_ending(self._connection, model, prompt, ending, text)
+                await self.served.confirm(reply.snapshot)
+                return reply
+
             request = {"model": model, "prompt": prompt, "ending": ending}
-            return (await self._dispatcher.reply(request, send)).logprob
+            async for reply in self._stored(request):
+                return reply.logprob
+            return (await self._dispatcher.sent(request, send)).logprob
 
         return list(await asyncio.gather(*map(score_one, endings, continuations)))
 
@@ -133,9 +154,39 @@ class Endpoint:
         if self._known_api is None:
             async with self._finding_out.get():
                 if self._known_api is None:
-                    catalogue = await read_catalogue(self._connection, self._model)
+                    catalogue = await self.served.read_catalogue(self._model)
                     self._known_api = ChatApi(self._connection, catalogue)
         return self._known_api
+
+    async def _request(self, messages: History, sampling: Sampling, attempt: int) -> dict[str, Any]:
+        """What a reply is stored under. Any change to this loses the replies in old workdirs."""
+        stop = [turns.OBSERVATION if each == turns.STOP else each for each in sampling.stop]
+        settings = vars(sampling) | {"stop": stop}
+        return {
+            "model": (await self._api()).catalogue.model,
+            "messages": [(m.role, m.content, *_tool_fields(m)) for m in messages],
+            "sampling": {key: value for key, value in settings.items() if value is not None},
+            "attempt": attempt,
+        }
+
+    async def _stored(self, request: dict[str, Any]) -> AsyncIterator[Reply]:
+        async for reply in self._dispatcher.stored(request):
+            if self.served.could_have_said(reply.snapshot):
+                yield reply
+
+    async def _with_enough_room(self, messages: History, sampling: Sampling, attempt: int) -> Reply:
+        """A new reply that is neither filtered nor cut off by the model's own thinking."""
+        send = functools.partial(self._complete, messages, sampling, _attempts(sampling)[attempt])
+        request = await self._request(messages, sampling, attempt)
+        while True:  # At most twice: a reply that shows thinking gets the next one room.
+            reply = await self._dispatcher.sent(request, send)
+            if reply.filtered:
+                raise FilteredError(f"{self._connection.url} filtered or refused its reply.")
+            ran_out = thinking.ran_out_while_thinking(reply, sampling)
+            if reply.had_room and ran_out:
+                raise thinking.too_little_room(self._connection, reply, self._thinking_tokens)
+            if reply.had_room or not (ran_out or (reply.shows_thinking and not reply.answer)):
+                return reply
 
     async def _complete(self, messages: History, wanted: Sampling, asked: Sampling) -> Reply:
         api, is_open = await self._api(), messages[-1].role == "assistant"
@@ -149,9 +200,17 @@ class Endpoint:
                 self._situation_tokens_checked = True
             if is_open and self._repeats_open_turns is None:
                 self._repeats_open_turns = await probes.repeats_an_open_turn(api)
-        reply = await api.complete(messages, asked, **KEEP_SPECIAL_TOKENS if keeps_markers else {})
-        if is_open and self._repeats_open_turns and reply.text:
-            return dataclasses.replace(reply, text=self._after(messages[-1].content, reply.text))
+        changes = KEEP_SPECIAL_TOKENS if keeps_markers else {}
+        if api.thinks:
+            room = self._thinking_tokens
+            reply = await thinking.complete_with_room(api, messages, asked, room, **changes)
+        else:
+            reply = await api.complete(messages, asked, **changes)
+        await self.served.confirm(reply.snapshot)
+        await self._truncation.require_whole(api, messages, reply)
+        if is_open and self._repeats_open_turns and reply.text and not reply.filtered:
+            reply = dataclasses.replace(reply, text=self._after(messages[-1].content, reply.text))
+        api.thinks |= thinking.ran_out_while_thinking(reply, wanted)  # Some hide every other sign.
         return reply
 
     def _after(self, opening: str, text: str) -> str:
@@ -162,6 +221,28 @@ class Endpoint:
             f"{self._connection.url} changed the start of a turn that it was to continue, to: "
             f"{self._connection.quote(text)}. Start llama-server with --reasoning-format none."
         )
+
+
+def _is_good(reply: Reply, sampling: Sampling) -> bool:
+    """Whether a reply is the model's own doing, and no fault of the server or of our limits."""
+    # In format version 1, only its length tells a filtered reply from one that ran out of tokens.
+    is_cut_early = reply.cut and not reply.estimated and reply.tokens_written < sampling.max_tokens
+    is_filtered = is_cut_early if reply.filtered is None else reply.filtered
+    if is_filtered or thinking.ran_out_while_thinking(reply, sampling):
+        return False
+    return bool(reply.answer) or ((reply.stopped or reply.cut) and not reply.shows_thinking)
+
+
+def _completion(reply: Reply, sampling: Sampling) -> Completion:
+    text = sampling.until_stop(reply.text)  # Some servers ignore `stop`, and some are sent none.
+    if cut := reply.cut and text == reply.text:
+        tally.add(cut_replies=1)
+    return Completion(well_formed(text), cut)
+
+
+def _tool_fields(message: Message) -> list[Any]:
+    calls = [call.to_json() for call in message.tool_calls]
+    return [field for field in (calls, message.tool_call_id) if field]
 
 
 def _attempts(sampling: Sampling) -> list[Sampling]:

@@ -4,18 +4,17 @@ import abc
 import asyncio
 import base64
 import collections
-import importlib.util
 import io
 import urllib.parse
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from jaxplan.core import images
-from jaxplan.core.errors import InputError, JaxplanError, unknown
+from jaxplan.core.errors import InputError, JaxplanError, NoReplyError, unknown
+from jaxplan.core.extras import import_extra
 from jaxplan.core.progress import warn_once
 from jaxplan.core.protocols import Query
 from jaxplan.core.records import Outcome
-from jaxplan.generate.remote.catalogue import read_catalogue
 from jaxplan.generate.remote.connection import (
     Connection,
     Json,
@@ -23,6 +22,7 @@ from jaxplan.generate.remote.connection import (
     UnavailableError,
     Upload,
 )
+from jaxplan.generate.remote.identity import ServedModel
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -59,6 +59,7 @@ class _Service(abc.ABC):
             has_concurrency=False,
         )
         self._model, self._timeout, self._takes_seed = model, timeout, True
+        self.served = ServedModel(self._connection)
 
     @abc.abstractmethod
     async def _picture_after(self, plan: str, image: Upload, seed: int) -> "Image": ...
@@ -66,10 +67,10 @@ class _Service(abc.ABC):
     async def check(self) -> None:
         """Fails on a wrong address, key or model name. Nothing is generated."""
         try:
-            catalogue = await read_catalogue(self._connection, self._model)
+            catalogue = await self.served.read_catalogue(self._model)
             await self._check_route()
         except UnavailableError as error:
-            raise InputError(str(error)) from None
+            raise RefusedError(str(error)) from None
         if catalogue.names and catalogue.model not in catalogue.names:
             raise unknown(f"{self._connection.section}.model", catalogue.model, catalogue.names)
 
@@ -84,8 +85,11 @@ class _Service(abc.ABC):
         image = (media_type.replace("/", "."), data, media_type)
         try:
             picture = await self._picture_after(", then ".join(query.actions), image, query.seed)
+        except UnavailableError as error:
+            raise NoReplyError(str(error)) from None
         except InputError as error:
             raise FailedCallError(str(error)) from None
+        await self.served.confirm()
         return [Outcome(f"The view:\n{images.from_photograph(picture)}")]
 
     async def _check_route(self) -> None:
@@ -141,8 +145,7 @@ class VideoService(_Service):
     route = "videos"
 
     async def check(self) -> None:
-        if not importlib.util.find_spec("av"):
-            raise InputError("Reading videos needs an extra: pip install 'jaxplan[video]'.")
+        import_extra("av", "video")
         await super().check()
 
     async def _picture_after(self, plan: str, image: Upload, seed: int) -> "Image":

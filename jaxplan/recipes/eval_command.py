@@ -46,12 +46,13 @@ def evaluate(
     if method not in scripted and not (model or endpoint):
         others = "".join(f", or --method {name}" for name in scripted)
         raise InputError(f"Give --model or --endpoint to play {method} with{others}.")
-    in_play = world.lending(make_env, config)
+    in_play = world.lending(make_env, config, servers)
     if method in scripted:
+        servers.check(target)
         player = _Player(lambda: scripted[method])
     else:
         player = _player(config, model, servers, method, make_env, target)
-    hashes = {split: make_env().fingerprint(split), **player.hashes}
+    hashes = {split: make_env().fingerprint(split), **player.hashes, **servers.fingerprints()}
     if with_tools:
         tool_use.check_reference(with_tools, config, tasks)
         hashes["tools"] = tool_use.tools_hash(with_tools)
@@ -66,6 +67,7 @@ def evaluate(
 
     servers_of_tools = with_tools.toolbox.stack if with_tools else contextlib.nullcontext()
     with servers_of_tools, Workdir.start(workdir, config, command=command, data=hashes) as opened:
+        servers.hold_to(opened)
         servers.keep_replies(opened)
         opened.run([*player.stages, ("eval", play)])
     return opened

@@ -10,7 +10,6 @@ from jaxplan.core import plugins
 from jaxplan.core.errors import InputError, require_known
 from jaxplan.recipes import models
 from jaxplan.recipes.base import Recipe
-from jaxplan.recipes.servers import Servers
 from jaxplan.recipes.workdir import Stage, Workdir
 
 RECIPES = {
@@ -45,13 +44,14 @@ def run_recipe(
         )
     recipe = make_recipe(config, data_dir)
     with contextlib.closing(recipe):
-        Servers(config).check(Workdir(workdir))
+        recipe.servers.check(Workdir(workdir))
         with Workdir.start(
             workdir,
             config,
             command={"name": "run"},
-            data=recipe.fingerprints(),
+            data=recipe.fingerprints() | recipe.servers.fingerprints(),
             model=recipe.final_model,
         ) as opened:
+            recipe.servers.hold_to(opened)
             opened.run(choose(opened, recipe.stages(opened)))
     return opened

@@ -13,19 +13,25 @@ from jaxplan.envs.world.clone import Clone
 from jaxplan.envs.world.lending import Lending
 from jaxplan.methods.foresight.learned_world import LearnedWorld
 from jaxplan.recipes import models
+from jaxplan.recipes.servers import Servers, world_client
 
 _SERVICES = ("image", "video")
 
 
-def lending(make_env: MakeEnvironment, config: ConfigDict, **changes: Any) -> MakeEnvironment:
-    """`changes` stand for keys of the section. In the invisible mode this is `make_env` itself."""
+def lending(
+    make_env: MakeEnvironment, config: ConfigDict, servers: Servers | None = None, **changes: Any
+) -> MakeEnvironment:
+    """`changes` stand for keys of the section. In the invisible mode this is `make_env` itself.
+
+    A run with a workdir gives its `servers`, which it checks and holds to one model.
+    """
     how = ConfigDict(config.world.to_dict() | changes)
     if how.mode == "invisible":
         if "mode" not in changes and (how.kind != "clone" or how.noise or how.url or how.model):
             raise InputError("A world model is set, but not lent. Set world.mode=normal or forced.")
         return make_env
     check_world(make_env, how)
-    world = _world_model(how, config)
+    world = _world_model(how, config, servers)
     return Lending(
         make_env=make_env, world=world, mode=how.mode, calls=how.calls, timeout=how.timeout
     )
@@ -62,18 +68,13 @@ def check_world(make_env: MakeEnvironment, how: ConfigDict) -> None:
                 raise InputError(f"world.noise needs admissible actions, and {name} lists none.")
 
 
-def _world_model(how: ConfigDict, config: ConfigDict) -> WorldModel:
+def _world_model(how: ConfigDict, config: ConfigDict, servers: Servers | None) -> WorldModel:
     if how.kind == "clone":
         return Clone(how.noise)
-    if not how.url:
+    if not (client := servers.world if servers and how.url else world_client(how)):
         return LearnedWorld(models.open_engine(how.model, config), config.eval.max_tokens)
-    from jaxplan.generate import endpoint, world_service  # The client takes a second to import.
+    if not servers:
+        wait_for(client.check())
+    from jaxplan.generate.endpoint import Endpoint  # The client takes a second to import.
 
-    server = {key: how[key] for key in ("model", "key_variable", "timeout", "retries")}
-    if how.kind == "learned":
-        model = endpoint.Endpoint(how.url, section="world", has_concurrency=False, **server)
-        wait_for(model.check())
-        return LearnedWorld(model, config.eval.max_tokens)
-    kind = world_service.ImageService if how.kind == "image" else world_service.VideoService
-    wait_for((service := kind(how.url, section="world", **server)).check())
-    return service
+    return LearnedWorld(client, config.eval.max_tokens) if isinstance(client, Endpoint) else client

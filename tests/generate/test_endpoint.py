@@ -12,75 +12,20 @@ import types
 import pytest
 
 from jaxplan.core import hosts, tally, turns
-from jaxplan.core.errors import ContextOverflowError, InputError, JaxplanError
+from jaxplan.core.errors import (
+    ContextOverflowError,
+    FilteredError,
+    InputError,
+    JaxplanError,
+    NoReplyError,
+)
 from jaxplan.core.protocols import Completion, Sampling
 from jaxplan.generate.endpoint import Endpoint
 from jaxplan.generate.remote import replies
+from tests.chat_mocks import KEY, SOON, fails, generated, keeping, key, says, serving, together  # noqa: F401
 from tests.helpers import chat, chat_server, local_server
 
-KEY = "sk-0123456789abcdefghij"
-SOON = {"Retry-After": "0.01"}
 KNOWSELF = {"stop": (turns.OBSERVATION, turns.KNOWLEDGE_OPEN)}
-
-
-@pytest.fixture(autouse=True)
-def key(monkeypatch, tmp_path):
-    # Each client would otherwise load all the system's certificates, for plain HTTP.
-    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
-    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-
-
-def says(text, finish="stop", *, read=7, written=1, **more):
-    choice = {"message": {"content": text}, "finish_reason": finish, **more}
-    return 200, {
-        "choices": [choice],
-        "usage": {"prompt_tokens": read, "completion_tokens": written},
-    }
-
-
-def fails(status, message="No."):
-    return status, {"error": {"message": message}}
-
-
-@contextlib.contextmanager
-def serving(*answers, listed=("m",), owner="us", tokenize=None, headers=SOON):
-    """Gives `answers` in turn, and the last from then on. A function gets the request."""
-    server = types.SimpleNamespace(requests=[], heard=[])
-
-    def respond(path, body):
-        if path == "/v1/models" and listed is not None:
-            return 200, {"data": [{"id": name, "owned_by": owner} for name in listed]}
-        if path == "/tokenize" and tokenize:
-            return 200, {"tokens": tokenize(body["prompt"])}
-        if path not in ("/v1/chat/completions", "/v1/completions"):
-            return fails(404)
-        server.requests.append(body)
-        answer = answers[min(len(server.requests), len(answers)) - 1]
-        return answer(body) if callable(answer) else answer
-
-    with local_server(respond, headers, server.heard) as url:
-        server.url = f"{url}/v1"
-        yield server
-
-
-def generated(endpoint, *contents, **sampling):
-    with tally.counting() as counts:
-        reply = asyncio.run(endpoint.generate(chat(*contents or "a"), Sampling(**sampling)))
-    return reply, counts
-
-
-def together(endpoint, prompts):
-    async def ask_all():
-        return await asyncio.gather(*(endpoint.generate(chat(p), Sampling()) for p in prompts))
-
-    return asyncio.run(ask_all())
-
-
-def keeping(folder, url, **options):
-    endpoint = Endpoint(url, **options)
-    endpoint.keep_replies(folder)
-    return endpoint
 
 
 # Settings and keys
@@ -99,6 +44,7 @@ def keeping(folder, url, **options):
         ({"timeout": 0}, "teacher.timeout"),
         ({"retries": -1}, "teacher.retries"),
         ({"budget": -1}, "teacher.budget"),
+        ({"thinking_tokens": -1}, "teacher.thinking_tokens"),
     ],
 )
 def test_a_wrong_setting_is_named_and_no_key_is_shown(options, message, monkeypatch):
@@ -210,10 +156,9 @@ def test_429_and_5xx_are_retried_when_the_server_says():
         (fails(402, "No credit."), SOON, 1, "HTTP 402 .No credit"),
         ((200, b"<html>Sign in</html>"), SOON, 1, "no finished chat completion.*Sign in"),
         ((200, b""), SOON, 1, "but: nothing"),
-        ((200, {"choices": []}), SOON, 1, "no finished chat completion"),
-        ((200, {"choices": [{"message": None}]}), SOON, 1, "no finished chat completion"),
+        ((200, {"choices": [{"text": "x"}]}), SOON, 1, "no finished chat completion"),
+        ((200, b"\x1b[2J"), SOON, 1, r"but: \\x1b\[2J"),
         (says(5), SOON, 1, "no finished chat completion"),
-        (says("Hal", "abort"), SOON, 1, "no finished chat completion"),
     ],
 )
 def test_a_lasting_fault_stops_the_run_and_is_not_stored(answer, headers, sent, message, tmp_path):
@@ -357,10 +302,9 @@ def test_a_budget_holds_on_a_server_that_counts_no_tokens(usage, caplog):
         ([says("go STOP on", "length")], Completion("go "), 1, set()),
         ([says([{"type": "text", "text": "go"}])], Completion("go"), 1, set()),
         ([says("go", "length")], Completion("go", True), 1, {"cut_replies"}),
-        ([says("go", "content_filter")], Completion("go", True), 1, {"cut_replies"}),
+        ([says(" \n", "length")], Completion(" \n", True), 1, {"cut_replies"}),
+        ([says("a \ud83d b \U0001f600")], Completion("a \ufffd b \U0001f600"), 1, set()),
         ([says(None), says(" \n"), says("go")], Completion("go"), 3, set()),
-        ([says("", stop_reason=2)], Completion(""), 3, {"empty_replies"}),
-        ([says(None, "length")], Completion("", True), 3, {"empty_replies", "cut_replies"}),
         ([says("", stop_reason="STOP")], Completion(""), 1, set()),
         ([says("", matched_stop="STOP")], Completion(""), 1, set()),
         ([lambda body: says("" if "stop" in body else "STOP on")], Completion(""), 2, set()),
@@ -371,6 +315,97 @@ def test_empty_and_cut_replies(answers, reply, sent, counted):
         got, counts = generated(Endpoint(server.url), stop=("STOP",))
     assert (got, len(server.requests), counts["tokens_read"]) == (reply, sent, 7 * sent)
     assert set(counts) - {"tokens_read", "tokens_written"} == counted
+
+
+@pytest.mark.parametrize(
+    ("answer", "kind", "sent"),
+    [
+        (says(""), NoReplyError, 3),
+        (says(None), NoReplyError, 3),
+        (says("", stop_reason=2), NoReplyError, 3),
+        (says("Hal", "abort"), NoReplyError, 3),
+        (says("<think>Hm.</think>\n"), NoReplyError, 4),
+        ((200, {"choices": []}), NoReplyError, 3),
+        ((200, {"choices": [{"message": None}]}), NoReplyError, 3),
+        (says("Action: go", "content_filter"), FilteredError, 1),
+        (says({"content": None, "refusal": "I can't help."}), FilteredError, 1),
+        ((400, {"error": {"code": "content_filter", "message": "No."}}), FilteredError, 1),
+        (fails(400, "Your prompt was flagged as violating our usage policy."), FilteredError, 1),
+        (fails(403, "This model requires moderation. Your input was flagged."), FilteredError, 1),
+    ],
+)
+def test_an_empty_or_filtered_reply_is_an_error_until_it_is_mended(answer, kind, sent, tmp_path):
+    with serving(answer) as server, pytest.raises(NoReplyError) as caught:
+        generated(keeping(tmp_path, server.url), stop=("STOP",))
+    assert (type(caught.value), len(server.requests)) == (kind, sent)
+    with serving(says("go")) as mended:
+        for _ in range(2):
+            assert generated(keeping(tmp_path, mended.url), stop=("STOP",))[0].text == "go"
+    assert len(mended.requests) == 1
+
+
+def test_empty_replies_count_towards_the_budget(tmp_path):
+    with serving(says("")) as server:
+        for _ in range(2):
+            with pytest.raises(NoReplyError):
+                generated(keeping(tmp_path, server.url, budget=48))
+        with pytest.raises(JaxplanError, match="48 are spent"):
+            generated(keeping(tmp_path, server.url, budget=48))
+
+
+def test_a_filtered_request_loses_no_other_in_its_batch(tmp_path):
+    both = threading.Barrier(2, timeout=10)
+
+    def answer(body):
+        both.wait()
+        if body["messages"][0]["content"] == "a":
+            return says("", "content_filter")
+        time.sleep(0.1)
+        return says("x")
+
+    with serving(answer) as server:
+        with pytest.raises(FilteredError):
+            together(keeping(tmp_path, server.url), "ab")
+        assert generated(keeping(tmp_path, server.url, budget=0), "b")[0].text == "x"
+
+
+# The names that the first release gave to its three tries at one request.
+TRIES = (
+    "4ae8cf4f29d9df375e2341f9dc3c94a8",
+    "a57c988d3cdd12252f72d31b65ead99d",
+    "d93e3659088553a6f0a904d370fe4705",
+)
+
+
+@pytest.mark.parametrize(
+    ("stored", "text"),
+    [
+        ([{"text": "old"}], "old"),
+        ([{}, {}, {"text": "old"}], "old"),
+        ([{"stopped": True}], ""),
+        ([{"text": "old", "cut": True, "tokens_written": 256}], "old"),
+        ([{"text": "old \ud83d"}], "old \ufffd"),
+        ([{}, {}, {}], "new"),
+        ([{"text": "filtered", "cut": True}], "new"),
+        ([{"text": "<think>The last "}], "new"),
+        ([{"text": "<think>So", "cut": True, "tokens_written": 256}], "new"),
+    ],
+)
+def test_of_version_1_the_good_replies_are_used_and_the_bad_asked_again(stored, text, tmp_path):
+    empty = {"version": 1, "text": "", "cut": False, "stopped": False, "logprob": 0.0}
+    empty |= {"tokens_read": 7, "tokens_written": 1, "estimated": False}
+    for name, changes in zip(TRIES, stored, strict=False):
+        (tmp_path / f"{name}-8.json").write_text(json.dumps(empty | changes))
+    with serving(says("new"), listed=["only"]) as server:
+        for _ in range(2):
+            assert generated(keeping(tmp_path, server.url), *"abc", stop=("STOP",))[0].text == text
+    assert len(server.requests) == (text == "new")
+
+
+def test_an_agents_replies_are_found_under_the_stop_string_of_version_1(tmp_path):
+    with serving(says("old"), says("new")) as server:
+        for stop in (turns.OBSERVATION, turns.STOP):
+            assert generated(keeping(tmp_path, server.url), stop=(stop,))[0].text == "old"
 
 
 def test_a_refused_parameter_is_given_up_once(caplog, monkeypatch):
@@ -446,6 +481,13 @@ def test_an_open_turn_is_continued(answer, text):
         first, probed = generated(endpoint, "a", "b"), len(server.requests)
         assert generated(endpoint, "c", "b") == first
     assert (first[0].text, first[1]["empty_replies"], len(server.requests)) == (text, 0, probed + 1)
+
+
+@pytest.mark.parametrize("answer", [says(None), (200, {"choices": []}), says("Hal", "abort")])
+def test_a_missing_continuation_is_no_reply(answer):
+    server = serving(says("One two three four"), answer)
+    with server as running, pytest.raises(NoReplyError):
+        generated(Endpoint(running.url), "a", "b")
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from benchmarks.peers.job import MODEL
 from jaxplan.core import tally, turns
 from jaxplan.core.errors import ContextOverflowError, InputError, JaxplanError
 from jaxplan.core.protocols import Completion, Sampling
+from jaxplan.core.records import Message, ToolCall
 from jaxplan.generate.endpoint import Endpoint
 from tests.helpers import chat
 from tests.llama_server import CONTEXT, KEY, KEY_VARIABLE, MODEL_NAME, serving
@@ -65,6 +66,38 @@ def test_a_stop_string_ends_a_reply_and_one_that_comes_first_is_no_fault(llama_s
 def test_a_prompt_beyond_the_context_is_an_overflow(llama_server):
     with pytest.raises(ContextOverflowError):
         generated(client(llama_server), chat("a " * CONTEXT))
+
+
+def test_the_weights_behind_a_name_are_known(llama_server, smollm2_gguf):
+    import gguf
+
+    tensors = gguf.GGUFReader(smollm2_gguf).tensors
+    count, size = sum(t.n_elements for t in tensors), sum(t.n_bytes for t in tensors)
+    asyncio.run((endpoint := client(llama_server)).check())
+    assert endpoint.served.facts == {
+        "endpoint_model": MODEL_NAME,
+        "endpoint_weights": f"{count} parameters in {size} bytes",
+        "endpoint_snapshot": MODEL_NAME,
+    }
+
+
+def test_a_history_with_a_call_an_empty_turn_and_a_lone_surrogate_is_taken(llama_server):
+    call = Message("assistant", "", tool_calls=(ToolCall("look_up", {"country": "France"}),))
+    history = [*chat("\ud83d", "", QUESTION), call, Message("tool", "Paris")]
+    assert generated(client(llama_server), history, max_tokens=2)[0].text
+
+
+@pytest.mark.usefixtures("llama_server")  # It sets the key.
+def test_a_model_that_thinks_gets_room_and_then_an_error(smollm2_gguf, tmp_path):
+    """This template opens a thinking block, which SmolLM2 never closes."""
+    (template := tmp_path / "thinking.jinja").write_text(
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n{% if m.reasoning_content %}<think>\n"
+        "{{ m.reasoning_content }}\n</think>\n{% endif %}{{ m.content }}<|im_end|>\n{% endfor %}"
+        "{% if add_generation_prompt %}<|im_start|>assistant\n<think>\n{% endif %}"
+    )
+    error = pytest.raises(InputError, match=r"Raise endpoint\.thinking_tokens.* 7 tokens written")
+    with serving(smollm2_gguf, "--chat-template-file", template) as url, error:
+        generated(client(url, thinking_tokens=4), chat("Tell a story."), max_tokens=3, stop=(" ",))
 
 
 def test_it_cannot_score(llama_server):

@@ -18,7 +18,7 @@ import pytest
 from PIL import Image
 
 from jaxplan.core import images
-from jaxplan.core.errors import InputError, JaxplanError
+from jaxplan.core.errors import InputError, JaxplanError, OutsideFaultError
 from jaxplan.core.protocols import Query
 from jaxplan.generate.world_service import ImageService, VideoService
 
@@ -191,6 +191,8 @@ def test_a_fault_of_one_call_is_no_input_error(route, answer, message):
         with pytest.raises(JaxplanError, match=message) as raised:
             asyncio.run(service.predict(QUERY))
     assert not isinstance(raised.value, InputError)
+    is_outside = answer[0] in (429, 500) or "moderation" in message
+    assert isinstance(raised.value, OutsideFaultError) == is_outside
 
 
 def test_a_job_that_takes_too_long_is_deleted_whoever_gives_up():
@@ -233,6 +235,15 @@ def test_the_check_finds_a_wrong_address_name_or_key_and_generates_nothing(
     assert not server.forms
 
 
+def test_a_view_from_another_model_stops_the_run():
+    listings = [(200, {"data": [{"id": name}]}) for name in ("wan", "wan", "flux")]
+    with serving({"GET /v1/models": listings}) as server:
+        asyncio.run((service := ImageService(server.url)).check())
+        assert_blue(asyncio.run(service.predict(QUERY)))
+        with pytest.raises(InputError, match="world_model: was 'wan', now 'flux'"):
+            asyncio.run(service.predict(QUERY))
+
+
 def test_the_users_own_mistakes_are_input_errors(monkeypatch):
     with serving() as server:
         with pytest.raises(InputError, match="shows none"):
@@ -240,6 +251,6 @@ def test_the_users_own_mistakes_are_input_errors(monkeypatch):
         with pytest.raises(InputError, match=r"world\.timeout must be"):
             ImageService(server.url, timeout=0)
         monkeypatch.setitem(sys.modules, "av", None)
-        with pytest.raises(InputError, match=r"jaxplan\[video\]"):
+        with pytest.raises(InputError, match=r"install .*'av>="):
             asyncio.run(VideoService(server.url).check())
     assert not server.routes

@@ -48,7 +48,9 @@ async def verdict(
         return _SCORES[found[1]] if found and alone else None
 
     prompt = _SOLVED.format(task=task, attempt=_attempt(calls, answer))
-    return await ask(judge, prompt, parse, about="a verdict", max_tokens=_VERDICT_TOKENS)
+    return await ask(
+        judge, prompt, parse, about="a verdict", max_tokens=_VERDICT_TOKENS, in_episode=True
+    )
 
 
 async def preference(judge: LanguageModel, ours: Episode, theirs: Episode) -> float | None:

@@ -153,4 +153,5 @@ class Toolbox:
                 lambda reply: reply.strip() or None,
                 about=f"a call of {tool.name}",
                 max_tokens=_REPLY_TOKENS,
+                in_episode=True,
             )

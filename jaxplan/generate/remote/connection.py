@@ -11,7 +11,14 @@ from typing import Any, TypeVar
 
 import openai
 
-from jaxplan.core.errors import ContextOverflowError, InputError, JaxplanError
+from jaxplan.core.errors import (
+    ContextOverflowError,
+    FilteredError,
+    InputError,
+    JaxplanError,
+    ServiceError,
+)
+from jaxplan.core.terminal import printable
 from jaxplan.generate.remote.per_loop import PerLoop
 
 Json = dict[str, Any]
@@ -23,6 +30,11 @@ _TOO_LONG = re.compile(
     r"|maximum (allowed (input )?|model |prompt )length|input token count",
     re.IGNORECASE,
 )
+_FILTERED = re.compile(
+    r"content[ _]?(filter|policy|management)|usage polic|was flagged|moderation"
+    r"|prohibited_content|inappropriate content|content exists risk",
+    re.IGNORECASE,
+)
 _BAD_KEY = re.compile(r"(invalid|incorrect|valid) api.key|api.key (is )?(not |in)valid", re.I)
 # Some servers show a key's ends, with stars between them.
 _MASKED_KEY = re.compile(r"[\w-]*\*{3,}[\w-]*")
@@ -31,24 +43,28 @@ _SHORTEST_SECRET = 16
 _LONGEST_RETRY_AFTER = 120  # The openai client gives up if it is told to wait for longer.
 
 
-class _ServerError(JaxplanError):
-    """`words` are the server's own."""
+class ServerError(JaxplanError):
+    """A server did not answer a request. `words` are its own."""
 
     def __init__(self, message: str, status: int = 0, words: str = "") -> None:
         super().__init__(message)
         self.status, self.words = status, words
 
 
-class RefusedError(_ServerError, InputError):
+class RefusedError(ServerError, InputError):
     """The server turned a request down, and would do so again."""
 
 
-class UnavailableError(_ServerError):
+class UnavailableError(ServerError):
     """The server is busy, broken or slow."""
 
 
 class UnreachableError(UnavailableError):
     """No connection was made, or it broke."""
+
+
+class SetupError(ServiceError, InputError):
+    """Results would be wrong until the user changes the server or a key, so the run stops."""
 
 
 class Connection:
@@ -129,7 +145,7 @@ class Connection:
         text = self.without_key(_as_text(content))
         if self._key:
             text = re.sub(rf"(?<!\w){re.escape(self._key)}(?!\w)", "[key]", text)
-        return _MASKED_KEY.sub("[key]", " ".join(text.split())[:400])
+        return printable(_MASKED_KEY.sub("[key]", " ".join(text.split())[:400]))
 
     def without_key(self, reply: str) -> str:
         return reply.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_SECRET else reply
@@ -145,6 +161,8 @@ class Connection:
                 status,
                 words,
             )
+        if status in (400, 403, 422, 451) and _FILTERED.search(_as_text(content)):
+            return FilteredError(f"{self.url} filtered a request ({words}).")
         if status in (401, 403) or _BAD_KEY.search(words):
             held = "holds a key that it refuses" if self._key else "is not set"
             return RefusedError(

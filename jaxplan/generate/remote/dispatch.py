@@ -2,7 +2,7 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 from jaxplan.core import tally
@@ -28,24 +28,30 @@ class Dispatcher:
         self._section, self._budget = section, budget
         self._traffic = PerLoop(lambda: _Traffic(asyncio.Semaphore(concurrency)))
 
-    async def reply(self, request: dict[str, Any], send: Send) -> Reply:
-        """The caller's tally gets the reply's tokens, whether or not it was paid for just now."""
+    async def stored(self, request: dict[str, Any]) -> AsyncIterator[Reply]:
+        """What the request got before. The caller's tally gets the tokens of each that it takes."""
+        async for reply in self.cache.read(request_hash(request)):
+            yield _tallied(reply)
+
+    async def sent(self, request: dict[str, Any], send: Send) -> Reply:
+        """A new reply, which equal requests in flight share."""
         digest, wanted = request_hash(request), self._traffic.get().wanted
         if digest not in wanted:
-            wanted[digest] = asyncio.create_task(self._stored_or_sent(digest, send))
+            wanted[digest] = asyncio.create_task(self._send_and_store(digest, send))
             # If every caller is gone, asyncio would print an error that nobody looked at.
             wanted[digest].add_done_callback(lambda task: task.cancelled() or task.exception())
-        reply = await asyncio.shield(wanted[digest])
-        tally.add(tokens_read=reply.tokens_read, tokens_written=reply.tokens_written)
-        return reply
+        return _tallied(await asyncio.shield(wanted[digest]))
 
-    async def _stored_or_sent(self, digest: str, send: Send) -> Reply:
+    async def finish_sent(self) -> None:
+        """Waits for the replies that are paid for, which an error that ends the loop would lose."""
+        if (traffic := self._traffic.get()).sent:
+            await asyncio.wait([traffic.wanted[digest] for digest in traffic.sent])
+
+    async def _send_and_store(self, digest: str, send: Send) -> Reply:
         traffic = self._traffic.get()
         try:
-            if stored := await self.cache.read(digest):
-                return stored
             async with traffic.slots:
-                await self._stop_at_the_budget(traffic)
+                await self._stop_at_the_budget()
                 traffic.sent.add(digest)
                 reply = await send()
                 await self.cache.write(digest, reply)
@@ -54,12 +60,16 @@ class Dispatcher:
             traffic.sent.discard(digest)
             del traffic.wanted[digest]
 
-    async def _stop_at_the_budget(self, traffic: _Traffic) -> None:
+    async def _stop_at_the_budget(self) -> None:
         if self._budget is None or self.cache.tokens_spent() < self._budget:
             return
-        if traffic.sent:  # The error ends the loop, and with it replies that are paid for.
-            await asyncio.wait([traffic.wanted[digest] for digest in traffic.sent])
+        await self.finish_sent()
         raise JaxplanError(
             f"The budget of {self._budget:,} tokens is used up: {self.cache.tokens_spent():,} are "
             f"spent. Raise {self._section}.budget and repeat the command."
         )
+
+
+def _tallied(reply: Reply) -> Reply:
+    tally.add(tokens_read=reply.tokens_read, tokens_written=reply.tokens_written)
+    return reply

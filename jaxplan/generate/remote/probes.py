@@ -9,7 +9,7 @@ import re
 import numpy as np
 
 from jaxplan.core import images, turns
-from jaxplan.core.errors import InputError, unknown
+from jaxplan.core.errors import FilteredError, InputError, unknown
 from jaxplan.core.progress import warn_once
 from jaxplan.core.protocols import Sampling
 from jaxplan.core.records import Message
@@ -22,15 +22,18 @@ _OPENING, _OPENING_TOKENS = "One two three", 3
 _ABOUT_IMAGES = re.compile(r"image|modal|vision|mmproj|content.*(string|type)", re.IGNORECASE)
 
 
-async def check_key_and_model(api: ChatApi) -> None:
+async def check_key_and_model(api: ChatApi) -> str:
+    """Returns the model that the reply names, if it names one."""
     url, catalogue = api.connection.url, api.catalogue
     is_unlisted = bool(catalogue.names) and catalogue.model not in catalogue.names
     misnamed = unknown(f"{api.connection.section}.model", catalogue.model, catalogue.names)
     # An empty grammar makes llama.cpp end its turn, which shows whether it prints that token.
     only_the_end = {"grammar": 'root ::= ""'} if catalogue.owner == "llamacpp" else {}
-    sampling = dataclasses.replace(_ONE_TOKEN, stop=(turns.OBSERVATION,))
+    sampling = dataclasses.replace(_ONE_TOKEN, stop=(turns.STOP,))
     try:
         reply = await api.complete(_CHAT, sampling, **only_the_end)
+    except FilteredError:  # So it took the key and the name.
+        return ""
     except RefusedError as error:
         if is_unlisted and error.status != 401:
             raise InputError(f"{misnamed} {error}") from None
@@ -38,11 +41,12 @@ async def check_key_and_model(api: ChatApi) -> None:
     # A name that is not listed may be an alias. It can't be, on a server that takes any name.
     if is_unlisted and await _takes_any_name(api):
         raise InputError(f"{misnamed} {url} would answer with another model.")
-    if only_the_end and reply.text.strip():
+    if only_the_end and reply.answer:
         raise InputError(
             f"{url} ends its replies with {api.connection.quote(reply.text)}, which would become "
             "part of each action. Start llama-server without --special."
         )
+    return reply.snapshot
 
 
 async def _takes_any_name(api: ChatApi) -> bool:

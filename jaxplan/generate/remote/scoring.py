@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxplan.core import turns
 from jaxplan.core.errors import InputError
-from jaxplan.generate.remote.chat_api import usage
+from jaxplan.generate.remote.chat_api import snapshot, usage
 from jaxplan.generate.remote.connection import Connection, RefusedError
 from jaxplan.generate.remote.replies import Reply
 
@@ -41,7 +41,11 @@ async def score_ending(
             f"{connection.section}.tokenizer to the model that it serves."
         )
     return Reply(
-        logprob=float(sum(own)), tokens_read=read, tokens_written=written, estimated=not counts
+        logprob=float(sum(own)),
+        snapshot=snapshot(answer),
+        tokens_read=read,
+        tokens_written=written,
+        estimated=not counts,
     )
 
 

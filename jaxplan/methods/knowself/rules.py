@@ -58,7 +58,10 @@ async def build_rules(
     while len(rules) > max_rules:
         rules = await writer.merge(rules)
     if not rules:
-        raise JaxplanError("The teacher wrote no usable rule. Use a stronger teacher.")
+        raise JaxplanError(
+            "The teacher wrote no usable rule. Repeat the command to ask it again, or use a "
+            "stronger teacher in a new workdir."
+        )
     return rules
 
 

@@ -44,7 +44,7 @@ class StudyRecipe(Recipe):
         (mode, method), config, teacher = _RUNS[run], self.config, self.servers.teacher
         setup = self.setup(self._model, config.model.source, **agents.options_in(mode))
         agent = agents.make_agent(method or config.study.method, setup)
-        make_env = world.lending(self.make_env, config, mode=mode)
+        make_env = world.lending(self.make_env, config, self.servers, mode=mode)
         details = {"mode": mode}
         evaluation.record_run(self.workdir, run, agent, make_env, self.test_tasks, config, details)
         if run != "invisible":

@@ -40,7 +40,7 @@ class RlRecipe(Recipe):
         self._tasks = some_tasks(env, "train", None)
         random.Random(f"rl {config.seed}").shuffle(self._tasks)
         self._check()
-        self._lent = world.lending(self.make_env, config)
+        self._lent = world.lending(self.make_env, config, self.servers)
 
     def fingerprints(self) -> dict[str, str]:
         return super().fingerprints() | {"train": self.make_env().fingerprint("train")}

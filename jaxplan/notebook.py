@@ -7,6 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from jaxplan.core import files
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import show_progress
 from jaxplan.core.protocols import Agent, Environment
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from jaxplan.analysis.frames import Layers
+    from jaxplan.methods.loaded import LoadedAgent
 
 Path = str | os.PathLike[str]
 
@@ -44,7 +46,8 @@ def run(
     from jaxplan.recipes.run import run_recipe
 
     show_progress()
-    settings = configured(recipe_config(recipe), config or {})
+    files.forget_pipes()
+    settings = configured(recipe_config(recipe), config or {}, "run")
     return run_recipe(settings, workdir, _text(data_dir)).results()
 
 
@@ -55,17 +58,23 @@ def load_agent(
     config: Mapping[str, Any] | None = None,
     env: str | None = None,
     data_dir: Path | None = None,
-) -> Agent:
+) -> "LoadedAgent":
     """The agent of a workdir, a folder in its `checkpoints`, a Hugging Face folder or a Hub id.
 
-    A method that shows worked examples or action knowledge takes them from `env`.
+    It takes a chat in any layout, as messages or as dictionaries. A method that shows worked
+    examples or action knowledge takes them from `env`.
     """
-    from jaxplan.recipes.agents import stored_agent
+    from jaxplan.methods.loaded import LoadedAgent
+    from jaxplan.recipes.agents import instruction_beside, stored_agent
     from jaxplan.recipes.config import base_config
     from jaxplan.recipes.overrides import configured
 
+    files.forget_pipes()
     maker = environment_maker(env, _text(data_dir)) if env else None
-    return stored_agent(model, method, configured(base_config(), config or {}), maker)
+    settings = configured(base_config(), config or {}, "eval")
+    return LoadedAgent(
+        stored_agent(model, method, settings, maker), lambda: instruction_beside(model)
+    )
 
 
 def make_env(name: str, *, data_dir: Path | None = None) -> Environment:
@@ -94,7 +103,7 @@ def play(
 
         if key := next((key for key in config if key.startswith("tools.")), None):
             raise InputError(f"`play` takes no {key}. Give it to `jaxplan eval`.")
-        settings = configured(base_config(), config)
+        settings = configured(base_config(), config, "eval")
         maker, concurrency = lending(maker, settings), settings.eval.concurrency
         episodes, max_steps = (
             episodes or settings.eval.episodes,
@@ -134,7 +143,9 @@ def layer_lens(
         raise InputError("Give layer_lens a `run` of the workdir or another `model`, not both.")
     opened, changes = Workdir(workdir), config or {}
     episodes = lens.labelled_steps(opened)
-    settings = configured(base_config(), changes) if model else lens.lens_config(opened, changes)
+    settings = (
+        configured(base_config(), changes, "lens") if model else lens.lens_config(opened, changes)
+    )
     location = model or opened.checkpoint(run or opened.description()["model"])
     return Layers(lens.model_to_read(location, settings), episodes, models.layout(settings))
 
@@ -153,6 +164,7 @@ def study(
     from jaxplan.recipes.studies.study import Study
 
     show_progress()
+    files.forget_pipes()
     cells = cells_of(os.fspath(name), os.fspath(recipe), seeds, config or {})
     opened = Study(os.fspath(name), workdir, cells)
     opened.run(cells, _text(data_dir))

@@ -64,7 +64,7 @@ _ANYWHERE = {
     "thinking": rf"(?<![^\n>:]) {{0,8}}{THINK_OPEN}(?P<reasoning>.*?)(?:{THINK_CLOSE}|\Z)"
     rf"|{THINK_CLOSE}",
     "aside": r"<(?P<tag>reflection|knowledge)>"
-    r"(?:(?!\nObservation:).)*?(?:</(?P=tag)>|(?=\nObservation:)|\Z)",
+    r"(?:(?:(?!<(?P=tag)>).)*?</(?P=tag)>|.*?(?=\nObservation:|\Z))",
     "call": rf"""{markup.CALL_OPEN}(?P<json>(?:"(?:\\.|[^"\\\n])*+"?|{_WITHIN}[^<"])*+)""",
 }
 _IN_A_THOUGHT = _any_of(

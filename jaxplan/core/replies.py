@@ -102,6 +102,12 @@ def continued(start: ParsedReply, rest: str) -> ParsedReply:
     return dataclasses.replace(turn, reasoning=thinking)
 
 
+def prefixed(opening: str, reply: str) -> str:
+    """A reply with a line put first in its answer, which is after any thinking."""
+    said = parse_turn(reply)
+    return markup.with_reasoning(said.reasoning, f"{opening}\n{said.text}")
+
+
 def labelled_action(text: str) -> Labelled | None:
     """Finds the last action in the `text` of a `ParsedReply`."""
     label, end, is_fenced = None, None, False
@@ -130,10 +136,11 @@ def tool_call(text: str) -> ToolCall | None:
     call = json_object(text.strip().removeprefix(decoration.FENCE).removeprefix("json")) or {}
     name = call.get("name", call.get("action"))
     keys = ("arguments", "parameters", "action_input")
-    arguments = next((call[key] for key in keys if call.get(key)), {})
+    arguments: Any = next((call[key] for key in keys if call.get(key)), {})
     arguments = json_object(arguments) if isinstance(arguments, str) else arguments
-    is_call = name and isinstance(name, str) and isinstance(arguments, dict)
-    return ToolCall(str(name), arguments) if is_call else None
+    if name and isinstance(name, str) and isinstance(arguments, dict):
+        return ToolCall(name, arguments)
+    return None
 
 
 def json_object(text: str) -> dict[str, Any] | None:
@@ -171,6 +178,12 @@ def fields(reply: str, labels: str) -> list[tuple[str, str]]:
                 text = opened[0] + text.lstrip()
         found.append((label[1].upper(), text.strip()))
     return found
+
+
+def without_labels(text: str, labels: str) -> str:
+    """Takes these labels, a pattern, off the lines that start with one."""
+    pattern = rf"{marks.LEAD}(?:{labels})(?: \d+)?[*_]{{0,3}}{marks.COLON}(?:[*_]{{1,3}}(?!\S))?"
+    return re.sub(pattern, "", text, flags=re.MULTILINE | re.IGNORECASE).strip()
 
 
 def first_line(text: str) -> str:

@@ -16,6 +16,7 @@ _QUERY = re.compile(
     re.MULTILINE | re.IGNORECASE,
 )
 _ACTION = re.compile(r"(?:[(\[{][^)\]}]{0,400}+[)\]}]|[^;,])+")
+_PREDICTED = re.compile(rf"\n{marks.LEAD}{PREDICTION}", re.MULTILINE)
 _PLAN = re.compile(r"\bplan\**:\** (.+)", re.IGNORECASE)
 
 
@@ -29,6 +30,11 @@ def query(plan: Iterable[str]) -> str:
 
 def plan_thought(plan: Sequence[str]) -> str:
     return f"My plan: {written(plan)}."
+
+
+def before_prediction(text: str) -> str:
+    """A turn without the answer that it made up for its own query."""
+    return _PREDICTED.split(text, maxsplit=1)[0]
 
 
 def queries(text: str) -> list[tuple[str, ...]]:

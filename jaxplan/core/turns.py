@@ -134,8 +134,9 @@ def instruction_of(messages: History) -> str:
 
 def with_instruction(messages: History, instruction: str) -> list[Message]:
     """A chat that opens as our episodes do, with this instruction in place of its own."""
-    if not (start := task_start(messages)) and not instruction:
-        return list(messages)
+    start = task_start(messages)
+    if not instruction and all(message.role == "assistant" for message in messages[:start]):
+        return list(messages[start:])
     said = (message for message in messages[:start] if _READY.fullmatch(message.content))
     ready = next((m for m in said if m.role == "assistant"), Message("assistant", READY))
     return [Message("user", instruction), ready, *messages[start:]]

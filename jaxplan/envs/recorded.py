@@ -5,15 +5,13 @@ Whatever the action, the next observation is the recorded one. So only the recor
 
 import dataclasses
 import random
-import re
 from collections.abc import Mapping, Sequence
 
-from jaxplan.core import turns
+from jaxplan.core import markup, replies, tools, turns
+from jaxplan.core.decoration import FENCE
 from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import Environment, Expert
-from jaxplan.core.records import Advice, Conversation, Outcome, Slip
-
-_THOUGHT = re.compile(r"^\s*Thought:", re.MULTILINE)
+from jaxplan.core.records import Advice, Conversation, History, Message, Outcome, Slip, ToolCall
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,25 +30,30 @@ def recording(chat: Conversation, env: Environment, instruction: str | None) -> 
     With no `instruction` to stand in its place, the chat's own is kept.
     """
     messages = turns.after_instruction(chat.messages)
-    before = [m.content for m in chat.messages[: -len(messages)] if m.role != "assistant"]
-    if not (instruction := instruction or "\n\n".join(before)):
+    if not (instruction := instruction or turns.instruction_of(chat.messages)):
         raise InputError(
             f"{chat.source}: each task of {env.name} has its own instruction. Start with that, "
             'and the reply "OK".'
         )
     observations, advice, mistakes, cue = [], [], {}, "the task has just begun"
     for number, (seen, said) in enumerate(zip(messages[::2], messages[1::2], strict=False), 1):
-        if (seen.role, said.role) != ("user", "assistant"):
+        if seen.role == "assistant" or said.role != "assistant":
             raise InputError(f"{chat.source}: at step {number}, the two roles don't take turns.")
-        unlearned = said.unscored == ((0, len(said.content)),)
-        if not (action := env.parse_action(said.content)):
-            if unlearned and said is messages[-1]:
+        turn = _turn(said)
+        if len(turn.tool_calls) > 1:
+            raise InputError(
+                f"{chat.source}: step {number} makes {len(turn.tool_calls)} calls at once, and a "
+                "step of an episode has one action. Give each call a turn of its own."
+            )
+        action = env.parse_action(turn.text)
+        if not action and said is messages[-1]:
+            if not said.is_learned:
                 break  # A last thought that was cut off.
-            raise InputError(f'{chat.source}: step {number} has no line that starts "Action:".')
-        # A turn with a reflection has a wrong action first. Its reasons go with it.
-        last = turns.without_asides(said.content.rpartition(turns.REFLECTION)[2])
-        thought = turns.without_markers(_THOUGHT.sub("", last.rpartition("Action:")[0]))
-        if unlearned:
+            action = _final_answer(turn.text, messages, env)
+        if not action:
+            raise InputError(f"{chat.source}: step {number} {_why_no_action(turn, env)}")
+        thought = _thought(turn)
+        if not said.is_learned:
             mistakes[number - 1] = Slip(turns.plain_turn(thought, action), correctable=False)
         verb = turns.first_word(action)
         observations.append(env.agent_view(seen.content.removeprefix(turns.OBSERVATION).strip()))
@@ -59,6 +62,37 @@ def recording(chat: Conversation, env: Environment, instruction: str | None) -> 
     if len(advice) == len(mistakes):
         raise InputError(f"{chat.source}: it has no step to learn after its instruction.")
     return Recording(instruction, tuple(observations), tuple(advice), mistakes)
+
+
+def _turn(said: Message) -> replies.ParsedReply:
+    turn = replies.parse_turn(markup.with_calls(said.content, said.tool_calls))
+    return dataclasses.replace(turn, reasoning=said.reasoning or turn.reasoning)
+
+
+def _thought(turn: replies.ParsedReply) -> str:
+    """What comes before the action, or else the turn's thinking."""
+    # A turn with a reflection has a wrong action first. Its reasons go with it.
+    last = turns.without_asides(turn.text.rpartition(turns.REFLECTION)[2])
+    found = replies.labelled_action(last)
+    before = found.before if found else last.rpartition(markup.CALL_OPEN)[0]
+    words = replies.without_labels(before, "Thought").removeprefix(FENCE).strip()
+    return turns.without_markers(words or turn.reasoning)
+
+
+def _final_answer(text: str, chat: History, env: Environment) -> str | None:
+    """A log of tool calls ends in plain words, where an environment of tools wants a call."""
+    if not (text and any(message.tool_calls for message in chat)):
+        return None
+    return env.parse_action(markup.with_calls("", [ToolCall(tools.FINISH, {"answer": text})]))
+
+
+def _why_no_action(turn: replies.ParsedReply, env: Environment) -> str:
+    if not turn.tool_calls:
+        return 'has no line that starts "Action:".'
+    return (
+        f"calls the tool {turn.tool_calls[0].name!r}, and {env.name} takes no call as an action. "
+        'Write the step as a line that starts "Action:", or learn the calls with `jaxplan sft`.'
+    )
 
 
 class Recorded(Environment, Expert):

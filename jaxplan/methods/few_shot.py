@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Callable, Iterable
 
+from jaxplan.core import turns
 from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import MakeEnvironment
 from jaxplan.core.records import History, Message
@@ -32,13 +33,13 @@ def worked_examples(make_env: MakeEnvironment, count: int) -> Examples:
     env, episodes = make_env(), expert_episodes(make_env, count)
     by_type = collections.defaultdict(list)
     for episode in episodes:
-        by_type[env.shown_type(episode[2].content)].append(episode)
+        by_type[env.shown_type(turns.task_of(episode))].append(episode)
     return lambda seen: of_other_tasks(by_type.get(env.shown_type(seen), episodes), seen)[:count]
 
 
 def of_other_tasks(episodes: Iterable[History], opening: str) -> list[History]:
     """On the train split, an example could be the answer to the very task in play."""
-    return [episode for episode in episodes if episode[2].content not in opening]
+    return [episode for episode in episodes if turns.task_of(episode) not in opening]
 
 
 def expert_episodes(make_env: MakeEnvironment, per_type: int) -> list[History]:
@@ -54,10 +55,17 @@ def expert_episodes(make_env: MakeEnvironment, per_type: int) -> list[History]:
 
 
 def primed(history: History, examples: Iterable[History] = (), notes: str = "") -> list[Message]:
-    instruction, ready, *episode = history
-    shown = [message for example in examples for message in example[2:]]
-    return [appended(instruction, notes, "\n\n"), ready, *shown, *episode]
+    shown = [message for example in examples for message in turns.after_instruction(example)]
+    history = instructed(history, notes)
+    start = turns.task_start(history)
+    return [*history[:start], *shown, *history[start:]]
 
 
-def appended(message: Message, text: str, separator: str = "\n") -> Message:
-    return Message(message.role, f"{message.content}{separator}{text}") if text else message
+def instructed(history: History, notes: str) -> list[Message]:
+    """The history with `notes` at the end of its instruction."""
+    parts = filter(None, [turns.instruction_of(history), notes])
+    return turns.with_instruction(history, "\n\n".join(parts))
+
+
+def with_task_notes(history: History, notes: str) -> list[Message]:
+    return turns.with_task(history, "\n".join(filter(None, [turns.task_of(history), notes])))

@@ -58,13 +58,28 @@ def make_agent(method: str, setup: AgentSetup) -> Agent:
 
 def knowledge_beside(source: epath.PathLike) -> epath.Path | None:
     """That of a workdir or an exported folder, or of the workdir that a checkpoint is in."""
-    folder = files.absolute(source)
-    folder = folder.parent.parent if (folder / MODEL_FILE).exists() else folder
-    knowledge = Workdir(folder).knowledge
+    knowledge = _workdir_of(source).knowledge
     return knowledge if knowledge.exists() else None
+
+
+def instruction_beside(source: epath.PathLike) -> str:
+    """What a workdir's model was told in its episodes, if that was the same for every task."""
+    workdir = _workdir_of(source)
+    if not workdir.exists():
+        return ""
+    own = workdir.episodes(workdir.description().get("model") or "")
+    played = [own] if own.exists() else own.parent.glob("*.jsonl")
+    told = {row.get("instruction") for path in played for row in files.read_jsonl(path)}
+    instructions = list(filter(None, told))
+    return instructions[0] if len(instructions) == 1 else ""
 
 
 def knowledge_for(source: epath.PathLike | None, config: ConfigDict) -> epath.Path | None:
     if config.eval.knowledge:
         return files.absolute(config.eval.knowledge)
     return knowledge_beside(source) if source else None
+
+
+def _workdir_of(source: epath.PathLike) -> Workdir:
+    folder = files.absolute(source)
+    return Workdir(folder.parent.parent if (folder / MODEL_FILE).exists() else folder)

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxplan.core import turns
+from jaxplan.core import simulations, turns
+from jaxplan.core.records import Message
 
 
 @pytest.mark.parametrize(
@@ -30,3 +31,27 @@ def test_an_action_is_one_line_with_no_marker(parts):
     assert action == action.strip()
     assert turns.OBSERVATION not in cleaned
     assert not any(bad in action + cleaned for bad in (*turns.SITUATION_TOKENS, "\n"))
+
+
+@pytest.mark.parametrize(
+    ("before", "instruction"),
+    [
+        ([], ""),
+        ([("system", "Go.")], "Go."),
+        ([("user", "Go."), ("assistant", "Ok.")], "Go."),
+        ([("system", "Be kind."), ("user", "Go."), ("assistant", "OK")], "Be kind.\n\nGo."),
+        ([("system", "Go."), ("assistant", "Hello!")], "Go."),
+    ],
+)
+def test_the_task_is_found_after_any_opening(before, instruction):
+    episode = [("user", "task"), ("assistant", "OK, then.\nAction: a"), ("tool", "seen")]
+    for length in (1, 3):
+        messages = [Message(*turn) for turn in [*before, *episode[:length]]]
+        assert turns.task_start(messages) == len(before)
+        assert (turns.instruction_of(messages), turns.task_of(messages)) == (instruction, "task")
+
+
+def test_a_made_up_prediction_is_cut_from_a_decorated_query():
+    text = "**Simulation 1:** `up`; `left`\n**Prediction:** a win"
+    assert simulations.queries(text) == [("up", "left")]
+    assert simulations.before_prediction(text) == "**Simulation 1:** `up`; `left`"

@@ -101,6 +101,7 @@ def test_expel_practises_on_training_tasks_and_then_wins_at_the_first_attempt(tm
     [
         ("I think:\n- **ADD:** c\nDOWNVOTE 1\nEDIT 2: B", {"B": 3, "c": 2}),
         ("UPVOTE 1", {"a": 2, "b": 2}),
+        ('<think>\nADD: d\n</think>\n1. **Upvote 1**\n2. Add:\n"c"', {"a": 2, "b": 2, "c": 2}),
         ("ADD: b", {"a": 1, "b": 3}),
         *((bad, None) for bad in ("Fine.", "ADD: c\nUPVOTE 3", "ADD: <a new insight>", "EDIT 1")),
     ],

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from jaxplan.core.protocols import Completion
-from jaxplan.core.records import Slip, Turn
+from jaxplan.core.records import Message, Slip, Turn
 from jaxplan.envs.alfworld.env import Households
 from jaxplan.envs.alfworld.expert import AlfWorldExpert
 from jaxplan.methods.knowself.agent import knowself_agent
@@ -209,7 +209,7 @@ def test_a_slow_pair_scores_the_first_attempt_on_both_sides_so_that_it_cancels(e
 @pytest.mark.parametrize(
     ("replies", "turn"),
     [
-        (["Action: a\nObservation: x"], Turn("Action: a\n")),
+        (["Action: a\nObservation: x"], Turn("Action: a")),
         (
             ["Action: a\n[Reflection]r\nAction: b"],
             Turn("Action: a\n[Reflection]r\nAction: b", "slow"),
@@ -231,3 +231,31 @@ def test_the_agent_is_given_a_rule_that_it_did_not_write_by_a_selector_that_sees
     assert turn == Turn(f"{opening}\nAction: look", "knowledgeable", "When lost, look.")
     assert model.prompts[1] == list(chat("task", opening))
     assert selector.labels == [None]
+
+
+def test_a_thinking_agent_asks_for_a_rule_only_in_its_answer():
+    model = Scripted(
+        "<think>Is [Knowledge]<knowledge> or [Reflection] needed?</think>Action: look",
+        "<think>I am lost.</think>\n[Knowledge]<knowledge>my own rule",
+        "\nAction: look\nHuman: Well done.",
+    )
+    agent = knowself_agent(model, OneRule(), max_tokens=9)
+    fast, helped = (asyncio.run(agent(chat("task"))) for _ in range(2))
+    opening = "[Knowledge]<knowledge>When lost, look.</knowledge>"
+    assert (fast.situation, helped.situation) == ("fast", "knowledgeable")
+    assert helped.text == f"<think>\nI am lost.\n</think>\n\n{opening}\nAction: look"
+    assert model.prompts[-1][-1] == Message("assistant", opening, reasoning="I am lost.")
+
+
+def test_an_attempt_and_a_reflection_lose_their_thinking_and_decoration(expert_steps):
+    right = {len(step.history): step.advice.action for step in expert_steps}
+
+    def reply(messages, _):
+        if action := right.get(len(messages) - 2) if "mistake" in messages[-1].content else None:
+            return f"<think>Hm.</think>**Reflection:** It is **not** here.\n**Action:** `{action}`"
+        return f"<think>Action: look</think>\n{WRONG}\n**Observation:** A castle."
+
+    labels = probed(Scripted(reply), "llm").labels
+    assert {(label.situation, label.attempt, label.reflection) for label in labels} == {
+        ("slow", WRONG, "It is not here.")
+    }

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 
+from jaxplan.core import turns
 from jaxplan.core.records import Episode, History, Pair
 from jaxplan.data.layouts.episodes import chat_of
-
-_OPENING = 3  # The instruction, its reply, and the task.
 
 
 def trajectory_pairs(expert: Mapping[str, History], explored: Iterable[Episode]) -> list[Pair]:
@@ -14,6 +13,7 @@ def trajectory_pairs(expert: Mapping[str, History], explored: Iterable[Episode])
     for episode in explored:
         if episode.steps and not episode.success and episode.ending != "error":
             lost, won = chat_of(episode), tuple(expert[episode.task])
-            sides = won[_OPENING:], lost.messages[_OPENING:]
-            pairs.append(Pair(lost.messages[:_OPENING], *sides, source=lost.source))
+            start = turns.task_start(lost.messages) + 1
+            sides = won[turns.task_start(won) + 1 :], lost.messages[start:]
+            pairs.append(Pair(lost.messages[:start], *sides, source=lost.source))
     return pairs

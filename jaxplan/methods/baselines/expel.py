@@ -1,13 +1,12 @@
 """ExpeL (Zhao et al. 2024, arXiv 2308.10144): insights from practice, and similar successes."""
 
-import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 from etils import epath
 
-from jaxplan.core import files, hosts, turns
+from jaxplan.core import files, hosts, replies, turns
 from jaxplan.core.asking import ask, numbered
 from jaxplan.core.progress import Progress, logger
 from jaxplan.core.protocols import Agent, LanguageModel
@@ -41,9 +40,7 @@ DOWNVOTE <number>"""
 _CONTRAST = "A failed attempt:\n{lost}\n\nA successful attempt at the same task:\n{won}"
 _INSIGHTS = "Insights from earlier tasks:\n{insights}"
 
-_EDIT = re.compile(
-    r"^\W*(?:ADD|(EDIT|UPVOTE|DOWNVOTE) (\d{1,4}))\b\W*?(?::\**(.*))?$", re.MULTILINE
-)
+_EDITS = r"ADD|(?:EDIT|UPVOTE|DOWNVOTE) \d{1,4}"
 _FILE, _FIRST_VOTES, _SUCCESSES_AT_ONCE, _IN_PLAY = "expel.json", 2, 2, 64
 
 Votes = dict[str, int]
@@ -53,14 +50,14 @@ def expel_agent(setup: AgentSetup) -> Agent:
     stored = files.read_json(knowledge_file(setup, _FILE, "expel"), insights=list, successes=list)
     plain = plain_agent(setup)
     successes = [list(map(Message.from_json, chat)) for chat in stored["successes"]]
-    index = TextIndex([turns.task_line(chat[2].content) for chat in successes])
+    index = TextIndex([turns.task_line(turns.task_of(chat)) for chat in successes])
     insights, count = stored["insights"], example_count(setup, EXAMPLES)
     notes = _INSIGHTS.format(insights=numbered(insights)) if insights else ""
 
     async def act(history: History) -> Turn:
-        similarities = index.similarities(turns.task_line(history[2].content))
+        similarities = index.similarities(turns.task_line(turns.task_of(history)))
         ranked = (successes[n] for n in np.argsort(-similarities, kind="stable"))
-        nearest = of_other_tasks(ranked, history[2].content)[:count]
+        nearest = of_other_tasks(ranked, turns.task_of(history))[:count]
         return Turn((await plain(primed(history, nearest, notes))).text, "knowledgeable")
 
     return act
@@ -107,14 +104,15 @@ async def extract_insights(teacher: LanguageModel, evidence: Sequence[str]) -> V
 
 def revise(votes: Votes, reply: str) -> Votes | None:
     """None unless the reply has an edit, and all its edits can be made. No votes, no insight."""
-    texts, counts, edits = list(votes), list(votes.values()), _EDIT.findall(reply)
-    for command, number, words in edits:
-        text, index = turns.without_markers(words), int(number or 0) - 1
-        if command in ("", "EDIT") and (not text or text.startswith("<")):
+    texts, counts, edits = list(votes), list(votes.values()), replies.fields(reply, _EDITS)
+    for label, words in edits:
+        command, _, number = label.partition(" ")
+        text, index = turns.without_markers(replies.first_line(words)), int(number or 0) - 1
+        if command in ("ADD", "EDIT") and (not text or text.startswith("<")):
             return None
-        if not command and text in texts:
+        if command == "ADD" and text in texts:
             counts[texts.index(text)] += 1
-        elif not command:
+        elif command == "ADD":
             texts, counts = [*texts, text], [*counts, _FIRST_VOTES]
         elif index not in range(len(votes)):
             return None

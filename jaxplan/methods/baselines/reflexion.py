@@ -3,9 +3,10 @@
 import dataclasses
 from typing import Self
 
+from jaxplan.core import turns
 from jaxplan.core.asking import ask, numbered, prose
 from jaxplan.core.protocols import Agent, LanguageModel
-from jaxplan.core.records import Episode, History, Message, Turn
+from jaxplan.core.records import Episode, History, Turn
 from jaxplan.methods import AgentSetup
 from jaxplan.methods.baselines.react import react_agent
 
@@ -34,10 +35,10 @@ class Reflexion:
     async def __call__(self, history: History) -> Turn:
         if not self.lessons:
             return await self.actor(history)
-        instruction, ready, opening, *rest = history
-        reminder = _LESSONS.format(lessons=numbered(self.lessons), opening=opening.content)
-        turn = await self.actor([instruction, ready, Message("user", reminder), *rest])
-        return Turn(turn.text, "slow", None if rest else self.lessons[-1])
+        reminder = _LESSONS.format(lessons=numbered(self.lessons), opening=turns.task_of(history))
+        turn = await self.actor(turns.with_task(history, reminder))
+        is_first = turns.task_start(history) == len(history) - 1
+        return Turn(turn.text, "slow", self.lessons[-1] if is_first else None)
 
     async def retry(self, lost: Episode) -> Self | None:
         """With no new lesson, a greedy attempt would only repeat the last."""

@@ -7,7 +7,7 @@ import random
 from collections.abc import Sequence
 from typing import Any, Self
 
-from jaxplan.core import simulations
+from jaxplan.core import replies, simulations
 from jaxplan.core.protocols import Environment
 from jaxplan.core.records import History, Message, Slip
 from jaxplan.methods.foresight.voice import Plan, Voice
@@ -75,7 +75,8 @@ class Labeller:
 
     async def _try(self, env: Environment, history: History) -> tuple[str | None, list[Plan]]:
         """The first try if it fails, and each plan that does. In turn, they share one cache."""
-        texts = [await self.voice.say(history, draw=draw) for draw in range(self.tries)]
+        said = [await self.voice.say(history, draw=draw) for draw in range(self.tries)]
+        texts = [replies.parse_turn(reply).text for reply in said]
         failed = [text for text in texts if not wins(env, simulations.plan_in(text))]
         return (texts[0] if texts[0] in failed else None), list(map(simulations.plan_in, failed))
 

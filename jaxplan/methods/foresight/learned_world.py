@@ -4,8 +4,8 @@ import dataclasses
 import random
 from collections.abc import Iterator, Sequence
 
-from jaxplan.core import turns
-from jaxplan.core.errors import InputError, JaxplanError
+from jaxplan.core import decoration, replies, turns
+from jaxplan.core.errors import InputError, JaxplanError, ServiceError
 from jaxplan.core.protocols import Environment, LanguageModel, Query, Sampling
 from jaxplan.core.records import Conversation, Message, Outcome
 from jaxplan.methods.foresight import prompts
@@ -31,11 +31,14 @@ class LearnedWorld:
             asked = _question(query.instruction, seen, action)
             try:
                 reply = await self.model.generate(asked, Sampling(max_tokens=self.max_tokens))
+            except ServiceError:
+                raise
             except InputError as error:  # Its settings were checked, so the fault is this call's.
                 raise JaxplanError(str(error)) from None
-            if reply.cut or not reply.text.strip():
+            answer = replies.split_reasoning(reply.text)[1]
+            if reply.cut or not answer:
                 raise JaxplanError("its reply was empty, or longer than eval.max_tokens")
-            outcomes.append(outcome := _outcome(reply.text.strip()))
+            outcomes.append(outcome := _outcome(answer))
             if outcome.done or not outcome.valid:
                 break
             seen = outcome.observation
@@ -75,6 +78,6 @@ def _answer(outcome: Outcome, seen: str) -> str:
 
 def _outcome(answer: str) -> Outcome:
     seen, _, last = answer.rpartition("\n")
-    if last in _VERDICTS:
-        return dataclasses.replace(_VERDICTS[last], observation=seen or last)
+    if (verdict := decoration.unwrapped(last)) in _VERDICTS:
+        return dataclasses.replace(_VERDICTS[verdict], observation=seen or verdict)
     return Outcome(answer)

@@ -5,7 +5,7 @@ The memory is written into the turns' reflections, so an episode's record holds 
 
 import re
 
-from jaxplan.core import images, simulations, turns
+from jaxplan.core import images, replies, simulations, turns
 from jaxplan.core.protocols import Agent
 from jaxplan.core.records import History, Turn
 from jaxplan.methods import AgentSetup
@@ -24,7 +24,8 @@ def loop_agent(setup: AgentSetup) -> Agent:
         note = ""
         if question := _reflectors_question(history, is_new):
             reply = await voice.say(told(history, question))
-            note = turns.without_markers(images.without(reply)) or prompts.NO_NOTE
+            note = turns.without_markers(images.without(replies.plain_answer(reply)))
+            note = note or prompts.NO_NOTE
         memory = _memory(history, note)
         if not may_simulate(history):
             text = await voice.say(told(history, f"{memory}\n{prompts.ACT}"), turns.THOUGHT)
@@ -34,13 +35,13 @@ def loop_agent(setup: AgentSetup) -> Agent:
             text = await voice.say(told(history, f"{memory}\n{prompts.TEST_OR_ACT}"))
         if not note:
             return Turn(text)
-        return Turn(f"{turns.reflection(note)}\n{text}", "slow")
+        return Turn(replies.prefixed(turns.reflection(note), text), "slow")
 
     return act
 
 
 def _reflectors_question(history: History, is_new: bool) -> str | None:
-    if len(history) == 3:
+    if not _notes(history):
         return prompts.GOAL
     if not is_new:
         return prompts.READ
@@ -48,9 +49,13 @@ def _reflectors_question(history: History, is_new: bool) -> str | None:
     return prompts.COMPARE if was_predicted else None
 
 
+def _notes(history: History) -> list[str]:
+    said = (message.content for message in history if message.role == "assistant")
+    return [found[1] for text in said if (found := _NOTE.search(text))]
+
+
 def _memory(history: History, latest: str) -> str:
     """The first note is the goal, and is never forgotten."""
-    said = (message.content for message in history if message.role == "assistant")
-    notes = [found[1] for text in said if (found := _NOTE.search(text))]
+    notes = _notes(history)
     goal, *others = [*notes, latest] if latest else notes
     return "\n".join([prompts.MEMORY.format(goal=goal), *(f"- {n}" for n in others[-_NOTES_KEPT:])])

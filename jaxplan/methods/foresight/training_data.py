@@ -6,7 +6,7 @@ import itertools
 import random
 from collections.abc import AsyncIterator, Callable, Sequence
 
-from jaxplan.core import simulations, turns
+from jaxplan.core import replies, simulations, turns
 from jaxplan.core.protocols import Agent, Environment, Simulating
 from jaxplan.core.records import Consultation, Conversation, History, Message, Pair
 from jaxplan.methods.foresight.labels import LabelledEpisode, LabelledStep, wins
@@ -58,7 +58,7 @@ async def collect_pairs(env: Environment, episode: LabelledEpisode, agent: Agent
     pairs, rng = [], random.Random(f"pairs {episode.task}")
     async for history, step, _ in _replayed(env, episode, where_needed, rng):
         if step.probed and not step.turn.unscored:
-            text = (await agent(history)).text
+            text = replies.parse_turn((await agent(history)).text).text
             if not wins(env, next(iter(simulations.queries(text)), simulations.plan_in(text))):
                 query = Message(
                     "assistant", simulations.query(simulations.plan_in(step.turn.content))

@@ -7,8 +7,10 @@ from typing import Self
 from jaxplan.core import simulations, turns
 from jaxplan.core.protocols import LanguageModel, Sampling
 from jaxplan.core.records import History, Message
+from jaxplan.core.replies import ParsedReply
 from jaxplan.methods import AgentSetup
-from jaxplan.methods.few_shot import Examples, appended, examples_for, primed
+from jaxplan.methods.few_shot import Examples, examples_for, primed
+from jaxplan.methods.plain import next_turn
 
 Plan = tuple[str, ...]
 
@@ -40,13 +42,12 @@ class Voice:
             sampling = dataclasses.replace(
                 sampling, temperature=1.0, seed=turns.seed_of(history) + draw
             )
-        asked = primed(history, self.examples(history[2].content))
+        asked = primed(history, self.examples(turns.task_of(history)))
         if opening and self.prefill:
-            rest = await self.model.generate([*asked, Message("assistant", opening)], sampling)
-            return (opening + rest.text).strip()
+            return str(await next_turn(self.model, asked, sampling, ParsedReply(opening)))
         if opening:
             asked = told(asked, f'Start your reply with "{opening}".')
-        return (await self.model.generate(asked, sampling)).text.strip()
+        return str(await next_turn(self.model, asked, sampling))
 
     async def new_query(self, history: History, tried: Collection[Plan]) -> str:
         """A turn that simulates a plan not `tried` yet, if a few draws find one."""
@@ -58,7 +59,7 @@ class Voice:
 
 
 def told(history: History, words: str) -> list[Message]:
-    return [*history[:-1], appended(history[-1], words, "\n\n")]
+    return [*history[:-1], Message(history[-1].role, f"{history[-1].content}\n\n{words}")]
 
 
 def tried_plans(history: History) -> list[Plan]:
@@ -68,5 +69,5 @@ def tried_plans(history: History) -> list[Plan]:
 
 
 def may_simulate(history: History) -> bool:
-    offered = turns.SIMULATION in history[0].content
+    offered = turns.SIMULATION in turns.instruction_of(history)
     return offered and not history[-1].content.endswith(simulations.NONE_LEFT)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from etils import epath
 
-from jaxplan.core import files, tally
+from jaxplan.core import files, replies, tally, turns
 from jaxplan.core.action_knowledge import ActionKnowledge, graph_for, load_action_knowledge
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
@@ -27,7 +27,7 @@ def prompter(
     """What the model reads, in training as in play. With no knowledge it is ReAct's prompt."""
 
     def prompt(history: History) -> list[Message]:
-        opening = history[2].content
+        opening = turns.task_of(history)
         if not knowledge:
             return primed(history, examples(opening))
         return informed(graph_for(knowledge, shown_type(opening)), history, examples(opening))
@@ -42,7 +42,7 @@ def knowagent_agent(setup: AgentSetup) -> Agent:
 
     async def act(history: History) -> Turn:
         text = (await plain(prompt(history))).text
-        if knowledge and PATH not in text:
+        if knowledge and PATH not in replies.parse_turn(text).text:
             tally.add(turns_without_a_path=1)
         return Turn(text, "knowledgeable" if knowledge else "fast")
 

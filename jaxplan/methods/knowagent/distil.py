@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from jaxplan.core import turns
+from jaxplan.core import replies, turns
 from jaxplan.core.action_knowledge import Action, ActionGraph
 from jaxplan.core.asking import ask
 from jaxplan.core.errors import JaxplanError
@@ -31,18 +31,22 @@ List the kinds of action that such tasks need. Reply with one line for each, in 
 _FOLLOWERS = """\
 The kinds of action are: {verbs}. Which of them may {when}? Reply with one line that lists them, \
 with commas between, or with the word "none"."""
+_LISTED = re.compile(r"^ *(?:[-*\u2022]|\d+[.)])\W*(\w[^:\uff1a\n]*)[:\uff1a](.+)$", re.MULTILINE)
 
 
 async def distil(teacher: LanguageModel, example: History) -> ActionGraph:
     """From the instruction and one worked example of a type of task."""
-    setting = _SETTING.format(instruction=example[0].content, episode=turns.transcript(example))
+    setting = _SETTING.format(
+        instruction=turns.instruction_of(example), episode=turns.transcript(example)
+    )
     forms = _required(await ask(teacher, setting + _ACTIONS, _listed_actions, about="actions"))
 
     def named(reply: str) -> Verbs | None:
         """A list, and no prose: "anything but take" names a verb too."""
-        listed = {item.strip(' \n"`*.').lower() for item in reply.split(",")}
+        items = filter(str.strip, re.split(r"[,\n]", replies.plain_answer(reply)))
+        listed = {replies.first_line(item).strip('"`*.').lower() for item in items}
         verbs = tuple(verb for verb in forms if verb in listed)
-        return verbs if len(verbs) == len(listed) or listed == {"none"} else None
+        return verbs if 0 < len(verbs) == len(listed) or listed == {"none"} else None
 
     async def followers(when: str, parse: Callable[[str], Verbs | None] = named) -> Verbs:
         question = _FOLLOWERS.format(verbs=", ".join(forms), when=when)
@@ -74,7 +78,7 @@ def induce(episodes: Sequence[Sequence[str]]) -> ActionGraph:
 
 def _listed_actions(reply: str) -> dict[str, tuple[str, str]] | None:
     forms: dict[str, tuple[str, str]] = {}
-    for form, meaning in re.findall(r"^\s*(?:[-*]|\d+\.)\W*(\w[^:\n]*):(.+)$", reply, re.MULTILINE):
+    for form, meaning in _LISTED.findall(replies.plain_answer(reply)):
         form, meaning = (turns.without_markers(text).strip('*`" ') for text in (form, meaning))
         forms.setdefault(turns.verb(form), (form, meaning))
     return forms if len(forms) > 1 else None

@@ -46,8 +46,9 @@ def planning_path(graph: ActionGraph, actions: Sequence[str]) -> str:
 
 def with_paths(graph: ActionGraph, episode: History) -> list[Message]:
     """An expert's episode as KnowAgent would have written it."""
-    chat, actions = list(episode[:3]), list[str]()
-    for message in episode[3:]:
+    start = turns.task_start(episode)
+    chat, actions = list(episode[:start]), list[str]()
+    for message in episode[start:]:
         if message.role == "assistant":
             text = f"{planning_path(graph, actions)}\n{message.content}"
             actions.append(turns.last_action(message.content) or "")

@@ -6,10 +6,12 @@ from collections.abc import Callable
 from jaxplan.core import turns
 from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import Agent, LanguageModel, Sampling
-from jaxplan.core.records import History, Message, Turn
+from jaxplan.core.records import History, Turn
+from jaxplan.core.replies import ParsedReply
 from jaxplan.methods import AgentSetup
 from jaxplan.methods.knowself.knowledge import load_selector
 from jaxplan.methods.knowself.selectors import Selector
+from jaxplan.methods.plain import next_turn
 
 NEVER = -1e9
 
@@ -23,20 +25,23 @@ def knowself_agent(
 ) -> Agent:
     """`bias` is added to the logit of asking for a rule."""
     # Stopping where a rule would start means that the model never writes one itself.
-    sampling = Sampling(max_tokens=max_tokens, stop=(turns.OBSERVATION, turns.KNOWLEDGE_OPEN))
+    sampling = Sampling(max_tokens=max_tokens, stop=(turns.STOP, turns.KNOWLEDGE_OPEN))
 
     async def act(history: History) -> Turn:
         opening_bias = (turns.KNOWLEDGE, amount) if (amount := bias(history)) else None
         first = dataclasses.replace(sampling, opening_bias=opening_bias)
-        text = (await model.generate(history, first)).text
-        if not text.lstrip().startswith(turns.KNOWLEDGE):
-            return Turn(text, "slow" if turns.REFLECTION in text else "fast")
+        said = await next_turn(model, history, first)
+        if not said.text.lstrip("*`").startswith(turns.KNOWLEDGE):
+            return without_a_rule(said)
         rule = (await selector.select(history)).text
-        opening = turns.knowledge_opening(rule)
-        rest = await model.generate([*history, Message("assistant", opening)], sampling)
-        return Turn(opening + rest.text, "knowledgeable", rule)
+        opening = ParsedReply(turns.knowledge_opening(rule), said.reasoning)
+        return Turn(str(await next_turn(model, history, sampling, opening)), "knowledgeable", rule)
 
     return act
+
+
+def without_a_rule(said: ParsedReply) -> Turn:
+    return Turn(str(said), "slow" if turns.REFLECTION in said.text else "fast")
 
 
 def stored_agent(setup: AgentSetup) -> Agent:

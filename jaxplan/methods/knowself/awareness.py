@@ -6,24 +6,24 @@ from typing import Any
 
 from jaxplan.core import turns
 from jaxplan.core.protocols import LanguageModel, Sampling
-from jaxplan.core.records import Message
 from jaxplan.methods.knowself.agent import NEVER
 from jaxplan.methods.knowself.probe import Case
+from jaxplan.methods.plain import next_turn
 
 
 async def self_assessment(
     model: LanguageModel, case: Case, parse_action: Callable[[str], str | None], max_tokens: int
 ) -> dict[str, Any]:
     """The quick action is the agent's own first, when it is barred from asking for a rule."""
-    stop = (turns.OBSERVATION, turns.REFLECTION)
+    stop = (turns.STOP, turns.REFLECTION)
     barred = Sampling(max_tokens=max_tokens, stop=stop, opening_bias=(turns.KNOWLEDGE, NEVER))
-    quick = (await model.generate(case.history, barred)).text.strip()
+    quick = await next_turn(model, case.history, barred)
     (asks,) = await model.score(case.history, [turns.KNOWLEDGE])
-    tried = [*case.history, Message("assistant", quick)]
+    tried = [*case.history, quick.message()]
     (reflects,) = await model.score(tried, [f"\n{turns.REFLECTION}"])
     knowledge, reflection = math.exp(asks), math.exp(reflects)
     return {
-        "wrong": not case.label.advice.accepts(parse_action(quick)),
+        "wrong": not case.label.advice.accepts(parse_action(quick.text)),
         "knowledge": knowledge,
         "reflection": reflection,
         "either": knowledge + (1 - knowledge) * reflection,

@@ -6,10 +6,11 @@ import random
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, NamedTuple, Self
 
-from jaxplan.core import turns
+from jaxplan.core import replies, turns
 from jaxplan.core.protocols import Environment, LanguageModel, Sampling
 from jaxplan.core.records import Advice, History, Message, Situation, Slip
 from jaxplan.methods.knowself import prompts
+from jaxplan.methods.plain import next_turn
 from jaxplan.rollout.demonstrate import Demonstration, ExpertStep, Script
 
 
@@ -71,15 +72,16 @@ async def rethink_when_told(
     """The paper's way: the agent hears that it is wrong, and writes the reflection itself."""
     told = [*step.history, Message("assistant", attempt), Message("user", prompts.RETHINK)]
     reply = await model.generate(told, sampling)
-    reflection = reply.text.rpartition("Action:")[0].strip().removeprefix("Reflection:")
-    return ("" if reply.cut else reflection), reply.text
+    text = replies.parse_turn(reply.text).text
+    before = found.before if (found := replies.labelled_action(text)) and not reply.cut else ""
+    return replies.plain_answer(replies.without_labels(before, "Reflection")), text
 
 
 async def rethink_by_resampling(
     model: LanguageModel, step: ExpertStep, attempt: str, action: str | None, sampling: Sampling
 ) -> tuple[str, str]:
     """For a model that can't follow a prompt: a second sample, and the expert's reflection."""
-    reply = await model.generate(step.history, dataclasses.replace(sampling, temperature=1.0))
+    reply = await next_turn(model, step.history, dataclasses.replace(sampling, temperature=1.0))
     return f"{step.expert.critique(action)} {step.advice.thought}", reply.text
 
 
@@ -137,8 +139,8 @@ class Probe:
             label = await self._on_second_thought(model, env, step, wrong, rng)
             if label.situation == "slow":
                 return dataclasses.replace(label, staged=True)
-        reply = await model.generate(step.history, self._sampling)
-        label = self._first_try(env, step, reply.text.strip())
+        reply = await next_turn(model, step.history, self._sampling)
+        label = self._first_try(env, step, reply.text)
         if label.advice.accepts(label.attempted_action):
             return label
         if label.attempted_action and rng.random() < self.follow_rate:
@@ -148,7 +150,7 @@ class Probe:
 
     @property
     def _sampling(self) -> Sampling:
-        return Sampling(max_tokens=self.max_tokens, stop=(turns.OBSERVATION,))
+        return Sampling(max_tokens=self.max_tokens, stop=(turns.STOP,))
 
     def _first_try(self, env: Environment, step: ExpertStep, attempt: str) -> Label:
         advice = step.advice

@@ -1,29 +1,32 @@
 """KnowSelf by prompting alone: the three kinds of turn are explained, and nothing is trained."""
 
-from jaxplan.core import turns
+from jaxplan.core import replies, turns
 from jaxplan.core.protocols import Agent, Sampling
 from jaxplan.core.records import History, Message, Turn
 from jaxplan.methods import AgentSetup
 from jaxplan.methods.baselines.react import EXAMPLES
 from jaxplan.methods.few_shot import examples_for, primed
 from jaxplan.methods.knowself import prompts
-from jaxplan.methods.knowself.agent import stored_selector
+from jaxplan.methods.knowself.agent import stored_selector, without_a_rule
+from jaxplan.methods.plain import next_turn
 
 
 def prompted_agent(setup: AgentSetup) -> Agent:
     """The rule comes as a user's turn, because not every server can go on from an open one."""
     selector, examples = stored_selector(setup), examples_for(setup, EXAMPLES)
-    sampling = Sampling(max_tokens=setup.max_tokens, stop=(turns.OBSERVATION, turns.KNOWLEDGE_OPEN))
+    sampling = Sampling(max_tokens=setup.max_tokens, stop=(turns.STOP, turns.KNOWLEDGE_OPEN))
 
     async def act(history: History) -> Turn:
-        prompt = primed(history, examples(history[2].content), prompts.THREE_KINDS_OF_TURN)
-        text = (await setup.model.generate(prompt, sampling)).text
-        if turns.KNOWLEDGE not in text.partition("Action:")[0]:
-            return Turn(text, "slow" if turns.REFLECTION in text else "fast")
+        prompt = primed(history, examples(turns.task_of(history)), prompts.THREE_KINDS_OF_TURN)
+        said = await next_turn(setup.model, prompt, sampling)
+        before, asks, _ = said.text.partition(turns.KNOWLEDGE)
+        if not asks or turns.labelled_action(before):
+            return without_a_rule(said)
         rule = (await selector.select(history)).text
         asked = Message("assistant", turns.KNOWLEDGE)
         given = Message("user", prompts.GIVE_RULE.format(rule=rule))
         rest = await setup.model.generate([*prompt, asked, given], sampling)
-        return Turn(f"{turns.knowledge_opening(rule)}\n{rest.text}", "knowledgeable", rule)
+        text = replies.prefixed(turns.knowledge_opening(rule), rest.text)
+        return Turn(text, "knowledgeable", rule)
 
     return act

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from jaxplan.core import turns
+from jaxplan.core import replies, turns
 from jaxplan.core.asking import ask, numbered
 from jaxplan.core.bm25 import bm25s
 from jaxplan.core.errors import InputError
@@ -13,7 +13,7 @@ from jaxplan.core.manual import cue_for
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.records import History
 from jaxplan.core.similarity import words
-from jaxplan.core.tools import Call, listed_in
+from jaxplan.core.tools import Call, action_in, listed_in
 from jaxplan.methods.knowself import prompts
 from jaxplan.methods.knowself.probe import Label
 from jaxplan.methods.knowself.rules import Rule
@@ -34,7 +34,8 @@ class Bm25Selector:
     async def select(self, history: History, label: Label | None = None) -> Rule:
         if label and (known := rule_for_cue(self._rules, label.advice.cue)) is not None:
             return self._rules[known]
-        query = words(" ".join(turns.without_asides(message.content) for message in history[-2:]))
+        texts = [turns.READY, *(message.content for message in turns.after_instruction(history))]
+        query = words(" ".join(map(turns.without_asides, texts[-2:])))
         return self._rules[int(self._index.get_scores(query).argmax()) if query else 0]
 
 
@@ -68,7 +69,9 @@ class LlmSelector:
         return rule or await self._last_resort.select(history, label)
 
     def _parse(self, reply: str) -> Rule | None:
-        numbers = re.findall(r"RULE\W*(\d{1,4})", reply)
+        # In small letters it must have a line of its own, since reasons name rules too.
+        alone = (label for label, rest in replies.fields(reply, r"RULE\W{0,3}\d+") if not rest)
+        numbers = re.findall(r"RULE\W*(\d{1,4})", "\n".join([reply, *alone]))
         in_range = numbers and 1 <= int(numbers[-1]) <= len(self._rules)
         return self._rules[int(numbers[-1]) - 1] if in_range else None
 
@@ -80,12 +83,13 @@ class ToolSelector:
         self._rules = rules
 
     async def select(self, history: History, label: Label | None = None) -> Rule:
-        called = (Call.parse(action) for action in turns.actions_in(history)[-1:])
+        said = [m.content for m in turns.after_instruction(history) if m.role == "assistant"]
+        called = (Call.parse(action_in(text) or "") for text in said[-1:])
         cues = [label.advice.cue] if label else []
         for cue in [*cues, *(cue_for(call.name) for call in called if call)]:
             if (known := rule_for_cue(self._rules, cue)) is not None:
                 return self._rules[known]
-        offered = set(map(cue_for, listed_in(history[0].content)))
+        offered = set(map(cue_for, listed_in(turns.instruction_of(history))))
         rules = [rule for rule in self._rules if not rule.cues or offered & set(rule.cues)]
         if not any(rule.cues for rule in rules):
             raise InputError("The rules name none of this task's tools. Give a manual for them.")

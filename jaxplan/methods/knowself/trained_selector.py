@@ -95,8 +95,10 @@ def _features(history: History) -> np.ndarray:
 
     Stored weights depend on these features: changing them needs a new format version.
     """
-    task = words(turns.task_line(history[2].content))
-    said, seen = [m.content for m in history[3::2]], [m.content for m in history[4::2]]
+    opening, *steps = turns.after_instruction(history)
+    task = words(turns.task_line(opening.content))
+    said = [message.content for message in steps if message.role == "assistant"]
+    seen = [message.content for message in steps if message.role != "assistant"]
     actions = [words(turns.last_action(text) or "") for text in said]
     verbs = [action[0] if action else "" for action in actions]
     texts = {

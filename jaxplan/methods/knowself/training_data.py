@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 
-from jaxplan.core import turns
+from jaxplan.core import replies, turns
 from jaxplan.core.protocols import Agent, MakeEnvironment
 from jaxplan.core.records import Message, Pair, Situation
 from jaxplan.methods.knowself.probe import Label, ProbedEpisode
@@ -75,12 +75,13 @@ async def collect_pairs(
     pairs = []
     for history, label in episode.cases():
         turn = await agent(history)
-        if not label.advice.accepts(parse_action(turn.text)):
-            rejected = Message("assistant", turn.text)
+        text = replies.parse_turn(turn.text).text  # The chosen turn has no thinking either.
+        if not label.advice.accepts(parse_action(text)):
+            rejected = Message("assistant", text)
             if turn.rule is not None:
-                rejected = knowledgeable_turn(turn.text, turn.rule, scored)
+                rejected = knowledgeable_turn(text, turn.rule, scored)
             chosen = episode.messages[label.index]
-            if label.situation == "slow" and turn.text.startswith(label.attempt):
+            if label.situation == "slow" and text.startswith(label.attempt):
                 # The same attempt is scored in the rejected turn. Scored here too, it cancels.
                 chosen = dataclasses.replace(chosen, unscored=())
             pairs.append(Pair(tuple(history), (chosen,), (rejected,)))

@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 
-from jaxplan.core import turns
+from jaxplan.core import replies, turns
 from jaxplan.core.asking import ask, numbered
 from jaxplan.core.errors import JaxplanError
 from jaxplan.core.protocols import LanguageModel
@@ -69,8 +69,9 @@ class LlmWriter:
         prompt = prompts.MERGE_RULES.format(rules=numbered([rule.text for rule in rules]))
         if not (edit := await self._ask(prompt, r"MERGE \d+,? \d+", rules)):
             raise JaxplanError(
-                f"The teacher could not merge {len(rules)} rules down to the cap. "
-                "Use a stronger teacher, or raise knowself.max_rules, in a new workdir."
+                f"The teacher could not merge {len(rules)} rules down to the cap: its replies were "
+                "not in the asked form. Repeat the command to ask it again. A stronger teacher or "
+                "a higher knowself.max_rules needs a new workdir."
             )
         return _replaced(rules, edit[0], _combined(edit[1], [rules[index] for index in edit[0]]))
 
@@ -80,11 +81,11 @@ class LlmWriter:
         """The indices of the rules to replace, and the new text."""
 
         def parse(reply: str) -> tuple[list[int], str] | None:
-            edits = re.findall(rf"^\W*({verbs}):\**(.*)$", reply, re.MULTILINE)
+            edits = replies.fields(reply, verbs)
             command, text = edits[-1] if edits else ("", "")
             indices = [int(number) - 1 for number in re.findall(r"\d+", command)]
             known = len(set(indices) & set(range(len(rules)))) == len(indices)
-            text = turns.without_markers(text)
+            text = turns.without_markers(replies.first_line(text))
             return (indices, text) if known and text and not text.startswith("<") else None
 
         return await ask(self._teacher, prompt, parse, about="a rule")

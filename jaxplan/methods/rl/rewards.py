@@ -7,7 +7,7 @@ import math
 import statistics
 from collections.abc import Callable, Hashable, Sequence
 
-from jaxplan.core import simulations, turns
+from jaxplan.core import replies, simulations, turns
 from jaxplan.core.errors import ContextOverflowError
 from jaxplan.core.protocols import LanguageModel, Sampling
 from jaxplan.core.records import Episode, History, Message, Step
@@ -67,8 +67,9 @@ async def information_gain(
             dataclasses.replace(sampling, temperature=1.0, stop=stop, seed=sampling.seed + n)
             for n in range(_SAMPLES)
         )
-        replies = await asyncio.gather(*(model.generate(asked, draw) for draw in draws))
-        counts = collections.Counter(parse_action(reply.text) for reply in replies).values()
+        rests = await asyncio.gather(*(model.generate(asked, draw) for draw in draws))
+        texts = (replies.parse_turn(rest.text).text for rest in rests)
+        counts = collections.Counter(map(parse_action, texts)).values()
         return -sum(n / _SAMPLES * math.log(n / _SAMPLES, _SAMPLES) for n in counts)
 
     gains = []

@@ -1,10 +1,10 @@
 """ReAct, with a manual's descriptions and workflow in place of the environment's."""
 
-from jaxplan.core import tools
+from jaxplan.core import tools, turns
 from jaxplan.core.errors import InputError
 from jaxplan.core.manual import Manual
 from jaxplan.core.protocols import Agent
-from jaxplan.core.records import History, Message, Turn
+from jaxplan.core.records import History, Turn
 from jaxplan.methods import AgentSetup
 from jaxplan.methods.plain import plain_agent
 
@@ -13,13 +13,15 @@ def manual_agent(setup: AgentSetup, manual: Manual) -> Agent:
     plain, descriptions = plain_agent(setup), manual.descriptions
 
     async def act(history: History) -> Turn:
-        if not descriptions.keys() & tools.listed_in(shown := history[0].content):
+        if not descriptions.keys() & tools.listed_in(shown := turns.instruction_of(history)):
             raise InputError(
                 "The manual describes none of this task's tools. Give eval.knowledge the workdir "
                 "of a SynWorld run on this environment."
             )
-        instruction = Message("user", tools.redescribed(shown, descriptions, manual.workflow))
-        return Turn((await plain([instruction, *history[1:]])).text, "knowledgeable")
+        instruction = tools.redescribed(shown, descriptions, manual.workflow)
+        return Turn(
+            (await plain(turns.with_instruction(history, instruction))).text, "knowledgeable"
+        )
 
     return act
 

@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import Sequence
 
-from jaxplan.core import tools
+from jaxplan.core import tools, turns
 from jaxplan.core.asking import ask, prose
 from jaxplan.core.manual import Edit, Manual
 from jaxplan.core.progress import Progress
 from jaxplan.core.protocols import Agent, LanguageModel
 from jaxplan.core.records import History, Turn
 from jaxplan.methods import AgentSetup
-from jaxplan.methods.few_shot import appended
+from jaxplan.methods.few_shot import with_task_notes
 from jaxplan.methods.synworld import prompts
 from jaxplan.methods.synworld.agent import manual_agent
 from jaxplan.methods.synworld.llm_editor import rewritten
@@ -36,12 +36,12 @@ def easytool_agent(setup: AgentSetup, manual: Manual) -> Agent:
     agent, steps = manual_agent(setup, manual), dict[tuple[str, str], str | None]()
 
     async def act(history: History) -> Turn:
-        instruction, ready, task, *rest = history
-        if (key := (instruction.content, task.content)) not in steps:
-            names = ", ".join(tools.listed_in(instruction.content))
-            prompt = prompts.SPLIT_TASK.format(task=task.content, tools=names)
+        instruction, task = turns.instruction_of(history), turns.task_of(history)
+        if (key := (instruction, task)) not in steps:
+            names = ", ".join(tools.listed_in(instruction))
+            prompt = prompts.SPLIT_TASK.format(task=task, tools=names)
             steps[key] = await ask(setup.model, prompt, prose, about="steps", max_tokens=256)
         plan = prompts.STEPS.format(steps=steps[key]) if steps[key] else ""
-        return await agent([instruction, ready, appended(task, plan), *rest])
+        return await agent(with_task_notes(history, plan))
 
     return act

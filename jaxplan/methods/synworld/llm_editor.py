@@ -5,10 +5,9 @@ import collections
 import dataclasses
 import functools
 import random
-import re
 from collections.abc import Callable, Sequence
 
-from jaxplan.core import tools
+from jaxplan.core import replies, tools
 from jaxplan.core.asking import ask, prose
 from jaxplan.core.manual import WORKFLOW_WORDS, Edit, Manual
 from jaxplan.core.protocols import LanguageModel
@@ -18,7 +17,7 @@ from jaxplan.methods.synworld.search import Tried
 
 DESCRIPTION_WORDS = 100
 _EPISODES, _CALLS, _CHARACTERS = 3, 6, 300
-_LABEL = re.compile(r"^\W*(?:new |better )?(?:description|workflow)\W*?:\**\s*", re.IGNORECASE)
+_LABELS = "(?:new |better )?(?:description|workflow)"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +71,7 @@ async def rewritten(
 
 
 def _within(words: int, reply: str) -> str | None:
-    text = prose(_LABEL.sub("", reply))
+    text = prose(replies.without_labels(reply, _LABELS))
     return text if text and len(text.split()) <= words else None
 
 

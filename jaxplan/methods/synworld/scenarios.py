@@ -3,10 +3,9 @@
 import asyncio
 import itertools
 import random
-import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
-from jaxplan.core import tally
+from jaxplan.core import replies, tally
 from jaxplan.core.asking import ask
 from jaxplan.core.errors import JaxplanError
 from jaxplan.core.progress import Progress, logger
@@ -24,9 +23,7 @@ SIMILARITIES: dict[str, Callable[[str, Sequence[str]], float]] = {
 }
 PER_SUBSET = 3
 _SUBSET_SIZES, _AT_ONCE, _PATIENCE = (2, 3), 8, 5
-_SCENARIO = re.compile(
-    r"Background\W*?:\**(.+?)\n\W*Goal\W*?:\**\s*([^\n]+)", re.DOTALL | re.IGNORECASE
-)
+_LABELS = r"(?:scenario \d+\W{1,6})?Background|Goal"
 
 
 async def synthesise(
@@ -78,7 +75,12 @@ def llm_writer(
         gold: tuple[str, ...], offered: tuple[str, ...], rng: random.Random
     ) -> list[Scenario]:
         def parse(reply: str) -> list[Scenario] | None:
-            pairs = [(one_line(b), one_line(g)) for b, g in _SCENARIO.findall(reply)]
+            parts = itertools.pairwise(replies.fields(reply, _LABELS))
+            pairs = [
+                (one_line(background), one_line(replies.first_line(goal)))
+                for (first, background), (second, goal) in parts
+                if first != second == "GOAL"
+            ]
             return [
                 Scenario(background=background, goal=goal, gold=gold, offered=offered)
                 for background, goal in pairs[:PER_SUBSET]

@@ -1,17 +1,21 @@
 """WKM at test time: a plan from the knowledge model, and a verb that both models vote on."""
 
 import asyncio
+import dataclasses
 from collections.abc import Sequence
 
 import scipy.special
 
-from jaxplan.core import tally, turns
+from jaxplan.core import replies, tally, turns
+from jaxplan.core.continuation import action_lines
 from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.protocols import LanguageModel, Sampling
 from jaxplan.core.records import Episode, History, Message, Situation, Turn
+from jaxplan.core.replies import ParsedReply
 from jaxplan.core.waiting import wait_for
 from jaxplan.methods import AgentSetup, knowledge_file
 from jaxplan.methods.few_shot import examples_for, primed
+from jaxplan.methods.plain import next_turn
 from jaxplan.methods.wkm import chats, storage
 from jaxplan.methods.wkm.state_base import StateBase
 
@@ -41,27 +45,29 @@ class Steering:
         # A greedy agent wrote its likeliest verb. If that is the base's too, it wins at any gamma.
         if not p_know or max(p_know, key=p_know.__getitem__).lower() == own:
             return turn
-        thought, found, _ = turn.rpartition("Action:")
-        opening = f"{thought}Action:" if found else f"{turn}\nAction:".lstrip()
-        verbs = self._base.verbs
-        scores = await self._model.score(
-            [*chat, Message("assistant", opening)], [f" {verb}" for verb in verbs]
+        said = replies.parse_turn(turn)
+        thought = (
+            found.before if (found := replies.labelled_action(said.text)) else f"{said.text}\n"
         )
+        opening = ParsedReply(f"{thought}Action:".lstrip(), said.reasoning)
+        verbs = self._base.verbs
+        scores = await self._model.score([*chat, opening.message()], [f" {verb}" for verb in verbs])
         p_agent = dict(zip(verbs, scipy.special.softmax(scores), strict=True))
         gamma = self._gamma
         verb = max(verbs, key=lambda v: gamma * p_agent[v] + (1 - gamma) * p_know.get(v, 0))
         if verb.lower() == own:
             return turn
         tally.add(steered=1)
-        forced = Message("assistant", f"{opening} {verb}")
-        rest = await self._model.generate([*chat, forced], self._sampling)
-        return forced.content + rest.text.partition("\n")[0]
+        forced = dataclasses.replace(opening, text=f"{opening.text} {verb}")
+        said = await next_turn(self._model, chat, self._sampling, forced)
+        action = action_lines(said.text.removeprefix(opening.text))  # A second would undo the vote.
+        return str(dataclasses.replace(said, text=opening.text + action))
 
 
 class WkmAgent:
     def __init__(self, setup: AgentSetup, *, reads_plan: bool = True, steered: bool = True) -> None:
         self._model, self._reads_plan = setup.model, reads_plan
-        self._sampling = Sampling(max_tokens=setup.max_tokens, stop=(turns.OBSERVATION,))
+        self._sampling = Sampling(max_tokens=setup.max_tokens, stop=(turns.STOP,))
         self._steer = _steering(setup, self._sampling) if steered else None
         self._knowledge_model, self._examples = _knowledge_model(setup), examples_for(setup, 0)
 
@@ -69,14 +75,14 @@ class WkmAgent:
         plain, knowledge = chats.apart(history)
         plan = knowledge[0] if knowledge else await self._write(plain, [])
         shown = plan if self._reads_plan else ""
-        chat = primed(chats.agent_chat(plain, shown), self._examples(history[2].content))
+        chat = primed(chats.agent_chat(plain, shown), self._examples(turns.task_of(history)))
         if knowledge and self._steer:
             reply, state = await asyncio.gather(
-                self._model.generate(chat, self._sampling), self._write(plain, knowledge)
+                next_turn(self._model, chat, self._sampling), self._write(plain, knowledge)
             )
-            turn = await self._steer(chat, reply.text.strip(), state)
+            turn = await self._steer(chat, str(reply), state)
             return Turn(chats.with_knowledge(turn, state), _situation(shown or state), state)
-        turn = (await self._model.generate(chat, self._sampling)).text.strip()
+        turn = str(await next_turn(self._model, chat, self._sampling))
         if knowledge:
             return Turn(turn, _situation(shown))
         if self._reads_plan and not plan:
@@ -101,7 +107,7 @@ class WkmAgent:
     async def _write(self, plain: History, knowledge: list[str]) -> str:
         asked = chats.knowledge_chat(plain, knowledge)
         reply = await self._knowledge_model.generate(asked, Sampling(max_tokens=KNOWLEDGE_TOKENS))
-        return "" if reply.cut else turns.without_markers(reply.text)
+        return "" if reply.cut else turns.without_markers(replies.plain_answer(reply.text))
 
 
 def task_only_agent(setup: AgentSetup) -> WkmAgent:

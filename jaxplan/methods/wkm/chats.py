@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from jaxplan.core import turns
+from jaxplan.core import replies, turns
 from jaxplan.core.records import History, Message
-from jaxplan.methods.few_shot import appended
+from jaxplan.methods.few_shot import instructed, with_task_notes
 
 # Model-written.
 _KNOWLEDGE_ROLE = """\
@@ -14,9 +14,7 @@ after each of its steps a short summary of where things stand."""
 
 def agent_chat(history: History, task_knowledge: str) -> list[Message]:
     """The agent reads the task knowledge, and never the state knowledge."""
-    instruction, ready, opening, *steps = history
-    plan = task_knowledge and f"Task knowledge: {task_knowledge}"
-    return [instruction, ready, appended(opening, plan), *steps]
+    return with_task_notes(history, task_knowledge and f"Task knowledge: {task_knowledge}")
 
 
 def knowledge_chat(history: History, knowledge: Sequence[str | None]) -> list[Message]:
@@ -24,8 +22,8 @@ def knowledge_chat(history: History, knowledge: Sequence[str | None]) -> list[Me
 
     A step whose knowledge is None is told together with the next.
     """
-    instruction, ready, opening, *steps = history
-    chat = [appended(instruction, _KNOWLEDGE_ROLE, "\n\n"), ready]
+    history = instructed(history, _KNOWLEDGE_ROLE)
+    chat, (opening, *steps) = history[: turns.task_start(history)], turns.after_instruction(history)
     told = [opening.content, *(f"{a.content}\n{b.content}" for a, b in _pairs(steps))]
     untold: list[str] = []
     for index, step in enumerate(told):
@@ -40,17 +38,17 @@ def knowledge_chat(history: History, knowledge: Sequence[str | None]) -> list[Me
 
 def with_knowledge(turn: str, knowledge: str) -> str:
     """An episode keeps the knowledge in its turns, so the agent needs no memory of its own."""
-    return f"{turns.knowledge_opening(knowledge)}\n{turn}"
+    return replies.prefixed(turns.knowledge_opening(knowledge), turn)
 
 
 def apart(history: History) -> tuple[list[Message], list[str]]:
     """Undoes `with_knowledge`: the plain history, and the knowledge of its steps."""
-    plain, knowledge = list(history[:3]), []
-    for message in history[3:]:
+    plain, knowledge = [], []
+    for message in history:
         before, closed, turn = message.content.partition(turns.KNOWLEDGE_CLOSE)
         if message.role == "assistant" and closed and before.startswith(turns.KNOWLEDGE):
             knowledge.append(before.partition(turns.KNOWLEDGE_OPEN)[2])
-            message = Message("assistant", turn.strip())
+            message = Message("assistant", turn.strip(), reasoning=message.reasoning)
         plain.append(message)
     return plain, knowledge
 

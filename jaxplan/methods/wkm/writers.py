@@ -68,7 +68,9 @@ class LlmWriter:
         return await self._ask(prompt, "task knowledge")
 
     async def state(self, expert: Demonstrated, step: int) -> str | None:
-        so_far = turns.transcript(expert.messages[: 3 + 2 * step])
+        so_far = turns.transcript(
+            expert.messages[: turns.task_start(expert.messages) + 1 + 2 * step]
+        )
         return await self._ask(_STATE.format(episode=so_far), "state knowledge")
 
     async def _ask(self, prompt: str, about: str) -> str | None:
@@ -80,7 +82,7 @@ class InducedWriter:
 
     async def task(self, expert: Demonstrated, explored: Episode) -> str | None:
         """The expert's steps in the task's own words, and the first that a loser left out."""
-        opening = expert.messages[2].content
+        opening = turns.task_of(expert.messages)
         plan = outline(opening, expert.actions)
         tried = outline(opening, (step.action or "" for step in explored.steps))
         missed = [] if explored.success else [step for step in plan if step not in tried]

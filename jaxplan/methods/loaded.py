@@ -1,0 +1,68 @@
+"""Lets a loaded agent be called on a chat in any layout, and not only on an episode's history."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from jaxplan.core import markup, replies, simulations, turns
+from jaxplan.core.errors import InputError
+from jaxplan.core.protocols import Agent
+from jaxplan.core.records import History, Message, Turn
+from jaxplan.data.layouts.chats import conversation
+
+Chat = Iterable[Message | Mapping[str, Any]]
+
+
+class LoadedAgent:
+    """Hands a method's agent each chat in the layout that it was trained on.
+
+    `instruction` gives the one for a chat that has none.
+    """
+
+    def __init__(self, agent: Agent, instruction: Callable[[], str]) -> None:
+        self._agent, self._instruction = agent, functools.cache(instruction)
+
+    async def __call__(self, history: Chat) -> Turn:
+        chat = _messages(history)
+        if not (instruction := turns.instruction_of(chat)):
+            instruction = self._instruction()
+            chat = turns.with_task(chat, turns.task_of(chat).removeprefix(instruction).lstrip())
+        return await self._agent(_as_episode(turns.with_instruction(chat, instruction)))
+
+    def __getattr__(self, name: str) -> Any:
+        """The agent may also have `retry` or `audit`."""
+        return getattr(object.__getattribute__(self, "_agent"), name)
+
+
+def _as_episode(chat: History) -> list[Message]:
+    """The history that the rollout loop would have made of the same words."""
+    start = turns.task_start(chat)
+    episode = [*chat[:start], Message("user", chat[start].content)]
+    for message in chat[start + 1 :]:
+        if message.role == "assistant":
+            reasoning, text = replies.split_reasoning(message.content)
+            text = markup.with_calls(text, message.tool_calls)
+            episode.append(Message("assistant", text, reasoning=message.reasoning or reasoning))
+        elif episode[-1].role == "user":  # Such as the results of parallel calls.
+            episode[-1] = Message("user", f"{episode[-1].content}\n{message.content}")
+        elif message.content.startswith((turns.OBSERVATION, simulations.PREDICTION)):
+            episode.append(Message("user", message.content))
+        else:
+            episode.append(turns.observed(message.content))
+    return episode
+
+
+def _messages(chat: Chat) -> History:
+    if isinstance(chat, str | Mapping | Message):
+        raise InputError('An agent takes a list of messages: [{"role": "user", "content": ...}].')
+    messages = given = list(chat)
+    if not all(isinstance(each, Message) for each in given):
+        rows = [each.to_json() if isinstance(each, Message) else each for each in given]
+        try:
+            messages = list(conversation({"messages": rows}).messages)
+        except InputError as error:
+            raise InputError(f"The agent can't read its history: {error}") from None
+    read = [message for message in messages if isinstance(message, Message)]
+    if not any(message.role == "user" for message in read):
+        raise InputError("The agent's history has no task. Give it as a user's message.")
+    return read

@@ -3,10 +3,15 @@
 The templates are written from each family's documented format, quirks included.
 """
 
+import json
+
+import peft
 import tokenizers
 import torch
 import transformers
 from tokenizers import decoders, normalizers, pre_tokenizers
+
+from jaxplan.cli.main import main
 
 _REFUSE_SYSTEM = (
     "{% if messages[0].role == 'system' %}{{ raise_exception('no system') }}{% endif %}"
@@ -144,6 +149,20 @@ def load_in_torch(folder):
         folder, dtype=torch.float32, attn_implementation="eager"
     )
     return model, transformers.AutoTokenizer.from_pretrained(folder)
+
+
+def load_in_peft(adapter, **options):
+    """As the manual says to."""
+    base = json.loads((adapter / "adapter_config.json").read_text())["base_model_name_or_path"]
+    model, tokenizer = load_in_torch(base)[0], transformers.AutoTokenizer.from_pretrained(adapter)
+    if len(tokenizer) > model.config.vocab_size:
+        model.resize_token_embeddings(len(tokenizer))
+    return peft.PeftModel.from_pretrained(model, adapter, **options), tokenizer
+
+
+def exported(source, folder, *options):
+    assert main(["export", str(source), str(folder), *options, "--config.mesh.fsdp=1"]) == 0
+    return folder
 
 
 def torch_logprobs(model, ids):

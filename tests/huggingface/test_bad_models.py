@@ -8,7 +8,7 @@ import safetensors.numpy
 
 from jaxplan.core.errors import InputError
 from jaxplan.model.huggingface.tensors import Tensors
-from jaxplan.recipes.models import fingerprint
+from jaxplan.recipes.models import fingerprints
 from tests.families import write_family
 from tests.helpers import local_server, opened
 
@@ -109,9 +109,9 @@ def test_an_older_layout_loads_as_the_newer_does(original, folder):
 
 
 def test_a_fingerprint_follows_the_weights_and_not_the_folder(original, folder):
-    assert fingerprint(str(folder)) == fingerprint(str(original))
+    assert fingerprints(str(folder)) == fingerprints(str(original))
     edit_tensors(folder, lambda t: {UP: t[UP] * 1.001})
-    assert fingerprint(str(folder)) != fingerprint(str(original))
+    assert fingerprints(str(folder)) != fingerprints(str(original))
 
 
 def test_no_more_than_one_devices_part_of_a_tensor_is_read_at_once(original, monkeypatch):

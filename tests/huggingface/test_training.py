@@ -1,10 +1,8 @@
 """`sft` and `rpo`, in full and with LoRA, against the same training written in PyTorch."""
 
-import json
 import shutil
 
 import numpy as np
-import peft
 import pytest
 import torch
 import transformers
@@ -18,7 +16,14 @@ from jaxplan.model.architecture import PROJECTIONS, Adapter
 from jaxplan.model.huggingface.export import write_adapter, write_model
 from jaxplan.model.lora import with_adapter
 from jaxplan.model.vocabulary import with_situation_tokens
-from tests.families import load_in_torch, torch_logprobs, torch_turn_logprobs, write_family
+from tests.families import (
+    exported,
+    load_in_peft,
+    load_in_torch,
+    torch_logprobs,
+    torch_turn_logprobs,
+    write_family,
+)
 from tests.helpers import chat, flags, logged, opened, write_rows
 
 STEPS, RATE, BETA, ALPHA = 4, 3e-3, 0.1, 0.7
@@ -36,16 +41,11 @@ def train(objective, model, workdir, **more):
     how = {"steps": STEPS, "batch_size": 2, "learning_rate": RATE, "shuffle": "none"}
     settings = flags(
         train=how | {"schedule": "constant", "warmup": 0},
-        rpo={"beta": BETA, "alpha": ALPHA},
+        rpo={"beta": BETA, "alpha": ALPHA} if objective == "rpo" else {},
         **more,
     )
     paths = ["--model", model, "--data", data, "--workdir", workdir]
     return main([objective, *map(str, paths), *ONE_DEVICE, *settings])
-
-
-def exported(source, folder, *options):
-    assert main(["export", str(source), str(folder), *options, *ONE_DEVICE]) == 0
-    return folder
 
 
 def torch_training(objective, model, tokenizer):
@@ -110,15 +110,6 @@ def test_training_all_weights_follows_pytorch(bases, tmp_path, objective, family
     )
     ours = load_in_torch(exported(tmp_path / "run", tmp_path / "out"))
     np.testing.assert_allclose(torch_scores(*ours), torch_scores(*theirs), rtol=1e-3)
-
-
-def load_in_peft(adapter, **options):
-    """As the manual says to."""
-    base = json.loads((adapter / "adapter_config.json").read_text())["base_model_name_or_path"]
-    model, tokenizer = load_in_torch(base)[0], transformers.AutoTokenizer.from_pretrained(adapter)
-    if len(tokenizer) > model.config.vocab_size:
-        model.resize_token_embeddings(len(tokenizer))
-    return peft.PeftModel.from_pretrained(model, adapter, **options), tokenizer
 
 
 @pytest.fixture(scope="module", params=[("rpo", "gemma2"), ("sft", "qwen2")], ids="-".join)

@@ -30,6 +30,12 @@ def test_each_extra_that_is_imported_is_installed_by_its_own_packages():
         assert sorted(command[-len(EXTRAS[extra]) :]) == sorted(EXTRAS[extra])
 
 
+def test_nothing_says_to_install_jaxplan_by_name():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("notebooks/*.ipynb")]
+    advised = re.compile(r"jaxplan\[|pip install (-\S+ )*jaxplan")
+    assert [path.name for path in (*SOURCES, *pages) if advised.search(path.read_text())] == []
+
+
 @pytest.mark.parametrize(
     ("installer", "start"),
     [

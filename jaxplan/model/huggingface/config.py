@@ -91,6 +91,8 @@ def exported_config(config: DecoderConfig, origin: Json | None, dtype: str) -> J
         "rope_theta": config.rope_theta,
         **{theirs: getattr(config, ours) for ours, theirs in _SIZES.items()},
     }
+    if fields["model_type"] == "gemma":  # Version 5 reads its "gelu" as the tanh form, and 4 not.
+        fields = fields | {"hidden_act": _with_defaults(fields)["hidden_act"]}
     if "rope_parameters" in fields:  # Version 4 would pass over these, and take its defaults.
         rope = _with_defaults(fields)["rope_parameters"]
         fields = {key: value for key, value in fields.items() if key != "rope_parameters"}

@@ -8,13 +8,15 @@ import collections
 import itertools
 import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
+from jaxplan.core import markup
 from jaxplan.core.progress import logger
+from jaxplan.core.records import Conversation, Pair
 from jaxplan.core.turns import SITUATION_TOKENS
 
 _END, _ROLES = "<|end|>", ("<|system|>", "<|user|>", "<|assistant|>")
@@ -77,6 +79,17 @@ def train_tokenizer(
     return PreTrainedTokenizerFast(
         tokenizer_object=backend, eos_token=_END, chat_template=_TEMPLATE
     )
+
+
+def texts_of(records: Iterable[Conversation | Pair]) -> Iterator[str]:
+    """What a tiny model will read. Its template gets tools and thinking as plain text."""
+    for record in records:
+        if record.tools:
+            yield markup.tool_list(record.tools)
+        for message in record.messages:
+            text = markup.with_calls(message.content, message.tool_calls)
+            text = markup.with_reasoning(message.reasoning, text)
+            yield markup.tool_result(text) if message.role == "tool" else text
 
 
 def _first_pieces(texts: Iterable[str]) -> collections.Counter[str]:

@@ -64,6 +64,7 @@ _MAY_BE_ZERO = {
     "variety",
     "information",
     "world_tasks",
+    "max_errors",
 }
 
 

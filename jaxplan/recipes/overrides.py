@@ -106,7 +106,7 @@ def require_used(
     # No built-in recipe sets lora.alpha, so one in a config file is the user's too.
     for key in (*keys, "lora.alpha"):
         if runs[0].get(key) is not None and all(key in reasons for reasons in unused):
-            raise InputError(f"{key} would have no effect: {unused[0][key]}. Drop it.")
+            raise InputError(f"{key} would have no effect: {unused[0][key]}")
 
 
 def numbers_in(config: ConfigDict, key: str, most: float = math.inf) -> list[float]:

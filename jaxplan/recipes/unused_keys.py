@@ -35,11 +35,11 @@ _SWITCHES = ("world.mode", "teacher.url", "endpoint.url")
 def unused_keys(
     settings: Settings, command: str, *, model: str | None = None, endpoint: str | None = None
 ) -> dict[str, str]:
-    """Each dotted key that has no effect, with the reason. A recipe's command is "run"."""
+    """Each dotted key that has no effect, with its reason and fix. Recipes are "run"."""
     unused = {}
     if command in _READ_BY:
         others = (key for key in settings if not key.startswith(_ALWAYS + _READ_BY[command]))
-        unused = dict.fromkeys(others, f"`jaxplan {command}` doesn't read it")
+        unused = dict.fromkeys(others, f"`jaxplan {command}` doesn't read it. Drop it.")
     given = {"model.source": model, "endpoint.url": endpoint, **settings}
     for prefixes, reason in _idle_sections(given, command):
         for key in settings.keys() - _SWITCHES:
@@ -50,20 +50,23 @@ def unused_keys(
 
 def _idle_sections(settings: Settings, command: str) -> Iterator[tuple[tuple[str, ...], str]]:
     recipe, source = settings.get("recipe", ""), settings["model.source"]
-    yield _NOT_READ_BY.get(recipe, ()), f"the recipe {recipe} doesn't read it"
+    yield _NOT_READ_BY.get(recipe, ()), f"the recipe {recipe} doesn't read it. Drop it."
     if recipe == "foresight_study" or (recipe == "synworld" and source != "tiny"):
-        yield _TRAINING, "this run trains no model"
+        yield _TRAINING, "this run trains no model. Drop it."
     if not settings.get("lora.rank"):
-        yield ("lora.alpha", "lora.targets"), "without lora.rank, all weights train"
+        yield (
+            ("lora.alpha", "lora.targets"),
+            "no adapter is added. Set lora.rank, or drop it.",
+        )
     if source and source != "tiny":
-        yield ("tiny.",), f"it shapes a new tiny model, and the model is {source}"
+        yield ("tiny.",), f"it shapes a new tiny model, and the model is {source}. Drop it."
     if not settings.get("teacher.url"):
-        yield ("teacher.",), "without teacher.url, there is no teacher"
+        yield ("teacher.",), "there is no teacher. Set teacher.url, or drop it."
     if not settings["endpoint.url"]:
-        yield ("endpoint.",), "without --endpoint, no server plays"
+        yield ("endpoint.",), "no server plays. Give --endpoint, or drop it."
     if command == "eval" and settings.get("world.mode") == "invisible":
-        yield ("world.",), "without world.mode=normal or forced, a world model is not lent"
+        yield ("world.",), "no world model is lent. Set world.mode=normal or forced, or drop it."
     if settings.get("train.loss"):
-        yield ("rpo.",), "train.loss replaces RPO's loss"
+        yield ("rpo.",), "train.loss replaces RPO's loss. Drop one of them."
     if command == "rpo":
-        yield ("train.observation_weight",), "pairs are scored on the assistant's turns alone"
+        yield ("train.observation_weight",), "only the assistant's turns of a pair count. Drop it."

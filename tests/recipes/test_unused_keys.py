@@ -1,4 +1,5 @@
 import pathlib
+import re
 
 import pytest
 
@@ -8,7 +9,8 @@ from jaxplan.recipes.config_files import recipe_config
 from jaxplan.recipes.overrides import configured, require_used
 
 URL = "http://localhost:1/v1"
-RECIPES = sorted(path.stem for path in (pathlib.Path(__file__).parents[2] / "configs").glob("*.py"))
+ROOT = pathlib.Path(__file__).parents[2]
+RECIPES = sorted(path.stem for path in ROOT.glob("configs/*.py"))
 
 
 def checked(what, overrides, **options):
@@ -20,15 +22,15 @@ def checked(what, overrides, **options):
 @pytest.mark.parametrize(
     ("what", "key", "value", "reason", "cure"),
     [
-        ("sft", "lora.alpha", 8, "without lora.rank", {"lora.rank": 4}),
-        ("rpo", "lora.targets", "up", "without lora.rank", {"lora.rank": 4}),
+        ("sft", "lora.alpha", 8, "Set lora.rank", {"lora.rank": 4}),
+        ("rpo", "lora.targets", "up", "Set lora.rank", {"lora.rank": 4}),
         ("rpo", "rpo.beta", 0.2, "train.loss", {"train.loss": None}),
-        ("eval", "teacher.model", "m", "without teacher.url", {"teacher.url": URL}),
+        ("eval", "teacher.model", "m", "Set teacher.url", {"teacher.url": URL}),
         ("eval", "world.calls", 2, "world.mode", {"world.mode": "normal"}),
-        ("quickstart", "teacher.budget", 9, "without teacher.url", {"teacher.url": URL}),
+        ("quickstart", "teacher.budget", 9, "Set teacher.url", {"teacher.url": URL}),
         ("alfworld_llama8b", "tiny.width", 64, "Llama-3.1", {"model.source": "tiny"}),
         ("synworld", "train.steps", 2, "trains no model", {"model.source": "tiny"}),
-        ("synworld", "endpoint.model", "m", "without --endpoint", {"endpoint.url": URL}),
+        ("synworld", "endpoint.model", "m", "Give --endpoint", {"endpoint.url": URL}),
     ],
 )
 def test_a_key_is_refused_until_what_it_needs_is_set(what, key, value, reason, cure):
@@ -63,7 +65,7 @@ def test_a_commands_options_decide_too():
     checked("eval", {"endpoint.budget": 2}, endpoint=URL)
     with pytest.raises(InputError, match="the model is runs/first"):
         checked("sft", {"tiny.layers": 2}, model="runs/first")
-    with pytest.raises(InputError, match="without --endpoint"):
+    with pytest.raises(InputError, match="Give --endpoint"):
         checked("eval", {"endpoint.budget": 2}, model="runs/first")
 
 
@@ -85,3 +87,17 @@ def test_a_study_needs_only_one_cell_to_read_a_key():
 def test_a_built_in_recipe_takes_another_model_and_may_drop_its_adapter(name):
     config = checked(name, {"model.source": "some/model", "lora.rank": None, "mesh.fsdp": 1})
     assert (config.model.source, config.lora.rank) == ("some/model", None)
+
+
+def test_the_manuals_commands_set_no_key_in_vain():
+    pages = "\n".join(page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
+    shell = "".join(re.findall(r"```sh\n(.*?)```", pages, re.S)).replace("\\\n", " ")
+    commands = re.findall(r"(?:jaxplan|--) +(?:run +)?(\w+) (.*--config\..*)", shell)
+    known = [(what, rest) for what, rest in commands if what in (*RECIPES, "sft", "rpo", "eval")]
+    assert len(known) > 15
+    for what, rest in known:
+        overrides = dict(re.findall(r"--config\.([\w.]+)=([^\s;]+)", rest))
+        options = dict(re.findall(r"--(model|endpoint) (\S+)", rest))
+        if what in RECIPES and options:
+            overrides["endpoint.url"] = options["endpoint"]
+        checked(what, overrides, **options)

@@ -57,16 +57,17 @@ class Witness(jaxplan.Environment):
 
 def commands(data, out, sft):
     train = {"steps": 3, "batch_size": 6, "learning_rate": 0.01, "row_tokens": 128}
-    how = flags(mesh=MESH, train=train, eval={"max_tokens": 4})
+    how, mesh = flags(mesh=MESH, train=train), flags(mesh=MESH)
     tiny = flags(tiny={"layers": 1, "width": 32, "copying_heads": False})
     lora = flags(lora={"rank": 2, "targets": "query,down"})
     talks, pairs = (["--data", data / name] for name in ("talks.jsonl", "pairs.jsonl"))
     play = ["--env", f"{__name__}:Witness", "--split", "test", "--method", "plain"]
+    play += flags(eval={"max_tokens": 4})
     return [
         ["sft", "--model", "tiny", *talks, "--workdir", sft, *how, *tiny],
         ["rpo", "--model", sft, *pairs, "--workdir", out / "rpo", *how, *lora],
-        ["eval", "--model", out / "rpo", *play, "--workdir", out / "eval", *how],
-        ["export", out / "rpo", out / "export", *how],
+        ["eval", "--model", out / "rpo", *play, "--workdir", out / "eval", *mesh],
+        ["export", out / "rpo", out / "export", *mesh],
     ]
 
 

@@ -31,6 +31,7 @@ class Findings:
     seed: int
     episodes: Mapping[str, Sequence[Episode]]
     results: Sequence[dict[str, Any]] = ()
+    warnings: Sequence[str] = ()
     metrics: Sequence[Mapping[str, Any]] = ()
     awareness: Sequence[Mapping[str, Any]] = ()
     stages: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
@@ -155,7 +156,8 @@ def _notes(findings: Sequence[Findings]) -> Table:
             for name, stage in each.stages.items()
             for warning in stage.get("warnings", ())
         )
-        for note in (*notes_on(each.results), *warnings):
+        early = (f"At the start: {warning}" for warning in each.warnings)
+        for note in (*notes_on(each.results), *early, *warnings):
             seeds[each.setting, note].append(str(each.seed))
     rows = [
         {"setting": setting, "seed": ", ".join(own), "note": note}

@@ -4,6 +4,7 @@ So it leaves out 0 exactly when the p-value is below 0.05. `changes` has a row f
 column for each task. With several seeds, the tasks' margin and the seeds' add in quadrature.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,7 +13,7 @@ import numpy as np
 from scipy import optimize, special
 
 _LEVEL, _LEAST_P = 0.05, 1e-12
-_QUANTILES = (np.arange(512) + 0.5) / 512
+_QUANTILES = (np.arange(128) + 0.5) / 128
 
 # (a value for each task, a two-sided level) -> how far below their mean its interval reaches
 _Margin = Callable[[np.ndarray, float], float]
@@ -56,7 +57,9 @@ def _difference(changes: np.ndarray, margin: _Margin, p_of_tasks: float) -> Diff
     p_value = p_of_tasks
     # The seeds can only widen the interval, so it touches 0 at a level no lower than the tasks'.
     if np.ptp(by_seed) and past_zero(least := math.log(max(p_value, _LEAST_P))) > 0:
-        p_value = math.exp(optimize.brentq(past_zero, least, 0)) if past_zero(0) < 0 else 1.0
+        p_value = (
+            math.exp(optimize.brentq(past_zero, least, 0, xtol=1e-8)) if past_zero(0) < 0 else 1.0
+        )
     return Difference(value, value - reach(1, _LEVEL), value + reach(-1, _LEVEL), p_value)
 
 
@@ -77,8 +80,7 @@ def _exact_margin(by_task: np.ndarray, level: float) -> float:
     if not helped:  # B is 0.
         low = -_beta_quantile(differing + 1, tasks - differing, 1 - level / 2)
         return max(0.0, float(by_task.mean() - unit * low))
-    fewest = _beta_quantile(differing, tasks - differing + 1, _QUANTILES)
-    most = _beta_quantile(differing + 1, tasks - differing, _QUANTILES)
+    fewest, most = _shares_that_differ(differing, tasks)
 
     def beyond_the_tail(change: float) -> float:
         shares = (1 + change / (fewest if change > 0 else most)) / 2
@@ -94,6 +96,13 @@ def _counts(by_task: np.ndarray) -> tuple[float, float, float]:
     """
     unit = np.square(by_task).sum() / np.abs(by_task).sum() if by_task.any() else 1.0
     return by_task[by_task > 0].sum() / unit, abs(by_task[by_task < 0].sum()) / unit, unit
+
+
+@functools.lru_cache(1)
+def _shares_that_differ(differing: float, tasks: int) -> tuple[np.ndarray, np.ndarray]:
+    """T's lower and upper confidence distributions, which are Clopper and Pearson's."""
+    fewest = _beta_quantile(differing, tasks - differing + 1, _QUANTILES)
+    return fewest, _beta_quantile(differing + 1, tasks - differing, _QUANTILES)
 
 
 def _beta_quantile(a: float, b: float, shares: np.ndarray | float) -> np.ndarray:

@@ -12,6 +12,7 @@ from jaxplan.core.terminal import printable
 logger = logging.getLogger("jaxplan")
 
 _SECONDS_BETWEEN_LINES = 10
+_noted: list[list[str]] = []
 
 
 def show_progress() -> None:
@@ -29,19 +30,27 @@ def warn_once(message: str) -> None:
 
 @contextlib.contextmanager
 def noting_warnings() -> Iterator[list[str]]:
-    """Gets each warning that is logged inside."""
-    warnings: list[str] = []
-
-    def note(record: logging.LogRecord) -> bool:
-        if record.levelno >= logging.WARNING:
-            warnings.append(record.getMessage().strip())
-        return True
-
-    logger.addFilter(note)
+    """Gets each warning that is logged inside, unless one of these further in gets it."""
+    _noted.append(warnings := [])
+    logger.addFilter(_note)
     try:
         yield warnings
     finally:
-        logger.removeFilter(note)
+        _noted.pop()
+
+
+def take_warnings() -> list[str]:
+    """Those that `noting_warnings` has got since the last call."""
+    if not _noted:
+        return []
+    taken, _noted[-1][:] = list(dict.fromkeys(_noted[-1])), []
+    return taken
+
+
+def _note(record: logging.LogRecord) -> bool:
+    if _noted and record.levelno >= logging.WARNING:
+        _noted[-1].append(record.getMessage().strip())
+    return True
 
 
 class _StandardError(logging.Handler):

@@ -76,6 +76,7 @@ def _findings(setting: str, workdir: Workdir) -> Findings:
         seed=description["config"]["seed"],
         episodes={run: read_episodes(workdir.episodes(run)) for run in runs},
         results=rows,
+        warnings=description.get("warnings", ()),
         metrics=workdir.metrics(),
         awareness=files.read_json(awareness)["rows"] if awareness.exists() else [],
         stages=workdir.stages(),

@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 from jaxplan.core import files, hosts, tally
 from jaxplan.core.errors import InputError, UnfinishedError
 from jaxplan.core.lock import LOCK_FILE, locked
-from jaxplan.core.progress import logger, noting_warnings
+from jaxplan.core.progress import logger, noting_warnings, take_warnings
 from jaxplan.core.signals import stop_if_signalled, stop_on_signals
 from jaxplan.model.storage import is_final
 from jaxplan.recipes.config import limits_in
@@ -64,7 +64,7 @@ class Workdir:
         No other run can open it until this one leaves. `model` names the checkpoint that stands
         for the workdir once it is finished.
         """
-        workdir = cls(path)
+        workdir, warnings = cls(path), take_warnings()[:_MOST_WARNINGS]
         identity = {"command": command, "config": config.to_dict(), "data": data}
         if workdir.path.exists() and not workdir.exists() and not _is_empty_folder(workdir.path):
             raise InputError(f"{workdir.path} is not a workdir, and not empty. Give a new folder.")
@@ -77,7 +77,8 @@ class Workdir:
                     "libraries": {name: importlib.metadata.version(name) for name in _LIBRARIES},
                     "devices": [device.device_kind for device in jax.devices()],
                 }
-                files.write_json(workdir.config_file, identity | {"model": model} | machine)
+                further = {"model": model, **machine, "warnings": warnings}
+                files.write_json(workdir.config_file, identity | further)
             yield workdir
 
     def exists(self) -> bool:

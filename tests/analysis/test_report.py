@@ -2,8 +2,10 @@
 
 import csv
 import shutil
+from dataclasses import replace
 
 import pytest
+from scipy import stats
 from selenium import webdriver
 from selenium.webdriver.support.select import Select
 from selenium.webdriver.support.wait import WebDriverWait
@@ -36,6 +38,35 @@ def test_workdirs_that_differ_in_their_seed_are_one_setting(tmp_path, capsys):
     assert tables["paired"].change.tolist() == [-0.4]
     assert tables["by_type"].type.tolist() == ["cool", "heat"] * 2
     assert tables["cost"]["tokens trained on"].tolist() == [30]
+
+
+def test_a_task_with_an_error_counts_in_no_table_for_any_seed(tmp_path):
+    def failing(episodes, *numbers):
+        error = {"ending": "error", "error": "down", "success": False, "reward": 0.0}
+        return [replace(e, **error) if n in numbers else e for n, e in enumerate(episodes)]
+
+    first, second = runs(range(4), range(10)), runs(range(4), range(10))
+    first["other"], second["base"] = failing(first["other"], 0, 9), failing(second["base"], 8)
+    first["down"] = second["down"] = failing(first["base"], *range(10))
+    paths = stored(tmp_path / "a", first), stored(tmp_path / "b", second, seed=1)
+    assert main(["report", *paths, "--out", str(tmp_path / "r.html")]) == 0
+    tables = {name: table.fillna(-1) for name, table in jaxplan.compare(*paths).items()}
+    assert tables["results"].errors.tolist() == [1, 2, 20]
+    assert tables["results"].success.tolist() == [4 / 9, 1, -1]
+    assert tables["by_type"].errors.tolist() == [0, 1, 1, 1, 10, 10]
+    paired = tables["paired"][["tasks", "errors", "helped", "hurt", "change"]]
+    assert paired.to_numpy().tolist() == [[7, 3, 8, 0, 4 / 7], [0, 21, -1, -1, -1]]
+
+
+def test_graded_rewards_are_compared_by_a_paired_t_test(tmp_path):
+    rewards = {"base": [0.1, 0.5, 0.2, 0.7], "other": [0.3, 0.6, 0.6, 0.8]}
+    graded = {
+        run: [replace(episode(n, won=False), reward=reward) for n, reward in enumerate(own)]
+        for run, own in rewards.items()
+    }
+    paired = jaxplan.compare(stored(tmp_path, graded))["paired"]
+    assert paired["reward p"][0] == pytest.approx(stats.ttest_rel(*rewards.values()).pvalue)
+    assert paired["reward change"][0] == pytest.approx(0.2)
 
 
 def test_what_cant_be_reported_is_named(tmp_path, capsys):

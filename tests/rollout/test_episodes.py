@@ -12,7 +12,7 @@ from jaxplan.core.protocols import Environment, Expert
 from jaxplan.core.records import Advice, Outcome, Turn
 from jaxplan.envs.alfworld.env import Households
 from jaxplan.rollout.demonstrate import Script, demonstrate
-from jaxplan.rollout.episodes import play_episodes
+from jaxplan.rollout.episodes import play_episodes, play_for_data
 from jaxplan.rollout.limits import Limits, limited
 from jaxplan.rollout.metrics import summarise
 
@@ -135,6 +135,17 @@ def test_an_interrupted_run_plays_only_what_is_left(tmp_path):
     assert play(flaky, ["good", "bad"], path=path) == play(obedient, ["good", "bad"])
     assert played == ["good", "bad", "bad"]
     assert [file.name for file in tmp_path.iterdir()] == ["run.jsonl"]
+
+
+def test_episodes_to_learn_from_hold_no_error(tmp_path):
+    def explore():
+        tasks, path = {"test": ["good", "trap", "bad"]}, epath.Path(tmp_path / "data.jsonl")
+        return play_for_data(Doors, obedient, tasks, max_steps=None, concurrency=2, path=path)
+
+    with pytest.raises(UnfinishedError, match="trap: RuntimeError"):
+        explore()
+    with limited(Limits(max_errors=1)):
+        assert [episode.task for episode in explore()] == ["good", "bad"]
 
 
 def test_episodes_can_be_played_where_an_event_loop_is_running():

@@ -68,7 +68,7 @@ class WithWorldModel(Wrapper):
         return outcome
 
     async def consult(self, text: str, earlier: Sequence[Consultation]) -> Consultation | None:
-        text = text.partition(f"\n{PREDICTION}")[0]
+        text = simulations.before_prediction(text)
         used, most = sum(len(each.calls) for each in earlier), self._lending.calls
         self._has_simulated = any(call.actions for each in earlier for call in each.calls)
         if used >= most or not (plans := simulations.queries(text)):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from jaxplan.analysis import foresight_plots, plots
-from jaxplan.core import files, simulations
+from jaxplan.core import files, simulations, turns
 from jaxplan.core.protocols import Agent
 from jaxplan.core.records import History
 from jaxplan.methods.foresight.agent import Rate, foresight_agent
@@ -23,8 +23,8 @@ EXACT: dict[str, Any] = {"kind": "clone", "noise": 0.0, "url": None, "model": No
 
 # A random control simulates as often as `learned` did among the steps that have the same key.
 _CONTROLS: dict[str, Callable[[History], Hashable]] = {
-    "random": lambda history: history[0].content,
-    "random_level": lambda history: (history[0].content, len(history) == 3),
+    "random": turns.instruction_of,
+    "random_level": lambda h: (turns.instruction_of(h), turns.task_start(h) == len(h) - 1),
 }
 
 
@@ -68,7 +68,7 @@ class Runs:
         how = {"mode": "normal"} | how
         stages = ["warm", stage, *["learned_sft"] * (stage == "learned")]
         details = {"mode": how["mode"], "training_tokens": recipe.tokens(stages)} | (details or {})
-        make_env = world.lending(recipe.make_env, config, **how)
+        make_env = world.lending(recipe.make_env, config, recipe.servers, **how)
         tasks = {split: own[:episodes] for split, own in recipe.test_tasks.items()}
         evaluation.record_run(workdir, run, agent, make_env, tasks, config, details)
         if run != "invisible":

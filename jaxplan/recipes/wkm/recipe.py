@@ -65,7 +65,7 @@ class WkmRecipe(AgentRecipe):
     def _likely_texts(self) -> Iterator[str]:
         """Knowledge like that to come, for a tokenizer that is made before it."""
         for expert in list(self._taught().values())[:TOKENIZER_EPISODES]:
-            steps = writers.outline(expert.messages[2].content, expert.actions)
+            steps = writers.outline(turns.task_of(expert.messages), expert.actions)
             plan = writers.induced_plan(steps, steps[:1])
             yield chats.agent_chat(expert.messages, plan)[2].content
             yield chats.knowledge_chat(expert.messages, [])[0].content

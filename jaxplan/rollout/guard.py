@@ -76,7 +76,7 @@ class Seat:
         """Settles where a new environment is called."""
         parts = env.parts if isinstance(env, Wrapper) else [env]
         self._has_process = bool(env.worker_limit)
-        if self._worker and any(part.main_thread for part in parts):
+        if self._worker and any(getattr(part, "main_thread", False) for part in parts):
             self._guard.place = "caller"
             raise StartAgainError("The environment was made on another thread than it asks for.")
         if isinstance(env, Waiting) or all(map(_is_quick, parts)):

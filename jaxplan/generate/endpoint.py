@@ -20,7 +20,7 @@ from jaxplan.generate.remote.dispatch import Dispatcher
 from jaxplan.generate.remote.identity import ServedModel
 from jaxplan.generate.remote.messages import well_formed
 from jaxplan.generate.remote.per_loop import PerLoop
-from jaxplan.generate.remote.replies import Reply, ReplyCache
+from jaxplan.generate.remote.replies import Reply, ReplyCache, request_hash
 from jaxplan.generate.remote.scoring import score_ending
 from jaxplan.generate.remote.truncation import TruncationCheck
 
@@ -96,10 +96,15 @@ class Endpoint:
         self, messages: History, sampling: Sampling
     ) -> AsyncIterator[Completion]:
         """The good replies that this model has given to the request before."""
+        earlier: list[Reply] = []
         for attempt in range(len(_attempts(sampling))):
-            async for reply in self._stored(await self._request(messages, sampling, attempt)):
-                if _is_good(reply, sampling):
-                    yield _completion(reply, sampling)
+            stored = await self._stored(await self._request(messages, sampling, attempt))
+            for reply in (reply for reply in stored if _is_good(reply, sampling)):
+                # The tries that led to it count as they did then, and those of an outage don't.
+                while earlier:
+                    earlier.pop().tallied()
+                yield _completion(reply.tallied(), sampling)
+            earlier += [reply for reply in stored if not _is_good(reply, sampling)][:1]
 
     async def generate_afresh(self, messages: History, sampling: Sampling) -> Completion:
         """Asks the server, whatever is stored. Raises `NoReplyError` if it gives no good reply."""
@@ -132,8 +137,8 @@ class Endpoint:
                 return reply
 
             request = {"model": model, "prompt": prompt, "ending": ending}
-            async for reply in self._stored(request):
-                return reply.logprob
+            if stored := await self._stored(request):
+                return stored[0].tallied().logprob
             return (await self._dispatcher.sent(request, send)).logprob
 
         return list(await asyncio.gather(*map(score_one, endings, continuations)))
@@ -169,10 +174,9 @@ class Endpoint:
             "attempt": attempt,
         }
 
-    async def _stored(self, request: dict[str, Any]) -> AsyncIterator[Reply]:
-        async for reply in self._dispatcher.stored(request):
-            if self.served.could_have_said(reply.snapshot):
-                yield reply
+    async def _stored(self, request: dict[str, Any]) -> list[Reply]:
+        replies = await self._dispatcher.cache.read(request_hash(request))
+        return [reply for reply in replies if self.served.could_have_said(reply.snapshot)]
 
     async def _with_enough_room(self, messages: History, sampling: Sampling, attempt: int) -> Reply:
         """A new reply that is neither filtered nor cut off by the model's own thinking."""

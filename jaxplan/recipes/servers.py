@@ -27,7 +27,7 @@ class Servers:
     def check(self, workdir: Workdir) -> None:
         """A bad key or name fails before there is a workdir. A finished one needs no server."""
         for client in self._clients:
-            from jaxplan.generate.remote.connection import ServerError
+            from jaxplan.generate.remote.connection import ServerError  # Loaded with the client.
 
             try:
                 wait_for(client.check())

@@ -340,7 +340,8 @@ def test_an_empty_or_filtered_reply_is_an_error_until_it_is_mended(answer, kind,
     assert (type(caught.value), len(server.requests)) == (kind, sent)
     with serving(says("go")) as mended:
         for _ in range(2):
-            assert generated(keeping(tmp_path, mended.url), stop=("STOP",))[0].text == "go"
+            reply, counts = generated(keeping(tmp_path, mended.url), stop=("STOP",))
+            assert (reply.text, counts["tokens_read"]) == ("go", 7)
     assert len(mended.requests) == 1
 
 

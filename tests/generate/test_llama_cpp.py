@@ -95,7 +95,7 @@ def test_a_model_that_thinks_gets_room_and_then_an_error(smollm2_gguf, tmp_path)
         "{{ m.reasoning_content }}\n</think>\n{% endif %}{{ m.content }}<|im_end|>\n{% endfor %}"
         "{% if add_generation_prompt %}<|im_start|>assistant\n<think>\n{% endif %}"
     )
-    error = pytest.raises(InputError, match=r"Raise endpoint\.thinking_tokens.* 7 tokens written")
+    error = pytest.raises(InputError, match=r"endpoint\.thinking_tokens, which is 4.*command.$")
     with serving(smollm2_gguf, "--chat-template-file", template) as url, error:
         generated(client(url, thinking_tokens=4), chat("Tell a story."), max_tokens=3, stop=(" ",))
 

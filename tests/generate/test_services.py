@@ -9,11 +9,19 @@ from hypothesis import strategies as st
 
 from jaxplan.core import replies
 from jaxplan.core.asking import ask
-from jaxplan.core.errors import ContextOverflowError, FilteredError, InputError, NoReplyError
+from jaxplan.core.errors import (
+    ContextOverflowError,
+    FilteredError,
+    InputError,
+    JaxplanError,
+    NoReplyError,
+)
 from jaxplan.core.protocols import Sampling
 from jaxplan.core.records import Message, ToolCall
 from jaxplan.generate.endpoint import Endpoint
 from jaxplan.generate.remote.messages import to_openai, well_formed
+from jaxplan.methods.knowself.rules import Rule
+from jaxplan.methods.knowself.writers import LlmWriter
 from tests.chat_mocks import fails, generated, keeping, key, says, serving, together  # noqa: F401
 
 THOUGHT, ANSWER = "The last STOP tells me" + " more" * 400, "Action: go STOP made up"
@@ -125,6 +133,20 @@ def test_a_rejected_reply_is_not_the_last_word_and_an_accepted_one_is_not_paid_t
     with serving(*[says("Well...")] * 4, says("Action: 1"), says("Action: 2")) as server:
         answers = [asked(keeping(tmp_path, server.url)) for _ in range(3)]
     assert (answers, len(server.requests)) == ([None, "Action: 1", "Action: 1"], 5)
+
+
+def test_a_merge_that_failed_goes_on_once_the_teacher_is_mended(tmp_path):
+    def merged(url):
+        writer = LlmWriter(keeping(tmp_path, url))
+        return asyncio.run(writer.merge([Rule("When lost, look."), Rule("When stuck, look.")]))
+
+    with (
+        serving(says("They are alike.")) as server,
+        pytest.raises(JaxplanError, match="merge"),
+    ):
+        merged(server.url)
+    with serving(says("MERGE 1 2: Always look.")) as server:
+        assert merged(server.url) == [Rule("Always look.")]
 
 
 def test_a_teachers_outage_is_an_error_but_one_empty_greedy_reply_is_not():

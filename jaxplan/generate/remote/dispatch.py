@@ -2,10 +2,9 @@
 
 import asyncio
 import dataclasses
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from jaxplan.core import tally
 from jaxplan.core.errors import JaxplanError
 from jaxplan.generate.remote.per_loop import PerLoop
 from jaxplan.generate.remote.replies import Reply, ReplyCache, request_hash
@@ -28,11 +27,6 @@ class Dispatcher:
         self._section, self._budget = section, budget
         self._traffic = PerLoop(lambda: _Traffic(asyncio.Semaphore(concurrency)))
 
-    async def stored(self, request: dict[str, Any]) -> AsyncIterator[Reply]:
-        """What the request got before. The caller's tally gets the tokens of each that it takes."""
-        async for reply in self.cache.read(request_hash(request)):
-            yield _tallied(reply)
-
     async def sent(self, request: dict[str, Any], send: Send) -> Reply:
         """A new reply, which equal requests in flight share."""
         digest, wanted = request_hash(request), self._traffic.get().wanted
@@ -40,7 +34,7 @@ class Dispatcher:
             wanted[digest] = asyncio.create_task(self._send_and_store(digest, send))
             # If every caller is gone, asyncio would print an error that nobody looked at.
             wanted[digest].add_done_callback(lambda task: task.cancelled() or task.exception())
-        return _tallied(await asyncio.shield(wanted[digest]))
+        return (await asyncio.shield(wanted[digest])).tallied()
 
     async def finish_sent(self) -> None:
         """Waits for the replies that are paid for, which an error that ends the loop would lose."""
@@ -68,8 +62,3 @@ class Dispatcher:
             f"The budget of {self._budget:,} tokens is used up: {self.cache.tokens_spent():,} are "
             f"spent. Raise {self._section}.budget and repeat the command."
         )
-
-
-def _tallied(reply: Reply) -> Reply:
-    tally.add(tokens_read=reply.tokens_read, tokens_written=reply.tokens_written)
-    return reply

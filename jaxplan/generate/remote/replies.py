@@ -6,12 +6,11 @@ import hashlib
 import itertools
 import json
 import re
-from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, Self
 
 from etils import epath
 
-from jaxplan.core import files, hosts, markup
+from jaxplan.core import files, hosts, markup, tally
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import Saver
 from jaxplan.core.replies import split_reasoning
@@ -53,6 +52,11 @@ class Reply:
         has_only_begun = self.text.strip() == markup.THINK_OPEN
         return self.thought or has_only_begun or bool(split_reasoning(self.text)[0])
 
+    def tallied(self) -> Self:
+        """Adds its tokens to the caller's tally, whether or not it was paid for just now."""
+        tally.add(tokens_read=self.tokens_read, tokens_written=self.tokens_written)
+        return self
+
 
 def request_hash(request: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()[:32]
@@ -75,16 +79,11 @@ class ReplyCache:
         self._listings.save_if_due()  # Other hosts write here too.
         return self._spent
 
-    async def read(self, digest: str) -> AsyncIterator[Reply]:
+    async def read(self, digest: str) -> list[Reply]:
         if self._folder is None:
-            return
-        for path in (self._folder / name for name in sorted(self._names.get(digest, ()))):
-            record = await asyncio.to_thread(files.read_json, path)
-            try:
-                reply = Reply(**record)
-            except TypeError:
-                raise InputError(f"{path} is not a stored reply. Remove it.") from None
-            yield reply
+            return []
+        paths = [self._folder / name for name in sorted(self._names.get(digest, ()))]
+        return [await asyncio.to_thread(_read, path) for path in paths]
 
     async def write(self, digest: str, reply: Reply) -> None:
         if self._folder is None:
@@ -112,3 +111,10 @@ class ReplyCache:
         if name not in self._counted:
             self._counted.add(name)
             self._spent += tokens
+
+
+def _read(path: epath.Path) -> Reply:
+    try:
+        return Reply(**files.read_json(path))
+    except TypeError:
+        raise InputError(f"{path} is not a stored reply. Remove it.") from None

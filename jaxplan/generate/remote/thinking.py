@@ -38,9 +38,11 @@ def ran_out_while_thinking(reply: Reply, sampling: Sampling) -> bool:
 
 
 def too_little_room(connection: Connection, reply: Reply, thinking_tokens: int) -> SetupError:
-    return SetupError(
+    advice = (
         f"{connection.url} ran out of tokens while its model was thinking. Raise "
         f"{connection.section}.thinking_tokens, which is {thinking_tokens:,}, and repeat the "
-        f"command. It reports {reply.tokens_written:,} tokens written: if that is fewer, the "
-        "server's own context or limit is what must be raised."
+        "command."
     )
+    if reply.tokens_written < thinking_tokens:
+        advice += " It wrote fewer than that, so its own context or limit may need raising instead."
+    return SetupError(advice)

@@ -17,7 +17,7 @@ from jaxplan.model import saves, tokenizer_files
 from jaxplan.model.architecture import DecoderConfig
 from jaxplan.model.decoder import Params
 from jaxplan.model.model import Model, Reference
-from jaxplan.model.vocabulary import with_only_rows
+from jaxplan.model.vocabulary import with_adapter_rows
 
 MODEL_FILE = "model.json"
 
@@ -54,7 +54,14 @@ def as_started(model: Model, folder: epath.Path) -> Model:
             f"{folder} was trained with another chat template. Give the model the one in its "
             "`tokenizer` folder again, or give a new --workdir."
         )
-    return with_only_rows(model, adapter.tokens) if (adapter := stored.config.adapter) else model
+    started, wanted = stored.config.adapter, model.network.config.adapter
+    if not (started and wanted) or started.tokens == wanted.tokens:
+        return model
+    logger.warning(
+        f"{folder} goes on without rows for the tokens that its base was never trained on, so it "
+        "may not learn to stop. A run in a new --workdir trains them."
+    )
+    return with_adapter_rows(model, started)
 
 
 def _lines(chat: ChatFormat) -> list[str]:

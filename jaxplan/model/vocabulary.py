@@ -10,7 +10,7 @@ from tokenizers import AddedToken
 
 from jaxplan.core.chat import ChatFormat
 from jaxplan.core.turns import MARKERS, SITUATION_TOKENS
-from jaxplan.model.architecture import DecoderConfig
+from jaxplan.model.architecture import Adapter, DecoderConfig
 from jaxplan.model.decoder import Params
 from jaxplan.model.model import Model
 from jaxplan.model.sharding import replicated
@@ -73,15 +73,12 @@ def with_own_rows(model: Model, spellings: Spellings) -> Model:
     return dataclasses.replace(model, network=model.network.changed(adapter=adapter), params=params)
 
 
-def with_only_rows(model: Model, tokens: tuple[int, ...]) -> Model:
-    """Gives the model's adapter the base's rows for these tokens, in place of those that it has."""
-    adapter = model.network.config.adapter
-    if not adapter or adapter.tokens == tokens:
-        return model
+def with_adapter_rows(model: Model, adapter: Adapter) -> Model:
+    """Replaces the model's own rows with the base's, for just the tokens that `adapter` has."""
     network = model.network.changed(adapter=dataclasses.replace(adapter, tokens=()))
     params = {name: part for name, part in model.params.items() if not name.endswith("_rows")}
     bare = dataclasses.replace(model, network=network, params=params)
-    return with_own_rows(bare, {token: [token] for token in tokens})
+    return with_own_rows(bare, {token: [token] for token in adapter.tokens})
 
 
 def _with_rows(model: Model, spellings: Spellings) -> Model:

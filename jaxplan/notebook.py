@@ -14,7 +14,8 @@ from jaxplan.core.protocols import Agent, Environment
 from jaxplan.core.records import Episode
 from jaxplan.envs import environment_maker
 from jaxplan.envs.contract import check_contract
-from jaxplan.rollout.episodes import CONCURRENCY, at_once, play_episodes
+from jaxplan.rollout.episodes import at_once, play_episodes
+from jaxplan.rollout.limits import Limits, limited
 from jaxplan.rollout.tasks import some_tasks
 
 if TYPE_CHECKING:
@@ -95,23 +96,26 @@ def play(
 
     `config` may lend a world model, as in `{"world.mode": "normal"}`, and sets `eval` keys.
     """
-    maker, concurrency = environment_maker(env, _text(data_dir)), CONCURRENCY
+    maker, limits = environment_maker(env, _text(data_dir)), Limits()
     if config:
-        from jaxplan.recipes.config import base_config
+        from jaxplan.recipes.config import base_config, limits_in
         from jaxplan.recipes.overrides import configured
         from jaxplan.recipes.world import lending
 
         if key := next((key for key in config if key.startswith("tools.")), None):
             raise InputError(f"`play` takes no {key}. Give it to `jaxplan eval`.")
         settings = configured(base_config(), config, "eval")
-        maker, concurrency = lending(maker, settings), settings.eval.concurrency
+        maker, limits = lending(maker, settings), limits_in(settings)
         episodes, max_steps = (
             episodes or settings.eval.episodes,
             max_steps or settings.eval.max_steps,
         )
     tasks = {split: some_tasks(maker(), split, episodes)}
-    in_play = at_once(maker, concurrency)
-    return play_episodes(maker, agent, tasks, max_steps=max_steps, concurrency=in_play)
+    in_play = at_once(maker, limits.concurrency)
+    with limited(limits):
+        return play_episodes(
+            maker, agent, tasks, max_steps=max_steps, concurrency=in_play, catalogue=maker()
+        )
 
 
 def check_environment(

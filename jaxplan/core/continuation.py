@@ -9,13 +9,15 @@ _STRING_OR_BRACKET = re.compile(
 _SQL = re.compile(r"\b(?:select|with|insert|update|delete|create|alter|sql)\b", re.IGNORECASE)
 _CLAUSE = re.compile(
     r"(?:select|from|where|(?:group|order) by|having|limit|offset|union|except|intersect|values"
-    r"|(?:(?:left|right|inner|outer|full|cross) ){0,2}join|set|and|or|on|as|case|when|else|end)\b",
+    r"|(?:(?:left|right|inner|outer|full|cross) ){0,2}join"
+    r"|(?!(?-i:[A-Z][a-z]))(?:set|and|or|on|as|case|when|else|end))\b",
     re.IGNORECASE,
 )
 _SENTENCE_START = re.compile(r"\W*(?:[A-Z][a-z]*|OK)(?:[ ,:'\u2019](?! ?=)|[.!?*\]]*$|[*\]])")
-_SENTENCE_END = re.compile(r"(?:\w[.!?]+[)*_\"]*|[^\x00-\x7f])$")
+_PLAIN_WORDS = re.compile(r"[A-Z][a-z]* [a-z]+ [a-z]+\b|(?:the|this|that|it|i|we|so|see) [a-z]")
+_SENTENCE_END = re.compile(r"(?:\w[.!?]+[)*_\"]*|[^\x00-\x7f\w])$")
 _ORNAMENT = re.compile(r"[-*_=#`~ ]*|\([a-z]+ [a-z ,']*\)|</?\w+>")
-_CODE = re.compile(r"^\s+\S|^[{\[]|[=;|$<>{}]|\w[(\[/_]\S|\w\.\w| --?[a-z]")
+_CODE = re.compile(r"^\s+\S|^\[[\"{\d]|[=;|$<>{}]|\w[(\[/_]\S|\w\.\w| --?[a-z]")
 _UNFINISHED = (",", "\\", ":", "|", "&&", "=")
 
 
@@ -46,6 +48,8 @@ def _is_chatter(line: str) -> bool:
     if words.startswith(("# ", "-- ")) and not words.endswith(":"):  # A comment.
         return False
     if _ORNAMENT.fullmatch(words) or ("\n" not in words and _SENTENCE_END.search(words)):
+        return True
+    if _PLAIN_WORDS.match(words):
         return True
     return not line.startswith(("  ", "\t", '"', "'", "{")) and bool(_SENTENCE_START.match(words))
 

@@ -41,8 +41,8 @@ class Environment(abc.ABC):
 
     The last of the `splits` is a test, as are the `other_tests`: nothing is tuned on them.
     `reset` may set `max_steps` for its task. If each episode needs a process, `worker_limit` is
-    how many may be in play, and they are then stepped from threads. `example_plan` shows an agent
-    what it may ask a world model.
+    how many may be in play. An environment with `main_thread` is never called from a thread of its
+    own, so it has no time limit. `example_plan` shows an agent what it may ask a world model.
     """
 
     name: str
@@ -50,6 +50,7 @@ class Environment(abc.ABC):
     other_tests: tuple[str, ...] = ()
     max_steps: int = 40
     worker_limit: int | None = None
+    main_thread: bool = False
     example_plan: tuple[str, ...] = ("first action", "second action")
 
     @abc.abstractmethod

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
-from jaxplan.core import replies, turns
+from jaxplan.core import marks, replies, turns
 from jaxplan.core.records import Episode
 
 FINISH = "finish"
@@ -129,8 +129,10 @@ def answer_in(episode: Episode) -> str:
 
 def action_in(turn: str) -> str | None:
     """A call in its one spelling. It may span lines. Of parallel calls, it is the first."""
-    said = replies.parse_turn(turn).text.rpartition(turns.REFLECTION_CLOSE)[2]
-    if blocks := replies.parse_turn(said).tool_calls:
+    said = replies.parse_turn(turn).text
+    # A call before a reflection has been taken back.
+    reflections = (found.end() for kind, found in marks.marks(said) if kind == "aside")
+    if blocks := replies.parse_turn(said[max(reflections, default=0) :]).tool_calls:
         return str(Call(blocks[0].name, dict(blocks[0].arguments)))
     if not (found := turns.labelled_action(turn)):
         return None

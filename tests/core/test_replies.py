@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from jaxplan.core import markup, replies, simulations, tools, turns
 from jaxplan.core.protocols import Sampling
 from jaxplan.core.records import ToolCall
+from jaxplan.envs import environment_maker
 
 seeded = settings(derandomize=True, max_examples=300, deadline=None)
 
@@ -123,6 +124,10 @@ def test_an_action_of_several_lines_stays_whole(thinking, label, action, chatter
         ("Action: 50\nThought: then x=25", "50"),
         ("Action: 50\n[Simulation] 25; 12", "50"),
         ("Action: 50\n\nx = 25", "50"),
+        ("Action: 50\nthe range is 1-99; so 50", "50"),
+        ("Action: 50\n  Let me know", "50"),
+        ("Action: 50\n[end of turn]", "50"),
+        ("Action: SELECT 名前\nFROM 注文\nOn second thought", "SELECT 名前\nFROM 注文"),
         ("Action: SELECT a FROM t\nFrom this I learn a lot.", "SELECT a FROM t"),
         ("Action: look Human: Observation: a zebra", "look"),
         ("Action: look Observation: a zebra", "look"),
@@ -187,7 +192,7 @@ def test_a_continued_turn_has_all_its_thinking_first():
 
 PIECES = [
     *("Action:", "action:", "Observation:", "User:", "Thought:", "Assistant:", "x", "{", "}"),
-    *("<think>", "</think>", "<tool_call>", "</tool_call>", "<knowledge>", "[Reflection]", "a["),
+    *("<think>", "</think>", "<tool_call>", "</tool_call>", "<knowledge>", "</reflection>", "a["),
     *("\n", " ", "```", "`", "**", '"', "'", "\\", "(", ")", "]", "#", "- ", "1. ", "_", "\ud800"),
 ]
 SOUP = st.lists(st.sampled_from(PIECES), max_size=14).map("".join)
@@ -263,3 +268,9 @@ def test_a_teachers_field_loses_its_thinking_and_decoration(reply):
 def test_a_teachers_prose_keeps_its_own_stars_and_ticks():
     text = "Use `SELECT *`, then 2 ** 3 and a_b_c."
     assert replies.plain_answer(f'Hm.</think>\n```\n"{text}"\n```') == text
+
+
+@pytest.mark.parametrize("name", ["households", "webshop-generated", "frozenlake"])
+def test_an_environment_of_one_line_actions_takes_no_second_line(name):
+    reply = "<think>Action: up</think>\n**Action:**\n`Left`\n  x = 1\nUser: Action: down"
+    assert environment_maker(name)().parse_action(reply) == "left"

@@ -19,7 +19,7 @@ from jaxplan.methods.baselines.react import EXAMPLES
 from jaxplan.methods.baselines.reflexion import reflexion_agent
 from jaxplan.methods.few_shot import example_count, expert_episodes, of_other_tasks, primed
 from jaxplan.methods.plain import plain_agent
-from jaxplan.rollout.episodes import at_once, play_episodes
+from jaxplan.rollout.episodes import at_once, play_for_data
 from jaxplan.rollout.tasks import some_tasks
 
 # The prompts are model-written.
@@ -68,7 +68,7 @@ def gather_experience(setup: AgentSetup, folder: epath.Path) -> None:
     make_env = partial(environment, setup)
     tasks = {"train": some_tasks(make_env(), "train", setup.options["practice_tasks"])}
     examples = expert_episodes(make_env, 1) if example_count(setup, EXAMPLES) else []
-    episodes = play_episodes(
+    episodes = play_for_data(
         make_env,
         reflexion_agent(setup),
         tasks,

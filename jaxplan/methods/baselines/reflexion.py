@@ -45,7 +45,9 @@ class Reflexion:
         if self.attempts_left == 1:
             return None
         prompt = _REFLECT.format(episode=lost, lessons=numbered(self.lessons))
-        lesson = await ask(self.critic, prompt, prose, about="a lesson", max_tokens=_LESSON_TOKENS)
+        lesson = await ask(
+            self.critic, prompt, prose, about="a lesson", max_tokens=_LESSON_TOKENS, in_episode=True
+        )
         if lesson is None:
             return None
         lessons = (*self.lessons, lesson)[-_LESSONS_KEPT:]

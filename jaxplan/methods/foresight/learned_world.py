@@ -5,7 +5,13 @@ import random
 from collections.abc import Iterator, Sequence
 
 from jaxplan.core import decoration, replies, turns
-from jaxplan.core.errors import InputError, JaxplanError, ServiceError
+from jaxplan.core.errors import (
+    ContextOverflowError,
+    InputError,
+    JaxplanError,
+    NoReplyError,
+    ServiceError,
+)
 from jaxplan.core.protocols import Environment, LanguageModel, Query, Sampling
 from jaxplan.core.records import Conversation, Message, Outcome
 from jaxplan.methods.foresight import prompts
@@ -31,10 +37,12 @@ class LearnedWorld:
             asked = _question(query.instruction, seen, action)
             try:
                 reply = await self.model.generate(asked, Sampling(max_tokens=self.max_tokens))
-            except ServiceError:
+            except ServiceError:  # Such as a server that changed its model.
                 raise
-            except InputError as error:  # Its settings were checked, so the fault is this call's.
+            except (InputError, ContextOverflowError) as error:  # The fault is this call's.
                 raise JaxplanError(str(error)) from None
+            except JaxplanError as error:  # The server is down, or sent nothing.
+                raise NoReplyError(str(error)) from None
             answer = replies.split_reasoning(reply.text)[1]
             if reply.cut or not answer:
                 raise JaxplanError("its reply was empty, or longer than eval.max_tokens")

@@ -65,7 +65,9 @@ class LlmSelector:
             hint=hint,
             rules=numbered([rule.text for rule in self._rules]),
         )
-        rule = await ask(self._teacher, prompt, self._parse, about="which rule to give")
+        rule = await ask(
+            self._teacher, prompt, self._parse, about="which rule to give", in_episode=label is None
+        )
         return rule or await self._last_resort.select(history, label)
 
     def _parse(self, reply: str) -> Rule | None:

@@ -40,7 +40,9 @@ def easytool_agent(setup: AgentSetup, manual: Manual) -> Agent:
         if (key := (instruction, task)) not in steps:
             names = ", ".join(tools.listed_in(instruction))
             prompt = prompts.SPLIT_TASK.format(task=task, tools=names)
-            steps[key] = await ask(setup.model, prompt, prose, about="steps", max_tokens=256)
+            steps[key] = await ask(
+                setup.model, prompt, prose, about="steps", max_tokens=256, in_episode=True
+            )
         plan = prompts.STEPS.format(steps=steps[key]) if steps[key] else ""
         return await agent(with_task_notes(history, plan))
 

@@ -14,6 +14,7 @@ from jaxplan.core.records import Episode
 from jaxplan.core.waiting import wait_for
 from jaxplan.methods.synworld.tree import TREE_FILE, Node, Tree
 from jaxplan.rollout.episodes import read_episodes
+from jaxplan.rollout.metrics import scored
 
 # Plays the scenarios with a manual, and stores the episodes at the path as they end.
 Play = Callable[[Manual, epath.Path], Sequence[Episode]]
@@ -62,7 +63,7 @@ class Search:
         parent = tree.select(self.width, self.exploration)
         path, manual = tree.path(parent), tree.manual(parent, original)
         played = next(index for index in reversed(path) if tree.nodes[index].rollouts)
-        episodes = read_episodes(_episodes(folder, played))
+        episodes = scored(read_episodes(_episodes(folder, played)))
         tried = [
             Tried(node.edit, tree.score(node.parent or 0), tree.score(index), index in path)
             for index in ([*path, *tree.children(parent)] if self.memory else ())

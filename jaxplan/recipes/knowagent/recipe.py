@@ -108,7 +108,7 @@ class KnowAgentRecipe(RoundsRecipe):
             return load_action_knowledge(files.absolute(source))
         by_type = collections.defaultdict(list)
         for chat in self.demonstrated("expert").values():
-            by_type[self._env.shown_type(chat[2].content)].append(chat)
+            by_type[self._env.shown_type(turns.task_of(chat))].append(chat)
         if source == "distilled" and (teacher := self.teacher):
             typical = {t: sorted(own, key=len)[len(own) // 2] for t, own in by_type.items()}
             return {t: wait_for(distil.distil(teacher, chat)) for t, chat in typical.items()}
@@ -120,7 +120,7 @@ class KnowAgentRecipe(RoundsRecipe):
     def _warm_start(self) -> None:
         chats, knowledge = self.demonstrated("expert"), self._knowledge()
         for task, chat in chats.items() if knowledge else ():
-            graph = graph_for(knowledge, self._env.shown_type(chat[2].content))
+            graph = graph_for(knowledge, self._env.shown_type(turns.task_of(chat)))
             chats[task] = prompt.with_paths(graph, chat)
         files.write_jsonl(self.workdir.data("warm"), self._rows(chats))
         model = self.new_model("warm")
@@ -132,8 +132,9 @@ class KnowAgentRecipe(RoundsRecipe):
         examples = worked_examples(self.make_env, count)
         prompter, rows = agent.prompter(knowledge, self._env.shown_type, examples), []
         for task, chat in chats.items():
-            primed, own = prompter(chat), len(chat) - 2
-            shown = [m.unlearned() for m in primed[2:-own]]
-            messages = (*primed[:2], *shown, *primed[-own:])
+            primed, own = prompter(chat), len(turns.after_instruction(chat))
+            start = turns.task_start(primed)
+            shown = [m.unlearned() for m in primed[start:-own]]
+            messages = (*primed[:start], *shown, *primed[-own:])
             rows.append(Conversation(messages).to_json() | {"task": task})
         return rows

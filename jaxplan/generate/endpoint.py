@@ -214,7 +214,7 @@ class Endpoint:
         await self._truncation.require_whole(api, messages, reply)
         if is_open and self._repeats_open_turns and reply.text and not reply.filtered:
             reply = dataclasses.replace(reply, text=self._after(messages[-1].content, reply.text))
-        api.thinks |= thinking.ran_out_while_thinking(reply, wanted)  # Some hide every other sign.
+        api.thinks |= reply.shows_thinking or thinking.ran_out_while_thinking(reply, wanted)
         return reply
 
     def _after(self, opening: str, text: str) -> str:

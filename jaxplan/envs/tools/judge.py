@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from jaxplan.core.asking import ask
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.records import Episode
+from jaxplan.core.replies import plain_answer
 from jaxplan.core.tools import Exchange, answer_in, excerpt, exchanges
 
 _SOLVED = """\
@@ -40,6 +41,7 @@ async def verdict(
     """1, 0.5 if it is unsure, or 0, as in StableToolBench. None if it gave no verdict."""
 
     def parse(reply: str) -> float | None:
+        reply = plain_answer(reply)
         # The verdict must open the reply: "partly solved" and "not solved" hold the word too.
         found = re.match(
             r"\W*(?:verdict\W+)?(solved|unsolved|unsure)\W*?(?:[.,:;!\n]|$)", reply.lower()
@@ -57,7 +59,7 @@ async def preference(judge: LanguageModel, ours: Episode, theirs: Episode) -> fl
     """The share of the two orders in which ours is preferred, so a bias to a place gives 0.5."""
 
     def parse(reply: str) -> str | None:
-        numbers = set(re.findall(r"\b[12]\b", reply))
+        numbers = set(re.findall(r"\b[12]\b", plain_answer(reply)))
         return numbers.pop() if len(numbers) == 1 else None
 
     task = next((e.steps[0].observation for e in (ours, theirs) if e.steps), ours.last_observation)

@@ -1,12 +1,11 @@
 """The commands that take a file of examples: `sft`, `rpo`, `score` and `data`."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from etils import epath
 from ml_collections import ConfigDict
 
-from jaxplan.core import markup, turns
+from jaxplan.core import turns
 from jaxplan.core.chat import ChatFormat
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
@@ -14,7 +13,7 @@ from jaxplan.core.records import Conversation, Pair
 from jaxplan.data.examples import tokenise
 from jaxplan.data.readers import ExampleFile, Records, counted
 from jaxplan.data.scoring import score_examples
-from jaxplan.model.tokenizer import train_tokenizer
+from jaxplan.model.tokenizer import texts_of, train_tokenizer
 from jaxplan.model.vocabulary import with_situation_tokens
 from jaxplan.recipes import models
 from jaxplan.recipes.training import examples_for, fit, loss_for, settings
@@ -45,7 +44,7 @@ def finetune(
     if model == models.TINY and config.lora.rank:
         raise InputError("LoRA needs a trained model. Give --model one, or drop lora.rank.")
     start = models.starting_model(
-        model, config, _texts(records), Workdir(workdir).checkpoint(objective)
+        model, config, texts_of(records), Workdir(workdir).checkpoint(objective)
     )
     if any(map(_has_markers, records)):
         start = with_situation_tokens(start)
@@ -84,7 +83,7 @@ def score(config: ConfigDict, *, model: str, data: epath.PathLike) -> list[dict[
 def chat_for(model: str | None, records: Records, config: ConfigDict) -> ChatFormat:
     """How training would tokenise these, without loading any weights."""
     if model in (None, models.TINY):
-        return ChatFormat(train_tokenizer(_texts(records), config.tiny.words))
+        return ChatFormat(train_tokenizer(texts_of(records), config.tiny.words))
     chat = models.source_at(model or "").chat()
     if not any(map(_has_markers, records)):
         return chat
@@ -96,17 +95,6 @@ def context_for(model: str | None, config: ConfigDict) -> int:
     if model in (None, models.TINY):
         return models.tiny_shape(config)["context"]
     return config.model.context or models.source_at(model or "").config.context
-
-
-def _texts(records: Records) -> Iterator[str]:
-    """All that a tiny model will read, for its tokenizer."""
-    for record in records:
-        if record.tools:
-            yield markup.tool_list(record.tools)
-        for message in record.messages:
-            text = markup.with_calls(message.content, message.tool_calls)
-            text = markup.with_reasoning(message.reasoning, text)
-            yield markup.tool_result(text) if message.role == "tool" else text
 
 
 def _has_markers(record: Conversation | Pair) -> bool:

@@ -15,6 +15,7 @@ from jaxplan.envs.alfworld.env import AlfWorld, Households
 from jaxplan.recipes.agent_config import agent_config
 from jaxplan.recipes.expert_data import teaching
 from jaxplan.recipes.overrides import configured
+from jaxplan.rollout.demonstrate import Script, demonstrate
 from jaxplan.rollout.episodes import play_episodes
 from tests.helpers import chat, write_rows
 
@@ -91,6 +92,15 @@ def test_an_opening_that_every_task_has_raises_no_alarm(tmp_path):
             return "Guess."
 
     assert taught(tmp_path / "a", row("Guess."), env=Riddles) == ["Guess."]
+
+
+@pytest.mark.parametrize("said", ["Action: sql SELECT 1\nFROM t", "Action:\nsql SELECT 1\nFROM t"])
+def test_an_action_of_several_lines_is_taught_whole(tmp_path, said):
+    data = write_rows(tmp_path / "a", [Conversation(chat("2+2", said)).to_json()] * 2)
+    config = agent_config("knowself", env="", model="tiny")
+    config = configured(config, {"expert.data": data, "eval.splits": "test"})
+    (talk,) = demonstrate(teaching(config, Sums, held_out=0).make_env, [Script("row 1")]).values()
+    assert talk.messages[-1].content.endswith("Action: sql SELECT 1\nFROM t")
 
 
 def test_field_names_the_messages_and_is_refused_where_no_rows_are_read(tmp_path):

@@ -81,7 +81,7 @@ def listed(folder: epath.PathLike, paths: Sequence[epath.PathLike]) -> str:
     return shown + (f" and {len(paths) - _NAMES_SHOWN} more" if paths[_NAMES_SHOWN:] else "")
 
 
-def _walk(folder: epath.Path, entered: set[str]) -> Iterator[epath.Path]:
+def _walk(folder: epath.Path, above: set[str]) -> Iterator[epath.Path]:
     """Each file, and each subfolder that is not entered."""
     state = folder / "state.json"
     if state.exists() and (folder / datasets.INFO_FILE).exists():
@@ -95,9 +95,8 @@ def _walk(folder: epath.Path, entered: set[str]) -> Iterator[epath.Path]:
             continue
         if not child.is_dir() or _is_an_output(child):
             yield child
-        elif (real := os.path.realpath(child)) not in entered:  # A link may lead back.
-            entered.add(real)
-            yield from _walk(child, entered)
+        elif (real := os.path.realpath(child)) not in above:  # A link may lead back.
+            yield from _walk(child, above | {real})
 
 
 def _is_an_output(folder: epath.Path) -> bool:
@@ -111,12 +110,12 @@ def _is_an_output(folder: epath.Path) -> bool:
 
 def _with_split(file: epath.Path, folder: epath.Path) -> DataFile:
     inside = file.relative_to(folder)
-    in_dict = len(inside.parts) > 1 and (file.parent.parent / "dataset_dict.json").exists()
-    shard = _HUB_SHARD.fullmatch(file.name)
-    declared = (
-        file.parent.name if in_dict else shard[1] if shard and file.suffix != ".arrow" else ""
-    )
+    if len(inside.parts) > 1 and (file.parent.parent / "dataset_dict.json").exists():
+        declared, within = file.parent.name, inside.parent.parent
+    else:  # The Arrow shards of `save_to_disk` are all named "data", whatever their split.
+        shard = None if file.suffix == ".arrow" else _HUB_SHARD.fullmatch(file.name)
+        declared, within = shard[1] if shard else "", inside.parent
     # A folder named for a split outranks whatever is declared inside it.
-    if declared and not splits.split_in(str(inside.parents[1 if in_dict else 0])):
+    if declared and not splits.split_in(str(within)):
         return DataFile(file, declared, declared=True)
     return DataFile(file, splits.split_in(str(inside)) or splits.TRAIN)

@@ -37,7 +37,7 @@ def are_mixed(splits: Collection[str]) -> bool:
 
 def choose_one(path: object, problem: str, splits: Iterable[str]) -> InputError:
     """The error for data of several splits, with the way to choose among them."""
-    names = sorted(splits, key=lambda split: (is_held_out(split), split_in(split) != TRAIN, split))
+    names = sorted(splits, key=lambda split: (is_held_out(split), TRAIN not in split, split))
     return InputError(
         f"{problem}\nChoose a split, as in {path}:{names[0]}. If none is held out, join them, as "
         f"in {path}:{'+'.join(names)}."

@@ -107,6 +107,7 @@ def test_a_hub_repository_gives_its_train_split(tmp_path, caplog):
         ("training_set.jsonl", "validation_set.jsonl", "train"),
         ("sft.json", "held_out.json", "train"),
         ("sft.jsonl", "test.csv", "train"),
+        ("eval_train.jsonl", "eval_test.jsonl", "eval_train"),
         ("train/0.jsonl", "dev/0.jsonl", "train"),
         ("a.jsonl", "b/ValidUnseen/c/0.jsonl", "train"),
         ("train/a.jsonl", "train/a_eval.jsonl", "train"),

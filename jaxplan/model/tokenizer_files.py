@@ -25,7 +25,8 @@ def fingerprints(folder: epath.Path, eos_ids: list[int]) -> dict[str, str]:
     """Stands for all that turns a chat into ids, and that ends a reply.
 
     It goes by the files, which an upgrade of `transformers` leaves as they are. Their indentation
-    as JSON and their line endings make no difference.
+    as JSON and their line endings make no difference. The template is kept whole, so that an edit
+    can be shown.
     """
     tokenizer = {
         name: _content(folder / name) for name in TOKENIZER_FILES if (folder / name).exists()
@@ -33,8 +34,8 @@ def fingerprints(folder: epath.Path, eos_ids: list[int]) -> dict[str, str]:
     inline = tokenizer.get(SETTINGS_FILE, {}).pop("chat_template", None)
     templates = sorted(path for pattern in TEMPLATE_FILES for path in folder.glob(pattern))
     return {
-        "template": _digest([_content(path) for path in templates] or [inline]),
-        "tokenizer": _digest(tokenizer),
+        "template": "\n".join(map(_content, templates)) or str(inline),
+        "tokenizer": hashlib.sha256(json.dumps(tokenizer, sort_keys=True).encode()).hexdigest(),
         "eos_token_id": str(eos_ids),
     }
 
@@ -60,7 +61,3 @@ def _content(path: epath.Path) -> Any:
     if path.suffix == ".model":
         return files.sha256(path)
     return "\n".join(path.read_bytes().decode(errors="replace").splitlines())
-
-
-def _digest(content: Any) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

@@ -236,7 +236,8 @@ def test_a_workdir_refuses_a_model_whose_template_was_edited(folder, tmp_path, c
     prompt = opened(run).chat.prompt(TALK[:1])
     edit_template(folder)
     assert (main(play), sft(folder, run, lora={"rank": 2})) == (2, 2)
-    assert capsys.readouterr().err.count("model_template: was") == 2
+    said = capsys.readouterr().err
+    assert said.count("model_template: ") == said.count("+Be brief.") == 2
     assert opened(run).chat.prompt(TALK[:1]) == prompt
 
     # A workdir of format version 1 has a fingerprint of the weights alone.

@@ -5,6 +5,7 @@ import random
 from jaxplan.core import files
 from jaxplan.core.records import Episode, Step
 from jaxplan.recipes.config import base_config
+from jaxplan.recipes.servers import Servers
 from jaxplan.recipes.workdir import Workdir
 
 
@@ -40,7 +41,7 @@ class Recipe:
     final_model = None
 
     def __init__(self, config, data_dir):
-        self.wins = config.train.batch_size + config.seed
+        self.wins, self.servers = config.train.batch_size + config.seed, Servers(config)
 
     def fingerprints(self):
         return {}

@@ -262,7 +262,7 @@ def _cost(findings: Sequence[Findings]) -> Table:
     formats = dict.fromkeys(("tokens trained on", "tokens read", "tokens written"), ",.0f")
     formats |= {"minutes": ".1f", "of which training": ".1f"}
     note = (
-        "For one seed, over its finished stages, shared ones included. A stage that was resumed "
+        "For one seed, over the stages that ran, shared ones included. A stage that was stopped "
         "counts only the time of its last try."
     )
     return Table("cost", "Cost", rows, formats, note)

@@ -24,9 +24,9 @@ class Wrapper(Environment):
         self.inner, self.max_steps, self.example_plan = inner, inner.max_steps, inner.example_plan
 
     @property
-    def parts(self) -> list[Environment]:
+    def unwrapped_parts(self) -> list[Environment]:
         """The plain environments that it is made of."""
-        return self.inner.parts if isinstance(self.inner, Wrapper) else [self.inner]
+        return self.inner.unwrapped_parts if isinstance(self.inner, Wrapper) else [self.inner]
 
     def tasks(self, split: str) -> Sequence[str]:
         return self.inner.tasks(split)
@@ -114,7 +114,7 @@ class Mixture(Wrapper):
             raise InputError(f"{waiting[0]} has tools, and can't be mixed. Run it by itself.")
 
     @property
-    def parts(self) -> list[Environment]:
+    def unwrapped_parts(self) -> list[Environment]:
         return list(self._parts.values())
 
     def tasks(self, split: str) -> Sequence[str]:

@@ -86,14 +86,14 @@ def _as_an_error(episode: Episode, cause: str) -> Episode:
 
 
 async def _turn(
-    agent: Agent, env: Environment, history: History
+    agent: Agent, world: Simulating | None, history: History
 ) -> tuple[Turn, replies.ParsedReply, tuple[Consultation, ...]]:
     """The turn that is acted on, as written and as parsed, and the simulations before it."""
     asked: list[Consultation] = []
     while True:
         turn = await agent((*history, *exchanged(asked)))
         said = replies.parse_turn(well_formed(turn.text))
-        if not (isinstance(env, Simulating) and (answer := await env.consult(said.text, asked))):
+        if not (world and (answer := await world.consult(said.text, asked))):
             return turn, said, tuple(asked)
         asked.append(answer)
 
@@ -120,8 +120,9 @@ async def _attempt(
         seen = await view(await seat.call("reset", lambda: env.reset(task)))
         instruction = await seat.call("instruction", lambda: well_formed(env.instruction()))
         history = turns.opening(instruction, seen)
+        world = env if isinstance(env, Simulating) else None  # Too slow to ask at each step.
         for _ in range(max_steps or env.max_steps):
-            turn, said, consultations = await _turn(agent, env, history)
+            turn, said, consultations = await _turn(agent, world, history)
             action, outcome = await act(said.text)
             how = (turn.situation, outcome.valid, turn.rule, consultations)
             steps.append(Step(seen, said.text, action, *how, said.reasoning, said.tool_calls))

@@ -21,8 +21,6 @@ from jaxplan.core.errors import EnvironmentFailedError, in_environment, raise_mi
 from jaxplan.core.progress import warn_once
 from jaxplan.core.protocols import Environment, Expert, MakeEnvironment, Simulating, Waiting
 from jaxplan.core.records import Outcome
-from jaxplan.envs import GYMNASIUM
-from jaxplan.envs.wrapper import Wrapper
 from jaxplan.rollout.jobs import StartAgainError
 from jaxplan.rollout.limits import current_limits
 from jaxplan.rollout.workers import Worker, all_workers, take_worker
@@ -61,7 +59,8 @@ class Seat:
     """Where one episode's environment is called. What goes wrong there is an outside fault."""
 
     def __init__(self, guard: Guard) -> None:
-        self._guard, self._place, self._has_process = guard, guard.place, False
+        self._guard, self._place = guard, guard.place
+        self._has_process = self._is_async = False
         self._worker = guard.place if isinstance(guard.place, Worker) else None
         self._overdue: concurrent.futures.Future[Any] | None = None
         self._give_back: Callable[[], object] = lambda: None
@@ -74,15 +73,15 @@ class Seat:
 
     def adopt(self, env: Environment) -> Environment:
         """Settles where a new environment is called."""
-        parts = env.parts if isinstance(env, Wrapper) else [env]
-        self._has_process = bool(env.worker_limit)
-        if self._worker and any(getattr(part, "main_thread", False) for part in parts):
+        parts = getattr(env, "unwrapped_parts", [env])
+        self._has_process, self._is_async = bool(env.worker_limit), hasattr(env, "step_async")
+        if self._worker and any(part.main_thread for part in parts):
             self._guard.place = "caller"
             raise StartAgainError("The environment was made on another thread than it asks for.")
-        if isinstance(env, Waiting) or all(map(_is_quick, parts)):
+        if self._is_async or all(map(_is_quick, parts)):
             self._guard.place, self._worker = "caller", None
             self._give_back()
-        elif isinstance(env, Wrapper) and isinstance(env, Simulating):
+        elif isinstance(env, Simulating) and hasattr(env, "inner"):
             env.inner = self.proxy(env.inner)  # A world model clones it from the caller's thread.
         return env
 
@@ -114,14 +113,14 @@ class Seat:
         return self._result(name, answer)
 
     async def step(self, env: Environment, action: str) -> Outcome:
-        if not isinstance(env, Waiting):
+        if not self._is_async:
             return await self.call("step", lambda: env.step(action))
         # The built-in ones wait for tools and servers, which have limits of their own.
         limit = asyncio.timeout(None if _is_quick(env) else current_limits().step_timeout)
         try:
             with in_environment():
                 async with limit:
-                    return await env.step_async(action)
+                    return await cast(Waiting, env).step_async(action)
         except EnvironmentFailedError:
             if limit.expired():
                 raise _too_slow("step") from None
@@ -194,7 +193,7 @@ class _Proxy:
 
 
 def _is_quick(env: Environment) -> bool:
-    is_ours = type(env).__module__.startswith("jaxplan.") and not env.name.startswith(GYMNASIUM)
+    is_ours = type(env).__module__.startswith("jaxplan.") and not env.name.startswith("gymnasium:")
     return is_ours and not env.worker_limit
 
 

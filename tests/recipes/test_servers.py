@@ -109,7 +109,7 @@ def test_a_finished_workdir_needs_no_server(tmp_path):
         lent = flags(world={"mode": "normal", "kind": "learned", "url": server.url})
         assert evaluate(tmp_path, server.url, *lent) == 0
     assert evaluate(tmp_path, server.url, *lent) == 0
-    assert main(["report", str(tmp_path)]) == 0
+    assert main(["report", str(tmp_path), "--out", str(tmp_path / "report.html")]) == 0
 
 
 def test_a_workdir_that_names_no_model_resumes_and_is_then_held_to_one(tmp_path):

@@ -31,7 +31,7 @@ def warn_once(message: str) -> None:
 @contextlib.contextmanager
 def noting_warnings() -> Iterator[list[str]]:
     """Gets each warning that is logged inside, unless one of these further in gets it."""
-    _noted.append(warnings := [])
+    _noted.append(warnings := list[str]())
     logger.addFilter(_note)
     try:
         yield warnings

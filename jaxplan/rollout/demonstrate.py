@@ -2,7 +2,7 @@
 
 import dataclasses
 import random
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 
 from etils import epath
 
@@ -19,7 +19,7 @@ from jaxplan.core.records import Advice, Conversation, Message, Slip
 from jaxplan.core.rows import Row
 from jaxplan.core.terminal import well_formed
 from jaxplan.rollout.episodes import at_once
-from jaxplan.rollout.guard import Guard, Seat
+from jaxplan.rollout.guard import Guard, Seat, overlapping
 from jaxplan.rollout.jobs import StartAgainError, run_jobs
 from jaxplan.rollout.limits import current_limits
 
@@ -60,9 +60,14 @@ class Demonstration:
         self._env, self._script = env, script
         self.success = False
 
-    def __iter__(self) -> Generator[ExpertStep, None, None]:
+    def __iter__(self) -> Iterator[ExpertStep]:
         with in_environment():
             yield from self._play()
+
+    async def __aiter__(self) -> AsyncIterator[ExpertStep]:
+        playing = iter(self)
+        while step := await overlapping(self._env, "step or expert", lambda: next(playing, None)):
+            yield step
 
     def _play(self) -> Iterator[ExpertStep]:
         env, rng = self._env, random.Random(str(self._script))
@@ -128,18 +133,12 @@ def _won(
 
 async def _winning_steps(seat: Seat, script: Script) -> list[ExpertStep]:
     """None of them, if the expert loses."""
-    steps: list[ExpertStep] = []
     try:
-        demonstration = Demonstration(await seat.make(), script)
-        playing = demonstration.__iter__()
-        while step := await seat.call("step or expert", lambda: next(playing, None)):
-            seat.heed(step.history[-1].content)
-            steps.append(step)
+        demonstration = Demonstration(seat.proxy(await seat.make()), script)
+        steps = [step async for step in demonstration]
     except StartAgainError:
         raise
     except EnvironmentFailedError as error:
         raise_mistake_in(error)
         raise EnvironmentFailedError(f"{script.task}: {error}") from None
-    finally:
-        await seat.leave(lambda: playing.close())
     return steps if demonstration.success else []

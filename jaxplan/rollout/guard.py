@@ -45,7 +45,7 @@ class Guard:
         )
 
     def __call__(self) -> Environment:
-        """An environment for code that is not `async`. Its steps don't overlap."""
+        """An environment that plain code can call. Only `overlapping` lets its calls overlap."""
         seat = Seat(self)
         env = seat.adopt(seat.wait("constructor", self.make_env))
         return env if isinstance(env, Simulating) else seat.proxy(env)
@@ -105,7 +105,8 @@ class Seat:
         """The same as `call`, but it holds up the caller."""
         if not self._worker or self._worker is threading.current_thread():
             with in_environment():
-                return function()
+                self._heed(result := function())
+            return result
         if self._overdue and not self._overdue.done():
             raise EnvironmentFailedError("An earlier call of the environment has not returned.")
         answer = self._worker.submit(functools.partial(self._timed, name, function))
@@ -138,7 +139,7 @@ class Seat:
     def proxy(self, target: Result) -> Result:
         return cast(Result, _Proxy(self, target)) if self._worker else target
 
-    def heed(self, said: object) -> None:
+    def _heed(self, said: object) -> None:
         """Moves all episodes to the thread that a shared object needs, if `said` tells of one.
 
         An environment may catch that error and show it to the agent, so observations count too.
@@ -170,7 +171,7 @@ class Seat:
         error = answer.exception()
         if isinstance(error, asyncio.CancelledError):  # Of a loop that the environment runs.
             raise EnvironmentFailedError(repr(error))
-        self.heed(str(error) if error else answer.result())
+        self._heed(str(error) if error else answer.result())
         return answer.result()
 
 
@@ -190,6 +191,11 @@ class _Proxy:
             return self._seat.proxy(result) if isinstance(result, Environment | Expert) else result
 
         return call if callable(found := getattr(self._target, name)) else found
+
+
+async def overlapping(env: Environment, name: str, function: Callable[[], Result]) -> Result:
+    """Makes a call that uses `env`. If a guard made that, other jobs go on while the call waits."""
+    return await env._seat.call(name, function) if isinstance(env, _Proxy) else function()
 
 
 def _is_quick(env: Environment) -> bool:

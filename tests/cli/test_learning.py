@@ -184,7 +184,7 @@ def test_a_served_model_is_evaluated_in_a_users_environment(tmp_path, capsys):
             "--workdir",
             str(tmp_path),
         ]
-        assert main(["eval", "--endpoint", url, "--method", "plain", *where]) == 0
+        assert main(["eval", "--endpoint", url, "--method", "plain", *where]) == 1
     (run,) = files.read_json(tmp_path / "results.json")["runs"]
-    assert (run["name"], run["env"], run["success"]) == ("plain", "doors", 0.25)
-    assert "1 lost to an error" in capsys.readouterr().out
+    assert (run["name"], run["env"], run["success"]) == ("plain", "doors", 1 / 3)
+    assert "1 ended in an error" in capsys.readouterr().out

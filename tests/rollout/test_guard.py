@@ -12,14 +12,17 @@ import numpy as np
 import pytest
 from etils import epath
 
-from jaxplan.core.errors import EnvironmentFailedError, NoReplyError
-from jaxplan.core.protocols import Environment
-from jaxplan.core.records import Outcome, Turn
+from jaxplan.core.errors import EnvironmentFailedError, NoReplyError, UnfinishedError
+from jaxplan.core.protocols import Completion, Environment, Expert
+from jaxplan.core.records import Advice, Outcome, Turn
 from jaxplan.envs.alfworld.env import Households
 from jaxplan.envs.world.clone import Clone
 from jaxplan.envs.world.lending import Lending
+from jaxplan.methods.knowself.probe import Probe
+from jaxplan.rollout.demonstrate import Script, demonstrate
 from jaxplan.rollout.episodes import play_episodes, read_episodes
 from jaxplan.rollout.guard import guarded
+from jaxplan.rollout.jobs import run_jobs
 from jaxplan.rollout.limits import Limits, limited
 
 WON = Outcome("Won.", 1.0, done=True, success=True)
@@ -141,6 +144,48 @@ def test_steps_that_wait_overlap_each_with_its_own_connection():
             return WON
 
     assert endings(Slow) == ["done"] * 4
+
+
+class Taught(Easy, Expert):
+    def expert(self):
+        return self
+
+    def advise(self):
+        return Advice("Easy.", "go", "always", "go")
+
+
+def demonstrated(make_env):
+    return list(demonstrate(make_env, list(map(Script, "abcd"))))
+
+
+def probed(make_env):
+    class Model:
+        async def generate(self, messages, sampling):
+            return Completion("Action: go")
+
+    async def job(task):
+        return (await Probe()(Model(), guard(), Script(task))).to_json()
+
+    guard = guarded(make_env)
+    return run_jobs(job, "abcd", label="probes", concurrency=4)
+
+
+@pytest.mark.parametrize("gather", [demonstrated, probed])
+def test_an_experts_steps_overlap_and_may_share_a_connection(gather):
+    together, db = threading.Barrier(4, timeout=60), sqlite3.connect(":memory:")
+    for step in (together.wait, lambda: db.execute("select 1")):
+        made = type("Made", (Taught,), {"step": lambda *_, step=step: (step(), WON)[1]})
+        assert len(gather(made)) == 4
+
+
+@pytest.mark.parametrize("gather", [demonstrated, probed])
+def test_an_experts_step_that_hangs_gives_no_data(gather, hang):
+    class Stuck(Taught):
+        def step(self, action):
+            return hang() if self.task == "b" else WON
+
+    with pytest.raises(UnfinishedError, match=r"(?s)1 of 4 .*step_timeout"):
+        gather(Stuck)
 
 
 def test_steps_that_compute_take_turns():

@@ -109,7 +109,7 @@ class Probe:
         steps, labels, rng = [], [], random.Random(f"probe {script}")
         if self._steps_are_independent(script):
             # Asked at once, they fill batches. The last goes first, and holds the others' prompts.
-            steps = list(Demonstration(env, script))
+            steps = [step async for step in Demonstration(env, script)]
             tries = [asyncio.create_task(self._label(model, env, s, rng)) for s in reversed(steps)]
             try:
                 labels = (await asyncio.gather(*tries))[::-1]
@@ -117,7 +117,7 @@ class Probe:
                 for task in tries:  # If one fails, the episode is dropped.
                     task.cancel()
         else:
-            for step in Demonstration(env, script):
+            async for step in Demonstration(env, script):
                 steps.append(step)
                 labels.append(await self._label(model, env, step, rng))
         messages, kept = (*steps[-1].history, steps[-1].turn), tuple(filter(None, labels))

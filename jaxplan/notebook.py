@@ -74,7 +74,7 @@ def load_agent(
     maker = environment_maker(env, _text(data_dir)) if env else None
     settings = configured(base_config(), config or {}, "eval")
     return LoadedAgent(
-        stored_agent(model, method, settings, maker), lambda: instruction_beside(model)
+        stored_agent(model, method, settings, maker), method, lambda: instruction_beside(model)
     )
 
 

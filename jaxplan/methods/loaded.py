@@ -9,21 +9,26 @@ from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import Agent
 from jaxplan.core.records import History, Message, Turn
 from jaxplan.data.layouts.chats import conversation
+from jaxplan.methods import METHODS
 
 Chat = Iterable[Message | Mapping[str, Any]]
 
 
 class LoadedAgent:
-    """Hands a method's agent each chat in the layout that it was trained on.
+    """Hands a method's agent each chat in the layout of an episode, which its prompts rely on.
 
-    `instruction` gives the one for a chat that has none.
+    `instruction` gives the one for a chat that has none. A model behind `plain` or a user's own
+    method may have learned any layout, so it gets each chat as it is.
     """
 
-    def __init__(self, agent: Agent, instruction: Callable[[], str]) -> None:
+    def __init__(self, agent: Agent, method: str, instruction: Callable[[], str]) -> None:
         self._agent, self._instruction = agent, functools.cache(instruction)
+        self._wants_episodes = method in METHODS and method != "plain"
 
     async def __call__(self, history: Chat) -> Turn:
         chat = _messages(history)
+        if not self._wants_episodes:
+            return await self._agent(chat)
         if not (instruction := turns.instruction_of(chat)):
             instruction = self._instruction()
             chat = turns.with_task(chat, turns.task_of(chat).removeprefix(instruction).lstrip())

@@ -97,7 +97,15 @@ def load(tmp_path, monkeypatch):
     return loaded
 
 
-@pytest.mark.parametrize("method", METHODS)
+def test_a_plain_agent_shows_its_model_a_chat_as_it_is(load):
+    agent, model = load("plain")
+    messages, *_, rows, _ = layouts(5)
+    for history in (messages, rows):
+        asyncio.run(agent(history))
+        assert list(model.prompts[-1]) == messages
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "plain"])
 @pytest.mark.parametrize("length", [3, 5])
 def test_a_loaded_agent_acts_alike_on_any_layout(load, method, length):
     agent, model = load(method)

@@ -41,10 +41,11 @@ def save_description(model: Model, folder: epath.Path, *, steps: int) -> None:
     files.write_json(folder / MODEL_FILE, description)
 
 
-def as_started(model: Model, folder: epath.Path) -> Model:
+def as_started(model: Model, folder: epath.Path, *, steps: int) -> Model:
     """The model in the form that the saves in `folder` have, if there are any to go on from.
 
-    The release that wrote them may have given the adapter fewer rows, and not noted the template.
+    The release that wrote them may have given the adapter fewer rows, not noted the template, or
+    made other examples of the same file.
     """
     if not saves.whole_steps(folder):
         return model
@@ -53,6 +54,11 @@ def as_started(model: Model, folder: epath.Path) -> Model:
         raise InputError(
             f"{folder} was trained with another chat template. Give the model the one in its "
             "`tokenizer` folder again, or give a new --workdir."
+        )
+    if (planned := files.read_json(folder / MODEL_FILE)["steps"]) != steps:
+        raise InputError(
+            f"{folder} was started for {planned} steps, and its data now gives {steps}, because "
+            "rows are read in another way or left out. Give a new --workdir."
         )
     started, wanted = stored.config.adapter, model.network.config.adapter
     if not (started and wanted) or started.tokens == wanted.tokens:

@@ -52,7 +52,7 @@ def train(
     layout = settings.layout.fitted(
         _batches(examples, settings), rounds * length, model.network.mesh
     )
-    model = as_started(model, folder)
+    model = as_started(model, folder, steps=rounds * length)
     save_description(model, folder, steps=rounds * length)
     with contextlib.closing(Checkpoints(folder, keep=settings.keep_checkpoints)) as checkpoints:
         run = _Run(model, loss, settings, checkpoints, log, rounds * length)

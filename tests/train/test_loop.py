@@ -53,6 +53,13 @@ def test_a_killed_run_resumes_with_the_same_losses_even_on_fewer_devices(
     np.testing.assert_allclose(logged(tmp_path), logged(unbroken[0]), rtol=tolerance)
 
 
+def test_a_run_does_not_go_on_with_examples_that_give_another_number_of_steps(model, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        run(model, tmp_path, KilledAtStep5)
+    with pytest.raises(InputError, match="started for 8 steps, and its data now gives 4"):
+        run(model, tmp_path, examples=EXAMPLES[:6])
+
+
 def test_a_stored_model_loads_whole_on_another_mesh(unbroken):
     folder, trained = unbroken
     loaded = opened(folder / "c", data=2, fsdp=2, tensor=2)

@@ -77,7 +77,8 @@ def evaluate(arguments: argparse.Namespace) -> None:
     from jaxplan.rollout.limits import limited
 
     names = ("model", "endpoint", "env", "split", "method", "workdir", "data_dir")
-    config = configured(base_config(), arguments.overrides, "eval", endpoint=arguments.endpoint)
+    options = {"endpoint": arguments.endpoint, "method": arguments.method}
+    config = configured(base_config(), arguments.overrides, "eval", **options)
     # An agent's worked examples are played before its workdir is opened.
     with _printing_results(arguments.workdir), limited(limits_in(config)):
         eval_command.evaluate(config, **{name: getattr(arguments, name) for name in names})

@@ -12,6 +12,7 @@ from jaxplan.recipes.overrides import flatten
 from jaxplan.recipes.unused_keys import unused_keys
 
 _HASH, _HASH_SHOWN, _MOST_LINES = re.compile(r"[0-9a-f]{64}"), 12, 20
+_OF_A_CLIENT = ("key_variable", "concurrency", "timeout", "retries", "budget", "thinking_tokens")
 # These change how the work is laid out or saved, and never what comes of it.
 _MAY_CHANGE = (
     *("config.mesh.", "config.model.remat", "config.eval.concurrency"),
@@ -27,14 +28,7 @@ _MAY_CHANGE = (
     *(
         f"config.{server}.{key}"
         for server in ("endpoint", "teacher", "world")
-        for key in (
-            "key_variable",
-            "concurrency",
-            "timeout",
-            "retries",
-            "budget",
-            "thinking_tokens",
-        )
+        for key in _OF_A_CLIENT
     ),
 )
 # A server may move if its model is named. Otherwise only its URL says which model it is.
@@ -90,7 +84,8 @@ def require_same(old: dict[str, Any], identity: dict[str, Any], config_file: epa
     new, command = settings_of(identity), identity.get("command", {"name": "run"})
     # An earlier release took keys that it then ignored, and they must be dropped to resume.
     model, config = identity.get("data", {}).get("model"), dict(flatten(identity["config"]))
-    for key in unused_keys(config, command["name"], model=model, endpoint=command.get("endpoint")):
+    options = {name: command.get(name) for name in ("endpoint", "method")}
+    for key in unused_keys(config, command["name"], model=model, **options):
         new.pop(f"config.{key}", None)
     if not (changed := differing(old, new)):
         return

@@ -73,7 +73,7 @@ def configured(
 ) -> ConfigDict:
     """Applies overrides by dotted key, checks every value, and locks the config.
 
-    It refuses an override that `command` would ignore. `options` are its `model` and `endpoint`.
+    It refuses an override that `command` would ignore. `options` are those of `unused_keys`.
     """
     keys = [key for key, _ in flatten(config.to_dict())]
     for key, value in overrides.items():

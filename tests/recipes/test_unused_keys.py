@@ -2,10 +2,12 @@ import pathlib
 import re
 
 import pytest
+from etils import epath
 
 from jaxplan.core.errors import InputError
 from jaxplan.recipes.config import base_config
 from jaxplan.recipes.config_files import recipe_config
+from jaxplan.recipes.identity import require_same, stored_settings
 from jaxplan.recipes.overrides import configured, require_used
 
 URL = "http://localhost:1/v1"
@@ -51,6 +53,9 @@ def test_a_key_is_refused_until_what_it_needs_is_set(what, key, value, reason, c
         ("teacher.url", URL, "sft", "eval"),
         ("rpo.alpha", 0, "wkm_tiny", "eto_tiny"),
         ("tools.source", "mine.py", "quickstart", "synworld"),
+        ("agent.gamma", 0.5, "quickstart", "wkm_tiny"),
+        ("agent.knowledge_bias", 2, "foresight_rl_tiny", "alfworld_rl_tiny"),
+        ("agent.prefill", False, "eto_tiny", "foresight_study"),
         ("world.calls", 2, "quickstart", "foresight_tiny"),
     ],
 )
@@ -67,6 +72,35 @@ def test_a_commands_options_decide_too():
         checked("sft", {"tiny.layers": 2}, model="runs/first")
     with pytest.raises(InputError, match="Give --endpoint"):
         checked("eval", {"endpoint.budget": 2}, model="runs/first")
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "ignores", "reads"),
+    [
+        ("agent.knowledge_bias", 2, "plain", "knowself"),
+        ("agent.knowledge_rate", 0.5, "knowself_prompted", "knowself"),
+        ("agent.gamma", 0.5, "knowself", "wkm_state"),
+        ("agent.simulation_rate", 0.5, "react", "foresight"),
+        ("eval.knowledge", "rules.md", "react", "knowself_prompted"),
+        ("eval.knowledge", "rules.md", "plain", "mine:agent"),
+    ],
+)
+def test_an_option_is_refused_by_a_method_that_does_not_read_it(key, value, ignores, reads):
+    with pytest.raises(InputError, match=f"^{key} would have no effect: the method {ignores} "):
+        checked("eval", {key: value}, method=ignores)
+    checked("eval", {key: value}, method=reads)
+
+
+def test_a_workdir_resumes_without_an_option_that_its_method_ignored():
+    def identity(bias):
+        config = checked("eval", {"agent.knowledge_bias": bias}).to_dict()
+        return {"command": {"name": "eval", "method": method}, "config": config, "data": {}}
+
+    method = "plain"
+    require_same(stored_settings(identity(2)), identity(0), epath.Path("run/config.json"))
+    method = "knowself"
+    with pytest.raises(InputError, match=r"knowledge_bias: was 2\.0, now 0\.0"):
+        require_same(stored_settings(identity(2)), identity(0), epath.Path("run/config.json"))
 
 
 def test_a_config_file_may_not_set_alpha_alone():
@@ -97,7 +131,7 @@ def test_the_manuals_commands_set_no_key_in_vain():
     assert len(known) > 15
     for what, rest in known:
         overrides = dict(re.findall(r"--config\.([\w.]+)=([^\s;]+)", rest))
-        options = dict(re.findall(r"--(model|endpoint) (\S+)", rest))
+        options = dict(re.findall(r"--(model|endpoint|method) (\S+)", rest))
         if what in RECIPES and options:
             overrides["endpoint.url"] = options["endpoint"]
         checked(what, overrides, **options)

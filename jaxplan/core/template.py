@@ -114,6 +114,14 @@ class Template:
         thought, said = split_thinking(content)
         thought = turn.get(self._reasoning_key, thought).strip()
         prompt, whole = self._prompts[thinking], self._finished(turn, thinking=thinking)
+        calls = turn.get("tool_calls", [])
+        if calls[1:] and whole == self._finished(
+            turn | {"tool_calls": calls[:1]}, thinking=thinking
+        ):
+            raise InputError(
+                "The model's chat template writes only the first of a turn's calls. Give each call "
+                "a turn of its own."
+            )
         if said.strip() not in whole and not self._has_warned:
             self._has_warned = True
             logger.warning(
@@ -211,9 +219,11 @@ class Template:
             result = {"role": role, "content": "the result", "tool_call_id": call_id, "name": "f"}
             return self._tried([_QUESTION, call, result]).replace(role, "tool")
 
-        # A template that prints any role that it is given has no place of its own for results.
+        # A template that prints any role that it is given has a place for results only if it
+        # knows of tools.
         native, unknown = answered("tool"), answered("unknown")
-        self._has_results = "the result" in native and native != unknown
+        knows_tools = self._has_tools or self._has_calls or native != unknown
+        self._has_results = "the result" in native and knows_tools
 
     def _shows(self, turns: Sequence[Turn], tools: Sequence[ToolSchema] = ()) -> bool:
         return _MARK in self._tried(turns, tools)

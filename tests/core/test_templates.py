@@ -88,7 +88,7 @@ def assert_ids_are_theirs(format_, messages, tools=(), *, thinking=False):
     "name",
     [
         *("qwen2_5", "qwen3", "qwen3_thinking_2507", "qwen3_coder", "qwen3_5_think"),
-        *("llama3_1", "llama3_2", "mistral_7b_v0_3", "mistral_nemo"),
+        *("llama3_1", "llama3_2", "mistral_7b_v0_3", "mistral_nemo", "lfm2_2_5"),
     ],
 )
 def test_calls_are_scored_and_results_are_not_in_the_ids_of_apply_chat_template(published, name):
@@ -189,6 +189,11 @@ def test_mistral_gets_call_ids_of_the_length_that_it_insists_on(published):
 def test_what_a_template_refuses_is_an_error_in_its_words(published):
     with pytest.raises(InputError, match=r"only supports single tool-calls.*choose a model"):
         published("llama3_1").scored([ASKED, *calling("Oslo", "Lima")])
+
+
+def test_a_template_that_would_drop_a_second_call_is_refused(published):
+    with pytest.raises(InputError, match="only the first"):
+        published("gptoss").scored([ASKED, *calling("Oslo", "Lima")], TOOLS)
 
 
 def test_a_template_that_leaves_out_text_is_refused(published):

@@ -12,14 +12,16 @@ from jaxplan.core.errors import InputError
 from jaxplan.core.progress import Progress
 from jaxplan.core.protocols import PRACTICE, Environment
 from jaxplan.data.layouts import Record
-from jaxplan.envs import OPENINGS
+from jaxplan.envs import OPENINGS, origin_of
+
+_LABELS = re.compile(r"(?i)\A(?:(?:observation|question|task|goal|user):\s*)+")
 
 
 class RowTask(NamedTuple):
-    """What a row shows of its task: any name, and a hash of its opening observation."""
+    """What a row shows of its task: any name, and hashes of what may be its opening observation."""
 
     name: str | None
-    opening: bytes
+    openings: tuple[bytes, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +34,10 @@ class Overlap:
 
 
 def row_task(record: Record) -> RowTask:
-    return RowTask(record.task, _opening_key(turns.after_instruction(record.messages)[0].content))
+    text = turns.after_instruction(record.messages)[0].content.strip()
+    # A log may put its instruction before the observation, in the same turn.
+    ends = (text, text.rpartition("\n\n")[2], text.rpartition("\n")[2])
+    return RowTask(record.task, tuple(dict.fromkeys(map(_opening_key, ends))))
 
 
 def is_for_training(split: str) -> bool:
@@ -60,10 +65,13 @@ def overlaps(
     tasks = dict(_openings(env, list(held_out) if unnamed else (), "opening held-out tasks"))
     if len(tasks) == 1 < len(held_out):  # They all open alike, so an opening tells nothing.
         return found
-    suspects = [row for row in unnamed if row.opening in tasks]
-    unshared = _without_those_of(training, env, {row.opening for row in suspects})
-    for row in suspects:
-        task, is_sure = tasks[row.opening], row.opening in unshared
+    # A row may end as a held-out task opens, and yet be the whole opening of a training task.
+    suspects = {
+        row: (key, row.openings[0]) for row in unnamed for key in row.openings[::-1] if key in tasks
+    }
+    unshared = _without_those_of(training, env, set().union(*suspects.values()))
+    for row, (key, whole) in suspects.items():
+        task, is_sure = tasks[key], {key, whole} <= unshared
         found[row] = Overlap(held_out[task], task, "opening" if is_sure else "shared opening")
     return found
 
@@ -109,8 +117,8 @@ def _openings(env: Environment, tasks: Sequence[str], label: str) -> Iterator[tu
 
 def _opening_key(opening: str) -> bytes:
     """The same for the ways in which the papers' harnesses render one opening."""
-    text = opening.strip().removeprefix(turns.OBSERVATION)
-    if starts := [text.index(sign) for sign in OPENINGS.values() if sign in text]:
+    start = min((opening.index(sign) for sign in OPENINGS.values() if sign in opening), default=0)
+    if origin_of(text := _LABELS.sub("", opening[start:].strip())):
         # A price limit is drawn at random.
-        text = re.sub(r"\[SEP\]|, and price lower than \S+ dollars|\W", " ", text[min(starts) :])
+        text = re.sub(r"\[SEP\]|, and price lower than \S+ dollars|\W", " ", text)
     return hashlib.blake2b(" ".join(text.lower().split()).encode(), digest_size=16).digest()

@@ -64,6 +64,8 @@ def taught(path, *rows, env=Sums, **overrides):
         (row("Observation:  6+6\n"), "test/d/2"),
         (row("6+6", task="my own name"), "test/d/2"),
         (row("6+6", task=7), "test/d/2"),
+        (row("Question: 6+6"), "test/d/2"),
+        (row("Add.\nBe brief.\n\nTask: 6+6"), "test/d/2"),
     ],
 )
 def test_an_episode_of_a_held_out_task_is_refused_or_on_request_left_out(tmp_path, leak, task):

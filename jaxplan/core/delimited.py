@@ -6,6 +6,8 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
+from jaxplan.core.spelling import snake_case
+
 _DELIMITERS = "\t;,|"
 _MOST_TITLE_LINES = 20
 _JSON = re.compile(r'\[?\s*\{\s*("|$)|\[\s*("|$)')
@@ -82,4 +84,4 @@ def _records(lines: Iterable[str], header: Header) -> Iterator[tuple[int, list[s
 
 
 def _name(cell: str) -> str:
-    return "_".join(cell.strip("\ufeff").lower().split())
+    return snake_case(cell.strip("\ufeff"))

@@ -55,7 +55,7 @@ class PlainText(Row):
 
 
 class Cells(Row):
-    """A row of CSV or TSV. Its keys are in lower case, and each value is text, or None if empty."""
+    """A row of CSV or TSV. Its keys are in snake case, and each value is text, or None if empty."""
 
 
 class Columns(Row):

@@ -23,13 +23,14 @@ _ROWS_AT_ONCE = 256
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """One split of the data set whose files are in `folder`."""
+    """A split of the data set in `folder`, or several that are joined as in "train+test"."""
 
     folder: epath.Path
     split: str
 
     def shards(self) -> list[epath.Path]:
-        return sorted(self.folder.glob(f"*-{self.split}.array_record-*"))
+        patterns = (f"*-{split}.array_record-*" for split in self.split.split("+"))
+        return [shard for pattern in patterns for shard in sorted(self.folder.glob(pattern))]
 
     def rows(self) -> Rows:
         import tensorflow_datasets as tfds
@@ -58,7 +59,7 @@ class Dataset:
 
 def locate(path: epath.PathLike) -> Dataset | None:
     """The data set at `FOLDER` or `FOLDER:SPLIT`, where the folder may leave out the version."""
-    named = None if files.given(path).exists() else re.fullmatch(r"(.+):(\w+)", str(path))
+    named = None if files.given(path).exists() else re.fullmatch(r"(.+):([\w+]+)", str(path))
     folder, split = (epath.Path(named[1]), named[2]) if named else (epath.Path(path), "train")
     versions = (folder / version for version in _READABLE if folder.is_dir())
     folder = next((inner for inner in versions if inner.is_dir()), folder)
@@ -72,8 +73,9 @@ def locate(path: epath.PathLike) -> Dataset | None:
             f"{folder} has version {info.get('version')}, and this jaxplan reads up to "
             f"{VERSION}. Upgrade jaxplan."
         )
-    if split not in (splits := [entry["name"] for entry in info.get("splits", ())]):
-        raise InputError(f"{unknown('split', split, splits)} Name it as {folder}:SPLIT.")
+    splits = [entry["name"] for entry in info.get("splits", ())]
+    if missing := [name for name in split.split("+") if name not in splits]:
+        raise InputError(f"{unknown('split', missing[0], splits)} Name it as {folder}:SPLIT.")
     return Dataset(folder, split)
 
 

@@ -64,7 +64,7 @@ def files_in(
 def default_split(folder: epath.Path, found: Sequence[DataFile]) -> str | None:
     """The split to read when none is asked for, or None if all the files belong together."""
     names = sorted({file.split for file in found})
-    declared = all(file.declared for file in found)
+    declared = all(file.declared for file in found) and any(map(splits.split_in, names))
     if len(names) == 1 or not (declared or any(map(splits.is_held_out, names))):
         return None
     if declared and splits.TRAIN in names:

@@ -78,4 +78,5 @@ class Source:
         """Where the files tell the splits apart, a row's own word can only hold it out."""
         if self._picked and (splits.is_held_out(of_file) or not splits.is_held_out(of_row)):
             return of_file
-        return of_row or of_file
+        # Files that belong together are one split, whichever topics they are named for.
+        return of_row or (of_file if self.chosen or splits.is_held_out(of_file) else splits.TRAIN)

@@ -39,7 +39,8 @@ def finetune(
         )
     if records.lost:
         logger.warning(
-            f"Left out {counted(records.lost, 'lost episode')}, and kept {len(records)}."
+            f"Left out {counted(records.lost, 'lost episode')}, and kept {len(records)}. An "
+            "episode is lost if its row says that it failed, or has a reward under 1."
         )
     if model == models.TINY and config.lora.rank:
         raise InputError("LoRA needs a trained model. Give --model one, or drop lora.rank.")

@@ -44,6 +44,7 @@ def test_a_data_set_gives_back_its_files_in_order(tmp_path, capsys, kind, record
         (r, "t") for r in records[:2]
     ]
     assert ExampleFile(folder).fingerprint() != ExampleFile(f"{folder}:test").fingerprint()
+    assert read_examples(f"{folder}:train+test") == [*records, *records[:2]]
     with pytest.raises(InputError, match="Unknown split 'dev'"):
         read_examples(f"{folder}:dev")
     assert build(tmp_path, kind, train=records) == 2

@@ -363,3 +363,22 @@ def test_an_episode_of_a_later_format_is_refused():
     row = {"task": "a", "steps": [{"observation": "b", "text": "c"}], "version": 3}
     with pytest.raises(InputError, match=r"row: .* version 3"):
         parse_example(row, "row")
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"prompt": "a\n", "chosen": roles("a", "b"), "rejected": roles("a", "c")},
+        {"messages": roles("a", "c"), "chosen": "b", "rejected": "c"},
+    ],
+)
+def test_a_pairs_prompt_has_neither_its_question_twice_nor_the_rejected_answer(row):
+    pair = parse_example(row, "")
+    assert [message.content for message in pair.messages] == ["a", "b", "c"]
+
+
+def test_an_exchange_keeps_its_system_text_and_a_question_may_quote_its_options():
+    row = {"conversation": [{"system": "s", "human": "a", "assistant": "b"}]}
+    assert [message.content for message in parse_example(row, "").messages] == ["s", "a", "b"]
+    row = {"instruction": "Tea or milk?", "options": ["Tea", "milk"], "output": "Tea"}
+    assert parse_example(row, "").messages[0].content == "Tea or milk?"

@@ -21,7 +21,9 @@ OTHERS = [
     *({"label": word} for word in ("bad", "Undesirable", -1)),
     *({"rating": rating} for rating in ("thumbs down", -1)),
     *({key: True} for key in ("masked", "rejected", "is_bad")),
-    {"chosen": False},
+    *({key: True} for key in ("is_rejected", "do_not_train", "failed")),
+    *({key: False} for key in ("chosen", "is_chosen", "should_train")),
+    {"feedback": "👎"},
     {"loss_mask": 0},
 ]
 AGAINST = [{key: value} for key in KEYS for value in NO] + OTHERS
@@ -75,6 +77,20 @@ def test_a_turn_that_is_marked_is_read_and_not_learned(write):
         assert scored(mark) == ["good"], mark
     for mark in NOT_AGAINST:
         assert scored(mark) == ["bad", "good"], mark
+
+
+@pytest.mark.parametrize("key", ["lossWeight", "Loss Weight", "loss-weight", "LOSS_WEIGHT"])
+def test_a_mark_counts_in_any_spelling_of_its_key(key):
+    mark = {key: 0}
+    for row in (
+        ROWS[0] | mark,
+        {"messages": [ASKED, BAD | mark]},
+        {"messages": [ASKED, BAD | {"content": [{"text": "bad"} | mark]}]},
+        {"messages": [ASKED, BAD | {"tool_calls": [{"name": "f"} | mark]}]},
+        {"task": "t", "steps": [{"observation": "a", "text": "bad"} | mark]},
+    ):
+        with pytest.raises(MarkedBadError):
+            parse_example(row, "")
 
 
 @pytest.mark.parametrize(
@@ -134,7 +150,10 @@ def test_a_mark_that_is_neither_yes_nor_no_is_refused_by_name(mark):
         ({}, None),
         ({"status": 0, "result": "Paris"}, None),
         ({"success": "False", "reward": 1}, False),
-        ({"is_correct": 0}, False),
+        ({"result": -5}, None),
+        ({"result": 0}, False),
+        ({"success": 0.3}, False),
+        ({"isCorrect": 0}, False),
         ({"status": "failed"}, False),
         ({"success": True, "resolved": False}, False),
         ({"reward": "0.5"}, False),

@@ -109,6 +109,9 @@ def test_a_hub_repository_gives_its_train_split(tmp_path, caplog):
         ("sft.jsonl", "test.csv", "train"),
         ("eval_train.jsonl", "eval_test.jsonl", "eval_train"),
         ("train/0.jsonl", "dev/0.jsonl", "train"),
+        ("train.jsonl", "testmini.jsonl", "train"),
+        ("sft.jsonl", "rejected/0.jsonl", "train"),
+        ("good.jsonl", "bad.jsonl", "train"),
         ("a.jsonl", "b/ValidUnseen/c/0.jsonl", "train"),
         ("train/a.jsonl", "train/a_eval.jsonl", "train"),
         ("a/train-00000-of-00001.parquet", "test/train-00000-of-00001.parquet", "train"),
@@ -154,6 +157,25 @@ def test_a_column_of_splits(tmp_path, key, other):
     assert len(set(hashes)) == 3
     assert hashes[2] == hashlib.sha256(path.read_bytes()).hexdigest()
     assert len(ExampleFile(path, any_split=True)) == 2
+
+
+@pytest.mark.parametrize(
+    "says",
+    [{"dataSplit": "test"}, {"subset": "dev"}, {"is_test": True}, {"extra_info": {"split": "val"}}],
+)
+def test_other_ways_to_hold_a_row_out(tmp_path, says):
+    kept = row("a", subset="web_dev", is_test=False, is_valid=True, meta={"split": "math"})
+    path = write_rows(tmp_path / "a", [kept, row("b"), row("c", **says)])
+    with pytest.raises(InputError, match="several splits: 2 of train, 1 of"):
+        answers(path)
+    assert answers(f"{path}:train") == ["a", "b"]
+
+
+@pytest.mark.parametrize("other", ["os-00000-of-00001.parquet", "not_bad_at_all.jsonl"])
+def test_files_that_are_named_for_topics_belong_together(tmp_path, other):
+    shard = "db-00000-of-00001.parquet"
+    assert answers(folder_of(tmp_path, shard, other)) == [shard, other]
+    assert answers(f"{tmp_path}:db") == [shard]
 
 
 def test_a_column_of_topics_is_no_choice_and_a_training_file_may_hold_out_a_row(tmp_path):

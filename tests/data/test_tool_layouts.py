@@ -267,3 +267,51 @@ def test_a_broken_call_or_schema_is_refused(turn, fields, cause):
         parse_example(
             {"messages": [ASKED, {"role": "assistant", "content": "b"} | turn]} | fields, ""
         )
+
+
+CALL, SAYS = {"name": "f", "arguments": {"x": 1}}, {"role": "assistant", "content": ""}
+CALLING = Message("assistant", "", tool_calls=(ToolCall("f", {"x": 1}),))
+
+
+@pytest.mark.parametrize(
+    ("fields", "reply"),
+    [
+        ({"toolCalls": [CALL]}, CALLING),
+        ({"tool_call": CALL}, CALLING),
+        ({"refusal": "No."}, Message("assistant", "No.")),
+        ({"content": [{"type": "refusal", "refusal": "No."}]}, Message("assistant", "No.")),
+        ({"content": "b", "thought": "Hm."}, Message("assistant", "b", reasoning="Hm.")),
+        ({"content": "Hm. b", "thought": "Hm."}, Message("assistant", "Hm. b")),
+        ({"content": "Hm.</think>b", "reasoning": "Hm."}, Message("assistant", "Hm.</think>b")),
+    ],
+)
+def test_all_that_a_turn_says_is_kept_once(fields, reply):
+    assert parse_example({"messages": [ASKED, SAYS | fields]}, "").messages[1] == reply
+
+
+@pytest.mark.parametrize(
+    ("fields", "key"),
+    [
+        ({"additional_kwargs": {"tool_calls": [CALL]}}, "additional_kwargs"),
+        ({"tool_calls": [{"name": "f", "params": {"x": 1}}]}, "params"),
+        ({"tool_calls": [{"function": {"name": "f", "kwargs": '{"x": 1}'}}]}, "kwargs"),
+    ],
+)
+def test_a_call_or_its_arguments_under_an_unknown_key_are_not_dropped(fields, key):
+    with pytest.raises(InputError, match=f'"{key}" would be lost'):
+        parse_example({"messages": [ASKED, SAYS | fields]}, "")
+
+
+def test_calls_beside_an_answer_are_the_answers_and_a_result_may_be_null():
+    row = {"prompt": "a", "completion": "", "tool_calls": [CALL]}
+    assert parse_example(row, "").messages[1] == CALLING
+    turns = [ASKED, CALLING.to_json(), {"role": "tool", "content": None}]
+    assert parse_example({"messages": turns}, "").messages[2] == Message("tool", "null")
+
+
+@pytest.mark.parametrize(
+    "setting", [{"reasoning": "on"}, {"thinking": False}, {"tools": 3}, {"revision": 2}]
+)
+def test_a_setting_or_a_count_is_no_text(setting):
+    for row in ({"input": [ASKED], "output": "b"}, {"messages": [ASKED, SAYS | {"content": "b"}]}):
+        assert parse_example(row | setting, "") == Conversation(chat("a", "b"))

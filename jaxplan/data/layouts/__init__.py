@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Conversation, Pair
 from jaxplan.core.rows import PlainText, Row, Rows
+from jaxplan.core.spelling import snake_case
 from jaxplan.data.layouts import chats, episodes, knowagent, marks, pairs, tool_calls, webshop_logs
 from jaxplan.data.layouts.marks import MarkedBadError
 from jaxplan.data.layouts.values import decoded, filled, holds_turns, listed
@@ -49,7 +50,7 @@ def parse_example(row: Row, where: str, field: str | None = None) -> Record:
 
 
 def _with_messages(row: Row, field: str) -> Row:
-    key = "_".join(field.lower().split()) if field.lower() not in row else field.lower()
+    key = snake_case(field)
     if not isinstance(turns := decoded(row.get(key)), list):
         fix = _field_advice(row) or f"This row has {sorted(row)}."
         raise InputError(f'--field names "{field}", and that holds no list of messages. {fix}')

@@ -1,14 +1,21 @@
 """Chats, as turns or as a question and its answer, with the fields that stand beside them."""
 
-import dataclasses
 from collections.abc import Iterable
 
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Conversation, Message
 from jaxplan.core.rows import Row
-from jaxplan.data.layouts import knowagent
+from jaxplan.data.layouts import knowagent, tool_calls
 from jaxplan.data.layouts.messages import MEDIA_KEYS, REASONING_KEYS, Turns, turns_of
-from jaxplan.data.layouts.values import decoded, holds_turns, present
+from jaxplan.data.layouts.values import (
+    decoded,
+    filled,
+    holds_turns,
+    listed,
+    objects_in,
+    present,
+    substantial,
+)
 
 CHAT_KEYS = ("messages", "conversations", "conversation", "traj")
 # A row's question is all of these that it has, in this order. Its answer is the first of those.
@@ -21,7 +28,7 @@ ANSWER_KEYS = (
     *("generation", "solution", "answer", "target", "summary", "message_2"),
 )
 _SYSTEM_KEYS = (
-    *("system", "system_prompt", "systemprompt", "sys_prompt", "system_message"),
+    *("system", "system_prompt", "sys_prompt", "system_message"),
     *("system_instruction", "instructions", "developer"),
 )
 _EMPTY: tuple[object, ...] = (None, "", [])
@@ -40,12 +47,12 @@ def chat_keys(row: Row) -> list[str]:
 
 def conversation(row: Row) -> Conversation:
     turns = chat_in(row)
-    require_within(turns, row, (*QUESTION_KEYS, *REASONING_KEYS, "history"))
     # A log of a request keeps the reply beside the turns that were sent.
     if (keys := present(row, ANSWER_KEYS[:3])) and turns and turns[-1].role != "assistant":
-        reply = turns_of(row, keys[0], "assistant")
-        if not _is_within(turns[-2:], reply):
+        reply = _answer(row, keys[0])
+        if not is_within(turns[-2:], reply):
             turns = (*(all_unlearned(turns) if keys[0] == "completion" else turns), *reply)
+    require_within(turns, row, (*QUESTION_KEYS, *substantial(row, REASONING_KEYS), "history"))
     return Conversation(turns)
 
 
@@ -65,27 +72,36 @@ def answered(row: Row) -> Conversation:
     key = (present(row, ANSWER_KEYS) or [key for key in ANSWER_KEYS if key in row])[0]
     if all(row.get(each) in _EMPTY for each in QUESTION_KEYS):
         raise InputError(f'it has "{key}", but its "prompt" or "input" is missing, null or empty.')
-    if revised := present(row, ("corrected", "revision")):
+    if revised := substantial(row, ("corrected", "revision")):
         raise InputError(f'"{revised[0]}" overrules "{key}". Keep one of them, as "{key}".')
     prompt = prompt_of(row)
     if key == "completion" or any(holds_turns(row.get(each)) for each in QUESTION_KEYS):
         prompt = all_unlearned(prompt)
     if key != "completion" and knowagent.is_transcript(row[key]):
         turns = prompt[:-1] + knowagent.continued(prompt[-1].content, row[key])
-        require_within(turns, row, REASONING_KEYS)
+        require_within(turns, row, substantial(row, REASONING_KEYS))
         return Conversation(turns)
-    answer = turns_of(row, key, "assistant")
-    if (thought := present(row, REASONING_KEYS)) and answer and not answer[0].reasoning:
-        reasoning = turns_of(row, thought[0], "assistant")[0].content
-        answer = (dataclasses.replace(answer[0], reasoning=reasoning), *answer[1:])
-    return Conversation(prompt + answer)
+    return Conversation(prompt + _answer(row, key))
+
+
+def _answer(row: Row, key: str) -> Turns:
+    """The turns of an answer. The first takes any reasoning and calls that stand beside it."""
+    calls = [name for name in objects_in(row) if name in tool_calls.CALL_KEYS]
+    beside = {name: row[name] for name in (*substantial(row, REASONING_KEYS), *calls)}
+    if not beside:
+        return turns_of(row, key, "assistant")
+    said = row[key] if holds_turns(row[key]) else {"role": "assistant", "content": row[key]}
+    first, *rest = listed(said)
+    return turns_of({key: [beside | filled(first), *rest]}, key, "assistant")
 
 
 def prompt_of(row: Row) -> Turns:
     """Any `history`, and then the question. It is empty if the row asks nothing."""
-    if options := present(row, ("choices", "options")):
-        raise InputError(f'it has "{options[0]}", which would be lost. Write them in the question.')
     keys = [key for key in QUESTION_KEYS if row.get(key) not in _EMPTY]
+    for name in substantial(row, ("choices", "options")):
+        asked = "".join(str(row[key]) for key in keys)
+        if not all(str(option) in asked for option in listed(decoded(row[name]))):
+            raise InputError(f'it has "{name}", which would be lost. Write them in the question.')
     history = turns_of(row, "history") if present(row, ["history"]) else ()
     if chat := next((key for key in keys if holds_turns(row[key])), None):
         turns = history + turns_of(row, chat, "user")
@@ -119,7 +135,7 @@ def require_within(turns: Turns, row: Row, keys: Iterable[str]) -> None:
     """Beside a row's turns, these keys may only say again what the turns say."""
     for key in present(row, keys):
         try:
-            is_copy = _is_within(turns, turns_of(row, key, None if key == "history" else "user"))
+            is_copy = is_within(turns, turns_of(row, key, None if key == "history" else "user"))
         except InputError:
             is_copy = False
         if not is_copy:
@@ -133,7 +149,8 @@ def all_unlearned(turns: Turns) -> Turns:
     return tuple(message.unlearned() for message in turns)
 
 
-def _is_within(turns: Turns, others: Turns) -> bool:
+def is_within(turns: Turns, others: Turns) -> bool:
+    """Whether the turns have the text of the others, in any case and spacing."""
     whole = _words(_text(turns) + "".join(message.reasoning for message in turns))
     return all(_words(message.content) in whole for message in others)
 

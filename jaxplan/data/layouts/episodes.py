@@ -8,7 +8,7 @@ from jaxplan.core.errors import InputError
 from jaxplan.core.records import Consultation, Conversation, Episode, Message
 from jaxplan.core.rows import Row
 from jaxplan.data.layouts import marks
-from jaxplan.data.layouts.values import decoded, text_of
+from jaxplan.data.layouts.values import decoded, filled, text_of
 
 
 def episode_chat(steps: Iterable[tuple[str, str]], instruction: str = "") -> Conversation:
@@ -52,7 +52,7 @@ def _stored_step(step: Any) -> tuple[str, list[Message]]:
     except (KeyError, TypeError):
         raise InputError('each of "consultations" needs "text", "calls" and "note".') from None
     said = _said(asked, text, text_of(step, "reasoning") if step.get("reasoning") else "")
-    return seen, said if marks.allows(step) else [message.unlearned() for message in said]
+    return seen, said if marks.allows(filled(step)) else [message.unlearned() for message in said]
 
 
 def _said(asked: Iterable[Consultation], text: str, reasoning: str) -> list[Message]:

@@ -2,28 +2,40 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from jaxplan.core.errors import InputError
 from jaxplan.core.rows import Row
+from jaxplan.core.spelling import snake_case
 from jaxplan.data.layouts.values import decoded, first_of, present
 
 Spans = tuple[tuple[int, int], ...]
 
 _WEIGHTS = ("weight", "loss", "loss_weight", "loss_scale", "loss_mask", "step_loss_mask")
-_SWITCHES = (*_WEIGHTS, "sample_weight", "train", "training", "trainable", "learn", "kto_tag")
-_PRAISE = ("chosen", "preferred", "accepted", "desirable", "good", "is_good", "thumbs_up")
+_TRAINS = ("train", "training", "trainable", "train_on", "should_train", "use_for_training")
+_SWITCHES = (*_WEIGHTS, *_TRAINS, "sample_weight", "learn", "kto_tag")
+_PRAISE = ("chosen", "preferred", "accepted", "desirable", "good", "thumbs_up")
 _RATINGS = ("label", "rating", "score", "feedback", "quality", "vote", *_PRAISE)
-_BLAME = ("rejected", "masked", "bad", "is_bad", "thumbs_down", "skip", "ignore", "exclude")
-_VERDICTS = ("success", "is_success", "correct", "is_correct", "won", "passed", "resolved")
+_BLAME = (
+    *("rejected", "masked", "bad", "wrong", "incorrect", "failed", "thumbs_down"),
+    *("skip", "ignore", "exclude", "excluded", "do_not_train"),
+)
+_VERDICTS = (
+    *("success", "successful", "correct", "correctness"),
+    *("won", "passed", "resolved", "solved"),
+)
 _MASKS = ("labels", "completion_mask", "assistant_masks")
-_WORDS = dict.fromkeys(
-    ("true", "yes", "y", "t", "good", "positive", "desirable", "chosen", "accepted", "correct"), 1.0
-) | dict.fromkeys(("success", "succeeded", "won", "pass", "passed", "up", "thumbs_up"), 1.0)
-_WORDS |= dict.fromkeys(
-    ("false", "no", "n", "f", "bad", "negative", "undesirable", "rejected", "incorrect"), 0.0
-) | dict.fromkeys(("wrong", "failure", "failed", "lost", "fail", "down", "thumbs_down"), 0.0)
+_YES = (
+    *("true", "yes", "y", "t", "good", "positive", "desirable", "chosen", "accepted", "correct"),
+    *("success", "succeeded", "won", "win", "pass", "passed", "up", "thumbs_up", "like", "👍"),
+)
+_NO = (
+    *("false", "no", "n", "f", "bad", "poor", "negative", "undesirable", "rejected", "reject"),
+    *("incorrect", "wrong", "failure", "failed", "fail", "error", "lost", "loss"),
+    *("down", "thumbs_down", "dislike", "👎"),
+)
+_WORDS = dict.fromkeys(_YES, 1.0) | dict.fromkeys(_NO, 0.0)
 
 
 class MarkedBadError(InputError):
@@ -32,9 +44,9 @@ class MarkedBadError(InputError):
 
 def number(value: Any) -> float | None:
     """What a mark amounts to, where true is 1 and false is 0. None if it is something else."""
-    text = "_".join(str(value).lower().split()) if isinstance(value, str | int | float) else ""
+    text = str(value) if isinstance(value, str | int | float) else ""
     try:
-        amount = float(_WORDS.get(text, text.replace(",", ".")))
+        amount = float(_WORDS.get(snake_case(text), text.replace(",", ".")))
     except ValueError:
         return None
     return None if math.isnan(amount) else amount
@@ -42,10 +54,10 @@ def number(value: Any) -> float | None:
 
 def against(marked: Row) -> str | None:
     """The key, if there is one, by which a row, a turn or a part says not to learn it."""
-    amounts = {key: number(marked[key]) for key in present(marked, _SWITCHES + _RATINGS + _BLAME)}
-    for key, amount in amounts.items():
-        if amount == 1 if key in _BLAME else amount in (0, -1):
-            return key
+    amounts = _amounts(marked, _SWITCHES + _RATINGS)
+    keys = [key for key, amount in amounts.items() if amount in (0, -1)]
+    if keys := keys or [key for key, amount in _amounts(marked, _BLAME).items() if amount == 1]:
+        return keys[0]
     for key, amount in amounts.items():
         # Among other numbers, a label of 0 would be a class, and leaving it out would be wrong.
         if amount != 1 and (key in _SWITCHES or (key == "label" and amount is not None)):
@@ -59,7 +71,7 @@ def against(marked: Row) -> str | None:
 
 def allows(turn: Row) -> bool:
     """Whether an assistant's turn, or a part of one, may be learned."""
-    return not against(turn) and all(number(turn.get(key)) != 0 for key in _VERDICTS)
+    return not against(turn) and 0 not in _amounts(turn, _VERDICTS).values()
 
 
 def verdict(row: Row) -> bool | None:
@@ -70,10 +82,12 @@ def verdict(row: Row) -> bool | None:
                 f'"{key}" is {shown(row[key])}, which doesn\'t say whether the episode was won. '
                 "Make it a number, or rename the key if it means something else."
             )
-    amounts = [number(row.get(key)) for key in (*_VERDICTS, "result")]
+    amounts = list(_amounts(row, _VERDICTS).values())
+    # Any other number under "result" is the answer to a sum.
+    amounts += [amount for amount in [number(row.get("result"))] if amount in (0, 1)]
     # As a number, a status is an exit code, whose 0 is good.
     amounts += [_WORDS.get(str(row.get(key)).lower()) for key in ("status", "outcome")]
-    if said := [amount > 0 for amount in amounts if amount is not None]:
+    if said := [amount >= 1 for amount in amounts if amount is not None]:
         return all(said)
     return None if (reward := number(row.get("reward"))) is None else reward >= 1
 
@@ -113,6 +127,12 @@ def joined(spans: Iterable[tuple[int, int]]) -> Spans:
 def shown(value: Any) -> str:
     text = json.dumps(value, default=str)
     return text if len(text) <= 40 else f"{text[:37]}..."
+
+
+def _amounts(marked: Row, names: Collection[str]) -> dict[str, float | None]:
+    """The marks that go by those names, with or without "is_" before them."""
+    keys = present(marked, (key for key in marked if key.removeprefix("is_") in names))
+    return {key: number(marked[key]) for key in keys}
 
 
 def _refuse_masks(marked: Row) -> None:

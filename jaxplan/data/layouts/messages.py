@@ -4,15 +4,24 @@ import dataclasses
 import json
 from typing import Any
 
+from jaxplan.core import markup
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Message, Role, ToolCall
 from jaxplan.core.rows import Row
 from jaxplan.data.layouts import marks, tool_calls
-from jaxplan.data.layouts.values import decoded, first_of, holds_turns, listed, present
+from jaxplan.data.layouts.values import (
+    decoded,
+    filled,
+    first_of,
+    holds_turns,
+    listed,
+    objects_in,
+    present,
+)
 
 Turns = tuple[Message, ...]
 
-REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+REASONING_KEYS = ("reasoning_content", "thinking", "reasoning", "thought")
 _MEDIA = ("image", "image_url", "audio", "audio_url", "input_audio", "video", "video_url")
 MEDIA_KEYS = (*_MEDIA, "images", "audios", "videos", "image_urls", "image_path", "rejected_images")
 
@@ -21,12 +30,13 @@ _CALLERS = ("function_call", "tool_call")
 _OBSERVERS = ("observation", "observations", "environment")
 _SPELLINGS: dict[Role, tuple[str, ...]] = {
     "system": ("system", "developer"),
-    "user": ("user", "human", *_OBSERVERS),
-    "assistant": ("assistant", "gpt", "model", "bot", *_CALLERS),
+    "user": ("user", "human", "prompter", *_OBSERVERS),
+    "assistant": ("assistant", "gpt", "chatgpt", "ai", "model", "bot", *_CALLERS),
     "tool": ("tool", "function", "tool_response", "function_response", "tool_result", "ipython"),
 }
 _ROLES = {name: role for role, names in _SPELLINGS.items() for name in names}
-_TEXT_TYPES = ("text", "input_text", "output_text")
+_TURN_KEYS = {"content", "value", "train_detail", "training_detail", *REASONING_KEYS}
+_TEXT_TYPES = ("text", "input_text", "output_text", "refusal")
 
 
 def turns_of(row: Row, key: str, role_of_text: Role | None = None) -> Turns:
@@ -51,12 +61,14 @@ def turns_of(row: Row, key: str, role_of_text: Role | None = None) -> Turns:
 
 def _exchange(turn: Any) -> list[Row]:
     """Alpaca's history and ms-swift's conversations hold a question and its answer together."""
+    turn = filled(turn) if isinstance(turn, dict) else turn
     match turn:
         case [str(asked), str(answer)]:
             return [{"role": "user", "content": asked}, {"role": "assistant", "content": answer}]
         case {"human": asked, "assistant": answer}:
+            system = [{"role": "system", "content": turn["system"]}] if turn.get("system") else []
             asking = {"role": "user", "content": asked}
-            return [asking, turn | {"role": "assistant", "content": answer}]
+            return [*system, asking, turn | {"role": "assistant", "content": answer}]
         case dict():
             return [turn]
     raise InputError('it must be an object with a "role" and a "content".')
@@ -103,13 +115,13 @@ def _role(turn: Row) -> tuple[Role, str]:
 def _messages(turn: Row, role: Role, *, is_call: bool = False) -> list[Message]:
     """The turn's message, after those of any tools' results that it holds."""
     said = _Said(is_assistants=role == "assistant")
+    content = _content(turn)
     for key in present(turn, REASONING_KEYS)[:1]:
-        for part in listed(turn[key]):
+        for part in () if _is_quoted(key, turn[key], content) else listed(turn[key]):
             said.add(part, is_reasoning=True)
     for key in present(turn, tool_calls.CALL_KEYS)[:1]:
-        said.calls += tool_calls.calls_in(turn[key])
-    content = _content(turn)
-    if content is None and not (said.calls or said.reasoning):
+        said.add_calls(turn[key])
+    if content is None and not (said.calls or said.reasoning or role == "tool"):
         raise InputError('it has no "content", or that is null. Fill it in.')
     if is_call and not said.calls:
         text = content if isinstance(content, str) else _json(content)
@@ -135,14 +147,30 @@ def _messages(turn: Row, role: Role, *, is_call: bool = False) -> list[Message]:
         name=str(turn.get("name") or ""),
     )
     is_barred = role == "assistant" and (said.is_barred or not marks.allows(turn))
+    is_empty = role == "assistant" and not (said.text or said.calls)
+    if is_empty and not is_barred and (lost := set(objects_in(turn)) - _TURN_KEYS):
+        raise InputError(
+            f'it says nothing, and its "{min(lost)}" would be lost. Move what it says to '
+            '"content" or "tool_calls", or remove the turn.'
+        )
     return [*said.results, message.unlearned() if is_barred else message]
+
+
+def _is_quoted(key: str, reasoning: Any, content: Any) -> bool:
+    """A log may keep a copy of the thinking block, or of the thought, that is in the content."""
+    if not (isinstance(reasoning, str) and isinstance(content, str)):
+        return False
+    thinking = content if key == "thought" else content.rpartition(markup.THINK_CLOSE)[0]
+    return bool(thinking) and reasoning.strip() in thinking
 
 
 def _content(turn: Row) -> Any:
     values = [turn[key] for key in ("content", "value") if turn.get(key) is not None]
     if values and values[0] != values[-1]:
         raise InputError('its "content" and its "value" differ. Remove one.')
-    content = values[0] if values else turn.get("refusal")
+    content = values[0] if values else turn.get("text")
+    if content in (None, ""):
+        content = turn.get("refusal") or content
     return str(content) if type(content) in (int, float) else content
 
 
@@ -175,12 +203,12 @@ class _Said:
     is_barred: bool = False
 
     def add(self, part: Any, *, is_reasoning: bool = False) -> None:
-        part = part if isinstance(part, dict) else {"text": part}
+        part = filled(part) if isinstance(part, dict) else {"text": part}
         kind = part.get("type") or "text"
-        words = first_of(part, ("text", "thinking", "value", "content"))
+        words = first_of(part, ("text", "thinking", "refusal", "value", "content"))
         is_barred = self.is_assistants and not marks.allows(part)
         if kind in ("tool_use", "tool_call"):
-            self.calls += tool_calls.calls_in(part if words is None else words)
+            self.add_calls(part if words is None else words)
         elif kind == "tool_result":
             result = {"content": "" if words is None else words, "call_id": part.get("tool_use_id")}
             self.results += _messages(result, "tool")
@@ -199,3 +227,8 @@ class _Said:
             self.text += words
             return
         self.is_barred |= is_barred
+
+    def add_calls(self, calls: Any) -> None:
+        self.calls += tool_calls.calls_in(calls)
+        marked = (call for call in listed(decoded(calls)) if isinstance(call, dict))
+        self.is_barred |= any(marks.against(filled(call)) for call in marked)

@@ -1,10 +1,10 @@
 """Preference pairs, whose prompt may stand beside the two sides or at the start of both."""
 
-import itertools
 import re
 
 from jaxplan.core.errors import InputError
-from jaxplan.core.records import Message, Pair
+from jaxplan.core.prefixes import common_length
+from jaxplan.core.records import Pair
 from jaxplan.core.rows import Row
 from jaxplan.data.layouts import chats, marks
 from jaxplan.data.layouts.messages import Turns, turns_of
@@ -40,8 +40,9 @@ def pair(row: Row) -> Pair:
     else:  # ms-swift's messages end with the chosen side.
         asked = [n + 1 for n, message in enumerate(chat) if message.role == "user"]
         chosen = chat[max(asked, default=0) if worse[0] == "rejected_response" else 0 :]
-    if chosen and chats.all_unlearned(chat[-len(chosen) :]) == chats.all_unlearned(chosen):
-        chat = chat[: -len(chosen)]
+    for side in (chosen, rejected):
+        if side and _are_alike(chat[-len(side) :], side):
+            chat = chat[: -len(side)]
     if chat:
         chats.require_within(chat + chosen, row, (*chats.QUESTION_KEYS, "history"))
     return _with_prompt(chat or chats.prompt_of(row), chosen, rejected)
@@ -61,12 +62,9 @@ def _side(row: Row, key: str) -> Turns:
 
 
 def _with_prompt(prompt: Turns, chosen: Turns, rejected: Turns) -> Pair:
-    both = zip(chats.all_unlearned(chosen), chats.all_unlearned(rejected), strict=False)
-    shared = chosen[: len(list(itertools.takewhile(lambda two: two[0] == two[1], both)))]
+    shared = chosen[: common_length(chats.all_unlearned(chosen), chats.all_unlearned(rejected))]
     # Where the sides are whole chats, the prompt is absent or says again what they start with.
-    if chats.all_unlearned(prompt) == chats.all_unlearned(shared[: len(prompt)]) or _is_asked(
-        prompt, shared
-    ):
+    if _are_alike(prompt, shared[: len(prompt)]) or _is_asked(prompt, shared):
         ends = [n + 1 for n, message in enumerate(shared) if message.role != "assistant"]
         prompt = shared[: max(ends, default=0)]
         chosen, rejected = chosen[len(prompt) :], rejected[len(prompt) :]
@@ -75,7 +73,14 @@ def _with_prompt(prompt: Turns, chosen: Turns, rejected: Turns) -> Pair:
     return Pair(prompt, chosen, rejected)
 
 
+def _are_alike(turns: Turns, others: Turns) -> bool:
+    """Whether they differ at most in their marks."""
+    return chats.all_unlearned(turns) == chats.all_unlearned(others)
+
+
 def _is_asked(prompt: Turns, shared: Turns) -> bool:
-    """Whether the prompt is one of the questions in the chat that both sides start with."""
-    asked = [(Message("user", m.content),) for m in shared if m.role == "user"]
-    return prompt in asked and shared[0].role != "assistant"
+    """Whether the prompt is among the questions in the chat that both sides start with."""
+    asked = tuple(message for message in shared if message.role == "user")
+    if not asked or shared[0].role == "assistant":
+        return False
+    return [message.role for message in prompt] == ["user"] and chats.is_within(asked, prompt)

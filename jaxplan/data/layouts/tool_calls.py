@@ -7,21 +7,22 @@ from jaxplan.core import markup
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import ToolCall, ToolSchema
 from jaxplan.core.rows import Row
-from jaxplan.data.layouts.values import decoded, first_of, listed, present
+from jaxplan.data.layouts.values import decoded, first_of, listed, objects_in, substantial
 
-SCHEMA_KEYS = ("tools", "functions")
-CALL_KEYS = ("tool_calls", "function_call", "function_calls")
+SCHEMA_KEYS = ("tools", "functions", "available_tools", "tool_definitions")
+CALL_KEYS = ("tool_calls", "tool_call", "function_call", "function_calls")
 
 _TAGGED = re.compile(f"{markup.CALL_OPEN}(.*?){markup.CALL_CLOSE}", re.DOTALL)
+_ARGUMENT_KEYS = ("arguments", "input", "parameters", "args")
 _PARAMETERS = {"input_schema": "parameters", "inputSchema": "parameters"}
 
 
 def schemas_of(row: Row) -> tuple[ToolSchema, ...]:
     """A row's tools, in OpenAI's form. Keys keep their order, since templates print them."""
-    keys = present(row, SCHEMA_KEYS)
+    keys = substantial(row, SCHEMA_KEYS)
     found = [tuple(_schema(decoded(t), key) for t in listed(decoded(row[key]))) for key in keys]
     if found and found[0] != found[-1]:
-        raise InputError('"tools" and "functions" differ. Remove one of them.')
+        raise InputError(f'"{keys[0]}" and "{keys[-1]}" differ. Remove one of them.')
     return found[0] if found else ()
 
 
@@ -61,7 +62,12 @@ def _call(call: Any) -> ToolCall:
             pass
         case _:
             raise InputError('a tool call must be a JSON object with a "name" and its "arguments".')
-    given = first_of(function, ("arguments", "input", "parameters", "args"), "")
+    lost = [key for key in objects_in(call | function) if key != "function"]
+    if lost and not function.keys() & _ARGUMENT_KEYS:
+        raise InputError(
+            f'its call of {name!r} has no "arguments", and "{lost[0]}" would be lost. Rename that.'
+        )
+    given = first_of(function, _ARGUMENT_KEYS, "")
     if not isinstance(arguments := {} if given == "" else decoded(given), dict):
         raise InputError(f'the "arguments" of its call of {name!r} are no JSON object. Mend them.')
     return ToolCall(name, arguments, str(first_of(call, ("call_id", "id"), "")))

@@ -9,14 +9,18 @@ from typing import Any
 
 from jaxplan.core.errors import InputError
 from jaxplan.core.rows import Cells, Columns, Row
+from jaxplan.core.spelling import snake_case
 
 _OPENS_TURNS = re.compile(r"""\s*\[\s*\{\s*["'](role|from|content)["']\s*:""")
+_SETTINGS = ("on", "off", "true", "false", "yes", "no", "none", "auto", "low", "medium", "high")
 
 
 def filled(row: Row) -> Row:
-    """The keys that have a value, in lower case. In a table, every row has every column."""
+    """The keys that have a value, in snake case. In a table, every row has every column."""
     values = _without_nulls(row) if isinstance(row, Columns) else row
-    given = {key.lower(): value for key, value in values.items() if not _is_null(value)}
+    given = {key: value for key, value in values.items() if not _is_null(value)}
+    # Of "Output" and "output", the one that is spelled as we spell it counts.
+    given = {snake_case(key): given.get(snake_case(key), value) for key, value in given.items()}
     if not isinstance(row, Cells):
         return given
     return {key: _cell(key, text) for key, text in given.items() if text != ""}
@@ -45,15 +49,27 @@ def listed(value: Any) -> list[Any]:
 def holds_turns(value: Any) -> bool:
     """Whether this looks like a turn, or a list of them."""
     match listed(value):
-        case [dict(turn), *_]:
-            said = turn.keys() & {"content", "value", "tool_calls", "function_call"}
-            return bool(said and turn.keys() & {"role", "from"})
+        case [dict(first), *_]:
+            keys = set(map(snake_case, first))
+            said = keys & {"content", "value", "text", "tool_calls", "function_call"}
+            return bool(said and keys & {"role", "from"})
     return False
 
 
 def present(row: Row, keys: Iterable[str]) -> list[str]:
     """Those of the keys whose value is not empty."""
     return [key for key in keys if key in row and decoded(row[key]) not in (None, "", [], {})]
+
+
+def substantial(row: Row, keys: Iterable[str]) -> list[str]:
+    """Those of the keys that hold more than a count or a setting, as `"reasoning": "on"` does."""
+    words = {key: str(row[key]).lower() for key in present(row, keys)}
+    return [key for key, word in words.items() if not (word in _SETTINGS or word.isdecimal())]
+
+
+def objects_in(row: Row) -> list[str]:
+    """The keys that hold an object or a list of them, which is more than an id or a flag."""
+    return [key for key in present(row, row) if isinstance(listed(decoded(row[key]))[0], dict)]
 
 
 def first_of(row: Row, keys: Iterable[str], default: Any = None) -> Any:

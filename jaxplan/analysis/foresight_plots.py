@@ -6,6 +6,8 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jaxplan.analysis.plots import captioned
+
 Row = Mapping[str, Any]
 
 _BLUE, _ORANGE, _GREY = "#0072B2", "#E69F00", "#777777"
@@ -41,9 +43,10 @@ def _panels(results: Sequence[Row], title: str) -> tuple[Figure, list[tuple[Axes
     figure.suptitle(title)
     panels = []
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
-        axes.set(title=f"{name}, {last[0]['split']}", xlabel="calls an episode")
+        rows = [row for row in last if row["env"] == name]
+        axes.set(title=f"{name}, {last[0]['split']}", xlabel=captioned("calls an episode", rows))
         axes.set_ylabel("success, with 95% intervals")
-        panels.append((axes, [row for row in last if row["env"] == name]))
+        panels.append((axes, rows))
     return figure, panels
 
 

@@ -1,6 +1,7 @@
 """Pictures. They are drawn without pyplot, so that they need no display and change no state."""
 
 import io
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from jaxplan.analysis.estimates import Estimate, lens_intervals
 
 _STYLES = {"fast": ("#0072B2", "o"), "slow": ("#E69F00", "s"), "knowledgeable": ("#CC79A7", "^")}
-_POINTS = 100
+_POINTS, _CAPTION_WIDTH = 100, 50
 # (position, choice): title
 LENS_PANELS = {
     ("opening", "plain"): "Opens with a plain thought",
@@ -78,6 +79,13 @@ def budget_figure(points: Mapping[str, tuple[float, Estimate]]) -> Figure:
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside right upper", frameon=False)
     return figure
+
+
+def captioned(label: str, runs: Sequence[Mapping[str, Any]]) -> str:
+    """An axis's label, and under it the errors that these rows of results leave out."""
+    counts = ", ".join(f"{run['errors']} in {run['name']}" for run in runs if run["errors"])
+    caption = textwrap.wrap(f"Errors, which count in no point: {counts}", _CAPTION_WIDTH)
+    return "\n".join([label, *caption]) if counts else label
 
 
 def _plain(name: str) -> str:

@@ -14,11 +14,12 @@ from jaxplan.analysis.notes import notes_on
 from jaxplan.analysis.tables import Cell, Table
 from jaxplan.core.differences import Difference, reward_change, success_change
 from jaxplan.core.errors import unknown
-from jaxplan.core.records import Episode
+from jaxplan.core.records import Episode, Step
 from jaxplan.methods.rl.rewards import HELP
 from jaxplan.rollout.metrics import scored, tokens_in
 
 _INTERVALS = "Intervals are 95%, and allow for the tasks and, where there are several, the seeds."
+_RATES: dict[str, Callable[[Step], object]] = {**HELP, "invalid": lambda step: not step.valid}
 _COUNTS = dict.fromkeys(("seeds", "tasks", "errors", "helped", "hurt"), ",d")
 _ERRORS = "An error is a fault outside the agent. A task that has one counts in no other figure."
 
@@ -94,8 +95,8 @@ class Series:
         return estimates.ratio(values, np.ones_like(values))
 
     def rate(self, kind: str) -> estimates.Estimate:
-        helped = self.grid(lambda episode: sum(map(bool, map(HELP[kind], episode.steps))))
-        return estimates.ratio(helped, self.grid(_length), most=1)
+        counts = self.grid(lambda episode: sum(map(bool, map(_RATES[kind], episode.steps))))
+        return estimates.ratio(counts, self.grid(_length), most=1)
 
 
 def series_in(findings: Sequence[Findings]) -> list[Series]:
@@ -126,7 +127,7 @@ def tables(findings: Sequence[Findings], against: str | None = None) -> list[Tab
 
 
 def _results(series: Sequence[Series]) -> Table:
-    kinds = [kind for kind in HELP if any(s.tasks and s.rate(kind).value for s in series)]
+    kinds = [kind for kind in _RATES if any(s.tasks and s.rate(kind).value for s in series)]
     graded = _is_graded(series)
 
     def figures(each: Series) -> dict[str, Cell]:
@@ -143,7 +144,8 @@ def _results(series: Sequence[Series]) -> Table:
     formats = _COUNTS | dict.fromkeys(("success", *kinds), ".1%")
     formats |= {"reward": ".3f", "steps": ".1f", "tokens": ",.0f"}
     note = (
-        f"{_INTERVALS} {_ERRORS} Help is a share of all steps. Steps and tokens are for an episode."
+        f"{_INTERVALS} {_ERRORS} Help and invalid actions are shares of all steps. Steps and "
+        "tokens are for an episode."
     )
     return Table("results", "Results", [s.names | figures(s) for s in series], formats, note)
 

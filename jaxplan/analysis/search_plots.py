@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from jaxplan.analysis.plots import captioned
 from jaxplan.methods.synworld.tree import Tree
 
 _BLUE, _GREY = "#0072B2", "#999999"
@@ -64,10 +65,10 @@ def scores_figure(trees: Mapping[str, Tree], results: Sequence[Mapping[str, Any]
 
 def _sweep(axes: Axes, key: str, results: Sequence[Mapping[str, Any]]) -> None:
     rows = [r for r in results if r["name"] in ("base", "synworld") or r["name"].startswith(key)]
-    rows.sort(key=lambda row: row.get(key, 0))
+    axes.set(title="synworld on the test, with 95% intervals", xlabel=captioned(key, rows))
+    rows = sorted((row for row in rows if row["reward"] is not None), key=lambda r: r.get(key, 0))
     counts = [row.get(key, 0) for row in rows]
     intervals = [row["intervals"]["reward"] or [row["reward"]] * 2 for row in rows]
     axes.plot(counts, [row["reward"] for row in rows], color=_BLUE, marker="o")
-    low, high = zip(*intervals, strict=True)
+    low, high = ([ends[side] for ends in intervals] for side in (0, 1))
     axes.fill_between(counts, low, high, color=_BLUE, alpha=0.2, lw=0)
-    axes.set(title="synworld on the test, with 95% intervals", xlabel=key)

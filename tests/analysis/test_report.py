@@ -58,6 +58,12 @@ def test_a_task_with_an_error_counts_in_no_table_for_any_seed(tmp_path):
     assert paired.to_numpy().tolist() == [[7, 3, 8, 0, 4 / 7], [0, 21, -1, -1, -1]]
 
 
+def test_the_share_of_invalid_actions_is_in_the_report_as_in_the_terminal(tmp_path):
+    played = [episode(n, won=True) for n in range(4)]
+    played[0] = replace(played[0], steps=[replace(step, valid=False) for step in played[0].steps])
+    assert jaxplan.compare(stored(tmp_path, {"base": played}))["results"].invalid.tolist() == [0.25]
+
+
 def test_graded_rewards_are_compared_by_a_paired_t_test(tmp_path):
     rewards = {"base": [0.1, 0.5, 0.2, 0.7], "other": [0.3, 0.6, 0.6, 0.8]}
     graded = {

@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 
 from jaxplan.analysis import plots
-from jaxplan.analysis.results import Findings, by_setting, series_in
+from jaxplan.analysis.results import Findings, Series, by_setting, series_in
 from jaxplan.analysis.tables import Table
 from jaxplan.core import images
 from jaxplan.core.records import Episode, Step
@@ -42,9 +42,12 @@ def html(findings: Sequence[Findings], tables: Sequence[Table]) -> str:
 
 
 def _budgets(findings: Sequence[Findings]) -> Iterator[tuple[str, str]]:
+    def label(each: Series) -> str:
+        return f"{each.label} (errors: {each.errors})" if each.errors else each.label
+
     played = (each for each in series_in(findings) if each.tasks)
     for name, own in itertools.groupby(played, lambda s: f"{s.env} {s.split}"):
-        points = {each.label: (each.rate("knowledge").value, each.success()) for each in own}
+        points = {label(each): (each.rate("knowledge").value, each.success()) for each in own}
         if len({rate for rate, _ in points.values()}) > 1:
             yield name, _base64(plots.png(plots.budget_figure(points)))
 

@@ -72,7 +72,7 @@ def load_agent(
 
     files.forget_pipes()
     maker = environment_maker(env, _text(data_dir)) if env else None
-    settings = configured(base_config(), config or {}, "eval")
+    settings = configured(base_config(), config or {}, "eval", method=method)
     return LoadedAgent(
         stored_agent(model, method, settings, maker), method, lambda: instruction_beside(model)
     )

@@ -117,7 +117,7 @@ def plan(arguments: argparse.Namespace) -> None:
     from jaxplan.recipes.config_files import recipe_config
     from jaxplan.recipes.overrides import configured
 
-    config = configured(recipe_config(arguments.recipe), arguments.overrides, "run")
+    config = configured(recipe_config(arguments.recipe), arguments.overrides, "plan")
     print_plan(config, arguments.devices)
 
 

@@ -17,6 +17,10 @@ def recipe_config(name: str) -> ConfigDict:
     return config
 
 
+def built_in_recipes() -> list[ConfigDict]:
+    return [recipe_config(path.stem) for path in _configs_folder().glob("*.py")]
+
+
 def config_file(kind: str, name: str, folder: str = "") -> pathlib.Path:
     built_in = {path.stem: path for path in (_configs_folder() / folder).glob("*.py")}
     path = built_in.get(name, pathlib.Path(name))

@@ -11,6 +11,8 @@ from jaxplan.methods.knowself import training_data
 from jaxplan.methods.knowself.selectors import SELECTORS
 from jaxplan.methods.rl.rewards import HELP
 from jaxplan.model.architecture import PROJECTIONS
+from jaxplan.recipes.config import base_config
+from jaxplan.recipes.config_files import built_in_recipes
 from jaxplan.recipes.unused_keys import unused_keys
 
 # These go by a key's last part, so that they hold in every section that has such a key.
@@ -73,9 +75,10 @@ def configured(
 ) -> ConfigDict:
     """Applies overrides by dotted key, checks every value, and locks the config.
 
-    It refuses an override that `command` would ignore. `options` are those of `unused_keys`.
+    It refuses a key of the user's that `command` would ignore. `options` are `unused_keys`'s.
     """
     keys = [key for key, _ in flatten(config.to_dict())]
+    given = [*overrides, *(idle_in_file(config) if command == "run" else ())]
     for key, value in overrides.items():
         in_section = [known for known in keys if known.startswith(f"{key}.")]
         require_known("config key", key, in_section or keys)
@@ -93,7 +96,7 @@ def configured(
     for key, value in flatten(config.to_dict()):
         _check(key, value)
     if command:
-        require_used(overrides, [config], command, **options)
+        require_used(given, [config], command, **options)
     return config.lock()
 
 
@@ -103,10 +106,22 @@ def require_used(
     """Refuses a key that the user set, if `command` would ignore it in each of the configs."""
     runs = [dict(flatten(config.to_dict())) for config in configs]
     unused = [unused_keys(settings, command, **options) for settings in runs]
-    # No built-in recipe sets lora.alpha, so one in a config file is the user's too.
-    for key in (*keys, "lora.alpha"):
+    for key in keys:
         if runs[0].get(key) is not None and all(key in reasons for reasons in unused):
             raise InputError(f"{key} would have no effect: {unused[0][key]}")
+
+
+def idle_in_file(config: ConfigDict) -> list[str]:
+    """The keys that a recipe's file sets to no effect, unless an override gives them one.
+
+    A value that a built-in config of the same recipe has too was only inherited from it.
+    """
+    own, defaults = (dict(flatten(each.to_dict())) for each in (config, base_config()))
+    idle = [key for key in sorted(unused_keys(own, "run")) if own[key] != defaults.get(key)]
+    for other in built_in_recipes() if idle else ():
+        theirs = dict(flatten(other.to_dict())) if other.recipe == config.recipe else {}
+        idle = [key for key in idle if own[key] != theirs.get(key)]
+    return idle
 
 
 def numbers_in(config: ConfigDict, key: str, most: float = math.inf) -> list[float]:

@@ -4,11 +4,13 @@ import re
 import pytest
 from etils import epath
 
+import jaxplan
 from jaxplan.core.errors import InputError
 from jaxplan.recipes.config import base_config
 from jaxplan.recipes.config_files import recipe_config
 from jaxplan.recipes.identity import require_same, stored_settings
 from jaxplan.recipes.overrides import configured, require_used
+from jaxplan.recipes.studies.cells import cells_of
 
 URL = "http://localhost:1/v1"
 ROOT = pathlib.Path(__file__).parents[2]
@@ -103,11 +105,59 @@ def test_a_workdir_resumes_without_an_option_that_its_method_ignored():
         require_same(stored_settings(identity(2)), identity(0), epath.Path("run/config.json"))
 
 
-def test_a_config_file_may_not_set_alpha_alone():
-    config = recipe_config("alfworld_llama8b")
-    config.lora.alpha = 8.0
-    with pytest.raises(InputError, match=r"lora\.alpha"):
-        configured(config, {}, "run")
+def recipe_file(folder, start, *lines):
+    body = (f'config = jaxplan.recipe_config("{start}")', *lines, "return config")
+    (path := folder / "mine.py").write_text("import jaxplan\ndef get_config(): " + "; ".join(body))
+    return str(path)
+
+
+@pytest.mark.parametrize(
+    ("start", "key", "value"),
+    [
+        ("alfworld_llama8b", "lora.alpha", 8.0),
+        ("alfworld_llama8b", "lora.targets", ("query", "value")),  # as WKM's recipes have it
+        ("alfworld_llama8b", "tiny.width", 64),
+        ("quickstart", "teacher.model", "m"),
+        ("wkm_tiny", "rpo.beta", 0.2),
+    ],
+)
+def test_a_config_file_is_refused_as_the_command_line_is(tmp_path, start, key, value):
+    path = recipe_file(tmp_path, start, f"config.{key} = {value!r}")
+    with pytest.raises(InputError, match=f"^{key} would have no effect"):
+        jaxplan.run(path, tmp_path / "run")
+    with pytest.raises(InputError, match=f"^{key} would have no effect"):
+        cells_of("seeds", path, [0], {})
+
+
+@pytest.mark.parametrize(
+    ("start", "lines", "overrides", "command"),
+    [
+        ("wkm_tiny", ["config.lora.rank = None"], {}, "run"),
+        ("webshop_tiny", ["config.model.source = 'some/model'"], {}, "run"),
+        ("quickstart", ["config.teacher.model = 'm'"], {"teacher.url": URL}, "run"),
+        ("quickstart", ["config.teacher.model = 'm'"], {}, "plan"),
+        ("quickstart", ["config.lora.update(rank=4, alpha=2.0)"], {"lora.rank": None}, "run"),
+    ],
+)
+def test_a_config_file_may_inherit_an_idle_key_or_leave_its_use_to_an_override(
+    tmp_path, start, lines, overrides, command
+):
+    config = configured(recipe_config(recipe_file(tmp_path, start, *lines)), overrides, command)
+    assert config.is_locked
+
+
+def test_a_study_may_not_vary_a_key_that_its_cells_ignore(tmp_path):
+    (path := tmp_path / "betas.py").write_text(
+        "def get_cells(config): return {f'b{b}': {'config': {'rpo.beta': b}} for b in (1, 2)}"
+    )
+    assert [cell.config.rpo.beta for cell in cells_of(str(path), "eto_tiny", [0], {})] == [1, 2]
+    with pytest.raises(InputError, match=r"^rpo\.beta would have no effect"):
+        cells_of(str(path), "wkm_tiny", [0], {})
+
+
+def test_a_loaded_agent_refuses_another_methods_option():
+    with pytest.raises(InputError, match="the method plain doesn't read it"):
+        jaxplan.load_agent("runs/first", method="plain", config={"agent.knowledge_bias": 2})
 
 
 def test_a_study_needs_only_one_cell_to_read_a_key():

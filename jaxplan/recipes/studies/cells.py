@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from jaxplan.core.errors import InputError, require_known
 from jaxplan.recipes.config_files import called_in, config_file, recipe_config
-from jaxplan.recipes.overrides import configured, require_used
+from jaxplan.recipes.overrides import configured, idle_in_file, require_used
 from jaxplan.recipes.studies.stage_graph import GRAPHS, StageGraph
 
 _FIELDS = {"config": dict, "recipe": str, "stages": list}
@@ -61,7 +61,11 @@ def cells_of(
         return Cell(name, config, tuple(fields.get("stages", ())))
 
     cells = [cell(*item, seed) for seed in dict.fromkeys(seeds) for item in grid.items()]
-    require_used(overrides, [each.config for each in cells], "run")
+    given = [*overrides, *idle_in_file(recipe_config(recipe))]
+    require_used(given, [each.config for each in cells], "run")
+    own = {name: fields.get("config", {}) for name, fields in grid.items()}
+    for key in sorted({key for keys in own.values() for key in keys}):
+        require_used([key], [each.config for each in cells if key in own[each.name]], "run")
     return cells
 
 

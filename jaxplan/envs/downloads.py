@@ -130,7 +130,10 @@ def _fetch(url: str, target: pathlib.Path, name: str, sha256: str | None = None)
                 raise OSError(f"it ended after {file.tell()} of {size} bytes")
     except (OSError, ValueError, http.client.HTTPException) as error:
         partial.unlink(missing_ok=True)
-        raise JaxplanError(f"Can't download {url}: {error}. Run the command again.") from None
+        raise JaxplanError(
+            f"Can't download {url}: {error}. Run the command again, or if the file is gone from "
+            "there, give a --mirror that has it."
+        ) from None
     if sha256 and digest.hexdigest() != sha256:
         partial.unlink()
         raise JaxplanError(

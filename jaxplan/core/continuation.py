@@ -4,9 +4,9 @@ import itertools
 import re
 
 _STRING_OR_BRACKET = re.compile(
-    r"""(?<![\w\\])(?:"(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+')|[(\[{}\])]""", re.DOTALL
+    r"""(?<![\w\\])[rfb]?(?:"(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+')|[(\[{}\])]""", re.DOTALL
 )
-_SQL = re.compile(r"\b(?:select|with|insert|update|delete|create|alter|sql)\b", re.IGNORECASE)
+_SQL = re.compile(r"(?i)\b(?:select|insert|update|delete|create|alter|sql|with [\w ]{1,40} as)\b")
 _CLAUSE = re.compile(
     r"(?:select|from|where|(?:group|order) by|having|limit|offset|union|except|intersect|values"
     r"|(?:(?:left|right|inner|outer|full|cross) ){0,2}join"
@@ -16,8 +16,16 @@ _CLAUSE = re.compile(
 _SENTENCE_START = re.compile(r"\W*(?:[A-Z][a-z]*|OK)(?:[ ,:'\u2019](?! ?=)|[.!?*\]]*$|[*\]])")
 _PLAIN_WORDS = re.compile(r"[A-Z][a-z]* [a-z]+ [a-z]+\b|(?:the|this|that|it|i|we|so|see) [a-z]")
 _SENTENCE_END = re.compile(r"(?:\w[.!?]+[)*_\"]*|[^\x00-\x7f\w])$")
+# Words that code has only in its strings and comments.
+_PROSE = re.compile(r"(?<!\S)(?:(?:I|you|the|will|should|(?:it|this) is) [a-z]|I['\u2019][a-z])")
+_COMMENT = re.compile(r"(?<!\S)(?:#|--|//) .*")
+# An item of a list, a label, or emphasis.
+_NOTE = re.compile(r"(?:[-*+\u2022]|\d{1,2}[.)]) +\w|(?!else|try|except)\w+: (?!\w+ =)|\*{1,2}\w")
 _ORNAMENT = re.compile(r"[-*_=#`~ ]*|\([a-z]+ [a-z ,']*\)|</?\w+>")
-_CODE = re.compile(r"^\s+\S|^\[[\"{\d]|[=;|$<>{}]|\w[(\[/_]\S|\w\.\w| --?[a-z]")
+_CALL_PATH_OR_FLAG = r"\w[(\[/_]\S|\w\.\w| --?[a-z]"
+_CODE = re.compile(rf"^\s+\S|^\[[\"{{\d]|[=;|$<>{{}}]|{_CALL_PATH_OR_FLAG}")
+_SURELY_CODE = re.compile(rf"\s+\S|\[[\"{{\d]|{{|(?=[a-z./]).*?(?:{_CALL_PATH_OR_FLAG})")
+_WORD, _NUMBER = re.compile(r"[\w-]+\s*"), re.compile(r"[-\d.,*`\s]+")
 _UNFINISHED = (",", "\\", ":", "|", "&&", "=")
 
 
@@ -27,7 +35,8 @@ def action_lines(text: str) -> str:
     is_sql = bool(_SQL.search(first))
 
     def is_clause(line: str) -> bool:
-        return is_sql and bool(_CLAUSE.match(line.strip())) and not _SENTENCE_END.search(line)
+        is_sentence = _SENTENCE_END.search(line) or _is_prose(line)
+        return is_sql and bool(_CLAUSE.match(line.strip())) and not is_sentence
 
     kept = [first]
     for line, following in itertools.pairwise([*rest, ""]):
@@ -37,10 +46,13 @@ def action_lines(text: str) -> str:
         if not (is_clause(telling) or (goes_on and not _is_chatter(telling))):
             break
         kept.append(line)
+    # After plain words, such as "go north", an operator alone doesn't make a line code.
+    may_open_code = is_sql or _WORD.fullmatch(first) or _CODE.search(first)
+    shows_code = _CODE.search if may_open_code else _SURELY_CODE.match
     is_code = first.rstrip().endswith(_UNFINISHED) or any(
-        is_clause(line) or _CODE.search(line) for line in kept[1:]
+        is_clause(line) or shows_code(line) for line in kept[1:]
     )
-    return "\n".join(kept) if is_code else first
+    return "\n".join(kept) if is_code and not _NUMBER.fullmatch(first) else first
 
 
 def _is_chatter(line: str) -> bool:
@@ -49,9 +61,13 @@ def _is_chatter(line: str) -> bool:
         return False
     if _ORNAMENT.fullmatch(words) or ("\n" not in words and _SENTENCE_END.search(words)):
         return True
-    if _PLAIN_WORDS.match(words):
+    if _PLAIN_WORDS.match(words) or _NOTE.match(line) or _is_prose(words):
         return True
     return not line.startswith(("  ", "\t", '"', "'", "{")) and bool(_SENTENCE_START.match(words))
+
+
+def _is_prose(line: str) -> bool:
+    return bool(_PROSE.search(_COMMENT.sub("", _STRING_OR_BRACKET.sub("", line))))
 
 
 def _logical_lines(text: str) -> list[str]:

@@ -18,8 +18,12 @@ LEAD = r"^(?:[^\w\n]|_){0,16}?(?:\d{1,3}[.)](?:[^\w\n]|_){1,6}?)?"
 # An action's own lines may be indented or quoted, as in YAML and JSON.
 _MARGIN = rf"""^(?![ \t"'{{]){LEAD}"""
 _NUMBER = r"(?: ?#?\d{1,4})?"
+_MOST_INDENT, _TEXT = 32, re.compile(r"\S")
 _SPEAKER = r"(?i:human|user)"
 _NEXT_TURN = r"<(?:tool_response|observation|\|im_start\||\|im_end\||\|eot_id\||end_of_turn)>"
+# After an action, these too show that the turn is over.
+_ANSWERS = r"(?-i:Obs|(?:Tool )?(?:Result|Output|Response)|Feedback|Env(?:ironment)?|Instruction)"
+_END_TOKEN = r"<\|(?:endoftext|end_of_text|return|user)\|>|</s>|\[INST\]"
 _WITHIN = r"(?!\n\W{0,8}(?:Observation|Human|Action|Thought)\b)"
 QUOTED = (
     rf"""(?<![^\s(\[{{=,:])(?:"{{3}}(?:{_WITHIN}(?!"{{3}}).)*+"{{3}}"""
@@ -77,9 +81,10 @@ _IN_AN_ACTION = _any_of(
     **_ANYWHERE,
     quoted=QUOTED,
     action=_action(_MARGIN),
-    thought=f"{_line('thought|reflection', _MARGIN)}|[*_]{{0,3}}{_label('Thought')}|</action>",
-    end=f"{_line(f'observation|{_SPEAKER}|assistant|system', _MARGIN)}|{_NEXT_TURN}"
-    f"|[*_(]{{0,3}}(?:{_label('Observation|OBSERVATION')}"
+    thought=f"{_line('thought|reflection', _MARGIN)}|[*_]{{0,3}}{_label('Thought')}",
+    closing="</action>|</answer>",
+    end=f"{_line(f'observation|{_SPEAKER}|assistant|system|{_ANSWERS}', _MARGIN)}"
+    f"|{_NEXT_TURN}|{_END_TOKEN}|[*_(]{{0,3}}(?:{_label('Observation|OBSERVATION')}"
     rf"|\b{_label('Human|HUMAN|User|USER')}(?![ \t\r]*+\n\s*+\S))",
     fence=FENCE,
 )
@@ -95,10 +100,17 @@ def marks(text: str) -> Iterator[tuple[str, re.Match[str]]]:
 
     "end" is where another's turn starts. In a thought that must start a line, and after an action
     it may be anywhere but in a quoted argument. A fence is "fence" as it opens, and then "unfence".
+    After an action whose label starts a line, "Next action:" and one within a line are no labels.
     """
     pattern, position, fenced = _IN_A_THOUGHT, 0, False
+    settled: int | None = None  # Where the action starts, if its label starts a line.
     while found := pattern.search(text, position):
         kind, position = str(found.lastgroup), found.end()
+        if kind == "action":
+            if _starts_a_line(found) and not (settled and "next" in found[0].lower()):
+                settled = position
+            elif settled and _TEXT.search(text, settled, found.start()):
+                continue
         if kind == "fence":
             kind, fenced = "unfence" if fenced else "fence", not fenced
             if pattern is not _IN_A_THOUGHT:
@@ -106,6 +118,11 @@ def marks(text: str) -> Iterator[tuple[str, re.Match[str]]]:
         elif kind in ("action", "call"):
             pattern = _IN_AN_ACTION
         elif kind in ("thought", "aside"):
-            pattern = _IN_A_THOUGHT
+            pattern, settled = _IN_A_THOUGHT, None
         if kind != "quoted":
             yield kind, found
+
+
+def _starts_a_line(found: re.Match[str]) -> bool:
+    before = found.string[max(0, found.start() - _MOST_INDENT) : found.start()]
+    return not before.rpartition("\n")[2].strip()

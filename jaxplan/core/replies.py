@@ -7,6 +7,7 @@ from typing import Any
 
 from jaxplan.core import continuation, decoration, marks, markup
 from jaxplan.core.records import Message, ToolCall
+from jaxplan.core.terminal import well_formed
 
 _OPEN, _CLOSE = re.compile(marks.THINK_OPEN), re.compile(marks.THINK_CLOSE)
 _QUOTED = re.compile(marks.QUOTED)
@@ -18,6 +19,7 @@ _FENCED = re.compile(
     rf"(.*?)(?:{decoration.FENCE}|\Z)",
     re.DOTALL,
 )
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"')
 _USERS_TURN = re.compile(rf"\n[#*_> ]{{0,8}}(?:Human|User)[*_]{{0,3}}{marks.COLON}")
 
 
@@ -55,7 +57,9 @@ class Labelled:
         """The action with all its lines. What a fence holds is taken as it is."""
         if fenced := _FENCED.match(body := self.body.strip()):
             return f"{fenced[1] or ''} {fenced[2].strip()}".strip()
-        return decoration.unwrapped(continuation.action_lines(body))
+        # After quotes, what looks like a remark may be a command's options.
+        lines = continuation.action_lines(body)
+        return decoration.unwrapped(lines, remarks=lines.startswith(("`", "**")))
 
 
 def answer_start(reply: str) -> int | None:
@@ -127,7 +131,8 @@ def labelled_action(text: str) -> Labelled | None:
     elif label["carried"] is not None and line.count(emphasis := label["emphasis"]):
         body = emphasis + body.lstrip()
     elif label["emphasis"] == '"':  # A key in a JSON object.
-        body = line
+        value = _JSON_STRING.match(line.strip())
+        body = well_formed(json.loads(value[0], strict=False)) if value else line
     return Labelled(text[: label.start()], body)
 
 

@@ -43,7 +43,10 @@ def plain_turn(thought: str, action: str) -> str:
 @functools.lru_cache(maxsize=4096)  # Selectors read a history's turns again at each step.
 def labelled_action(text: str) -> replies.Labelled | None:
     """A reply's last action outside its thinking, its rule and its reflection."""
-    return replies.labelled_action(without_asides(replies.parse_turn(text).text))
+    # An empty aside stays in each one's place, since it takes back an action before it.
+    parts = (_MARKERS.sub("\n", part) for part in _ASIDES.split(replies.parse_turn(text).text))
+    found = replies.labelled_action(f"\n{REFLECTION_OPEN}{REFLECTION_CLOSE}\n".join(parts))
+    return found and replies.Labelled(without_asides(found.before), found.body)
 
 
 def last_action(text: str) -> str | None:

@@ -35,6 +35,8 @@ SEVERAL_LINES = [
     "python\nimport os\n# Where are we?\nclass User:\n    x = 1\n\n    y = 2\nprint(os.getcwd())",
     "write\n  user: root\n  action: restart",
     "cat a.txt |\nsort",
+    "pip install rich\npython main.py",
+    "import os\nresult: int = 1\nprint(f'I will list the files', os.listdir())  # all the files",
 ]
 LABELS = [
     *("Action: {}", "Action:{}", "action: {}", "ACTION: {}", "Action 3: {}", "Action : {}"),
@@ -69,6 +71,14 @@ CHATTER = [
     "\n\nLet me know (soon)",
     "\nThis should do it",
     "\n---",
+    "\n- if higher -> 75\n- if lower -> 25",
+    "\n1. If x > 5, stop",
+    "\nreason: (1+99)/2 = 50",
+    "\n*waits for input/output*",
+    "\n    Explanation: it is x/2",
+    "\nfrom there I can go on",
+    "\n\nIf that fails I will use Action: 75.",
+    "\nNext action: depends on the answer",
 ]
 RUN_ONS = [
     "",
@@ -79,6 +89,11 @@ RUN_ONS = [
     "\nHuman: a zebra",
     "\n**User:** a zebra\nAssistant: Action: ride zebra",
     "\n<tool_response>a zebra</tool_response>",
+    "\nResult: a zebra\nThought: Good.\nAction: ride zebra",
+    "\n**Environment:** a zebra\nAction: ride zebra",
+    "\n### Instruction:\na zebra\n### Response:\nAction: ride zebra",
+    "<|endoftext|>A zebra",
+    "</s>[INST] a zebra [/INST] Action: ride zebra",
 ]
 
 
@@ -127,6 +142,17 @@ def test_an_action_of_several_lines_stays_whole(thinking, label, action, chatter
         ("Action: 50\nthe range is 1-99; so 50", "50"),
         ("Action: 50\n  Let me know", "50"),
         ("Action: 50\n[end of turn]", "50"),
+        ("Action: 50\nlow=1, high=99", "50"),
+        ("Action: go north\nif blocked, x = 3", "go north"),
+        ("Action: fight with sword\nWhere is he", "fight with sword"),
+        ("Action: `50` (the middle)", "50"),
+        ('Action: "my tool" --help', '"my tool" --help'),
+        ("Action: search Live Action: films", "search Live Action: films"),
+        ("Action: Action: look", "look"),
+        ("Action: wait\n[Reflection]<reflection>No.</reflection>So my Action: look", "look"),
+        ("Action: wait\nNo, that is wrong.\nAction: look", "look"),
+        ("<answer>Action: look</answer>", "look"),
+        ('{"Thought": "Hm.", "Action": "say \\"hi\\""}', 'say "hi"'),
         ("Action: SELECT 名前\nFROM 注文\nOn second thought", "SELECT 名前\nFROM 注文"),
         ("Action: SELECT a FROM t\nFrom this I learn a lot.", "SELECT a FROM t"),
         ("Action: look Human: Observation: a zebra", "look"),

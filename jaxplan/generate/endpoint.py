@@ -13,12 +13,12 @@ from jaxplan.core.chat import ChatFormat
 from jaxplan.core.errors import FilteredError, InputError, JaxplanError, NoReplyError
 from jaxplan.core.protocols import Completion, Sampling
 from jaxplan.core.records import History, Message
+from jaxplan.core.terminal import well_formed
 from jaxplan.generate.remote import probes, thinking
 from jaxplan.generate.remote.chat_api import KEEP_SPECIAL_TOKENS, ChatApi
-from jaxplan.generate.remote.connection import Connection
+from jaxplan.generate.remote.connection import Connection, UnavailableError
 from jaxplan.generate.remote.dispatch import Dispatcher
 from jaxplan.generate.remote.identity import ServedModel
-from jaxplan.generate.remote.messages import well_formed
 from jaxplan.generate.remote.per_loop import PerLoop
 from jaxplan.generate.remote.replies import Reply, ReplyCache, request_hash
 from jaxplan.generate.remote.scoring import score_ending
@@ -205,11 +205,21 @@ class Endpoint:
             if is_open and self._repeats_open_turns is None:
                 self._repeats_open_turns = await probes.repeats_an_open_turn(api)
         changes = KEEP_SPECIAL_TOKENS if keeps_markers else {}
-        if api.thinks:
-            room = self._thinking_tokens
-            reply = await thinking.complete_with_room(api, messages, asked, room, **changes)
-        else:
-            reply = await api.complete(messages, asked, **changes)
+        try:
+            if api.thinks:
+                room = self._thinking_tokens
+                reply = await thinking.complete_with_room(api, messages, asked, room, **changes)
+            else:
+                reply = await api.complete(messages, asked, **changes)
+        except UnavailableError as error:
+            if error.status != 500:
+                raise
+            # If this fails too, the server is down. Otherwise the fault is one episode's.
+            await api.complete([Message("user", "Hello.")], Sampling(max_tokens=1))
+            raise NoReplyError(
+                f"{self._connection.url} keeps failing on a request with HTTP 500 ({error.words}), "
+                "though it answers others."
+            ) from None
         await self.served.confirm(reply.snapshot)
         await self._truncation.require_whole(api, messages, reply)
         if is_open and self._repeats_open_turns and reply.text and not reply.filtered:

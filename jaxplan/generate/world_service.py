@@ -31,10 +31,6 @@ _BAD_FORM = (400, 422)
 _FIRST_PAUSE, _LONGEST_PAUSE, _SECONDS_TO_DELETE = 0.05, 2.0, 3.0
 
 
-class FailedCallError(JaxplanError):
-    """One prediction failed. It is no InputError, so the call is counted and the run goes on."""
-
-
 class _Service(abc.ABC):
     """`url` ends in `/v1`. Error messages name each keyword as a key of the config's `section`."""
 
@@ -85,10 +81,8 @@ class _Service(abc.ABC):
         image = (media_type.replace("/", "."), data, media_type)
         try:
             picture = await self._picture_after(", then ".join(query.actions), image, query.seed)
-        except UnavailableError as error:
+        except (UnavailableError, InputError) as error:
             raise NoReplyError(str(error)) from None
-        except InputError as error:
-            raise FailedCallError(str(error)) from None
         await self.served.confirm()
         return [Outcome(f"The view:\n{images.from_photograph(picture)}")]
 
@@ -122,8 +116,8 @@ class _Service(abc.ABC):
         warn_once(f"{self._connection.url} takes no `seed`. Its views will differ from run to run.")
         return answer
 
-    def _failure(self, fault: str, content: Any) -> FailedCallError:
-        return FailedCallError(f"{self._connection.url} {fault}: {self._connection.quote(content)}")
+    def _failure(self, fault: str, content: Any) -> NoReplyError:
+        return NoReplyError(f"{self._connection.url} {fault}: {self._connection.quote(content)}")
 
 
 class ImageService(_Service):

@@ -18,8 +18,10 @@ from jaxplan.core.errors import (
 )
 from jaxplan.core.protocols import Sampling
 from jaxplan.core.records import Message, ToolCall
+from jaxplan.core.terminal import well_formed
 from jaxplan.generate.endpoint import Endpoint
-from jaxplan.generate.remote.messages import to_openai, well_formed
+from jaxplan.generate.remote.connection import UnavailableError
+from jaxplan.generate.remote.messages import to_openai
 from jaxplan.methods.knowself.rules import Rule
 from jaxplan.methods.knowself.writers import LlmWriter
 from tests.chat_mocks import fails, generated, keeping, key, says, serving, together  # noqa: F401
@@ -64,6 +66,28 @@ def asked(endpoint, question="a", **options):
         return reply if reply.startswith("Action") else None
 
     return asyncio.run(ask(endpoint, question, parse, about="it", max_tokens=64, **options))
+
+
+def test_a_request_that_breaks_a_working_server_is_one_episodes_fault():
+    def answer(body):
+        is_broken = is_down or body["messages"][0]["content"] == "odd"
+        return fails(500, "Failed to parse input") if is_broken else says("Action: go")
+
+    is_down = False
+    with serving(answer) as server:
+        endpoint = Endpoint(server.url, retries=0)
+        with pytest.raises(NoReplyError, match="Failed to parse input"):
+            asked(endpoint, "odd")
+        assert asked(endpoint) == "Action: go"
+        is_down = True
+        with pytest.raises(UnavailableError):
+            asked(endpoint, "odd")
+
+
+@pytest.mark.parametrize("ending", ["abort", "error", "insufficient_system_resource"])
+def test_a_reply_that_the_server_broke_off_is_not_used(ending):
+    with serving(lambda _: says("Action: go to sh", ending)) as server, pytest.raises(NoReplyError):
+        asked(Endpoint(server.url))
 
 
 # Thinking

@@ -185,14 +185,11 @@ def test_a_job_that_cannot_be_deleted_still_gives_its_view(caplog):
         (CONTENT, (200, png("blue")), "no readable MP4"),
     ],
 )
-def test_a_fault_of_one_call_is_no_input_error(route, answer, message):
+def test_a_fault_of_one_call_is_outside_the_agent(route, answer, message):
     with serving({route: [answer]}) as server:
         service = (ImageService if route == EDIT else VideoService)(server.url, retries=0)
-        with pytest.raises(JaxplanError, match=message) as raised:
+        with pytest.raises(OutsideFaultError, match=message):
             asyncio.run(service.predict(QUERY))
-    assert not isinstance(raised.value, InputError)
-    is_outside = answer[0] in (429, 500) or "moderation" in message
-    assert isinstance(raised.value, OutsideFaultError) == is_outside
 
 
 def test_a_job_that_takes_too_long_is_deleted_whoever_gives_up():

@@ -6,6 +6,7 @@ import pytest
 
 from jaxplan import AgentSetup, Completion, InputError, Message
 from jaxplan.core import simulations, tally, turns
+from jaxplan.core.errors import ContextOverflowError
 from jaxplan.core.protocols import Query
 from jaxplan.methods.foresight import prompts, training_data
 from jaxplan.methods.foresight.agent import foresight_agent
@@ -179,17 +180,21 @@ def test_a_model_that_has_learned_the_transitions_predicts_as_the_environment_do
         asyncio.run(cut.predict(Query("", ("up",), 0, Pond().imagined)))
 
 
-def test_a_learned_worlds_tokens_are_its_own_and_its_refusal_is_a_failed_call():
+def test_a_learned_worlds_tokens_are_its_own_and_only_its_own_limits_fail_a_call():
     def predict(messages, sampling):
         tally.add(tokens_read=7)
         if "Action: down" in messages[-1].content:
-            raise InputError("filtered")
+            raise ContextOverflowError("too long")
+        if "Action: left" in messages[-1].content:
+            raise InputError("The key has expired.")
         return "Snow."
 
     agent = saying("[Simulation] up\n[Simulation] down", "Action: down")
     episode = played(agent, lent(world=LearnedWorld(Scripted(predict))))
     assert [call.forecast for call in episode.steps[0].simulations] == ["open", "failed"]
     assert episode.counts == {"world_tokens_read": 14}
+    refused = played(saying("[Simulation] left"), lent(world=LearnedWorld(Scripted(predict))))
+    assert (refused.ending, refused.error) == ("error", "The key has expired.")
 
 
 class Liar:

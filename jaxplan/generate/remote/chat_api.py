@@ -118,7 +118,7 @@ class ChatApi:
             )
         (choice, message), (reasoning, text) = first, said
         ending = str(choice.get("finish_reason"))
-        is_broken = ending in ("abort", "error")
+        is_broken = ending in ("abort", "error", "insufficient_system_resource")
         is_filtered = bool(message.get("refusal") or _FILTERED.search(ending))
         if messages[-1].role != "assistant":
             text = "" if is_broken else markup.with_reasoning(reasoning, text)

@@ -5,6 +5,7 @@ from typing import Any
 
 from jaxplan.core import images, markup
 from jaxplan.core.records import History, ToolCall
+from jaxplan.core.terminal import well_formed
 from jaxplan.generate.remote.connection import Json
 
 # Anthropic and Mistral refuse a message with no text.
@@ -43,11 +44,6 @@ def from_openai(message: Json) -> tuple[str, str] | None:
     calls = message.get("tool_calls") or [{"function": message.get("function_call")}]
     text = markup.with_calls(_joined(parts, "text"), filter(None, map(_call_from_openai, calls)))
     return well_formed(reasoning.strip()), well_formed(text)
-
-
-def well_formed(text: str) -> str:
-    """Replaces each lone surrogate, which JSON can carry and UTF-8 can't, with U+FFFD."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _content(text: str) -> str | list[Json]:

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from jaxplan.core import decoration, replies, turns
 from jaxplan.core.errors import (
     ContextOverflowError,
-    InputError,
     JaxplanError,
     NoReplyError,
     ServiceError,
@@ -39,9 +38,9 @@ class LearnedWorld:
                 reply = await self.model.generate(asked, Sampling(max_tokens=self.max_tokens))
             except ServiceError:  # Such as a server that changed its model.
                 raise
-            except (InputError, ContextOverflowError) as error:  # The fault is this call's.
+            except ContextOverflowError as error:  # This model can't predict that far.
                 raise JaxplanError(str(error)) from None
-            except JaxplanError as error:  # The server is down, or sent nothing.
+            except JaxplanError as error:  # The server is down, refuses, or sent nothing.
                 raise NoReplyError(str(error)) from None
             answer = replies.split_reasoning(reply.text)[1]
             if reply.cut or not answer:

@@ -4,6 +4,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from jaxplan.core import files, plugins
+from jaxplan.core.manual import manual_in
 from jaxplan.core.protocols import Agent, LanguageModel, MakeEnvironment
 from jaxplan.methods import METHODS, AgentSetup
 from jaxplan.model.storage import MODEL_FILE
@@ -78,6 +79,18 @@ def knowledge_for(source: epath.PathLike | None, config: ConfigDict) -> epath.Pa
     if config.eval.knowledge:
         return files.absolute(config.eval.knowledge)
     return knowledge_beside(source) if source else None
+
+
+def fingerprints(knowledge: epath.Path | None, config: ConfigDict) -> dict[str, str]:
+    """These stand for what an agent is given besides its model, in `config.json`."""
+    source = config.agent.knowledge_model
+    hashes = models.fingerprints(source, "knowledge_model") if source else {}
+    if knowledge is None:
+        return hashes
+    stored = [knowledge := manual_in(knowledge)]
+    if knowledge.is_dir():
+        stored = sorted([*knowledge.glob("*.json*"), *knowledge.glob("*.npz")])
+    return hashes | {file.name: files.sha256(files.existing(file)) for file in stored}
 
 
 def _workdir_of(source: epath.PathLike) -> Workdir:

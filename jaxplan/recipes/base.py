@@ -39,6 +39,7 @@ class Recipe(abc.ABC):
     def fingerprints(self) -> dict[str, str]:
         """A hash of each set of data that the recipe reads."""
         hashes = {split: self.make_env().fingerprint(split) for split in self.test_tasks}
+        hashes |= agents.fingerprints(agents.knowledge_for(None, self.config), self.config)
         source = self.config.model.source
         return hashes | (models.fingerprints(source) if source else {})
 

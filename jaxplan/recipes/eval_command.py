@@ -10,7 +10,7 @@ from typing import Any
 from etils import epath
 from ml_collections import ConfigDict
 
-from jaxplan.core import files, plugins
+from jaxplan.core import plugins
 from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import Agent, MakeEnvironment
 from jaxplan.envs import environment_maker
@@ -107,18 +107,12 @@ def _player(
         make_env.toolbox.open_model = lambda: setup.teacher or setup.model
         if config.agent.examples is None:  # No expert knows the tools that a task is given.
             setup = dataclasses.replace(setup, options={**setup.options, "examples": 0})
-    sources = {"model": model, "knowledge_model": config.agent.knowledge_model}
-    hashes: dict[str, str] = {}
-    for role, source in sources.items():
-        hashes |= models.fingerprints(source, role) if source else {}
+    hashes = (models.fingerprints(model) if model else {}) | agents.fingerprints(knowledge, config)
     if gathers:
         gather = functools.partial(plugins.resolve("method", method, PREPARATIONS), setup)
         stages = [("prepare", functools.partial(gather, workdir.knowledge))]
         return _Player(lambda: agents.make_agent(method, setup), stages, hashes)
     agent, details = agents.make_agent(method, setup), {}
-    if knowledge:
-        stored = sorted(knowledge.glob("*.json*")) if knowledge.is_dir() else [knowledge]
-        hashes |= {file.name: files.sha256(file) for file in stored}
-        if method.startswith("knowself"):
-            details["selector"] = selector_name(knowledge, has_teacher=bool(config.teacher.url))
+    if knowledge and method.startswith("knowself"):
+        details["selector"] = selector_name(knowledge, has_teacher=bool(config.teacher.url))
     return _Player(lambda: agent, (), hashes, details)

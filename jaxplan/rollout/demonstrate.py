@@ -20,7 +20,7 @@ from jaxplan.core.rows import Row
 from jaxplan.core.terminal import well_formed
 from jaxplan.rollout.episodes import at_once
 from jaxplan.rollout.guard import Guard, Seat, overlapping
-from jaxplan.rollout.jobs import StartAgainError, run_jobs
+from jaxplan.rollout.jobs import run_jobs
 from jaxplan.rollout.limits import current_limits
 
 
@@ -136,9 +136,7 @@ async def _winning_steps(seat: Seat, script: Script) -> list[ExpertStep]:
     try:
         demonstration = Demonstration(seat.proxy(await seat.make()), script)
         steps = [step async for step in demonstration]
-    except StartAgainError:
-        raise
     except EnvironmentFailedError as error:
         raise_mistake_in(error)
-        raise EnvironmentFailedError(f"{script.task}: {error}") from None
+        raise
     return steps if demonstration.success else []

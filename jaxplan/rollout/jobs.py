@@ -8,7 +8,7 @@ import collections
 import contextlib
 import itertools
 import textwrap
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from etils import epath
@@ -22,6 +22,7 @@ from jaxplan.core.waiting import wait_for
 from jaxplan.rollout.limits import current_limits
 
 Item = TypeVar("Item")
+Part = TypeVar("Part")
 Job = Callable[[Item], Awaitable[Row]]
 
 _SECONDS_BETWEEN_SAVES, _SECONDS_OF_SILENCE = 15, 60
@@ -49,12 +50,24 @@ def run_jobs(
         return files.read_jsonl(path)
     rows, faults = try_jobs(job, items, {}, label=label, concurrency=concurrency, path=path)
     if faults:
-        causes = [str(fault) for fault in faults.values()]
+        causes = [_with_its_task(str(fault), items[index]) for index, fault in faults.items()]
         what = f"{len(faults)} of {len(items)} {label}"
         if not rows or len(faults) > current_limits().max_errors:
             raise unfinished(what, causes, len(faults) if rows else None)
         logger.warning(f"eval.max_errors let {what} be left out as errors.{_listed(causes)}")
     return store_rows(rows, path)
+
+
+def gathered(
+    play: Callable[[Item], Iterable[Part]], items: Sequence[Item], label: str
+) -> list[Part]:
+    """All that plain code yields for each item in turn, with faults handled as in `run_jobs`."""
+
+    async def job(item: Item) -> Row:
+        return {"parts": list(play(item))}
+
+    rows = run_jobs(job, items, label=label, concurrency=1)
+    return [part for row in rows for part in row["parts"]]
 
 
 def unfinished(what: str, causes: Sequence[str], max_errors: int | None) -> UnfinishedError:
@@ -155,6 +168,11 @@ async def _started_until_it_holds(job: Job[Item], item: Item) -> Row:
         with contextlib.suppress(StartAgainError):
             return await job(item)
     return await job(item)
+
+
+def _with_its_task(cause: str, item: object) -> str:
+    task = getattr(item, "task", item)
+    return f"{task}: {cause}" if isinstance(task, str) else cause
 
 
 def _listed(causes: Sequence[str]) -> str:

@@ -15,9 +15,14 @@ from jaxplan.cli.main import main
 from jaxplan.core import files
 from jaxplan.core.errors import InputError
 from jaxplan.core.terminal import printable
+from jaxplan.recipes.agent_recipe import AgentRecipe
 from jaxplan.recipes.config import base_config
+from jaxplan.recipes.config_files import recipe_config
+from jaxplan.recipes.overrides import configured
+from jaxplan.recipes.run import make_recipe
 from jaxplan.recipes.workdir import Workdir
 from tests import outages
+from tests.lakes import Puddles
 
 ENV = "tests.outages:Parity"
 
@@ -191,3 +196,54 @@ def test_a_hash_that_a_workdir_lacks_is_adopted_and_then_held(tmp_path):
         *("    @@ -2 +2 @@", "    -two", "    +three"),
         "  data.test: its content has changed (the hash was aaaaaaaaaaaa, now bbbbbbbbbbbb)",
     ]
+
+
+@pytest.mark.parametrize("name", ["rules.json", "selector.npz", "knowledge/manual.json"])
+def test_a_recipe_does_not_go_on_with_other_knowledge(tmp_path, command, capsys, name):
+    words = [*recipe(tmp_path / "w"), f"--config.eval.knowledge={tmp_path / 'given'}"]
+    file = tmp_path / "given" / name
+    file.parent.mkdir(parents=True)
+    file.write_text("one")
+    assert command(*words)[0] == 0
+    file.write_text("two")
+    assert command(*words)[0] == 2
+    assert f"data.{file.name}: its content has changed" in capsys.readouterr().err
+
+
+def test_the_recipe_that_rl_starts_from_keeps_the_limits_that_were_given(tmp_path, monkeypatch):
+    def started(config, *_):
+        raise InputError(f"{config.eval.max_errors} errors in {config.eval.step_timeout:g} s")
+
+    monkeypatch.setattr("jaxplan.recipes.rl.recipe.run_recipe", started)
+    with pytest.raises(InputError, match="3 errors in 7 s"):
+        jaxplan.run(
+            "foresight_rl_tiny", tmp_path, config={"eval.max_errors": 3, "eval.step_timeout": 7}
+        )
+
+
+class Flooded(Puddles):
+    def reset(self, task):
+        self.task = task
+        return super().reset(task)
+
+    def step(self, action):
+        if self.task in os.environ["DOWN"].split():
+            raise ConnectionError("unreachable")
+        return super().step(action)
+
+
+def test_a_task_that_fails_for_good_is_named_and_can_be_left_out_of_a_tokenizer(
+    tmp_path, command, capsys, monkeypatch
+):
+    def new_model(recipe, data, texts, apart):
+        raise InputError(f"A model of {len(texts)} texts")
+
+    monkeypatch.setattr(AgentRecipe, "new_model", new_model)
+    config = {"env": f"{__name__}:Flooded", "expert.tasks": 8, "foresight.whole_share": 1}
+    first = make_recipe(configured(recipe_config("foresight_tiny"), config), None).expert_tasks[0]
+    words = ["run", "foresight_tiny", "--workdir", tmp_path]
+    words += [f"--config.{key}={value}" for key, value in config.items()]
+    assert command(*words, down=first)[0] == 1
+    assert f"{first}: ConnectionError: unreachable" in capsys.readouterr().err
+    assert command(*words, "--config.eval.max_errors=1", down=first)[0] == 2
+    assert "A model of" in capsys.readouterr().err

@@ -1,10 +1,10 @@
 """KnowSelf's training data: situation-marked turns for stage 1, and pairs for stage 2."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from jaxplan.core import replies, turns
-from jaxplan.core.protocols import Agent, MakeEnvironment
+from jaxplan.core.protocols import Agent, Environment
 from jaxplan.core.records import Message, Pair, Situation
 from jaxplan.methods.knowself.probe import Label, ProbedEpisode
 from jaxplan.methods.knowself.selectors import Selector
@@ -88,12 +88,10 @@ async def collect_pairs(
     return pairs
 
 
-def likely_texts(make_env: MakeEnvironment, scripts: Sequence[Script]) -> Iterator[str]:
+def likely_texts(env: Environment, script: Script) -> Iterator[str]:
     """Recoveries, rules and reflections like those to come, for a tokenizer made before them."""
-    for script in scripts:
-        env = make_env()
-        for step in Demonstration(env, script):
-            wrong = env.parse_action(step.slip.turn if step.slip else step.history[-2].content)
-            yield from (step.history[-1].content, step.turn.content)
-            yield induced_rule(step.advice, wrong).text
-            yield f"{step.expert.critique(wrong)} {step.advice.thought}"
+    for step in Demonstration(env, script):
+        wrong = env.parse_action(step.slip.turn if step.slip else step.history[-2].content)
+        yield from (step.history[-1].content, step.turn.content)
+        yield induced_rule(step.advice, wrong).text
+        yield f"{step.expert.critique(wrong)} {step.advice.thought}"

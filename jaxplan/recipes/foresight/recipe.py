@@ -13,7 +13,6 @@ from jaxplan.core import files, images, simulations, turns
 from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.progress import logger
 from jaxplan.core.rows import Row
-from jaxplan.core.waiting import wait_for
 from jaxplan.methods.foresight import training_data
 from jaxplan.methods.foresight.labels import LabelledEpisode, LabelledStep, Labeller
 from jaxplan.methods.foresight.learned_world import transitions
@@ -26,7 +25,7 @@ from jaxplan.recipes.workdir import Stage
 from jaxplan.rollout.demonstrate import Demonstration, Script
 from jaxplan.rollout.episodes import at_once
 from jaxplan.rollout.guard import guarded
-from jaxplan.rollout.jobs import run_jobs
+from jaxplan.rollout.jobs import gathered, run_jobs
 
 _LEARNED = ("learned_sft", "learned")
 
@@ -93,7 +92,7 @@ class ForesightRecipe(AgentRecipe):
         self._store("expert", job, self._warm_tasks)
 
     def _warm_start(self) -> None:
-        texts = list(self._likely_texts())
+        texts = self._likely_texts()
         # No phrase may swallow a board's sign, an action, or what follows a forced opening.
         signs = {word for text in texts for word in text.split() if len(word) == 1}
         actions = {action.split()[-1] for text in texts for action in simulations.plan_in(text)}
@@ -101,17 +100,26 @@ class ForesightRecipe(AgentRecipe):
         model = self.new_model("expert", texts, signs | actions | openers)
         self.fit("warm", model, self.examples(model, "expert"), self.config.warm)
 
-    def _likely_texts(self) -> Iterator[str]:
+    def _likely_texts(self) -> list[str]:
         """Simulations like those to come, for a tokenizer that is made before them."""
-        for task in self._warm_tasks[:TOKENIZER_EPISODES]:
-            turn = next(iter(Demonstration(self.make_env(), Script(task)))).turn
+
+        async def simulated(task: str) -> Row:
+            turn = next(iter(Demonstration(self._guarded(), Script(task)))).turn
             plan = simulations.plan_in(turn.content)
             wrong = (plan[::-1], plan[1:], plan[:1] * len(plan), plan[:-1])
             episode = LabelledEpisode(task, (LabelledStep(turn, wrong),))
-            chat = training_data.chat_for(self._lent(), episode, training_data.where_needed, 0)
-            yield from (m.content.removeprefix(turns.SIMULATION) for m in wait_for(chat).messages)
-        for task in self._warm_tasks[: min(self._how.world_tasks, TOKENIZER_EPISODES)]:
-            yield from (m.content for m in [*transitions(self.make_env(), task, 0)][-1].messages)
+            env = self._guarded_lent()
+            chat = await training_data.chat_for(env, episode, training_data.where_needed, 0)
+            return {"texts": [m.content.removeprefix(turns.SIMULATION) for m in chat.messages]}
+
+        def predicted(task: str) -> Iterator[str]:
+            *_, last = transitions(self._guarded(), task, 0)
+            return (message.content for message in last.messages)
+
+        tasks, label = self._warm_tasks[:TOKENIZER_EPISODES], "episodes for the tokenizer"
+        rows = run_jobs(simulated, tasks, label=label, concurrency=1)
+        texts = [text for row in rows for text in row["texts"]]
+        return texts + gathered(predicted, tasks[: self._how.world_tasks], label)
 
     def _label(self) -> None:
         voice = Voice.of(self.setup(self.models.engine("warm")))
@@ -173,7 +181,7 @@ class ForesightRecipe(AgentRecipe):
 
     def _learn_world(self) -> None:
         tasks, seed = self._warm_tasks[: self._how.world_tasks], self.config.seed
-        chats = (chat for task in tasks for chat in transitions(self.make_env(), task, seed))
+        chats = gathered(lambda task: transitions(self._guarded(), task, seed), tasks, "episodes")
         files.write_jsonl(self.workdir.data("transitions"), (chat.to_json() for chat in chats))
         model = self.models.to_train("warm")
         self.fit("world", model, self.examples(model, "transitions"), self.config.warm)
@@ -182,4 +190,5 @@ class ForesightRecipe(AgentRecipe):
         self, name: str, job: Callable[[Any], Awaitable[Row]], items: Sequence[Any]
     ) -> list[Row]:
         in_play = at_once(self.make_env, self.config.eval.concurrency)
-        return run_jobs(job, items, label=name, concurrency=in_play, path=self.workdir.data(name))
+        path = self.workdir.data(name)
+        return run_jobs(job, items, label=f"episodes for {name}", concurrency=in_play, path=path)

@@ -28,6 +28,8 @@ from jaxplan.recipes.knowself.rollouts import Rollouts
 from jaxplan.recipes.workdir import Stage
 from jaxplan.rollout.demonstrate import Script
 from jaxplan.rollout.episodes import read_episodes
+from jaxplan.rollout.guard import guarded
+from jaxplan.rollout.jobs import gathered
 from jaxplan.rollout.metrics import summarise
 from jaxplan.rollout.tasks import some_tasks
 
@@ -86,11 +88,21 @@ class KnowSelfRecipe(AgentRecipe):
                 self.demonstrate(name, tasks)
 
     def _warm_start(self) -> None:
-        scripts = self._scripts(self._won("warm")[:TOKENIZER_EPISODES], passes=1)
-        model = self.new_model("warm", training_data.likely_texts(self.teaching.make_env, scripts))
+        model = self.new_model("warm", self._likely_texts())
         # An episode too long for the context is better found now than after the warm start.
         training.examples_for(model, read_examples(self.workdir.data("expert")), self.config)
         self.fit("warm", model, self.examples(model, "warm"), self.config.warm)
+
+    def _likely_texts(self) -> list[str]:
+        if self.config.model.source != models.TINY:  # Any other model has its tokenizer.
+            return []
+        scripts = self._scripts(self._won("warm")[:TOKENIZER_EPISODES], passes=1)
+        make_env = guarded(self.teaching.make_env)
+        return gathered(
+            lambda script: training_data.likely_texts(make_env(), script),
+            scripts,
+            "episodes for the tokenizer",
+        )
 
     def _probed(self) -> list[ProbedEpisode]:
         return self._probe(self._scripts(self._won("expert"), self._how.passes), "probes")

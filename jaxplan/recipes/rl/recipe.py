@@ -75,6 +75,8 @@ class RlRecipe(Recipe):
     def _start_config(self) -> ConfigDict:
         teacher = dict(flatten(self.config.teacher.to_dict(), "teacher."))
         given = teacher if self.config.teacher.url else {}
+        given |= {f"eval.{key}": self.config.eval[key] for key in ("step_timeout", "max_errors")}
+        given = {key: value for key, value in given.items() if value is not None}
         return configured(recipe_config(self._how.start), given | {"seed": self.config.seed})
 
     def _start(self) -> None:

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from jaxplan.core import tally
-from jaxplan.core.errors import InputError, JaxplanError, ServiceError
+from jaxplan.core.errors import InputError, JaxplanError, NoReplyError, ServiceError
 from jaxplan.core.records import Turn
 from jaxplan.core.tools import Scenario
 from jaxplan.envs.tools.env import Equipped
@@ -165,21 +165,25 @@ def test_an_mcp_server_that_does_not_start(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("verdicts", "reward", "unjudged"),
+    ("verdicts", "reward"),
     [
-        (["**Solved**."], 0.75, 0),
-        (["Partially solved", "It isn't solved.", "Verdict: Unsolved, alas"], 0.25, 0),
-        (["**Not** solved", "Solved only in part", "Solved. No, unsolved."], 0.25, 1),
-        (["Solved or unsolved?", "Unsure"], 0.5, 0),
-        (["Well.", "Hm.", ""], 0.25, 1),
+        (["**Solved**."], 0.75),
+        (["Partially solved", "It isn't solved.", "Verdict: Unsolved, alas"], 0.25),
+        (["**Not** solved", "Solved only in part", "Solved. No, unsolved."], None),
+        (["Solved or unsolved?", "Unsure"], 0.5),
+        (["Well.", "Hm.", ""], None),
     ],
 )
-def test_a_scenario_scores_the_verdict_and_its_gold_tools(functions, verdicts, reward, unjudged):
+def test_a_scenario_scores_the_verdict_and_its_gold_tools(functions, verdicts, reward):
     env = started(functions, safe=("add",), gold=("add", "weekday"), model=Scripted(*verdicts))
     env.step('add {"a": 1, "b": 1}')
     env.step("weekday {}")
-    outcome = env.step('finish {"answer": 2}')
-    assert (outcome.done, outcome.reward, outcome.metrics["unjudged"]) == (True, reward, unjudged)
+    if reward is None:
+        with pytest.raises(NoReplyError, match="no verdict"):
+            env.step('finish {"answer": 2}')
+    else:
+        outcome = env.step('finish {"answer": 2}')
+        assert (outcome.done, outcome.reward) == (True, reward)
 
 
 def test_a_judge_that_fails_stops_the_run_and_loses_no_episode(functions):

@@ -147,12 +147,11 @@ class Broken:
 
 
 @pytest.mark.parametrize(("error", "cause"), [(OSError("dead"), "dead"), (None, "world.timeout")])
-def test_a_world_model_that_fails_or_hangs_costs_a_counted_call(caplog, error, cause):
+def test_a_world_model_that_fails_or_hangs_is_no_loss(error, cause):
     agent = saying("[Simulation] up", *["Action: right"] * 2)
     episode = played(agent, lent(world=Broken(error), timeout=0.01))
-    assert episode.success
-    assert summarise([episode])["forecasts"] == {"failed": 1}
-    assert cause in caplog.text
+    assert (episode.ending, summarise([episode])["errors"]) == ("error", 1)
+    assert cause in episode.error
 
 
 def test_a_mistake_in_a_world_models_settings_stops_the_run():

@@ -7,7 +7,7 @@ import random
 from collections.abc import Mapping, Sequence
 
 from jaxplan.core import tools
-from jaxplan.core.errors import InputError, ToolError, of_a_service, unknown
+from jaxplan.core.errors import InputError, NoReplyError, ToolError, of_a_service, unknown
 from jaxplan.core.protocols import Environment, MakeEnvironment
 from jaxplan.core.records import Outcome
 from jaxplan.core.tools import FINISH, Call, Exchange, Scenario, Tool
@@ -112,12 +112,14 @@ class ToolEnvironment(Environment):
         """A made-up scenario gets half of its reward for using its gold tools."""
         with of_a_service():
             model = self.toolbox.model()
-            verdict = await judge.verdict(model, str(self.scenario), self.exchanges, answer)
-        gold, score = set(self.scenario.gold), verdict or 0.0
+            score = await judge.verdict(model, str(self.scenario), self.exchanges, answer)
+        if score is None:
+            raise NoReplyError("The judge gave no verdict. Check the model that judges.")
+        gold = set(self.scenario.gold)
         used = {each.call.name for each in self.exchanges if each.worked}
         covered = len(gold & used) / len(gold) if gold else 1.0
         reward = (score + covered) / 2 if self._invented else score
-        metrics = {"pass_rate": score, "gold_tools": covered, "unjudged": float(verdict is None)}
+        metrics = {"pass_rate": score, "gold_tools": covered}
         return Outcome("Finished.", reward, done=True, success=score == 1, metrics=metrics)
 
     def _checked(self, call: Call | None) -> tuple[Tool, Call]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from jaxplan.core import simulations, tally, turns
-from jaxplan.core.errors import InputError, OutsideFaultError
+from jaxplan.core.errors import InputError, JaxplanError, OutsideFaultError, ServiceError
 from jaxplan.core.progress import warn_once
 from jaxplan.core.protocols import Environment, MakeEnvironment, Query, WorldModel
 from jaxplan.core.records import Consultation, Forecast, Outcome, Simulation
@@ -95,13 +95,15 @@ class WithWorldModel(Wrapper):
                 predicting = self._lending.world.predict(query)
                 outcomes = await asyncio.wait_for(predicting, self._lending.timeout)
             last = outcomes[-1]
-        except (InputError, OutsideFaultError):
+        except (InputError, OutsideFaultError, ServiceError):
             raise
+        except JaxplanError as error:  # The model ran, and this plan is beyond it.
+            warn_once(f"A call of the world model failed, and is counted as such: {error}")
+            return _failed(actions, "failed", "the world model gave no answer")
         except Exception as error:
             slow = isinstance(error, TimeoutError)
             cause = f"took over world.timeout={self._lending.timeout} s" if slow else repr(error)
-            warn_once(f"A call of the world model failed, and is counted as such: {cause}")
-            return _failed(actions, "failed", "the world model gave no answer")
+            raise OutsideFaultError(f"The world model failed: {cause}") from error
         taken = len(outcomes) if last.done or not last.valid else len(actions)
         seen = self.agent_view(last.observation)
         result = f"{PREDICTION} after {taken} of {len(actions)} actions: {seen}"

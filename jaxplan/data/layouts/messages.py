@@ -35,7 +35,8 @@ _SPELLINGS: dict[Role, tuple[str, ...]] = {
     "tool": ("tool", "function", "tool_response", "function_response", "tool_result", "ipython"),
 }
 _ROLES = {name: role for role, names in _SPELLINGS.items() for name in names}
-_TURN_KEYS = {"content", "value", "train_detail", "training_detail", *REASONING_KEYS}
+_PLAIN_KEYS = {"role", "from", "content", "value"}
+_READ_KEYS = {*_PLAIN_KEYS, *REASONING_KEYS, "train_detail", "training_detail"}
 _TEXT_TYPES = ("text", "input_text", "output_text", "refusal")
 
 
@@ -114,8 +115,10 @@ def _role(turn: Row) -> tuple[Role, str]:
 
 def _messages(turn: Row, role: Role, *, is_call: bool = False) -> list[Message]:
     """The turn's message, after those of any tools' results that it holds."""
-    said = _Said(is_assistants=role == "assistant")
     content = _content(turn)
+    if isinstance(content, str) and turn.keys() <= _PLAIN_KEYS and not is_call:
+        return [Message(role, content)]  # Most turns are no more, and a file may have millions.
+    said = _Said(is_assistants=role == "assistant")
     for key in present(turn, REASONING_KEYS)[:1]:
         for part in () if _is_quoted(key, turn[key], content) else listed(turn[key]):
             said.add(part, is_reasoning=True)
@@ -148,7 +151,7 @@ def _messages(turn: Row, role: Role, *, is_call: bool = False) -> list[Message]:
     )
     is_barred = role == "assistant" and (said.is_barred or not marks.allows(turn))
     is_empty = role == "assistant" and not (said.text or said.calls)
-    if is_empty and not is_barred and (lost := set(objects_in(turn)) - _TURN_KEYS):
+    if is_empty and not is_barred and (lost := set(objects_in(turn)) - _READ_KEYS):
         raise InputError(
             f'it says nothing, and its "{min(lost)}" would be lost. Move what it says to '
             '"content" or "tool_calls", or remove the turn.'
@@ -202,8 +205,8 @@ class _Said:
     unscored: list[tuple[int, int]] = dataclasses.field(default_factory=list)
     is_barred: bool = False
 
-    def add(self, part: Any, *, is_reasoning: bool = False) -> None:
-        part = filled(part) if isinstance(part, dict) else {"text": part}
+    def add(self, given: Any, *, is_reasoning: bool = False) -> None:
+        part = filled(given) if isinstance(given, dict) else {"text": given}
         kind = part.get("type") or "text"
         words = first_of(part, ("text", "thinking", "refusal", "value", "content"))
         is_barred = self.is_assistants and not marks.allows(part)
@@ -218,7 +221,7 @@ class _Said:
                 "jaxplan trains on text alone. Remove the row."
             )
         elif not isinstance(words, str):
-            raise InputError(f"it holds something other than text, {marks.shown(part)}. Mend it.")
+            raise InputError(f"it holds something other than text, {marks.shown(given)}. Mend it.")
         elif is_reasoning or kind not in _TEXT_TYPES:
             self.reasoning += words
         else:

@@ -157,6 +157,7 @@ def load_in_peft(adapter, **options):
     model, tokenizer = load_in_torch(base)[0], transformers.AutoTokenizer.from_pretrained(adapter)
     if len(tokenizer) > model.config.vocab_size:
         model.resize_token_embeddings(len(tokenizer))
+    model.generation_config = transformers.GenerationConfig.from_pretrained(adapter)
     return peft.PeftModel.from_pretrained(model, adapter, **options), tokenizer
 
 

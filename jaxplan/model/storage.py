@@ -50,7 +50,7 @@ def as_started(model: Model, folder: epath.Path, *, steps: int) -> Model:
     if not saves.whole_steps(folder):
         return model
     stored = Checkpoint(folder)
-    if _lines(stored.chat()) != _lines(model.chat):
+    if _template(stored.chat()) != _template(model.chat):
         raise InputError(
             f"{folder} was trained with another chat template. Give the model the one in its "
             "`tokenizer` folder again, or give a new --workdir."
@@ -70,8 +70,8 @@ def as_started(model: Model, folder: epath.Path, *, steps: int) -> Model:
     return with_adapter_rows(model, started)
 
 
-def _lines(chat: ChatFormat) -> list[str]:
-    return chat.tokenizer.get_chat_template().splitlines()
+def _template(chat: ChatFormat) -> str:
+    return tokenizer_files.as_typed(chat.tokenizer.get_chat_template())
 
 
 def is_final(folder: epath.Path) -> bool:

@@ -19,6 +19,8 @@ TOKENIZER_FILES = (
     *(SETTINGS_FILE, "special_tokens_map.json", "added_tokens.json", "merges.txt"),
 )
 TEMPLATE_FILES = (TEMPLATE_FILE, "additional_chat_templates/*.jinja")
+# Editors on Windows may start a template with it, and `transformers` puts it in every prompt.
+BYTE_ORDER_MARK = "\ufeff"
 
 
 def fingerprints(folder: epath.Path, eos_ids: list[int]) -> dict[str, str]:
@@ -34,7 +36,7 @@ def fingerprints(folder: epath.Path, eos_ids: list[int]) -> dict[str, str]:
     inline = tokenizer.get(SETTINGS_FILE, {}).pop("chat_template", None)
     templates = sorted(path for pattern in TEMPLATE_FILES for path in folder.glob(pattern))
     return {
-        "template": "\n".join(map(_content, templates)) or str(inline),
+        "template": "\n".join(map(_content, templates)) or as_typed(str(inline)),
         "tokenizer": hashlib.sha256(json.dumps(tokenizer, sort_keys=True).encode()).hexdigest(),
         "eos_token_id": str(eos_ids),
     }
@@ -55,9 +57,14 @@ def eos_ids(configs: Mapping[str, Mapping[str, Any]], vocab_size: int) -> list[i
     return sorted(token for token in found if token is not None and 0 <= token < vocab_size)
 
 
+def as_typed(text: str) -> str:
+    """The text without what an editor's way of saving it adds."""
+    return "\n".join(text.removeprefix(BYTE_ORDER_MARK).splitlines())
+
+
 def _content(path: epath.Path) -> Any:
     if path.suffix == ".json":
         return files.read_foreign_json(path)
     if path.suffix == ".model":
         return files.sha256(path)
-    return "\n".join(path.read_bytes().decode(errors="replace").splitlines())
+    return as_typed(path.read_bytes().decode(errors="replace"))

@@ -98,6 +98,9 @@ def test_an_adapter_on_a_base_model_learns_to_stop_and_exports_that(folder, tmp_
         ids = tokenizer.apply_chat_template([m.to_json() for m in TALK], return_tensors="pt")
         # The template ends with a newline. With the base's rows, 22 tokens would tie.
         assert theirs(**ids).logits[0, -3].softmax(-1)[END] > 0.5
+        prompt = ids["input_ids"][:, :-2]
+        written = theirs.generate(input_ids=prompt, max_new_tokens=3)[0, prompt.shape[1] :]
+        assert written.tolist() == [END]
 
 
 def test_an_adapter_that_was_started_without_those_rows_resumes(folder, tmp_path, monkeypatch):
@@ -221,9 +224,13 @@ def test_an_edit_changes_its_own_fingerprint_alone(original, folder, edit, key):
 
 def test_files_that_are_only_saved_another_way_are_the_same_model(original, folder):
     template = folder / "chat_template.jinja"
-    template.write_bytes(template.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
+    template.write_text(template.read_text() + "\n", encoding="utf-8-sig", newline="\r\n")
     for name in ("tokenizer.json", "tokenizer_config.json"):
         edit_json(folder / name)
+    assert fingerprints(str(folder)) == fingerprints(str(original))
+    assert source_at(folder).chat().prompt(TALK[:1]) == source_at(original).chat().prompt(TALK[:1])
+    edit_json(folder / "tokenizer_config.json", chat_template=template.read_text())
+    template.unlink()
     assert fingerprints(str(folder)) == fingerprints(str(original))
 
 

@@ -17,7 +17,12 @@ from jaxplan.model.huggingface import hub
 from jaxplan.model.huggingface.config import decoder_config
 from jaxplan.model.huggingface.tensors import Tensors
 from jaxplan.model.model import Reference
-from jaxplan.model.tokenizer_files import TEMPLATE_FILES, TOKENIZER_FILES, VOCABULARY_FILES
+from jaxplan.model.tokenizer_files import (
+    BYTE_ORDER_MARK,
+    TEMPLATE_FILES,
+    TOKENIZER_FILES,
+    VOCABULARY_FILES,
+)
 
 CONFIG_FILE, GENERATION_FILE = "config.json", "generation_config.json"
 WEIGHTS_FILE, INDEX_FILE = "model.safetensors", "model.safetensors.index.json"
@@ -67,6 +72,8 @@ class Pretrained:
                 f"The tokenizer of {self._location} has {len(tokenizer)} tokens, and "
                 f"vocab_size is {self.config.vocab_size}. Use the model's own tokenizer."
             )
+        if isinstance(template := tokenizer.chat_template, str):
+            tokenizer.chat_template = template.removeprefix(BYTE_ORDER_MARK)
         return ChatFormat(tokenizer, self._eos_ids())
 
     def chat_fingerprints(self) -> dict[str, str]:

@@ -22,13 +22,12 @@ from jaxplan.model.attention.mask import BLOCK
 from jaxplan.model.model import Network
 from jaxplan.model.replica import generation_devices
 from jaxplan.model.sharding import mesh_of
-from jaxplan.recipes import models
 from jaxplan.recipes.config_files import recipe_config
 from jaxplan.recipes.overrides import configured
 from jaxplan.recipes.plan import decoder_of, make_plan
+from jaxplan.recipes.training import settings
 from jaxplan.train.losses import RpoLoss
 from jaxplan.train.memory import reported_memory
-from jaxplan.train.settings import Optimizer
 from jaxplan.train.step import compiled_from_shapes
 
 
@@ -65,10 +64,7 @@ def main() -> None:
         devices = topologies.get_topology_desc(arguments.topology, "tpu").devices
         compute = dataclasses.replace(compute, attention="tpu")
     network = Network(plan.network.config, compute, mesh_of(devices, plan.network.mesh.axis_sizes))
-    optimizer = Optimizer(config.train.optimizer, 0.0, config.train.clip_norm)
-    step = compiled_from_shapes(
-        network, RpoLoss(), optimizer, models.layout(config), config.train.batch_size
-    )
+    step = compiled_from_shapes(network, RpoLoss(), settings(config))
     compare("training", sum(plan.training.values()), reported_memory(step, devices[0].platform))
 
     if arguments.topology:

@@ -21,7 +21,9 @@ from typing import Any
 
 import jax
 import numpy as np
+import optax
 
+import jaxplan
 from benchmarks.train_step_torch import DECODE_PROMPT, DECODE_ROWS, DECODE_TOKENS
 from jaxplan.core.chat import ChatFormat, ScoredTokens
 from jaxplan.core.protocols import Sampling
@@ -29,7 +31,7 @@ from jaxplan.core.records import Message
 from jaxplan.data.batch import Layout, forest_batch
 from jaxplan.data.examples import Example
 from jaxplan.generate.engine import Engine
-from jaxplan.model import devices, lora
+from jaxplan.model import devices
 from jaxplan.model.architecture import PROJECTIONS, Adapter, Compute, DecoderConfig
 from jaxplan.model.hardware import GIB, peak_flops
 from jaxplan.model.huggingface.shapes import SHAPES
@@ -39,11 +41,8 @@ from jaxplan.model.sources import open_source
 from jaxplan.model.tokenizer import train_tokenizer
 from jaxplan.train import memory
 from jaxplan.train.cost import Work, work_in
-from jaxplan.train.losses import sft_loss
-from jaxplan.train.settings import Optimizer
-from jaxplan.train.step import compiled_step, initial_state
 
-OPTIMIZER = Optimizer("adamw", 0.0, 1.0)
+OPTIMIZER = optax.adamw(2e-5, weight_decay=0.0)
 
 
 def random_model(network: Network) -> Model:
@@ -68,15 +67,12 @@ def time_training(
     model: Model, examples: list[Example], layout: Layout, steps: int
 ) -> tuple[Model, list[float]]:
     network, seconds = model.network, []
-    step, (trained, frozen) = (
-        compiled_step(network, sft_loss, OPTIMIZER),
-        lora.split(network, model.params),
-    )
-    state = initial_state(network, OPTIMIZER, trained)
+    step = jaxplan.make_train_step(model, jaxplan.sft_loss, OPTIMIZER, clip_norm=1.0, donate=True)
+    state = jaxplan.init_train_state(model, OPTIMIZER)
     batch = forest_batch(examples, layout, mesh=network.mesh, slots=len(examples))
     for _ in range(1 + steps):
         started = time.perf_counter()
-        state, metrics = step(state, frozen, batch, 2e-5)
+        state, metrics = step(state, batch)
         loss = float(metrics["loss"])
         seconds.append(time.perf_counter() - started)
     print(f"first step, with its compile: {seconds[0]:.0f} s; last loss {loss:.3f}")
@@ -85,7 +81,7 @@ def time_training(
         planned |= memory.micro_batch_memory(network, layout, jax.default_backend())
         used = stats["peak_bytes_in_use"]
         print(f"GiB: planned {sum(planned.values()) / GIB:.1f}, used {used / GIB:.1f}")
-    return dataclasses.replace(model, params=lora.join(state.params, frozen)), seconds[1:]
+    return model.with_params(state.params), seconds[1:]
 
 
 def decode_rate(model: Model) -> float:

@@ -3,7 +3,7 @@
 The names in `__all__` are the public API. Importing this package does not import JAX.
 """
 
-import pkgutil
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from jaxplan.core.errors import InputError, JaxplanError
@@ -23,7 +23,14 @@ from jaxplan.notebook import (
 )
 
 if TYPE_CHECKING:
-    from jaxplan.train.losses import LossSums
+    from jaxplan.data.from_rows import make_batch
+    from jaxplan.generate.texts import generate
+    from jaxplan.model.model import Model
+    from jaxplan.model.saving import save_model
+    from jaxplan.model.vocabulary import with_situation_tokens
+    from jaxplan.recipes.models import load_model
+    from jaxplan.train.losses import LossSums, rpo_loss, sft_loss
+    from jaxplan.train.step import TrainState, init_train_state, make_train_step
 
 __all__ = [
     "Advice",
@@ -37,24 +44,52 @@ __all__ = [
     "LanguageModel",
     "LossSums",
     "Message",
+    "Model",
     "Outcome",
     "Sampling",
     "Slip",
     "Step",
+    "TrainState",
     "Turn",
     "check_environment",
     "compare",
+    "generate",
+    "init_train_state",
     "layer_lens",
     "load_agent",
+    "load_model",
+    "make_batch",
     "make_env",
+    "make_train_step",
     "play",
     "recipe_config",
+    "rpo_loss",
     "run",
+    "save_model",
+    "sft_loss",
     "study",
+    "with_situation_tokens",
 ]
+
+# These import JAX, so each is loaded when it is first used.
+_LAZY = {
+    "jaxplan.data.from_rows": ("make_batch",),
+    "jaxplan.generate.texts": ("generate",),
+    "jaxplan.model.model": ("Model",),
+    "jaxplan.model.saving": ("save_model",),
+    "jaxplan.model.vocabulary": ("with_situation_tokens",),
+    "jaxplan.recipes.models": ("load_model",),
+    "jaxplan.train.losses": ("LossSums", "rpo_loss", "sft_loss"),
+    "jaxplan.train.step": ("TrainState", "init_train_state", "make_train_step"),
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name == "LossSums":
-        return pkgutil.resolve_name("jaxplan.train.losses:LossSums")
+    for module, names in _LAZY.items():
+        if name in names:
+            return getattr(importlib.import_module(module), name)
     raise AttributeError(f"module 'jaxplan' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -20,7 +20,7 @@ from jaxplan.model.architecture import Compute
 from jaxplan.model.devices import default_attention
 from jaxplan.model.model import Network, new_model
 from jaxplan.model.sharding import make_mesh
-from jaxplan.model.sources import load_model
+from jaxplan.model.sources import read_model
 from jaxplan.model.tokenizer import train_tokenizer
 from jaxplan.recipes.models import source_at
 
@@ -48,7 +48,7 @@ def opened(location, *, frozen=False, dtype="float32", **sizes):
     source = source_at(location)
     compute = Compute(dtype=dtype, attention=default_attention())
     network = Network(source.config, compute, make_mesh(**{"data": 1} | sizes))
-    return load_model(source, network, frozen=frozen)
+    return read_model(source, network, frozen=frozen)
 
 
 def flags(**sections):

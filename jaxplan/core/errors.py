@@ -2,7 +2,9 @@
 
 import contextlib
 import difflib
+import numbers
 from collections.abc import Collection, Iterable, Iterator
+from typing import Any
 
 
 class JaxplanError(Exception):
@@ -94,3 +96,16 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
 def require_known(kind: str, name: str, known: Collection[str]) -> None:
     if name not in known:
         raise unknown(kind, name, known)
+
+
+def require_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+def require_number(name: str, value: Any, *, least: float) -> None:
+    """The value must be whole if `least` is."""
+    is_whole = isinstance(least, int)
+    if not (isinstance(value, numbers.Integral if is_whole else numbers.Real) and value >= least):
+        kind = "a whole number" if is_whole else "a number"
+        raise InputError(f"{name} must be {kind} of at least {least}, not {value!r}.")

@@ -83,6 +83,7 @@ class Batch(NamedTuple):
 
     rows: Rows
     used: np.ndarray
+    has_pairs: np.ndarray
 
     def micro_batch(self, index: int | Array) -> Rows:
         return jax.tree.map(lambda array: array[index], self.rows)
@@ -112,7 +113,8 @@ def forest_batch(examples: Sequence[Example], layout: Layout, *, mesh: Mesh, slo
         shape = (capacity, height, *column[0].shape)
         return jax.make_array_from_process_local_data(sharding, local, shape)
 
-    return Batch(Rows._make(map(joined, zip(*rows, strict=True))), np.array(count, np.int32))
+    stacked = Rows._make(map(joined, zip(*rows, strict=True)))
+    return Batch(stacked, np.array(count, np.int32), np.array(len(examples[0].sides) == SIDES))
 
 
 def batch_shapes(layout: Layout, *, mesh: Mesh, slots: int) -> Batch:
@@ -120,7 +122,7 @@ def batch_shapes(layout: Layout, *, mesh: Mesh, slots: int) -> Batch:
     leading = (_MIN_MICRO_BATCHES, layout.height(mesh))
     empty = _row([], [], layout.row_tokens, slots)
     rows = Rows._make(jax.ShapeDtypeStruct((*leading, *a.shape), a.dtype) for a in empty)
-    return Batch(rows, np.array(1, np.int32))
+    return Batch(rows, np.array(1, np.int32), np.array(True))
 
 
 def _row(

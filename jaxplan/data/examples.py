@@ -57,13 +57,15 @@ def tokenise(
     context: int,
     observation_weight: float = 0.0,
     skip_bad_rows: bool = False,
+    shows_progress: bool = True,
 ) -> Examples:
     """Refuses, by its source, an example that is too long or that scores nothing."""
     progress, episodes = Progress("tokenising", len(records)), _Episodes()
     spool: Spool[Sides] = Spool()
     bad = BadRows(skip=skip_bad_rows)
     for record in records:
-        progress.advance()
+        if shows_progress:
+            progress.advance()
         try:
             sides = _sides(record, chat, observation_weight)
             for side in sides:

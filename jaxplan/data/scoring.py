@@ -14,8 +14,6 @@ from jaxtyping import Array, Float
 from jaxplan.core.progress import Progress
 from jaxplan.data.batch import SIDES, Batch, Layout, Rows, forest_batch
 from jaxplan.data.examples import Example
-from jaxplan.model.attention import forest_attention
-from jaxplan.model.attention.mask import ForestMask
 from jaxplan.model.decoder import Activations, Edit, Params
 from jaxplan.model.logprobs import target_logprobs
 from jaxplan.model.model import Model, Network
@@ -30,26 +28,7 @@ _EXAMPLES_AT_ONCE = 64
 def run_forest(
     network: Network, params: Params, rows: Rows, edit: Edit | None = None
 ) -> Activations:
-    decoder, split = network.bind(params), P(ROWS, None, "tensor")
-    # Each device attends within its own rows and heads, and skips the blocks empty in those.
-    attention = jax.shard_map(
-        functools.partial(
-            forest_attention(network.compute.attention), cap=network.config.attention_cap
-        ),
-        mesh=network.mesh,
-        in_specs=(split, split, split, P(ROWS)),
-        out_specs=split,
-        check_vma=False,
-    )
-
-    def attend(q: Array, k: Array, v: Array, layer: Array, cache: Any) -> tuple[Array, None]:
-        mask = ForestMask(rows.ends, rows.positions, rows.positions + decoder.window(layer))
-        return attention(q, k, v, mask), None
-
-    def place(hidden: Array) -> Array:
-        return jax.lax.with_sharding_constraint(hidden, NamedSharding(network.mesh, split))
-
-    return decoder(rows.tokens, rows.positions, attend, place=place, edit=edit)
+    return network.forward(params, rows.tokens, rows.positions, rows.ends, edit)
 
 
 def token_logprobs(network: Network, params: Params, rows: Rows) -> Float[Array, "rows scored"]:

@@ -15,7 +15,7 @@ from jaxplan.core import markup, tally
 from jaxplan.core.chat import ScoredTokens
 from jaxplan.core.errors import ContextOverflowError
 from jaxplan.core.protocols import Completion, Sampling
-from jaxplan.core.records import History
+from jaxplan.core.records import History, ToolSchema
 from jaxplan.data.batch import Layout
 from jaxplan.data.examples import Example
 from jaxplan.data.scoring import score_examples
@@ -67,8 +67,10 @@ class Engine:
         self._active: dict[_Request, None] = {}  # An ordered set.
         self._forget_everything()
 
-    async def generate(self, messages: History, sampling: Sampling) -> Completion:
-        prompt = Prompt(np.array(self.model.chat.prompt(messages), np.int32))
+    async def generate(
+        self, messages: History, sampling: Sampling, tools: Sequence[ToolSchema] = ()
+    ) -> Completion:
+        prompt = Prompt(np.array(self.model.chat.prompt(messages, tools), np.int32))
         self._require_room(len(prompt) + 1)
         allowance = min(sampling.max_tokens, self.model.context - len(prompt))
         if allowance <= 0:

@@ -3,17 +3,32 @@
 import dataclasses
 import functools
 import re
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import jax
-from jax.sharding import Mesh
+import jax.numpy as jnp
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxplan.core.chat import ChatFormat
 from jaxplan.core.errors import InputError
 from jaxplan.model.architecture import Compute, DecoderConfig
+from jaxplan.model.attention import forest_attention
+from jaxplan.model.attention.mask import BLOCK, ForestMask
 from jaxplan.model.copying import with_copying_heads
-from jaxplan.model.decoder import Decoder, Params, bind, initial_params, param_shapes
-from jaxplan.model.sharding import name_of, placed_shapes, shardings
+from jaxplan.model.decoder import (
+    Activations,
+    Decoder,
+    Edit,
+    Params,
+    bind,
+    initial_params,
+    param_shapes,
+)
+from jaxplan.model.sharding import ROWS, name_of, placed_shapes, row_shards, shardings
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerFast
@@ -38,6 +53,35 @@ class Network:
 
     def bind(self, params: Params) -> Decoder:
         return bind(self.config, self.compute, params)
+
+    def forward(
+        self,
+        params: Params,
+        tokens: Int[Array, "rows tokens"],
+        positions: Int[Array, "rows tokens"],
+        ends: Int[Array, "rows tokens"],
+        edit: Edit | None = None,
+    ) -> Activations:
+        """Runs the decoder over rows of forests, where token j is seen up to index `ends[j]`."""
+        decoder, split = self.bind(params), P(ROWS, None, "tensor")
+        kernel = forest_attention(self.compute.attention)
+        # Each device attends within its own rows and heads, and skips the blocks empty in those.
+        attention = jax.shard_map(
+            functools.partial(kernel, cap=self.config.attention_cap),
+            mesh=self.mesh,
+            in_specs=(split, split, split, P(ROWS)),
+            out_specs=split,
+            check_vma=False,
+        )
+
+        def attend(q: Array, k: Array, v: Array, layer: Array, cache: Any) -> tuple[Array, None]:
+            mask = ForestMask(ends, positions, positions + decoder.window(layer))
+            return attention(q, k, v, mask), None
+
+        def place(hidden: Array) -> Array:
+            return jax.lax.with_sharding_constraint(hidden, NamedSharding(self.mesh, split))
+
+        return decoder(tokens, positions, attend, place=place, edit=edit)
 
     def changed(self, **fields: Any) -> "Network":
         """The network with other values for these fields of its `DecoderConfig`."""
@@ -70,7 +114,11 @@ class Reference(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Model:
-    """`base` has the weights, but for an adapter's. `origin` is a Hugging Face `config.json`."""
+    """A decoder's weights, with all that is needed to run them on chats.
+
+    `base` says where the weights are stored, apart from an adapter's. `origin` is the Hugging Face
+    `config.json` that the model came from.
+    """
 
     network: Network
     params: Params
@@ -81,6 +129,63 @@ class Model:
     @property
     def context(self) -> int:
         return self.network.config.context
+
+    @property
+    def tokenizer(self) -> "PreTrainedTokenizerFast":
+        return self.chat.tokenizer
+
+    def logits(
+        self, params: Params, tokens: Int[ArrayLike, "rows tokens"]
+    ) -> Float[Array, "rows tokens vocab"]:
+        """The logits of the token after each position. It is pure, for `jax.jit` and `jax.grad`.
+
+        `params` may be a part of the model's, such as its adapter's. Pad rows on the right.
+        """
+        return _logits(self.network, self._merged(params), self._checked(tokens))
+
+    def with_params(self, params: Params) -> Self:
+        """The same model with these weights, which may be a part of them, such as an adapter's."""
+        base = self.base if self.network.config.adapter else None
+        return dataclasses.replace(self, params=self._merged(params), base=base)
+
+    def _merged(self, params: Params) -> Params:
+        if not isinstance(params, dict):
+            raise InputError(f"Give `model.params` or `state.params`, not {type(params).__name__}.")
+        own, given = flatten_dict(self.params), flatten_dict(params)
+        for path, leaf in given.items():
+            if path not in own or np.shape(leaf) != own[path].shape:
+                raise InputError(
+                    f"The model has no parameter {'/'.join(path)} of shape {np.shape(leaf)}. Give "
+                    "it parameters that come from this model."
+                )
+        return unflatten_dict(own | given)
+
+    def _checked(self, tokens: ArrayLike) -> Array:
+        """JAX would clamp an id that is out of range, and give logits without a word."""
+        is_traced, config = isinstance(tokens, jax.core.Tracer), self.network.config
+        ids: Any = tokens if isinstance(tokens, jax.Array) else np.asarray(tokens)
+        if ids.ndim != 2 or not ids.size or not jnp.issubdtype(ids.dtype, jnp.integer):
+            raise InputError(
+                f"`tokens` must be integers of shape [rows, tokens], not {ids.dtype}{[*ids.shape]}."
+            )
+        if ids.shape[1] > config.context:
+            raise InputError(
+                f"The rows have {ids.shape[1]} tokens, and the model's context is {config.context}."
+            )
+        with jax.ensure_compile_time_eval():  # The ids may be constants of a jitted function.
+            if not (is_traced or 0 <= ids.min() <= ids.max() < config.vocab_size):
+                raise InputError(f"Token ids must be from 0 to {config.vocab_size - 1}.")
+        return ids
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _logits(network: Network, params: Params, tokens: Array) -> Array:
+    rows, length = tokens.shape
+    padded = jnp.pad(tokens, ((0, -rows % row_shards(network.mesh)), (0, -length % BLOCK)))
+    positions = jnp.broadcast_to(jnp.arange(padded.shape[1]), padded.shape)
+    ends = jnp.full(padded.shape, padded.shape[1])
+    hidden = network.forward(params, padded, positions, ends).hidden[:rows, :length]
+    return network.bind(params).logits(hidden)[..., : network.config.vocab_size]
 
 
 def new_model(

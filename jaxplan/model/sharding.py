@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -14,6 +14,8 @@ from jaxplan.core.errors import InputError
 
 ROWS = ("data", "fsdp")
 AXES = (*ROWS, "tensor")
+_AXIS_NAMES = dict.fromkeys(("data", "batch", "dp"), "data")
+_AXIS_NAMES |= dict.fromkeys(("tensor", "model", "tp"), "tensor")
 
 # The first pattern found in a name wins. An optimiser's state has the names of the parameters it
 # belongs to, so it is split as they are. Layers are stacked on the first axis.
@@ -56,6 +58,21 @@ def make_mesh(*, data: int = -1, fsdp: int = 1, tensor: int = 1) -> Mesh:
     return mesh_of(devices, shape)
 
 
+def as_mesh(mesh: Mesh | Mapping[str, int] | None) -> Mesh:
+    """A mesh with our axes, from their sizes or from any mesh. None splits over all devices.
+
+    An axis with a name that we don't know splits the weights, as `fsdp` does.
+    """
+    if not isinstance(mesh, Mesh):
+        sizes = {"fsdp": -1} if mesh is None else mesh
+        if not (isinstance(sizes, Mapping) and sizes.keys() <= set(AXES)):
+            raise InputError(f"`mesh` must be a Mesh, or sizes of the axes {AXES}, not {mesh!r}.")
+        return make_mesh(**dict.fromkeys(AXES, 1) | dict(sizes))
+    places = np.array([AXES.index(_AXIS_NAMES.get(name, "fsdp")) for name in mesh.axis_names])
+    shape = [np.prod(mesh.devices.shape, where=places == n) for n in range(len(AXES))]
+    return mesh_of(list(mesh.devices.transpose(places.argsort(stable=True)).flat), shape)
+
+
 def by_host(devices: Sequence[jax.Device]) -> list[jax.Device]:
     """In this order `tensor`, the last axis and the busiest, stays within a host."""
     return sorted(devices, key=lambda d: (getattr(d, "slice_index", 0), d.process_index, d.id))
@@ -80,6 +97,8 @@ def shardings(tree: Any, mesh: Mesh) -> Any:
     def place(path: tuple[Any, ...], leaf: jax.Array) -> NamedSharding:
         name = name_of(path)
         spec = next(spec for pattern, spec in _RULES if re.search(pattern, name))
+        if leaf.ndim != len(spec):  # Such as the statistics that Adafactor keeps for each row.
+            spec = P()
         for size, axis in zip(leaf.shape, spec, strict=False):
             if axis and size % mesh.shape[axis]:
                 raise InputError(

@@ -34,7 +34,7 @@ def open_source(location: epath.PathLike) -> Source:
     return Pretrained(str(location))
 
 
-def load_model(source: Source, network: Network, *, frozen: bool) -> Model:
+def read_model(source: Source, network: Network, *, frozen: bool) -> Model:
     """`network` has the source's config, on any mesh. A `frozen` model can't be trained in full."""
     chat = source.chat()
     if isinstance(source, Pretrained) or not source.config.adapter:

@@ -21,8 +21,8 @@ from jaxplan.model.replica import generation_devices
 from jaxplan.model.sharding import AXES, bytes_per_device, mesh_shape
 from jaxplan.recipes import models
 from jaxplan.recipes.overrides import configured
+from jaxplan.recipes.training import settings
 from jaxplan.train import memory
-from jaxplan.train.settings import Optimizer
 
 Changes = dict[str, Any]
 
@@ -66,14 +66,14 @@ def decoder_of(config: ConfigDict) -> DecoderConfig:
 
 
 def make_plan(config: ConfigDict, decoder: DecoderConfig, machine: Machine) -> Plan:
-    platform, layout, train = machine.accelerator.platform, models.layout(config), config.train
+    platform, layout = machine.accelerator.platform, models.layout(config)
     sizes = {axis: config.mesh[axis] for axis in AXES}
     network = Network(
         dataclasses.replace(decoder, adapter=models.adapter_to_train(decoder, config)),
         _compute(config),
         _mesh(mesh_shape(machine.devices, **sizes)),
     )
-    state = memory.state_memory(network, Optimizer(train.optimizer, 0.0, train.clip_norm))
+    state = memory.state_memory(network, settings(config).make_optimizer())
     if config.get("rl", {}).get("kl"):
         state["reference"] = bytes_per_device(network.shapes(frozen=True))
 

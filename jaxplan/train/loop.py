@@ -25,8 +25,8 @@ from jaxplan.train.checkpoints import Checkpoints
 from jaxplan.train.cost import Work, distinct_tokens, work_in
 from jaxplan.train.losses import Loss
 from jaxplan.train.metrics import MetricsLog
-from jaxplan.train.settings import Optimizer, TrainSettings
-from jaxplan.train.step import compiled_step, initial_state, state_shapes
+from jaxplan.train.settings import TrainSettings
+from jaxplan.train.step import init_train_state, make_train_step, state_shapes
 
 # (the model so far, the round's number from 2) -> that round's examples
 Refresh = Callable[[Model, int], Sequence[Example]]
@@ -87,21 +87,21 @@ class _Run:
     ) -> None:
         self._start, self._network, self._settings = model, model.network, settings
         self._checkpoints, self._log, self._total = checkpoints, log, total
-        optimizer = Optimizer(
-            settings.optimizer, settings.weight_decay, settings.clip_norm, settings.table_rate
+        optimizer = settings.make_optimizer()
+        self._step_function = make_train_step(
+            model, loss, optimizer, clip_norm=settings.clip_norm, donate=True
         )
-        self._step_function = compiled_step(model.network, loss, optimizer)
         shapes = state_shapes(model.network, optimizer)
-        trained, self._frozen = lora.split(model.network, model.params)
         self.step = checkpoints.latest_step()
         if self.step < total:
             checkpoints.require_room(shapes)
         if self.step:
             logger.info(f"  resuming after step {self.step}")
-            jax.tree.map(lambda leaf: leaf.delete(), trained)  # There may be no room for both.
+            for leaf in jax.tree.leaves(lora.split(model.network, model.params)[0]):
+                leaf.delete()  # There may be no room for both.
             self._state = checkpoints.restore(shapes)
         else:
-            self._state = initial_state(model.network, optimizer, trained)
+            self._state = init_train_state(model, optimizer)
         log.start_after(
             self.step, steps_to_profile(self.step, total) if settings.profile else range(0)
         )
@@ -109,7 +109,7 @@ class _Run:
 
     def model(self) -> Model:
         """Valid until the next step."""
-        return dataclasses.replace(self._start, params=lora.join(self._state.params, self._frozen))
+        return self._start.with_params(self._state.params)
 
     def take_steps(self, some_batches: Iterator[list[Example]], layout: Layout) -> None:
         """Saves after the last of them, and after the one during which a signal arrives."""
@@ -119,7 +119,7 @@ class _Run:
             while upcoming:
                 (batch, work), self.step = upcoming, self.step + 1
                 rate = self._settings.learning_rate_at(self.step, self._total)
-                self._state, results = self._step_function(self._state, self._frozen, batch, rate)
+                self._state, results = self._step_function(self._state, batch, learning_rate=rate)
                 upcoming = next(prepared, None)  # The host lays it out while the devices work.
                 metrics = {name: float(value) for name, value in jax.device_get(results).items()}
                 _require_finite(metrics, self.step, self._checkpoints.latest_step())

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxplan.core.errors import require_number
 from jaxplan.data.batch import Rows
 
 
@@ -43,6 +44,10 @@ class RpoLoss:
     alpha: float = 1.0
     length_normalise: bool = True
 
+    def __post_init__(self) -> None:
+        require_number("beta", self.beta, least=0.0)
+        require_number("alpha", self.alpha, least=0.0)
+
     def __call__(self, logprobs: Float[Array, "rows scored"], rows: Rows) -> LossSums:
         policy = rows.sum_by_side(logprobs)
         gain = policy - rows.reference
@@ -59,6 +64,11 @@ class RpoLoss:
         real = (rows.examples >= 0).astype(jnp.float32)
         sums = {name: (term * real).sum() for name, term in terms.items()}
         return LossSums(sums["dpo"] + self.alpha * sums["nll"], real.sum(), sums)
+
+
+def rpo_loss(*, beta: float = 0.5, alpha: float = 1.0, length_normalise: bool = True) -> Loss:
+    """The loss of `RpoLoss` for pairs. With `alpha=0` it is DPO."""
+    return RpoLoss(beta=beta, alpha=alpha, length_normalise=length_normalise)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

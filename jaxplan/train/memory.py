@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import optax
 
 from jaxplan.data.batch import Layout
 from jaxplan.generate.cache import cache_shapes, most_pages
@@ -12,7 +13,6 @@ from jaxplan.model import lora
 from jaxplan.model.logprobs import chunk_tokens
 from jaxplan.model.model import Network
 from jaxplan.model.sharding import bytes_per_device
-from jaxplan.train.settings import Optimizer
 from jaxplan.train.step import state_shapes
 
 Parts = dict[str, float]
@@ -20,7 +20,7 @@ Parts = dict[str, float]
 _FLOAT32 = 4
 
 
-def state_memory(network: Network, optimizer: Optimizer) -> Parts:
+def state_memory(network: Network, optimizer: optax.GradientTransformation) -> Parts:
     shapes = network.shapes()
     return {
         "weights": bytes_per_device(shapes),

@@ -1,11 +1,11 @@
 """What a training run is told, and the optimiser that follows from it."""
 
 import dataclasses
+import functools
 import math
 from typing import Any, Literal
 
 import jax
-import jax.numpy as jnp
 import optax
 
 from jaxplan.data.batch import Layout
@@ -50,34 +50,35 @@ class TrainSettings:
         decay = {"cosine": (1 + math.cos(math.pi * done)) / 2, "linear": 1 - done, "constant": 1}
         return self.learning_rate * decay[self.schedule]
 
+    def make_optimizer(self) -> optax.GradientTransformationExtraArgs:
+        """Its `update` takes the `learning_rate`, so one compiled step serves every schedule."""
+        return _optimizer(self.optimizer, self.weight_decay, self.table_rate)
 
-@dataclasses.dataclass(frozen=True)
-class Optimizer:
-    """Gives updates for a learning rate of 1, so that one compiled step serves every schedule."""
 
-    name: str
-    weight_decay: float
-    clip_norm: float
-    table_rate: float = 1.0
+@functools.cache  # The same object finds the step that was compiled for it.
+def _optimizer(
+    name: str, weight_decay: float, table_rate: float
+) -> optax.GradientTransformationExtraArgs:
+    if name == "muon":
+        # Scaled to the size of Adam's updates, so that both can share a learning rate.
+        descent = optax.contrib.muon(
+            1.0,
+            weight_decay=weight_decay,
+            consistent_rms=0.2,
+            muon_weight_dimension_numbers=_muon_axes,
+        )
+    else:
+        descent = optax.adamw(1.0, weight_decay=weight_decay, mask=_kernels)
+    if table_rate != 1:
+        descent = optax.chain(descent, optax.masked(optax.scale(table_rate), _tables))
 
-    def transformation(self) -> optax.GradientTransformation:
-        if self.name == "muon":
-            # Scaled to the size of Adam's updates, so that both can share a learning rate.
-            descent = optax.contrib.muon(
-                1.0,
-                weight_decay=self.weight_decay,
-                consistent_rms=0.2,
-                muon_weight_dimension_numbers=_muon_axes,
-            )
-        else:
-            descent = optax.adamw(1.0, weight_decay=self.weight_decay, mask=_kernels)
-        if self.table_rate == 1:
-            return descent
-        return optax.chain(descent, optax.masked(optax.scale(self.table_rate), _tables))
+    def update(
+        updates: Any, state: Any, params: Any = None, **extra_args: Any
+    ) -> tuple[Params, optax.OptState]:
+        updates, state = descent.update(updates, state, params)
+        return optax.tree.scale(extra_args["learning_rate"], updates), state
 
-    def clipping(self, norm: jax.Array) -> jax.Array | float:
-        """The factor that brings a gradient of this norm within `clip_norm`."""
-        return self.clip_norm / jnp.maximum(norm, self.clip_norm) if self.clip_norm else 1.0
+    return optax.GradientTransformationExtraArgs(descent.init, update)
 
 
 def _kernels(params: Params) -> Any:

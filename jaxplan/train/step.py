@@ -1,7 +1,8 @@
 """The one train step: pure, sharded over the mesh, and the same for every loss."""
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +11,15 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array
 
-from jaxplan.data.batch import Batch, Layout, Rows, batch_shapes
+from jaxplan.core.errors import InputError, require_number
+from jaxplan.data.batch import Batch, Rows, batch_shapes
 from jaxplan.data.scoring import token_logprobs
 from jaxplan.model import lora
 from jaxplan.model.decoder import Params
-from jaxplan.model.model import Network
+from jaxplan.model.model import Model, Network
 from jaxplan.model.sharding import ROWS, placed_shapes, replicated, shardings
-from jaxplan.train.losses import Loss, LossSums
-from jaxplan.train.settings import Optimizer
+from jaxplan.train.losses import Loss, LossSums, RpoLoss, rpo_loss, sft_loss
+from jaxplan.train.settings import TrainSettings
 
 Metrics = dict[str, Array]
 
@@ -27,6 +29,9 @@ class TrainState(NamedTuple):
 
     params: Params
     optimizer: optax.OptState
+
+
+TrainStep = Callable[..., tuple[TrainState, Metrics]]
 
 
 def summed_gradient(
@@ -54,58 +59,120 @@ def summed_gradient(
     return sums, gradients
 
 
+def init_train_state(model: Model, optimizer: optax.GradientTransformation) -> TrainState:
+    """The weights that train, and the optimizer's first state, which is split as they are."""
+    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise InputError(f"Give an optax optimizer, such as optax.adamw(1e-4), not {optimizer!r}.")
+    network = model.network
+    params = lora.split(network, model.params)[0]
+    placement = shardings(state_shapes(network, optimizer).optimizer, network.mesh)
+    return TrainState(params, jax.jit(optimizer.init, out_shardings=placement)(params))
+
+
+def make_train_step(
+    model: Model,
+    loss: Loss,
+    optimizer: optax.GradientTransformation,
+    *,
+    clip_norm: float = 0.0,
+    donate: bool = False,
+) -> TrainStep:
+    """Makes `step(state, batch) -> (state, metrics)`, which is pure, jitted and sharded.
+
+    Further keyword arguments of `step` go to the optimizer's `update`. `clip_norm` limits the
+    gradient's norm without another pass over memory. With `donate`, a step reuses the memory of the
+    state that it is given, and so deletes it. The first state holds the model's own weights.
+    """
+    if not callable(loss) or loss is rpo_loss:
+        raise InputError(f"Give a loss, such as sft_loss or rpo_loss(beta=0.5), not {loss!r}.")
+    require_number("clip_norm", clip_norm, least=0.0)
+    compiled = _compiled_step(model.network, loss, optimizer, clip_norm, donate)
+    frozen = lora.split(model.network, model.params)[1]
+
+    def step(state: TrainState, batch: Batch, **extra_args: Any) -> tuple[TrainState, Metrics]:
+        _require_batch_for(loss, batch)
+        return compiled(state, frozen, batch, extra_args)
+
+    return step
+
+
 @functools.lru_cache(maxsize=8)
-def state_shapes(network: Network, optimizer: Optimizer) -> TrainState:
+def state_shapes(network: Network, optimizer: optax.GradientTransformation) -> TrainState:
     """The shape and sharding of every array in the state, known before any exists."""
     params = lora.split(network, network.shapes())[0]
-    state = TrainState(params, jax.eval_shape(optimizer.transformation().init, params))
-    return placed_shapes(state, network.mesh)
+    return placed_shapes(TrainState(params, jax.eval_shape(optimizer.init, params)), network.mesh)
 
 
-def initial_state(network: Network, optimizer: Optimizer, params: Params) -> TrainState:
-    """Holds `params` themselves, so the first step deletes them."""
-    placement = shardings(state_shapes(network, optimizer).optimizer, network.mesh)
-    return TrainState(
-        params, jax.jit(optimizer.transformation().init, out_shardings=placement)(params)
-    )
+def compiled_from_shapes(
+    network: Network, loss: Loss, settings: TrainSettings
+) -> jax.stages.Compiled:
+    """A run's step for full rows, with no weights in memory."""
+    frozen, optimizer = lora.split(network, network.shapes())[1], settings.make_optimizer()
+    batch = batch_shapes(settings.layout, mesh=network.mesh, slots=settings.batch_size)
+    step = _compiled_step(network, loss, optimizer, settings.clip_norm, True)
+    state = state_shapes(network, optimizer)
+    return step.lower(state, frozen, batch, {"learning_rate": 0.0}).compile()
 
 
 @functools.lru_cache(maxsize=8)
-def compiled_step(network: Network, loss: Loss, optimizer: Optimizer) -> jax.stages.Wrapped:
-    """`(state, frozen, batch, learning_rate) -> (state, metrics)`. The old state is donated."""
-
+def _compiled_step(
+    network: Network,
+    loss: Loss,
+    optimizer: optax.GradientTransformation,
+    clip_norm: float,
+    donate: bool,
+) -> jax.stages.Wrapped:
     def step(
-        state: TrainState, frozen: Params, batch: Batch, learning_rate: Array
+        state: TrainState, frozen: Params, batch: Batch, extra_args: dict[str, Any]
     ) -> tuple[TrainState, Metrics]:
         sums, total = summed_gradient(network, loss, state.params, frozen, batch)
+        means = {name: x / sums.divisor for name, x in ({"loss": sums.loss} | sums.metrics).items()}
         # The mean and its clipping are one factor, which costs no pass over memory of its own.
         norm = optax.tree.norm(total) / sums.divisor
-        gradients = optax.tree.scale(optimizer.clipping(norm) / sums.divisor, total)
-        updates, moments = optimizer.transformation().update(
-            gradients, state.optimizer, state.params
+        clipping = clip_norm / jnp.maximum(norm, clip_norm) if clip_norm else 1.0
+        gradients = optax.tree.scale(clipping / sums.divisor, total)
+        # Optimizers that watch the loss or search along a line ask for these.
+        offered = {"value": means["loss"], "grad": gradients}
+        offered["value_fn"] = _mean_loss(network, loss, frozen, batch)
+        updates, moments = optax.with_extra_args_support(optimizer).update(
+            gradients, state.optimizer, state.params, **offered | extra_args
         )
-        params = optax.tree.add_scale(state.params, learning_rate, updates)
-        means = {name: x / sums.divisor for name, x in ({"loss": sums.loss} | sums.metrics).items()}
+        params = optax.apply_updates(state.params, updates)
         norms = {"grad_norm": norm, "param_norm": optax.tree.norm(params)}
         return TrainState(params, moments), means | norms
 
     mesh = network.mesh
     state = shardings(state_shapes(network, optimizer), mesh)
     frozen, everywhere = shardings(lora.split(network, network.shapes())[1], mesh), replicated(mesh)
-    batch = (NamedSharding(mesh, P(None, ROWS)), everywhere)
+    batch = Batch._make((NamedSharding(mesh, P(None, ROWS)), everywhere, everywhere))
     return jax.jit(
         step,
-        in_shardings=(state, frozen, Batch._make(batch), everywhere),
+        in_shardings=(state, frozen, batch, everywhere),
         out_shardings=(state, everywhere),
-        donate_argnums=0,
+        donate_argnums=0 if donate else (),
     )
 
 
-def compiled_from_shapes(
-    network: Network, loss: Loss, optimizer: Optimizer, layout: Layout, batch_size: int
-) -> jax.stages.Compiled:
-    """The step for full rows, with no weights in memory."""
-    frozen = lora.split(network, network.shapes())[1]
-    batch = batch_shapes(layout, mesh=network.mesh, slots=batch_size)
-    step = compiled_step(network, loss, optimizer)
-    return step.lower(state_shapes(network, optimizer), frozen, batch, 0.0).compile()
+def _mean_loss(
+    network: Network, loss: Loss, frozen: Params, batch: Batch
+) -> Callable[[Params], Array]:
+    """JAX can't differentiate the loop over micro-batches, so this brings its own gradient."""
+
+    def with_gradient(params: Params) -> tuple[Array, Params]:
+        sums, total = summed_gradient(network, loss, params, frozen, batch)
+        return sums.loss / sums.divisor, optax.tree.scale(1 / sums.divisor, total)
+
+    mean = jax.custom_vjp(lambda params: with_gradient(params)[0])
+    mean.defvjp(with_gradient, lambda gradient, d_loss: (optax.tree.scale(d_loss, gradient),))
+    return mean
+
+
+def _require_batch_for(loss: Loss, batch: Batch) -> None:
+    if not isinstance(batch, Batch):
+        raise InputError(f"A step takes what `make_batch` returns, not a {type(batch).__name__}.")
+    if isinstance(batch.has_pairs, jax.core.Tracer):
+        return
+    if loss is sft_loss and batch.has_pairs:
+        raise InputError("sft_loss would learn the rejected side of these pairs. Use rpo_loss().")
+    if isinstance(loss, RpoLoss) and not batch.has_pairs:
+        raise InputError('rpo_loss needs pairs: rows with "prompt", "chosen" and "rejected".')

@@ -18,7 +18,7 @@ from jaxplan.recipes.overrides import configured
 from jaxplan.recipes.plan import decoder_of, make_plan
 from jaxplan.train.losses import RpoLoss
 from jaxplan.train.memory import reported_memory
-from jaxplan.train.settings import Optimizer
+from jaxplan.train.settings import TrainSettings
 from jaxplan.train.step import compiled_from_shapes
 from tests.processes import in_process
 
@@ -29,7 +29,7 @@ def compile_recipe(recipe, devices, report):
     plan = make_plan(config, decoder_of(config), machine)
     network = dataclasses.replace(plan.network, mesh=make_mesh(**plan.network.mesh.shape))
     step = compiled_from_shapes(
-        network, RpoLoss(), Optimizer("adamw", 0, 1), models.layout(config), 8
+        network, RpoLoss(), TrainSettings(learning_rate=1, layout=models.layout(config))
     )
     state = zip(*map(jax.tree.leaves, (step.out_info[0], step.output_shardings[0])), strict=True)
     copies = [

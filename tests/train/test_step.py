@@ -11,9 +11,14 @@ from jaxplan.data.batch import Layout, forest_batch
 from jaxplan.data.scoring import score_examples
 from jaxplan.model.sharding import make_mesh
 from jaxplan.train.losses import RpoLoss, sft_loss
-from jaxplan.train.settings import Optimizer, TrainSettings
-from jaxplan.train.step import compiled_from_shapes, compiled_step, initial_state, summed_gradient
-from tests.helpers import branching_examples, plain_score, random_model, spare
+from jaxplan.train.settings import TrainSettings
+from jaxplan.train.step import (
+    compiled_from_shapes,
+    init_train_state,
+    make_train_step,
+    summed_gradient,
+)
+from tests.helpers import branching_examples, plain_score, random_model
 
 forest_gradient = jax.jit(summed_gradient, static_argnums=(0, 1))
 
@@ -56,12 +61,13 @@ def test_forests_give_the_loss_and_gradient_of_one_sequence_at_a_time(model, los
         np.testing.assert_allclose(ours / sums.divisor, theirs, atol=1e-4 * np.abs(theirs).max())
 
 
-def run_steps(model, loss, examples, optimizer, steps=3):
-    network = model.network
-    batch = forest_batch(examples, Layout(row_tokens=128), mesh=network.mesh, slots=12)
-    state, history = initial_state(network, optimizer, spare(model).params), []
+def run_steps(model, loss, examples, steps=3, clip_norm=1.0, **settings):
+    batch = forest_batch(examples, Layout(row_tokens=128), mesh=model.network.mesh, slots=12)
+    optimizer = TrainSettings(learning_rate=1e-2, **settings).make_optimizer()
+    step = make_train_step(model, loss, optimizer, clip_norm=clip_norm)
+    state, history = init_train_state(model, optimizer), []
     for _ in range(steps):
-        state, metrics = compiled_step(network, loss, optimizer)(state, {}, batch, 1e-2)
+        state, metrics = step(state, batch, learning_rate=1e-2)
         history.append(jax.device_get(metrics))
     return state, history
 
@@ -78,7 +84,8 @@ def test_eight_devices_give_the_losses_of_one(model, sizes, loss, optimizer, rem
     examples = branching_examples(5, count=12, sides=1 if loss is sft_loss else 2, longest=40)
     sharded = random_model(mesh=make_mesh(**sizes), remat=remat)
     (_, one), (state, eight) = (
-        run_steps(m, loss, examples, Optimizer(optimizer, 0.1, 1.0)) for m in (model, sharded)
+        run_steps(m, loss, examples, optimizer=optimizer, weight_decay=0.1)
+        for m in (model, sharded)
     )
     np.testing.assert_allclose([m["loss"] for m in eight], [m["loss"] for m in one], rtol=2e-5)
     assert one[-1]["loss"] < one[0]["loss"]
@@ -90,7 +97,7 @@ def test_eight_devices_give_the_losses_of_one(model, sizes, loss, optimizer, rem
 def test_devices_that_split_only_the_rows_gather_nothing():
     network = random_model(mesh=make_mesh(data=2)).network
     step = compiled_from_shapes(
-        network, sft_loss, Optimizer("adamw", 0, 1), Layout(row_tokens=128), 4
+        network, sft_loss, TrainSettings(learning_rate=1, layout=Layout(row_tokens=128))
     )
     assert " all-reduce(" in step.as_text()
     assert " all-gather(" not in step.as_text()
@@ -103,9 +110,7 @@ def test_the_dpo_term_starts_at_ln_2_and_falls_and_alpha_weights_only_the_nll(mo
     examples = [
         dataclasses.replace(e, reference=tuple(s)) for e, s in zip(examples, scores, strict=True)
     ]
-    _, (first, *_, last) = run_steps(
-        model, RpoLoss(alpha=alpha), examples, Optimizer("adamw", 0, 1)
-    )
+    _, (first, *_, last) = run_steps(model, RpoLoss(alpha=alpha), examples)
     assert first["dpo"] == pytest.approx(math.log(2), abs=1e-4)
     assert first["loss"] == pytest.approx(math.log(2) + alpha * first["nll"], abs=1e-4)
     assert last["dpo"] < 0.6
@@ -114,7 +119,7 @@ def test_the_dpo_term_starts_at_ln_2_and_falls_and_alpha_weights_only_the_nll(mo
 @pytest.mark.parametrize("limit", [0.0, 0.01, 1e6])
 def test_the_mean_gradient_is_clipped_to_the_limit(model, limit):
     examples = branching_examples(6, count=6, sides=1, longest=20)
-    state, (metrics,) = run_steps(model, sft_loss, examples, Optimizer("adamw", 0, limit), steps=1)
+    state, (metrics,) = run_steps(model, sft_loss, examples, steps=1, clip_norm=limit)
     adam, *_ = state.optimizer
     gradient = jax.grad(one_at_a_time, 2)(sft_loss, model.network.config, model.params, examples)
     norm = float(optax.tree.norm(gradient))
@@ -124,16 +129,18 @@ def test_the_mean_gradient_is_clipped_to_the_limit(model, limit):
 
 def test_nothing_decays_unless_told():
     params = {"a": {"kernel": jnp.ones(4)}}
-    transformation = Optimizer("adamw", 0.0, 0.5).transformation()
+    transformation = TrainSettings(learning_rate=1).make_optimizer()
     state = transformation.init(params)
-    updates, _ = transformation.update({"a": {"kernel": jnp.zeros(4)}}, state, params)
+    updates, _ = transformation.update(
+        {"a": {"kernel": jnp.zeros(4)}}, state, params, learning_rate=1
+    )
     assert not updates["a"]["kernel"].any()
 
 
 def test_only_the_tables_follow_their_own_rate():
     params = {"head": jnp.ones(4), "embedding": jnp.ones(4), "a": {"kernel": jnp.ones(4)}}
-    transformation = Optimizer("adamw", 0.0, 1.0, table_rate=0.25).transformation()
-    updates, _ = transformation.update(params, transformation.init(params), params)
+    transformation = TrainSettings(learning_rate=1, table_rate=0.25).make_optimizer()
+    updates, _ = transformation.update(params, transformation.init(params), params, learning_rate=1)
     sizes = [float(-update[0]) for update in jax.tree.leaves(updates)]
     assert sizes == pytest.approx([1, 0.25, 0.25], rel=1e-4)
 

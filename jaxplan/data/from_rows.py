@@ -1,0 +1,77 @@
+"""From rows that are plain dictionaries to a batch that a train step takes."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from jaxplan.core.errors import InputError, require_number
+from jaxplan.core.progress import warn_once
+from jaxplan.core.records import Pair
+from jaxplan.data.batch import Batch, Layout, forest_batch
+from jaxplan.data.examples import tokenise
+from jaxplan.data.layouts import MarkedBadError, Record, parse_rows
+from jaxplan.data.readers import is_lost
+from jaxplan.data.scoring import score_examples
+from jaxplan.model.attention.mask import BLOCK
+from jaxplan.model.model import Model
+
+_FEWEST_SLOTS = 8
+
+
+def make_batch(
+    model: Model,
+    rows: Iterable[Mapping[str, Any]],
+    *,
+    reference: Model | None = None,
+    observation_weight: float = 0.0,
+    row_tokens: int = 4096,
+) -> Batch:
+    """Tokenises conversations or pairs, in any layout that a file may have, as one forest batch.
+
+    Pairs need a `reference` model, whose log-probabilities are added to the batch. Rows that are
+    marked bad and episodes that were lost are left out. `row_tokens` is the most tokens that a
+    device works on at once, unless one example has more. It decides memory, and never a result.
+    """
+    require_number("observation_weight", observation_weight, least=0.0)
+    require_number("row_tokens", row_tokens, least=BLOCK)
+    records = _records(rows)
+    if isinstance(records[0], Pair) != bool(reference):
+        raise InputError(
+            "Pairs, and only pairs, need a reference: make_batch(model, pairs, reference=start), "
+            "where `start` is the model from before training."
+        )
+    if reference and len(reference.tokenizer) != len(model.tokenizer):
+        raise InputError("The reference has another tokenizer. Give the model before training.")
+    examples = tokenise(
+        records,
+        model.chat,
+        context=model.context,
+        observation_weight=observation_weight,
+        shows_progress=False,
+    )
+    # Each shape needs its own compilation, so lengths and counts go up in powers of two.
+    lengths = tuple(BLOCK << power for power in range((row_tokens // BLOCK).bit_length()))
+    slots = max(_FEWEST_SLOTS, 1 << (len(examples) - 1).bit_length())
+    if reference:
+        scores = score_examples(reference, examples, Layout(row_tokens=0, lengths=lengths))
+        examples = dataclasses.replace(examples, references=scores)
+    return forest_batch(examples[:], Layout(lengths=lengths), mesh=model.network.mesh, slots=slots)
+
+
+def _records(rows: Iterable[Mapping[str, Any]]) -> list[Record]:
+    given = list(rows)
+    if not all(isinstance(row, Mapping) for row in given):
+        raise InputError('`rows` must be a list of dictionaries, such as [{"messages": [...]}].')
+    records: list[Record] = []
+    for record in parse_rows((f"rows[{n}]", dict(row)) for n, row in enumerate(given)):
+        if isinstance(record, InputError) and not isinstance(record, MarkedBadError):
+            raise record
+        if isinstance(record, MarkedBadError) or is_lost(record):
+            warn_once("make_batch leaves out rows that are marked bad, and lost episodes.")
+        elif records and type(record) is not type(records[0]):
+            raise InputError(f"{record.source}: a batch holds conversations or pairs, not both.")
+        else:
+            records.append(record)
+    if not records:
+        raise InputError(f"None of these {len(given)} rows has anything to learn.")
+    return records

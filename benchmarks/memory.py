@@ -14,29 +14,29 @@ import jax
 import numpy as np
 from jax.experimental import topologies
 
-from jaxplan.generate import kernels
-from jaxplan.generate.cache import cache_shapes, most_pages
-from jaxplan.generate.engine import ACCELERATOR_SHAPES
+from jaxplan.inference import kernels
+from jaxplan.inference.cache import cache_shapes, most_pages
+from jaxplan.inference.engine import ACCELERATOR_SHAPES
 from jaxplan.model import hardware
 from jaxplan.model.attention.mask import BLOCK
-from jaxplan.model.model import Network
+from jaxplan.model.model import ModelSpec
 from jaxplan.model.replica import generation_devices
 from jaxplan.model.sharding import mesh_of
-from jaxplan.recipes.config_files import recipe_config
-from jaxplan.recipes.overrides import configured
-from jaxplan.recipes.plan import decoder_of, make_plan
-from jaxplan.recipes.training import settings
+from jaxplan.pipeline.config_files import recipe_config
+from jaxplan.pipeline.overrides import configured
+from jaxplan.pipeline.plan import decoder_of, make_plan
+from jaxplan.pipeline.training import settings
 from jaxplan.train.losses import RpoLoss
 from jaxplan.train.memory import reported_memory
 from jaxplan.train.step import compiled_from_shapes
 
 
-def compiled_decoding(network: Network, slots: int) -> jax.stages.Compiled:
+def compiled_decoding(spec: ModelSpec, slots: int) -> jax.stages.Compiled:
     rows, width = ACCELERATOR_SHAPES.decode[-1]
-    tables = (np.zeros((rows, n), "i") for n in (network.config.context // BLOCK, kernels.RECALL))
+    tables = (np.zeros((rows, n), "i") for n in (spec.config.context // BLOCK, kernels.RECALL))
     group = kernels.Decoding._make([*tables, *(np.zeros(rows, kind) for kind in "iifiif")])
-    params, cache = network.shapes(frozen=True), cache_shapes(network, most_pages(network, slots))
-    return kernels.decode.lower(network, (0,), width, params, cache, group).compile()
+    params, cache = spec.shapes(frozen=True), cache_shapes(spec, most_pages(spec, slots))
+    return kernels.decode.lower(spec, (0,), width, params, cache, group).compile()
 
 
 def compare(name: str, planned: float, reported: float) -> None:
@@ -59,17 +59,17 @@ def main() -> None:
     jax.config.update("jax_num_cpu_devices", machine.devices)
     plan = make_plan(config, decoder_of(config), machine)
 
-    devices, compute = jax.devices("cpu"), plan.network.compute
+    devices, compute = jax.devices("cpu"), plan.spec.compute
     if arguments.topology:
         devices = topologies.get_topology_desc(arguments.topology, "tpu").devices
         compute = dataclasses.replace(compute, attention="tpu")
-    network = Network(plan.network.config, compute, mesh_of(devices, plan.network.mesh.axis_sizes))
-    step = compiled_from_shapes(network, RpoLoss(), settings(config))
+    spec = ModelSpec(plan.spec.config, compute, mesh_of(devices, plan.spec.mesh.axis_sizes))
+    step = compiled_from_shapes(spec, RpoLoss(), settings(config))
     compare("training", sum(plan.training.values()), reported_memory(step, devices[0].platform))
 
     if arguments.topology:
-        count = generation_devices(network.config, machine.per_host)
-        replica = dataclasses.replace(network, mesh=mesh_of(devices[:count], (1, 1, count)))
+        count = generation_devices(spec.config, machine.per_host)
+        replica = dataclasses.replace(spec, mesh=mesh_of(devices[:count], (1, 1, count)))
         decoding = reported_memory(compiled_decoding(replica, config.eval.concurrency), "tpu")
         compare("generation", sum(plan.generation.values()), decoding + plan.generation["weights"])
 

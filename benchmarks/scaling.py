@@ -25,11 +25,11 @@ from jaxplan.core.protocols import Sampling
 from jaxplan.core.records import Conversation, Message
 from jaxplan.core.rows import Row
 from jaxplan.data.examples import batches
-from jaxplan.generate.engine import Engine
-from jaxplan.recipes import models, training
-from jaxplan.recipes.config import base_config
-from jaxplan.recipes.on_a_file import finetune
-from jaxplan.recipes.overrides import configured
+from jaxplan.inference.engine import Engine
+from jaxplan.pipeline import models, training
+from jaxplan.pipeline.config import base_config
+from jaxplan.pipeline.finetune import finetune
+from jaxplan.pipeline.overrides import configured
 from jaxplan.rollout.jobs import run_jobs
 from jaxplan.train.cost import work_in
 
@@ -72,7 +72,7 @@ def train(episodes: int, turns: int) -> Measured:
     each = batches(
         training.examples_for(model, talks, settings), batch_size=8, shuffle="none", seed=0
     )
-    flops = sum(work_in(next(each), model.network.config).flops for _ in range(episodes // 8))
+    flops = sum(work_in(next(each), model.spec.config).flops for _ in range(episodes // 8))
     return Measured(flops, seconds, peak_bytes())
 
 
@@ -80,7 +80,7 @@ def roll_out(episodes: int, turns: int) -> Measured:
     """All episodes at once."""
     settings = config(**{"eval.concurrency": episodes})
     model = models.starting_model(models.TINY, settings, [text(random.Random(0), 5000)])
-    model.chat.stop_ids = (model.network.config.padded_vocab_size,)  # Never written.
+    model.chat.stop_ids = (model.spec.config.padded_vocab_size,)  # Never written.
 
     async def episode(engine: Engine, seed: int) -> Row:
         script, attended = conversation(seed, turns + 1).messages, 0

@@ -28,14 +28,14 @@ from benchmarks.train_step_torch import DECODE_PROMPT, DECODE_ROWS, DECODE_TOKEN
 from jaxplan.core.chat import ChatFormat, ScoredTokens
 from jaxplan.core.protocols import Sampling
 from jaxplan.core.records import Message
-from jaxplan.data.batch import Layout, forest_batch
+from jaxplan.data.batch import PackingConfig, forest_batch
 from jaxplan.data.examples import Example
-from jaxplan.generate.engine import Engine
+from jaxplan.inference.engine import Engine
 from jaxplan.model import devices
 from jaxplan.model.architecture import PROJECTIONS, Adapter, Compute, DecoderConfig
 from jaxplan.model.hardware import GIB, peak_flops
 from jaxplan.model.huggingface.shapes import SHAPES
-from jaxplan.model.model import Model, Network
+from jaxplan.model.model import Model, ModelSpec
 from jaxplan.model.sharding import make_mesh
 from jaxplan.model.sources import open_source
 from jaxplan.model.tokenizer import train_tokenizer
@@ -45,16 +45,16 @@ from jaxplan.train.cost import Work, work_in
 OPTIMIZER = optax.adamw(2e-5, weight_decay=0.0)
 
 
-def random_model(network: Network) -> Model:
+def random_model(spec: ModelSpec) -> Model:
     def filled(shape: jax.ShapeDtypeStruct) -> jax.Array:
         def draw() -> jax.Array:
             key = jax.random.key(0, impl="rbg")
             noise = 0.02 * jax.random.normal(key, shape.shape, shape.dtype)
-            return noise + (noise.size <= network.config.layers * network.config.width)  # norms
+            return noise + (noise.size <= spec.config.layers * spec.config.width)  # norms
 
         return jax.jit(draw, out_shardings=shape.sharding)()
 
-    return Model(network, jax.tree.map(filled, network.shapes()), ChatFormat(train_tokenizer([])))
+    return Model(spec, jax.tree.map(filled, spec.shapes()), ChatFormat(train_tokenizer([])))
 
 
 def sequences(config: DecoderConfig, count: int, length: int) -> list[Example]:
@@ -64,12 +64,12 @@ def sequences(config: DecoderConfig, count: int, length: int) -> list[Example]:
 
 
 def time_training(
-    model: Model, examples: list[Example], layout: Layout, steps: int
+    model: Model, examples: list[Example], packing: PackingConfig, steps: int
 ) -> tuple[Model, list[float]]:
-    network, seconds = model.network, []
+    spec, seconds = model.spec, []
     step = jaxplan.make_train_step(model, jaxplan.sft_loss, OPTIMIZER, clip_norm=1.0, donate=True)
     state = jaxplan.init_train_state(model, OPTIMIZER)
-    batch = forest_batch(examples, layout, mesh=network.mesh, slots=len(examples))
+    batch = forest_batch(examples, packing, mesh=spec.mesh, slots=len(examples))
     for _ in range(1 + steps):
         started = time.perf_counter()
         state, metrics = step(state, batch)
@@ -77,8 +77,8 @@ def time_training(
         seconds.append(time.perf_counter() - started)
     print(f"first step, with its compile: {seconds[0]:.0f} s; last loss {loss:.3f}")
     if stats := jax.local_devices()[0].memory_stats():
-        planned = memory.state_memory(network, OPTIMIZER)
-        planned |= memory.micro_batch_memory(network, layout, jax.default_backend())
+        planned = memory.state_memory(spec, OPTIMIZER)
+        planned |= memory.micro_batch_memory(spec, packing, jax.default_backend())
         used = stats["peak_bytes_in_use"]
         print(f"GiB: planned {sum(planned.values()) / GIB:.1f}, used {used / GIB:.1f}")
     return model.with_params(state.params), seconds[1:]
@@ -86,7 +86,7 @@ def time_training(
 
 def decode_rate(model: Model) -> float:
     """New tokens a second, once the prompts are in the cache."""
-    model.chat.stop_ids = (model.network.config.padded_vocab_size,)  # Never written.
+    model.chat.stop_ids = (model.spec.config.padded_vocab_size,)  # Never written.
     engine, rng = Engine(model, slots=DECODE_ROWS), np.random.default_rng(0)
     engine.shapes = engine.shapes._replace(decode=((DECODE_ROWS, 1),))
     texts = ["".join(rng.choice(list("abcdef"), DECODE_PROMPT)) for _ in range(DECODE_ROWS)]
@@ -147,14 +147,14 @@ def main() -> None:
         attention=devices.default_attention(),
         narrow_weights=jax.default_backend() != "cpu",
     )
-    network = Network(config, compute, make_mesh(data=1, fsdp=-1)).changed(
+    spec = ModelSpec(config, compute, make_mesh(data=1, fsdp=-1)).changed(
         context=2048, adapter=rank and Adapter(rank=rank, alpha=2.0 * rank, targets=PROJECTIONS)
     )
     device, examples = jax.devices()[0], sequences(config, options.batch, options.tokens)
-    print(f"{network.mesh.size} x {device.device_kind}, jax {jax.__version__}, {vars(options)}")
-    layout, work = Layout(row_tokens=options.row_tokens), work_in(examples, network.config)
-    model, seconds = time_training(random_model(network), examples, layout, options.steps)
-    report(work, "jaxplan", compute.dtype, network.mesh.size, seconds, decode_rate(model))
+    print(f"{spec.mesh.size} x {device.device_kind}, jax {jax.__version__}, {vars(options)}")
+    packing, work = PackingConfig(row_tokens=options.row_tokens), work_in(examples, spec.config)
+    model, seconds = time_training(random_model(spec), examples, packing, options.steps)
+    report(work, "jaxplan", compute.dtype, spec.mesh.size, seconds, decode_rate(model))
     if baseline:
         report(work, **baseline)
 

@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from jaxplan.recipes.rl.config import tiny_rl_config
+from jaxplan.methods.rl.config import tiny_rl_config
 
 
 def get_config() -> ConfigDict:

@@ -2,9 +2,9 @@
 
 from ml_collections import ConfigDict
 
+from jaxplan.methods.foresight.config import GRIDS
 from jaxplan.methods.foresight.training_data import CALLS
-from jaxplan.recipes.foresight.config import GRIDS
-from jaxplan.recipes.rl.config import tiny_rl_config
+from jaxplan.methods.rl.config import tiny_rl_config
 
 
 def get_config() -> ConfigDict:

@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from jaxplan.recipes.foresight.config import study_config
+from jaxplan.methods.foresight.config import study_config
 
 
 def get_config() -> ConfigDict:

@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from jaxplan.recipes.foresight.config import GRIDS, tiny_foresight_config
+from jaxplan.methods.foresight.config import GRIDS, tiny_foresight_config
 
 
 def get_config() -> ConfigDict:

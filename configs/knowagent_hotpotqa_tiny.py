@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from jaxplan.recipes.knowagent.config import tiny_knowagent_config
+from jaxplan.methods.knowagent.config import tiny_knowagent_config
 
 
 def get_config() -> ConfigDict:

@@ -2,8 +2,8 @@
 
 from ml_collections import ConfigDict
 
-from jaxplan.recipes.agent_config import on_few_games
-from jaxplan.recipes.knowagent.config import tiny_knowagent_config
+from jaxplan.methods.knowagent.config import tiny_knowagent_config
+from jaxplan.pipeline.agent_config import on_few_games
 
 
 def get_config() -> ConfigDict:

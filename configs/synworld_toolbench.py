@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from jaxplan.recipes.synworld.config import synworld_config
+from jaxplan.methods.synworld.config import synworld_config
 
 
 def get_config() -> ConfigDict:

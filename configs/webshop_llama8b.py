@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from jaxplan.recipes.knowself.config import for_webshop, large_knowself_config
+from jaxplan.methods.knowself.config import for_webshop, large_knowself_config
 
 
 def get_config() -> ConfigDict:

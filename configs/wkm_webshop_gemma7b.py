@@ -2,8 +2,8 @@
 
 from ml_collections import ConfigDict
 
-from jaxplan.recipes.agent_config import for_accelerators
-from jaxplan.recipes.wkm.config import wkm_config
+from jaxplan.methods.wkm.config import wkm_config
+from jaxplan.pipeline.agent_config import for_accelerators
 
 
 def get_config() -> ConfigDict:

@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from jaxplan.recipes.wkm.config import tiny_wkm_config
+from jaxplan.methods.wkm.config import tiny_wkm_config
 
 
 def get_config() -> ConfigDict:

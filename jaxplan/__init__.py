@@ -6,10 +6,10 @@ The names in `__all__` are the public API. Importing this package does not impor
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from jaxplan.agents.setup import AgentSetup
 from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.protocols import Completion, Environment, Expert, LanguageModel, Sampling
 from jaxplan.core.records import Advice, Episode, Message, Outcome, Slip, Step, Turn
-from jaxplan.methods import AgentSetup
 from jaxplan.notebook import (
     check_environment,
     compare,
@@ -24,11 +24,11 @@ from jaxplan.notebook import (
 
 if TYPE_CHECKING:
     from jaxplan.data.from_rows import make_batch
-    from jaxplan.generate.texts import generate
+    from jaxplan.inference.texts import generate
     from jaxplan.model.model import Model
     from jaxplan.model.saving import save_model
     from jaxplan.model.vocabulary import with_situation_tokens
-    from jaxplan.recipes.models import load_model
+    from jaxplan.pipeline.models import load_model
     from jaxplan.train.losses import LossSums, rpo_loss, sft_loss
     from jaxplan.train.step import TrainState, init_train_state, make_train_step
 
@@ -74,11 +74,11 @@ __all__ = [
 # These import JAX, so each is loaded when it is first used.
 _LAZY = {
     "jaxplan.data.from_rows": ("make_batch",),
-    "jaxplan.generate.texts": ("generate",),
+    "jaxplan.inference.texts": ("generate",),
     "jaxplan.model.model": ("Model",),
     "jaxplan.model.saving": ("save_model",),
     "jaxplan.model.vocabulary": ("with_situation_tokens",),
-    "jaxplan.recipes.models": ("load_model",),
+    "jaxplan.pipeline.models": ("load_model",),
     "jaxplan.train.losses": ("LossSums", "rpo_loss", "sft_loss"),
     "jaxplan.train.step": ("TrainState", "init_train_state", "make_train_step"),
 }

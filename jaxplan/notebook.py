@@ -22,15 +22,15 @@ if TYPE_CHECKING:
     from ml_collections import ConfigDict
     from pandas import DataFrame
 
+    from jaxplan.agents.loaded import LoadedAgent
     from jaxplan.analysis.frames import Layers
-    from jaxplan.methods.loaded import LoadedAgent
 
 Path = str | os.PathLike[str]
 
 
 def recipe_config(name: Path) -> "ConfigDict":
     """A recipe's config, for a config file of your own to start from."""
-    from jaxplan.recipes import config_files
+    from jaxplan.pipeline import config_files
 
     return config_files.recipe_config(os.fspath(name))
 
@@ -43,8 +43,8 @@ def run(
     config: Mapping[str, Any] | None = None,
 ) -> list[dict[str, Any]]:
     """Runs or resumes a recipe, and returns the rows of its `results.json`."""
-    from jaxplan.recipes.overrides import configured
-    from jaxplan.recipes.run import run_recipe
+    from jaxplan.pipeline.overrides import configured
+    from jaxplan.pipeline.run import run_recipe
 
     show_progress()
     files.forget_pipes()
@@ -65,10 +65,10 @@ def load_agent(
     It takes a chat in any layout, as messages or as dictionaries. A method that shows worked
     examples or action knowledge takes them from `env`.
     """
-    from jaxplan.methods.loaded import LoadedAgent
-    from jaxplan.recipes.agents import instruction_beside, stored_agent
-    from jaxplan.recipes.config import base_config
-    from jaxplan.recipes.overrides import configured
+    from jaxplan.agents.loaded import LoadedAgent
+    from jaxplan.pipeline.agents import instruction_beside, stored_agent
+    from jaxplan.pipeline.config import base_config
+    from jaxplan.pipeline.overrides import configured
 
     files.forget_pipes()
     maker = environment_maker(env, _text(data_dir)) if env else None
@@ -98,9 +98,9 @@ def play(
     """
     maker, limits = environment_maker(env, _text(data_dir)), Limits()
     if config:
-        from jaxplan.recipes.config import base_config, limits_in
-        from jaxplan.recipes.overrides import configured
-        from jaxplan.recipes.world import lending
+        from jaxplan.pipeline.config import base_config, limits_in
+        from jaxplan.pipeline.overrides import configured
+        from jaxplan.pipeline.world import lending
 
         if key := next((key for key in config if key.startswith("tools.")), None):
             raise InputError(f"`play` takes no {key}. Give it to `jaxplan eval`.")
@@ -137,11 +137,11 @@ def layer_lens(
     That is its last checkpoint, its checkpoint `run`, or any `model` that `load_agent` takes.
     """
     from jaxplan.analysis.frames import Layers
-    from jaxplan.recipes import models
-    from jaxplan.recipes.config import base_config
-    from jaxplan.recipes.knowself import lens
-    from jaxplan.recipes.overrides import configured
-    from jaxplan.recipes.workdir import Workdir
+    from jaxplan.methods.knowself import lens
+    from jaxplan.pipeline import models
+    from jaxplan.pipeline.config import base_config
+    from jaxplan.pipeline.overrides import configured
+    from jaxplan.pipeline.workdir import Workdir
 
     if run and model:
         raise InputError("Give layer_lens a `run` of the workdir or another `model`, not both.")
@@ -151,7 +151,7 @@ def layer_lens(
         configured(base_config(), changes, "lens") if model else lens.lens_config(opened, changes)
     )
     location = model or opened.checkpoint(run or opened.description()["model"])
-    return Layers(lens.model_to_read(location, settings), episodes, models.layout(settings))
+    return Layers(lens.model_to_read(location, settings), episodes, models.packing(settings))
 
 
 def study(
@@ -164,8 +164,8 @@ def study(
     config: Mapping[str, Any] | None = None,
 ) -> str:
     """Runs or resumes a study, and returns its folder."""
-    from jaxplan.recipes.studies.cells import cells_of
-    from jaxplan.recipes.studies.study import Study
+    from jaxplan.pipeline.studies.cells import cells_of
+    from jaxplan.pipeline.studies.study import Study
 
     show_progress()
     files.forget_pipes()
@@ -178,7 +178,7 @@ def study(
 def compare(*workdirs: Path, against: str | None = None) -> dict[str, "DataFrame"]:
     """The tables of `jaxplan report` by name, for workdirs and studies."""
     from jaxplan.analysis.frames import frame
-    from jaxplan.recipes.reporting import tables_of
+    from jaxplan.pipeline.reporting import tables_of
 
     return {table.name: frame(table.records()) for table in tables_of(workdirs, against)}
 

@@ -6,9 +6,9 @@ import types
 
 import pytest
 
-from jaxplan.core import tally
+from jaxplan.core import usage
 from jaxplan.core.protocols import Sampling
-from jaxplan.generate.endpoint import Endpoint
+from jaxplan.inference.endpoint import Endpoint
 from tests.helpers import chat, local_server
 
 KEY = "sk-0123456789abcdefghij"
@@ -59,7 +59,7 @@ def serving(*answers, listed=("m",), owner="us", tokenize=None, headers=SOON):
 
 
 def generated(endpoint, *contents, **sampling):
-    with tally.counting() as counts:
+    with usage.counting() as counts:
         reply = asyncio.run(endpoint.generate(chat(*contents or "a"), Sampling(**sampling)))
     return reply, counts
 

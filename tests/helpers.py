@@ -18,11 +18,11 @@ from jaxplan.core.records import Message
 from jaxplan.data.examples import Example
 from jaxplan.model.architecture import Compute
 from jaxplan.model.devices import default_attention
-from jaxplan.model.model import Network, new_model
+from jaxplan.model.model import ModelSpec, new_model
 from jaxplan.model.sharding import make_mesh
 from jaxplan.model.sources import read_model
 from jaxplan.model.tokenizer import train_tokenizer
-from jaxplan.recipes.models import source_at
+from jaxplan.pipeline.models import source_at
 
 SHAPE = {"width": 16, "layers": 2, "heads": 4, "kv_heads": 2, "head_dim": 8, "mlp_width": 32}
 WORDS = ["go", "to", "the", "red", "blue", "box", "mug", "take", "open", "1", "2"]
@@ -47,8 +47,8 @@ def opened(location, *, frozen=False, dtype="float32", **sizes):
     """A stored model, by default on one device."""
     source = source_at(location)
     compute = Compute(dtype=dtype, attention=default_attention())
-    network = Network(source.config, compute, make_mesh(**{"data": 1} | sizes))
-    return read_model(source, network, frozen=frozen)
+    spec = ModelSpec(source.config, compute, make_mesh(**{"data": 1} | sizes))
+    return read_model(source, spec, frozen=frozen)
 
 
 def flags(**sections):

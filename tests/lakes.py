@@ -5,7 +5,7 @@ import asyncio
 from jaxplan import Turn
 from jaxplan.envs.grids.lake import FrozenLake
 from jaxplan.envs.world.clone import Clone
-from jaxplan.envs.world.lending import Lending
+from jaxplan.envs.world.wrapper import WorldModelWrapper
 from jaxplan.rollout.episodes import play_episode
 
 WINS, FALLS = "right; right", "down"
@@ -37,7 +37,7 @@ class Puddles(FrozenLake):
 
 
 def lent(make_env=Pond, world=None, **how):
-    return Lending(make_env=make_env, world=world or Clone(), **how)
+    return WorldModelWrapper(make_env=make_env, world=world or Clone(), **how)
 
 
 def saying(*texts):

@@ -9,8 +9,8 @@ from jaxplan import Environment, Outcome
 from jaxplan.core import files
 from jaxplan.core.progress import logger
 from jaxplan.core.records import Turn
-from jaxplan.recipes import base, comparisons, evaluation
-from jaxplan.recipes.config import base_config
+from jaxplan.pipeline import base, comparisons, evaluation
+from jaxplan.pipeline.config import base_config
 
 HOSTILE = "\x1b[2J\x9b\u202e[bold]:smile:"
 played = []

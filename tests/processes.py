@@ -17,7 +17,7 @@ def in_process(function, *arguments):
     """Starts a process that has imported jaxplan, which takes seconds, but not started JAX."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["jaxplan.recipes.knowself.recipe", "jaxplan.cli.main", "tests.helpers"]
+        ["jaxplan.methods.knowself.recipe", "jaxplan.cli.main", "tests.helpers"]
     )
     process = context.Process(target=function, args=arguments, daemon=True)
     process.start()

@@ -4,9 +4,9 @@ import random
 
 from jaxplan.core import files
 from jaxplan.core.records import Episode, Step
-from jaxplan.recipes.config import base_config
-from jaxplan.recipes.servers import Servers
-from jaxplan.recipes.workdir import Workdir
+from jaxplan.pipeline.config import base_config
+from jaxplan.pipeline.servers import Servers
+from jaxplan.pipeline.workdir import Workdir
 
 
 def episode(number, *, won, text="Action: look", steps=2):

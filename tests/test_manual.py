@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import pytest
 
 import jaxplan
-from jaxplan.data.batch import Layout, forest_batch
-from jaxplan.generate.engine import Engine
+from jaxplan.data.batch import PackingConfig, forest_batch
+from jaxplan.inference.engine import Engine
 from jaxplan.model.sharding import make_mesh
-from jaxplan.recipes.config_files import recipe_config
-from jaxplan.recipes.overrides import configured, flatten
-from jaxplan.rollout.demonstrate import Script, demonstrate
+from jaxplan.pipeline.config_files import recipe_config
+from jaxplan.pipeline.overrides import configured, flatten
+from jaxplan.rollout.demonstrate import DemonstrationSpec, demonstrate
 from jaxplan.rollout.episodes import play_episodes
 from tests.helpers import branching_examples
 
@@ -29,7 +29,7 @@ def examples():
 
 
 def test_the_example_environments_expert_wins_every_task(examples):
-    scripts = [Script(task) for task in examples["Guess"]().tasks("train")]
+    scripts = [DemonstrationSpec(task) for task in examples["Guess"]().tasks("train")]
     assert len(demonstrate(examples["Guess"], scripts)) == 80
 
 
@@ -47,7 +47,7 @@ def test_the_example_method_plays_the_example_environment(examples, model):
 
 def test_the_example_loss(examples):
     pairs = branching_examples(0, count=3, sides=2, longest=9)
-    rows = forest_batch(pairs, Layout(), mesh=make_mesh(data=1), slots=5).micro_batch(0)
+    rows = forest_batch(pairs, PackingConfig(), mesh=make_mesh(data=1), slots=5).micro_batch(0)
     sums = examples["hinge"](jnp.zeros_like(rows.weights), rows)
     expected = sum(max(0, 1 + pair.reference[0] - pair.reference[1]) for pair in pairs)
     assert (float(sums.loss), int(sums.divisor)) == (pytest.approx(expected, rel=1e-5), 3)

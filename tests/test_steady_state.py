@@ -7,8 +7,8 @@ import jax
 from etils import epath
 
 from jaxplan.core.protocols import Sampling
-from jaxplan.data.batch import Layout
-from jaxplan.generate.engine import Engine
+from jaxplan.data.batch import PackingConfig
+from jaxplan.inference.engine import Engine
 from jaxplan.rollout.jobs import run_jobs
 from jaxplan.train.loop import train
 from jaxplan.train.losses import sft_loss
@@ -48,7 +48,7 @@ def test_training_compiles_a_few_steps_and_then_nothing(model, tmp_path):
         batch_size=3,
         epochs=4,
         checkpoint_every=50,
-        layout=Layout(row_tokens=768),
+        packing=PackingConfig(row_tokens=768),
     )
     after_step = []
 

@@ -7,24 +7,24 @@ from typing import Any
 from benchmarks.peers.job import TURNS
 from jaxplan.core.records import Conversation, Message, Pair
 from jaxplan.envs import environment_maker
-from jaxplan.rollout.demonstrate import Script, demonstrate
+from jaxplan.rollout.demonstrate import DemonstrationSpec, demonstrate
 from jaxplan.rollout.tasks import some_tasks
 
-Rows = list[dict[str, Any]]
+MicroBatch = list[dict[str, Any]]
 
 
 def episodes(games: str, split: str, count: int) -> dict[str, Conversation]:
     make_env = environment_maker("alfworld", games)
-    scripts = [Script(task) for task in some_tasks(make_env(), split, 2 * count)]
+    scripts = [DemonstrationSpec(task) for task in some_tasks(make_env(), split, 2 * count)]
     won = [(script.task, chat) for script, chat in demonstrate(make_env, scripts).items()]
     return dict(random.Random(0).sample(won, count))
 
 
-def conversations(won: dict[str, Conversation]) -> Rows:
+def conversations(won: dict[str, Conversation]) -> MicroBatch:
     return [chat.to_json() | {"task": task} for task, chat in won.items()]
 
 
-def pairs(won: dict[str, Conversation]) -> Rows:
+def pairs(won: dict[str, Conversation]) -> MicroBatch:
     """One for every step. The rejected turn has the same thought, and another step's action."""
     rows = []
     for chat in (chat.messages for chat in won.values()):
@@ -37,7 +37,7 @@ def pairs(won: dict[str, Conversation]) -> Rows:
     return rows
 
 
-def walks(won: dict[str, Conversation]) -> Rows:
+def walks(won: dict[str, Conversation]) -> MicroBatch:
     """The expert's actions short of the winning one, repeated to fill the turns."""
     actions = ([_action(turn) for turn in chat.messages[3:-1:2]] for chat in won.values())
     return [

@@ -13,7 +13,7 @@ from jaxplan.core.errors import InputError
 from jaxplan.core.extras import import_extra
 from jaxplan.core.intervals import ratio_interval
 from jaxplan.core.progress import logger
-from jaxplan.data.batch import Layout
+from jaxplan.data.batch import PackingConfig
 from jaxplan.data.scoring import read_examples_with
 from jaxplan.methods.knowself.probe import ProbedEpisode
 from jaxplan.model.model import Model
@@ -32,8 +32,10 @@ def frame(rows: Iterable[Mapping[str, Any]] = ()) -> "DataFrame":
 class Layers:
     """One model on some labelled steps. Layers count from 1, and intervals are 95%."""
 
-    def __init__(self, model: Model, episodes: Sequence[ProbedEpisode], layout: Layout) -> None:
-        self._model, self._episodes, self._layout = model, episodes, layout
+    def __init__(
+        self, model: Model, episodes: Sequence[ProbedEpisode], packing: PackingConfig
+    ) -> None:
+        self._model, self._episodes, self._layout = model, episodes, packing
         self._steps = lens.Steps.of(model, episodes)
 
     def steps(self) -> "DataFrame":

@@ -12,12 +12,12 @@ from jaxtyping import Array, Float, Int
 from jaxplan.core import turns
 from jaxplan.core.chat import ChatFormat, ScoredTokens
 from jaxplan.core.records import SITUATIONS, History
-from jaxplan.data.batch import Layout, Rows
+from jaxplan.data.batch import MicroBatch, PackingConfig
 from jaxplan.data.examples import Example
 from jaxplan.data.scoring import read_examples_with, run_forest
 from jaxplan.methods.knowself.probe import Label, ProbedEpisode
 from jaxplan.model.decoder import Params
-from jaxplan.model.model import Model, Network
+from jaxplan.model.model import Model, ModelSpec
 
 # Knowledge is asked for as a turn opens. Reflection is chosen after the first action, by going on
 # with the newline before `[Reflection]` where the turn could have ended.
@@ -76,12 +76,12 @@ class Lens:
         return rows
 
 
-def measure(model: Model, steps: Steps, layout: Layout) -> Lens:
-    read = read_examples_with(_read, model, steps.examples, layout, steps.watched, label="lens")
+def measure(model: Model, steps: Steps, packing: PackingConfig) -> Lens:
+    read = read_examples_with(_read, model, steps.examples, packing, steps.watched, label="lens")
     return Lens(read, steps.situations, steps.episodes)
 
 
-def read_positions(rows: Rows) -> tuple[Int[Array, "rows 1 1"], Int[Array, "rows slots 2"]]:
+def read_positions(rows: MicroBatch) -> tuple[Int[Array, "rows 1 1"], Int[Array, "rows slots 2"]]:
     """An index into hidden states, of the position that is read on each side of each example."""
     parents = rows.sum_by_side(jnp.take_along_axis(rows.parents, rows.predictions, axis=1))
     return jnp.arange(len(parents))[:, None, None], parents.astype(int)
@@ -102,7 +102,7 @@ def _watched(model: Model, labels: Sequence[Label]) -> np.ndarray:
         chat.encode(token)[-1] for token in (turns.KNOWLEDGE, turns.REFLECTION)
     )
     newline = chat.encode(f"\n{turns.REFLECTION}")[-2]
-    config = model.network.config
+    config = model.spec.config
     watched = np.zeros((len(POSITIONS), config.padded_vocab_size, len(CHOICES)), np.float32)
     watched[0, sorted(openers), 0] = watched[1, chat.end_of_turn, 0] = 1
     watched[1, knowledge, 1] = watched[0, reflection, 2] = watched[1, newline, 2] = 1
@@ -126,12 +126,12 @@ def _positions(
 
 
 def _read(
-    network: Network, params: Params, rows: Rows, watched: Float[Array, "2 vocab 3"]
+    spec: ModelSpec, params: Params, rows: MicroBatch, watched: Float[Array, "2 vocab 3"]
 ) -> Float[Array, "rows slots layers 2 3"]:
     positions = read_positions(rows)
 
     def read_layer(hidden: Array) -> Array:
-        logits = network.bind(params).logits(hidden[positions])
+        logits = spec.bind(params).logits(hidden[positions])
         return jnp.einsum("rspv,pvc->rspc", jax.nn.softmax(logits), watched)
 
-    return jnp.moveaxis(jax.lax.map(read_layer, run_forest(network, params, rows).by_layer), 0, 2)
+    return jnp.moveaxis(jax.lax.map(read_layer, run_forest(spec, params, rows).by_layer), 0, 2)

@@ -9,11 +9,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxplan.analysis.lens import Steps, read_positions
-from jaxplan.data.batch import Layout, Rows
+from jaxplan.data.batch import MicroBatch, PackingConfig
 from jaxplan.data.examples import Example
 from jaxplan.data.scoring import read_examples_with, run_forest
 from jaxplan.model.decoder import Params
-from jaxplan.model.model import Model, Network
+from jaxplan.model.model import Model, ModelSpec
 
 # The indices of the step that is patched, and of the one whose state it gets.
 StepPair = tuple[int, int]
@@ -31,14 +31,14 @@ def pairs_of(steps: Steps, into: str, source: str, count: int) -> list[StepPair]
 
 
 def patched(
-    model: Model, steps: Steps, pairs: Sequence[StepPair], layout: Layout
+    model: Model, steps: Steps, pairs: Sequence[StepPair], packing: PackingConfig
 ) -> Float[np.ndarray, "pairs layers"]:
     """The probability of asking for a rule, for a patch after each layer."""
     values: dict[StepPair, np.ndarray] = {}
     for apart in _apart(steps, pairs):
         sides = ([steps.examples[step].sides[0] for step in pair] for pair in apart)
         examples = [Example(tuple(own), number) for number, own in enumerate(sides)]
-        read = read_examples_with(_read, model, examples, layout, steps.watched[0, :, 1])
+        read = read_examples_with(_read, model, examples, packing, steps.watched[0, :, 1])
         values |= zip(apart, read, strict=True)
     return np.array([values[pair] for pair in pairs])
 
@@ -61,7 +61,7 @@ def _apart(steps: Steps, pairs: Sequence[StepPair]) -> list[list[StepPair]]:
 
 
 def _read(
-    network: Network, params: Params, rows: Rows, asking: Float[Array, " vocab"]
+    spec: ModelSpec, params: Params, rows: MicroBatch, asking: Float[Array, " vocab"]
 ) -> Float[Array, "rows slots layers"]:
     row, positions = read_positions(rows)
     row, own, source = row[..., 0], positions[..., 0], positions[..., 1]
@@ -72,7 +72,7 @@ def _read(
             changed = hidden.at[row, own].set(hidden[row, source])
             return jnp.where(layer == patched_layer, changed, hidden)
 
-        hidden = run_forest(network, params, rows, edit).hidden
-        return jax.nn.softmax(network.bind(params).logits(hidden[row, own])) @ asking
+        hidden = run_forest(spec, params, rows, edit).hidden
+        return jax.nn.softmax(spec.bind(params).logits(hidden[row, own])) @ asking
 
-    return jnp.moveaxis(jax.lax.map(with_patch, jnp.arange(network.config.layers)), 0, 2)
+    return jnp.moveaxis(jax.lax.map(with_patch, jnp.arange(spec.config.layers)), 0, 2)

@@ -5,20 +5,20 @@ from jaxtyping import Array, Bool, Float
 from scipy import linalg
 
 from jaxplan.analysis.lens import read_positions
-from jaxplan.data.batch import Rows
+from jaxplan.data.batch import MicroBatch
 from jaxplan.data.scoring import run_forest
 from jaxplan.model.decoder import Params
-from jaxplan.model.model import Network
+from jaxplan.model.model import ModelSpec
 
 FOLDS = 5
 _RIDGE = 0.1
 
 
 def read_states(
-    network: Network, params: Params, rows: Rows
+    spec: ModelSpec, params: Params, rows: MicroBatch
 ) -> Float[Array, "rows slots 2 layers width"]:
     """Each layer's output at the two positions of each step."""
-    by_layer = run_forest(network, params, rows).by_layer
+    by_layer = run_forest(spec, params, rows).by_layer
     return by_layer.transpose(1, 2, 0, 3)[read_positions(rows)]
 
 

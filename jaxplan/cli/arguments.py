@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from jaxplan.cli import data, environments, learning, studies, tools, watching
 from jaxplan.core.errors import InputError
-from jaxplan.core.manual import SCHEMA_STYLES
 from jaxplan.data.datasets import KINDS
 from jaxplan.envs import DOWNLOADS, ENVIRONMENTS
+from jaxplan.knowledge.manual import SCHEMA_STYLES
 from jaxplan.methods import METHODS
 
 if TYPE_CHECKING:

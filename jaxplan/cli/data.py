@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 from rich.text import Text
 
-from jaxplan.core import rule_files
 from jaxplan.core.errors import InputError
 from jaxplan.core.terminal import printable
 from jaxplan.envs import environment_maker
+from jaxplan.knowledge import rule_files
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
@@ -75,7 +75,7 @@ def _cost(
 
     from jaxplan.data import survey
     from jaxplan.data.examples import tokenise
-    from jaxplan.recipes.on_a_file import context_for
+    from jaxplan.pipeline.finetune import context_for
 
     train, context = config.train, context_for(model, config)
     examples = tokenise(records, chat, context=_ANY_LENGTH, skip_bad_rows=config.data.skip_bad_rows)
@@ -188,8 +188,8 @@ def build(arguments: argparse.Namespace) -> None:
 
 def _opened(arguments: argparse.Namespace) -> tuple["ConfigDict", "ExampleFile", "ChatFormat"]:
     from jaxplan.data.readers import ExampleFile
-    from jaxplan.recipes.config import base_config
-    from jaxplan.recipes.overrides import configured
+    from jaxplan.pipeline.config import base_config
+    from jaxplan.pipeline.overrides import configured
 
     config = configured(base_config(), arguments.overrides, "data", model=arguments.model)
     records = ExampleFile(
@@ -197,7 +197,7 @@ def _opened(arguments: argparse.Namespace) -> tuple["ConfigDict", "ExampleFile",
     )
 
     # A bad row is better found before this slow import.
-    from jaxplan.recipes.on_a_file import chat_for
+    from jaxplan.pipeline.finetune import chat_for
 
     return config, records, chat_for(arguments.model, records.without_lost() or records, config)
 

@@ -14,7 +14,7 @@ from jaxplan.core.protocols import Environment
 from jaxplan.core.records import Outcome
 from jaxplan.core.rows import read_rows
 from jaxplan.envs import DOWNLOADS, environment_maker
-from jaxplan.envs.world.lending import SIMULATE_FIRST
+from jaxplan.envs.world.wrapper import SIMULATE_FIRST
 
 _PLAY_HELP = "Type an action. Or: ? for the possible actions, ! for the expert's advice, quit."
 

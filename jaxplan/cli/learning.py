@@ -11,8 +11,8 @@ from jaxplan.core.errors import InputError, UnfinishedError
 
 def run(arguments: argparse.Namespace) -> None:
     """Run a recipe from start to end."""
-    from jaxplan.recipes.config_files import recipe_config
-    from jaxplan.recipes.overrides import configured
+    from jaxplan.pipeline.config_files import recipe_config
+    from jaxplan.pipeline.overrides import configured
 
     config, overrides = recipe_config(arguments.recipe), arguments.overrides
     if arguments.endpoint and "url" not in config.endpoint:
@@ -20,7 +20,7 @@ def run(arguments: argparse.Namespace) -> None:
     endpoint = {"endpoint.url": arguments.endpoint} if arguments.endpoint else {}
     config = configured(config, overrides | endpoint, "run")
 
-    from jaxplan.recipes.run import run_recipe
+    from jaxplan.pipeline.run import run_recipe
 
     with _printing_results(arguments.workdir):
         workdir = run_recipe(config, arguments.workdir, arguments.data_dir)
@@ -43,14 +43,14 @@ def rpo(arguments: argparse.Namespace) -> None:
 
 
 def _finetune(objective: str, arguments: argparse.Namespace) -> None:
-    from jaxplan.recipes.config import PAPER_RPO, base_config
-    from jaxplan.recipes.overrides import configured
+    from jaxplan.pipeline.config import PAPER_RPO, base_config
+    from jaxplan.pipeline.overrides import configured
 
     config = base_config()
     config.train.update(PAPER_RPO if objective == "rpo" else {})
     config = configured(config, arguments.overrides, objective, model=arguments.model)
 
-    from jaxplan.recipes.on_a_file import finetune
+    from jaxplan.pipeline.finetune import finetune
 
     workdir = finetune(
         objective, config, model=arguments.model, data=arguments.data, workdir=arguments.workdir
@@ -60,20 +60,20 @@ def _finetune(objective: str, arguments: argparse.Namespace) -> None:
 
 def score(arguments: argparse.Namespace) -> None:
     """Print the log-probability of each example's scored tokens."""
-    from jaxplan.recipes import on_a_file
-    from jaxplan.recipes.config import base_config
-    from jaxplan.recipes.overrides import configured
+    from jaxplan.pipeline import finetune
+    from jaxplan.pipeline.config import base_config
+    from jaxplan.pipeline.overrides import configured
 
     config = configured(base_config(), arguments.overrides, "score")
-    for row in on_a_file.score(config, model=arguments.model, data=arguments.data):
+    for row in finetune.score(config, model=arguments.model, data=arguments.data):
         tables.say(json.dumps(row))
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
     """Evaluate an agent on a split."""
-    from jaxplan.recipes import eval_command
-    from jaxplan.recipes.config import base_config, limits_in
-    from jaxplan.recipes.overrides import configured
+    from jaxplan.pipeline import eval_command
+    from jaxplan.pipeline.config import base_config, limits_in
+    from jaxplan.pipeline.overrides import configured
     from jaxplan.rollout.limits import limited
 
     names = ("model", "endpoint", "env", "split", "method", "workdir", "data_dir")
@@ -87,7 +87,7 @@ def evaluate(arguments: argparse.Namespace) -> None:
 @contextlib.contextmanager
 def _printing_results(path: str) -> Iterator[None]:
     """Also if errors leave the run unfinished, so that the table shows them."""
-    from jaxplan.recipes.workdir import Workdir
+    from jaxplan.pipeline.workdir import Workdir
 
     try:
         yield
@@ -103,9 +103,9 @@ def export(arguments: argparse.Namespace) -> None:
     if arguments.tools:
         return tools.export_schemas(arguments)
 
-    from jaxplan.recipes import export
-    from jaxplan.recipes.config import base_config
-    from jaxplan.recipes.overrides import configured
+    from jaxplan.pipeline import export
+    from jaxplan.pipeline.config import base_config
+    from jaxplan.pipeline.overrides import configured
 
     options = {name: getattr(arguments, name) for name in ("model", "out", "dtype", "adapter")}
     tables.say(export.export(configured(base_config(), arguments.overrides, "export"), **options))
@@ -114,8 +114,8 @@ def export(arguments: argparse.Namespace) -> None:
 def plan(arguments: argparse.Namespace) -> None:
     """Say how much memory a recipe needs on some devices, and what would fit."""
     from jaxplan.cli.plans import print_plan
-    from jaxplan.recipes.config_files import recipe_config
-    from jaxplan.recipes.overrides import configured
+    from jaxplan.pipeline.config_files import recipe_config
+    from jaxplan.pipeline.overrides import configured
 
     config = configured(recipe_config(arguments.recipe), arguments.overrides, "plan")
     print_plan(config, arguments.devices)
@@ -123,8 +123,8 @@ def plan(arguments: argparse.Namespace) -> None:
 
 def lens(arguments: argparse.Namespace) -> None:
     """Print and plot the probability of each situation token at each layer."""
-    from jaxplan.recipes.knowself.lens import lens_config, write_lens
-    from jaxplan.recipes.workdir import Workdir
+    from jaxplan.methods.knowself.lens import lens_config, write_lens
+    from jaxplan.pipeline.workdir import Workdir
 
     for path in arguments.workdirs:
         workdir = Workdir(path)

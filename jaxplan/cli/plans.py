@@ -12,7 +12,7 @@ from jaxplan.model.architecture import DecoderConfig
 from jaxplan.model.decoder import param_shapes
 from jaxplan.model.hardware import GIB, Machine
 from jaxplan.model.sharding import row_shards
-from jaxplan.recipes.plan import Plan, changes_that_fit, decoder_of, fits_one_host, make_plan
+from jaxplan.pipeline.plan import Plan, changes_that_fit, decoder_of, fits_one_host, make_plan
 
 
 def print_plan(config: ConfigDict, devices: str) -> None:
@@ -28,8 +28,8 @@ def print_plan(config: ConfigDict, devices: str) -> None:
         f"Devices: {machine.devices}, {machine.per_host} to a host, "
         f"with {plan.available / GIB:.1f} GiB usable on each"
     )
-    print(f"Mesh: {', '.join(f'{axis} {n}' for axis, n in plan.network.mesh.shape.items())}")
-    shards, batch = row_shards(plan.network.mesh), config.train.batch_size
+    print(f"Mesh: {', '.join(f'{axis} {n}' for axis, n in plan.spec.mesh.shape.items())}")
+    shards, batch = row_shards(plan.spec.mesh), config.train.batch_size
     print(
         f"Micro-batch: {shards * config.train.rows_per_device} x "
         f"{config.train.row_tokens} tokens, remat {config.model.remat}"

@@ -12,9 +12,9 @@ from jaxplan.core.errors import InputError
 
 def study(arguments: argparse.Namespace) -> None:
     """Run a grid of recipes and seeds, and report on it."""
-    from jaxplan.recipes.studies.cells import cells_of
-    from jaxplan.recipes.studies.study import Study
-    from jaxplan.recipes.workdir import ErrorsInResultsError
+    from jaxplan.pipeline.studies.cells import cells_of
+    from jaxplan.pipeline.studies.study import Study
+    from jaxplan.pipeline.workdir import ErrorsInResultsError
 
     if not all(seed.isdecimal() for seed in arguments.seeds.split(",")):
         raise InputError(f"--seeds must be whole numbers, as in 0,1,2, not {arguments.seeds!r}.")
@@ -50,7 +50,7 @@ def report(arguments: argparse.Namespace) -> None:
 
 def _report(paths: Sequence[epath.PathLike], out: epath.Path, against: str | None) -> None:
     from jaxplan.analysis import results
-    from jaxplan.recipes import reporting
+    from jaxplan.pipeline import reporting
 
     findings = reporting.read_findings(paths)
     made = results.tables(findings, against)

@@ -5,14 +5,14 @@ import json
 
 from jaxplan.cli import tables
 from jaxplan.core import files
-from jaxplan.core.manual import Manual
 from jaxplan.core.progress import logger
+from jaxplan.knowledge.manual import Manual
 
 
 def tree(arguments: argparse.Namespace) -> None:
     """Print and draw SynWorld's search trees, finished or not."""
-    from jaxplan.recipes.synworld.search_pictures import draw_searches, stored_trees
-    from jaxplan.recipes.workdir import Workdir
+    from jaxplan.methods.synworld.search_pictures import draw_searches, stored_trees
+    from jaxplan.pipeline.workdir import Workdir
 
     workdir = Workdir(arguments.workdir)
     trees = stored_trees(workdir)

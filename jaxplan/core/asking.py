@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Protocol, TypeVar, runtime_checkable
 
-from jaxplan.core import tally, turns
+from jaxplan.core import turns, usage
 from jaxplan.core.errors import ContextOverflowError, FilteredError, NoReplyError
 from jaxplan.core.progress import logger
 from jaxplan.core.protocols import Completion, LanguageModel, Sampling
@@ -56,14 +56,14 @@ async def ask(
                 continue
             if (parsed := parse(split_reasoning(reply.text)[1])) is not None:
                 return parsed
-            tally.add(unusable_replies=1)
+            usage.add(unusable_replies=1)
     except ContextOverflowError:
         problem = f"The question about {about} is too long for the teacher's context."
     except FilteredError as error:
         if in_episode:
             raise
         problem = f"The question about {about} is left unanswered: {error}"
-    tally.add(unanswered=1)
+    usage.add(unanswered=1)
     logger.warning(problem)
     return None
 

@@ -181,7 +181,7 @@ class LanguageModel(Protocol):
 
 
 @runtime_checkable
-class Waiting(Protocol):
+class AsyncEnvironment(Protocol):
     """An environment whose steps wait for a model or a server, while other episodes go on."""
 
     async def step_async(self, action: str) -> Outcome: ...

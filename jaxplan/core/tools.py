@@ -179,3 +179,8 @@ def _type(schema: Any) -> str:
         if schema.keys() == {"type"} and isinstance(schema["type"], str):
             return schema["type"]
     return as_json(schema)
+
+
+def cue_for(tool: str) -> str:
+    """What a tool's notes and an expert's advice about it are matched by."""
+    return f"you call {tool}"

@@ -24,7 +24,7 @@ _SAMPLED_BATCHES = 32
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Layout:
+class PackingConfig:
     """The shape of a micro-batch. It decides memory and speed, never a result.
 
     Rows have one of `lengths`, by default `row_tokens`, or are as long as an example needs.
@@ -48,7 +48,7 @@ class Layout:
         return dataclasses.replace(self, lengths=lengths)
 
 
-class Rows(NamedTuple):
+class MicroBatch(NamedTuple):
     """A micro-batch. Each row is a forest that holds whole examples."""
 
     tokens: Int[Array, "rows tokens"]
@@ -81,21 +81,23 @@ class Rows(NamedTuple):
 class Batch(NamedTuple):
     """Micro-batches stacked on a first axis. Only the first `used` of them are computed."""
 
-    rows: Rows
+    rows: MicroBatch
     used: np.ndarray
     has_pairs: np.ndarray
 
-    def micro_batch(self, index: int | Array) -> Rows:
+    def micro_batch(self, index: int | Array) -> MicroBatch:
         return jax.tree.map(lambda array: array[index], self.rows)
 
 
-def forest_batch(examples: Sequence[Example], layout: Layout, *, mesh: Mesh, slots: int) -> Batch:
+def forest_batch(
+    examples: Sequence[Example], packing: PackingConfig, *, mesh: Mesh, slots: int
+) -> Batch:
     """`slots` is the most examples that any batch will have, so that all have the same shape.
 
     Every host makes the same plan, and then lays out only the rows of its own devices.
     """
-    height = layout.height(mesh)
-    lengths = layout.lengths or [layout.row_tokens // BLOCK * BLOCK]
+    height = packing.height(mesh)
+    lengths = packing.lengths or [packing.row_tokens // BLOCK * BLOCK]
     length, plan = pack(examples, lengths, rows_at_once=height)
     count = -(-len(plan) // height)
     capacity = max(_MIN_MICRO_BATCHES, 1 << (count - 1).bit_length())
@@ -113,22 +115,22 @@ def forest_batch(examples: Sequence[Example], layout: Layout, *, mesh: Mesh, slo
         shape = (capacity, height, *column[0].shape)
         return jax.make_array_from_process_local_data(sharding, local, shape)
 
-    stacked = Rows._make(map(joined, zip(*rows, strict=True)))
+    stacked = MicroBatch._make(map(joined, zip(*rows, strict=True)))
     return Batch(stacked, np.array(count, np.int32), np.array(len(examples[0].sides) == SIDES))
 
 
-def batch_shapes(layout: Layout, *, mesh: Mesh, slots: int) -> Batch:
+def batch_shapes(packing: PackingConfig, *, mesh: Mesh, slots: int) -> Batch:
     """A batch of full rows, as shapes."""
-    leading = (_MIN_MICRO_BATCHES, layout.height(mesh))
-    empty = _row([], [], layout.row_tokens, slots)
-    rows = Rows._make(jax.ShapeDtypeStruct((*leading, *a.shape), a.dtype) for a in empty)
+    leading = (_MIN_MICRO_BATCHES, packing.height(mesh))
+    empty = _row([], [], packing.row_tokens, slots)
+    rows = MicroBatch._make(jax.ShapeDtypeStruct((*leading, *a.shape), a.dtype) for a in empty)
     return Batch(rows, np.array(1, np.int32), np.array(True))
 
 
 def _row(
     examples: Sequence[Example], members: list[int], length: int, slots: int
 ) -> tuple[np.ndarray, ...]:
-    """The fields of `Rows` for one row."""
+    """The fields of `MicroBatch` for one row."""
     sequences = [
         (slot * SIDES + side, sequence)
         for slot, index in enumerate(members)

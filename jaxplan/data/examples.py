@@ -12,8 +12,8 @@ from jaxplan.core.chat import ChatFormat, ScoredTokens
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import Progress
 from jaxplan.core.records import Conversation, Pair
+from jaxplan.data.disk_list import DiskList
 from jaxplan.data.readers import BadRows, Records
-from jaxplan.data.spool import Spool
 
 Shuffle = Literal["episodes", "examples", "none"]
 Sides = tuple[tuple[ScoredTokens, ...], ...]
@@ -36,7 +36,7 @@ class Example:
 class Examples(Sequence[Example]):
     """Examples whose tokens are fetched when they are asked for, so there may be any number."""
 
-    sides: Spool[Sides]
+    sides: DiskList[Sides]
     episodes: Sequence[int]
     references: np.ndarray | None = None
 
@@ -61,7 +61,7 @@ def tokenise(
 ) -> Examples:
     """Refuses, by its source, an example that is too long or that scores nothing."""
     progress, episodes = Progress("tokenising", len(records)), _Episodes()
-    spool: Spool[Sides] = Spool()
+    spool: DiskList[Sides] = DiskList()
     bad = BadRows(skip=skip_bad_rows)
     for record in records:
         if shows_progress:

@@ -7,7 +7,7 @@ from typing import Any
 from jaxplan.core.errors import InputError, require_number
 from jaxplan.core.progress import warn_once
 from jaxplan.core.records import Pair
-from jaxplan.data.batch import Batch, Layout, forest_batch
+from jaxplan.data.batch import Batch, PackingConfig, forest_batch
 from jaxplan.data.examples import tokenise
 from jaxplan.data.layouts import MarkedBadError, Record, parse_rows
 from jaxplan.data.readers import is_lost
@@ -53,9 +53,11 @@ def make_batch(
     lengths = tuple(BLOCK << power for power in range((row_tokens // BLOCK).bit_length()))
     slots = max(_FEWEST_SLOTS, 1 << (len(examples) - 1).bit_length())
     if reference:
-        scores = score_examples(reference, examples, Layout(row_tokens=0, lengths=lengths))
+        scores = score_examples(reference, examples, PackingConfig(row_tokens=0, lengths=lengths))
         examples = dataclasses.replace(examples, references=scores)
-    return forest_batch(examples[:], Layout(lengths=lengths), mesh=model.network.mesh, slots=slots)
+    return forest_batch(
+        examples[:], PackingConfig(lengths=lengths), mesh=model.spec.mesh, slots=slots
+    )
 
 
 def _records(rows: Iterable[Mapping[str, Any]]) -> list[Record]:

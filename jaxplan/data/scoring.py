@@ -12,31 +12,33 @@ from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Float
 
 from jaxplan.core.progress import Progress
-from jaxplan.data.batch import SIDES, Batch, Layout, Rows, forest_batch
+from jaxplan.data.batch import SIDES, Batch, MicroBatch, PackingConfig, forest_batch
 from jaxplan.data.examples import Example
 from jaxplan.model.decoder import Activations, Edit, Params
 from jaxplan.model.logprobs import target_logprobs
-from jaxplan.model.model import Model, Network
+from jaxplan.model.model import Model, ModelSpec
 from jaxplan.model.sharding import ROWS, replicated
 
-# (network, params, rows, *more) -> a value for each slot of each row
+# (spec, params, rows, *more) -> a value for each slot of each row
 Reader = Callable[..., Float[Array, "rows slots ..."]]
 
 _EXAMPLES_AT_ONCE = 64
 
 
 def run_forest(
-    network: Network, params: Params, rows: Rows, edit: Edit | None = None
+    spec: ModelSpec, params: Params, rows: MicroBatch, edit: Edit | None = None
 ) -> Activations:
-    return network.forward(params, rows.tokens, rows.positions, rows.ends, edit)
+    return spec.forward(params, rows.tokens, rows.positions, rows.ends, edit)
 
 
-def token_logprobs(network: Network, params: Params, rows: Rows) -> Float[Array, "rows scored"]:
+def token_logprobs(
+    spec: ModelSpec, params: Params, rows: MicroBatch
+) -> Float[Array, "rows scored"]:
     """A token that several examples score is predicted once."""
-    decoder, hidden = network.bind(params), run_forest(network, params, rows).hidden
+    decoder, hidden = spec.bind(params), run_forest(spec, params, rows).hidden
     parents = decoder.final_norm(jnp.take_along_axis(hidden, rows.parents[..., None], axis=1))
     distinct = target_logprobs(
-        network.mesh, decoder.output_head(), parents, rows.targets, rows.prediction_count.max()
+        spec.mesh, decoder.output_head(), parents, rows.targets, rows.prediction_count.max()
     )
     return jnp.take_along_axis(distinct, rows.predictions, axis=1)
 
@@ -45,52 +47,54 @@ def read_examples_with(
     reader: Reader,
     model: Model,
     examples: Sequence[Example],
-    layout: Layout,
+    packing: PackingConfig,
     *more: Any,
     label: str | None = None,
 ) -> Float[np.ndarray, "examples ..."]:
     """Runs `reader` over all the examples' forests. Every host gets every example's value."""
     values: dict[int, np.ndarray] = {}
-    for read, index in _micro_batches(reader, model, examples, layout, more, label):
+    for read, index in _micro_batches(reader, model, examples, packing, more, label):
         values |= dict(zip(index[index >= 0], read[index >= 0], strict=True))
     return np.array([values[index] for index in range(len(examples))])
 
 
-def score_tokens(model: Model, examples: Sequence[Example], layout: Layout) -> list[np.ndarray]:
+def score_tokens(
+    model: Model, examples: Sequence[Example], packing: PackingConfig
+) -> list[np.ndarray]:
     """For each example, the log-probability of each scored token, sequence after sequence."""
     values: dict[int, np.ndarray] = {}
-    for (logprobs, slots), index in _micro_batches(_with_slots, model, examples, layout):
+    for (logprobs, slots), index in _micro_batches(_with_slots, model, examples, packing):
         for row, slot in np.argwhere(index >= 0):
             values[index[row, slot]] = logprobs[row][slots[row] == slot]
     return [values[index] for index in range(len(examples))]
 
 
 def score_examples(
-    model: Model, examples: Sequence[Example], layout: Layout, label: str | None = None
+    model: Model, examples: Sequence[Example], packing: PackingConfig, label: str | None = None
 ) -> Float[np.ndarray, "examples 2"]:
     """The summed log-probability of each side of each example."""
-    return read_examples_with(_side_sums, model, examples, layout, label=label).reshape(-1, 2)
+    return read_examples_with(_side_sums, model, examples, packing, label=label).reshape(-1, 2)
 
 
 def _micro_batches(
     reader: Callable[..., Any],
     model: Model,
     examples: Sequence[Example],
-    layout: Layout,
+    packing: PackingConfig,
     more: Sequence[Any] = (),
     label: str | None = None,
 ) -> Iterator[tuple[Any, np.ndarray]]:
     """What `reader` gives for each, and the example in each slot of each row, or -1."""
-    compiled = _compiled(reader, model.network)
-    take = jax.jit(Batch.micro_batch, out_shardings=NamedSharding(model.network.mesh, P(ROWS)))
+    compiled = _compiled(reader, model.spec)
+    take = jax.jit(Batch.micro_batch, out_shardings=NamedSharding(model.spec.mesh, P(ROWS)))
     progress = Progress(label, len(examples)) if label else None
     starts = range(0, len(examples), _EXAMPLES_AT_ONCE)
-    if layout.row_tokens and examples:
+    if packing.row_tokens and examples:
         sample = (examples[start : start + _EXAMPLES_AT_ONCE] for start in starts[:4])
-        layout = layout.fitted(sample, len(starts), model.network.mesh)
+        packing = packing.fitted(sample, len(starts), model.spec.mesh)
     for start in starts:
         some = examples[start : start + _EXAMPLES_AT_ONCE]
-        batch = forest_batch(some, layout, mesh=model.network.mesh, slots=_EXAMPLES_AT_ONCE)
+        batch = forest_batch(some, packing, mesh=model.spec.mesh, slots=_EXAMPLES_AT_ONCE)
         results = [compiled(model.params, take(batch, n), *more) for n in range(int(batch.used))]
         for read, index in jax.device_get(results):
             yield read, np.where(index >= 0, start + index, -1)
@@ -98,18 +102,18 @@ def _micro_batches(
             progress.advance(len(some))
 
 
-def _with_slots(network: Network, params: Params, rows: Rows) -> tuple[Array, Array]:
+def _with_slots(spec: ModelSpec, params: Params, rows: MicroBatch) -> tuple[Array, Array]:
     slots = jnp.where(rows.weights > 0, rows.segments // SIDES, -1)
-    return token_logprobs(network, params, rows), slots
+    return token_logprobs(spec, params, rows), slots
 
 
-def _side_sums(network: Network, params: Params, rows: Rows) -> Array:
-    return rows.sum_by_side(token_logprobs(network, params, rows))
+def _side_sums(spec: ModelSpec, params: Params, rows: MicroBatch) -> Array:
+    return rows.sum_by_side(token_logprobs(spec, params, rows))
 
 
 @functools.lru_cache(maxsize=16)
-def _compiled(reader: Reader, network: Network) -> Callable[..., tuple[Array, Array]]:
-    def read(params: Params, rows: Rows, *more: Any) -> tuple[Array, Array]:
-        return reader(network, params, rows, *more), rows.examples
+def _compiled(reader: Reader, spec: ModelSpec) -> Callable[..., tuple[Array, Array]]:
+    def read(params: Params, rows: MicroBatch, *more: Any) -> tuple[Array, Array]:
+        return reader(spec, params, rows, *more), rows.examples
 
-    return jax.jit(read, out_shardings=replicated(network.mesh))
+    return jax.jit(read, out_shardings=replicated(spec.mesh))

@@ -8,7 +8,7 @@ from typing import Self
 
 from jaxplan.core.action_knowledge import ActionKnowledge
 from jaxplan.core.errors import InputError, unknown
-from jaxplan.core.protocols import Agent, Environment, Expert, MakeEnvironment, Waiting
+from jaxplan.core.protocols import Agent, AsyncEnvironment, Environment, Expert, MakeEnvironment
 from jaxplan.core.records import Outcome
 
 
@@ -110,7 +110,7 @@ class Mixture(Wrapper):
         self.worker_limit = min(filter(None, (part.worker_limit for part in parts)), default=None)
         if len(self._parts) < len(parts) or not self.splits:
             raise InputError(f"{self.name} must name different environments that share a split.")
-        if waiting := [part.name for part in parts if isinstance(part, Waiting)]:
+        if waiting := [part.name for part in parts if isinstance(part, AsyncEnvironment)]:
             raise InputError(f"{waiting[0]} has tools, and can't be mixed. Run it by itself.")
 
     @property

@@ -1,20 +1,11 @@
-"""A method is an agent plus the functions that make its training data."""
-
-import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any
-
-from etils import epath
-
-from jaxplan.core.errors import InputError
-from jaxplan.core.protocols import Environment, LanguageModel, MakeEnvironment
+"""A folder for each paper."""
 
 # Each is a function from an `AgentSetup` to an agent.
 METHODS = {
-    "plain": "jaxplan.methods.plain:plain_agent",
-    "react": "jaxplan.methods.baselines.react:react_agent",
-    "reflexion": "jaxplan.methods.baselines.reflexion:reflexion_agent",
-    "expel": "jaxplan.methods.baselines.expel:expel_agent",
+    "plain": "jaxplan.agents.plain:plain_agent",
+    "react": "jaxplan.methods.react.agent:react_agent",
+    "reflexion": "jaxplan.methods.reflexion.agent:reflexion_agent",
+    "expel": "jaxplan.methods.expel.agent:expel_agent",
     "knowself": "jaxplan.methods.knowself.agent:stored_agent",
     "knowself_prompted": "jaxplan.methods.knowself.prompted:prompted_agent",
     "knowagent": "jaxplan.methods.knowagent.agent:knowagent_agent",
@@ -27,37 +18,4 @@ METHODS = {
     "foresight_hypotheses": "jaxplan.methods.foresight.hypotheses:hypotheses_agent",
 }
 # Methods that train no weights but gather knowledge first, into the setup's `knowledge` folder.
-PREPARATIONS = {"expel": "jaxplan.methods.baselines.expel:gather_experience"}
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class AgentSetup:
-    """What a method makes its agent from. `knowledge` is the folder that its training left.
-
-    `options` is the config's `agent` section. `make_env` is for the training split and for how
-    actions are written: an agent sees nothing of the episode in play but its history.
-    """
-
-    model: LanguageModel
-    max_tokens: int = 256
-    knowledge: epath.Path | None = None
-    teacher: LanguageModel | None = None
-    options: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
-    make_env: MakeEnvironment | None = None
-    max_steps: int | None = None
-    open_model: Callable[[epath.PathLike], LanguageModel] | None = None
-
-
-def environment(setup: AgentSetup) -> Environment:
-    if setup.make_env is None:
-        raise InputError("This method needs to know its environment. Give load_agent an `env`.")
-    return setup.make_env()
-
-
-def knowledge_file(setup: AgentSetup, name: str, method: str) -> epath.Path:
-    if setup.knowledge is None or not (setup.knowledge / name).exists():
-        raise InputError(
-            f"The method {method} needs a `knowledge` folder with {name} in it. Point "
-            "--config.eval.knowledge at the one in the workdir of that method's run."
-        )
-    return setup.knowledge / name
+PREPARATIONS = {"expel": "jaxplan.methods.expel.agent:gather_experience"}

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxplan.model.architecture import NO_WINDOW, Compute, DecoderConfig
 from jaxplan.model.layer import INIT_SCALE, Hidden, Layer, RMSNorm
-from jaxplan.model.products import einsum, summed_over_tokens
+from jaxplan.model.matmul import einsum, summed_over_tokens
 from jaxplan.model.remat import rematerialised
 
 Params = dict[str, Any]

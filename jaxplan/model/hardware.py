@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxplan.core.errors import InputError
-from jaxplan.model.products import einsum
+from jaxplan.model.matmul import einsum
 
 GIB = 1 << 30
 # A TPU's runtime keeps some memory. On a GPU jaxplan sets this share, as JAX would take only 75%.

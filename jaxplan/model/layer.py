@@ -10,7 +10,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from jaxplan.model.architecture import DecoderConfig
-from jaxplan.model.products import matmul
+from jaxplan.model.matmul import matmul
 from jaxplan.model.remat import keep_projected
 
 Hidden = Float[Array, "*batch width"]

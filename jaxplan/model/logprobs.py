@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Float, Int
 
 from jaxplan.model.decoder import Head
-from jaxplan.model.products import row_sums
+from jaxplan.model.matmul import row_sums
 from jaxplan.model.sharding import ROWS
 
 # Each chunk adds to the gradient of the whole head, and the last is on average half padding.

@@ -10,7 +10,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxplan.core.progress import logger
 from jaxplan.model.architecture import Adapter
 from jaxplan.model.decoder import Params, initial_params
-from jaxplan.model.model import Model, Network
+from jaxplan.model.model import Model, ModelSpec
 from jaxplan.model.sharding import shardings
 from jaxplan.model.untrained import untrained_tokens
 from jaxplan.model.vocabulary import situation_ids, with_own_rows
@@ -18,9 +18,9 @@ from jaxplan.model.vocabulary import situation_ids, with_own_rows
 _ADAPTERS_OWN = re.compile(r"lora_[ab]|(embedding|head)_rows")
 
 
-def split(network: Network, params: Params) -> tuple[Params, Params]:
+def split(spec: ModelSpec, params: Params) -> tuple[Params, Params]:
     """The parameters that train, and those that are frozen. Without an adapter, all train."""
-    if not network.config.adapter:
+    if not spec.config.adapter:
         return params, {}
     flat = flatten_dict(params)
     own = {path: leaf for path, leaf in flat.items() if _ADAPTERS_OWN.fullmatch(path[-1])}
@@ -33,23 +33,23 @@ def join(trained: Params, frozen: Params) -> Params:
 
 def with_adapter(base: Model, adapter: Adapter, *, seed: int) -> Model:
     """The base under a new adapter, which changes nothing until it is trained."""
-    network = base.network.changed(adapter=adapter)
-    own, frozen = split(network, network.shapes())
+    spec = base.spec.changed(adapter=adapter)
+    own, frozen = split(spec, spec.shapes())
 
     def initialise(seed: int) -> Params:
-        return split(network, initial_params(network.config, jax.random.key(seed)))[0]
+        return split(spec, initial_params(spec.config, jax.random.key(seed)))[0]
 
     params = join(
-        jax.jit(initialise, out_shardings=shardings(own, network.mesh))(seed),
+        jax.jit(initialise, out_shardings=shardings(own, spec.mesh))(seed),
         jax.tree.map(lambda leaf, shape: leaf.astype(shape.dtype), base.params, frozen),
     )
-    adapted = dataclasses.replace(base, network=network, params=params)
+    adapted = dataclasses.replace(base, spec=spec, params=params)
     return with_own_rows(adapted, {token: [token] for token in situation_ids(base.chat)})
 
 
 def with_untrained_rows(model: Model) -> Model:
     """Lets the model's adapter learn the template's tokens that its base never did."""
-    if not (adapter := model.network.config.adapter):
+    if not (adapter := model.spec.config.adapter):
         return model
     if tokens := [token for token in untrained_tokens(model) if token not in adapter.tokens]:
         names = " ".join(model.chat.decode([token]) for token in tokens)
@@ -59,10 +59,10 @@ def with_untrained_rows(model: Model) -> Model:
 
 def merged(model: Model) -> Model:
     """A model with no adapter that computes the same. Each sum is taken in float32."""
-    config, mesh = model.network.config, model.network.mesh
+    config, mesh = model.spec.config, model.spec.mesh
     if not (adapter := config.adapter):
         return model
-    own, frozen = map(flatten_dict, split(model.network, model.params))
+    own, frozen = map(flatten_dict, split(model.spec, model.params))
 
     def add_product(kernel: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
         return kernel + adapter.scale * jnp.matmul(a, b, precision="highest")
@@ -78,5 +78,5 @@ def merged(model: Model) -> Model:
     for table in config.tables if adapter.tokens else ():
         put = jax.jit(set_rows, out_shardings=placement[table,])
         frozen[table,] = put(frozen[table,], own[f"{table}_rows",])
-    network = model.network.changed(adapter=None)
-    return dataclasses.replace(model, network=network, params=unflatten_dict(frozen), base=None)
+    spec = model.spec.changed(adapter=None)
+    return dataclasses.replace(model, spec=spec, params=unflatten_dict(frozen), base=None)

@@ -37,7 +37,7 @@ _BASE_MATRIX = re.compile(r"(kernel|embedding|head)$")
 
 
 @dataclasses.dataclass(frozen=True)
-class Network:
+class ModelSpec:
     """All of a model but its weights. Compiled functions take it as a static argument."""
 
     config: DecoderConfig
@@ -83,8 +83,8 @@ class Network:
 
         return decoder(tokens, positions, attend, place=place, edit=edit)
 
-    def changed(self, **fields: Any) -> "Network":
-        """The network with other values for these fields of its `DecoderConfig`."""
+    def changed(self, **fields: Any) -> "ModelSpec":
+        """The spec with other values for these fields of its `DecoderConfig`."""
         return dataclasses.replace(self, config=dataclasses.replace(self.config, **fields))
 
     def shapes(self, *, frozen: bool = False) -> Params:
@@ -120,7 +120,7 @@ class Model:
     `config.json` that the model came from.
     """
 
-    network: Network
+    spec: ModelSpec
     params: Params
     chat: ChatFormat
     base: Reference | None = None
@@ -128,7 +128,7 @@ class Model:
 
     @property
     def context(self) -> int:
-        return self.network.config.context
+        return self.spec.config.context
 
     @property
     def tokenizer(self) -> "PreTrainedTokenizerFast":
@@ -141,11 +141,11 @@ class Model:
 
         `params` may be a part of the model's, such as its adapter's. Pad rows on the right.
         """
-        return _logits(self.network, self._merged(params), self._checked(tokens))
+        return _logits(self.spec, self._merged(params), self._checked(tokens))
 
     def with_params(self, params: Params) -> Self:
         """The same model with these weights, which may be a part of them, such as an adapter's."""
-        base = self.base if self.network.config.adapter else None
+        base = self.base if self.spec.config.adapter else None
         return dataclasses.replace(self, params=self._merged(params), base=base)
 
     def _merged(self, params: Params) -> Params:
@@ -162,7 +162,7 @@ class Model:
 
     def _checked(self, tokens: ArrayLike) -> Array:
         """JAX would clamp an id that is out of range, and give logits without a word."""
-        is_traced, config = isinstance(tokens, jax.core.Tracer), self.network.config
+        is_traced, config = isinstance(tokens, jax.core.Tracer), self.spec.config
         ids: Any = tokens if isinstance(tokens, jax.Array) else np.asarray(tokens)
         if ids.ndim != 2 or not ids.size or not jnp.issubdtype(ids.dtype, jnp.integer):
             raise InputError(
@@ -179,13 +179,13 @@ class Model:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _logits(network: Network, params: Params, tokens: Array) -> Array:
+def _logits(spec: ModelSpec, params: Params, tokens: Array) -> Array:
     rows, length = tokens.shape
-    padded = jnp.pad(tokens, ((0, -rows % row_shards(network.mesh)), (0, -length % BLOCK)))
+    padded = jnp.pad(tokens, ((0, -rows % row_shards(spec.mesh)), (0, -length % BLOCK)))
     positions = jnp.broadcast_to(jnp.arange(padded.shape[1]), padded.shape)
     ends = jnp.full(padded.shape, padded.shape[1])
-    hidden = network.forward(params, padded, positions, ends).hidden[:rows, :length]
-    return network.bind(params).logits(hidden)[..., : network.config.vocab_size]
+    hidden = spec.forward(params, padded, positions, ends).hidden[:rows, :length]
+    return spec.bind(params).logits(hidden)[..., : spec.config.vocab_size]
 
 
 def new_model(
@@ -199,11 +199,11 @@ def new_model(
 ) -> Model:
     """An untrained model, born sharded. `shape` holds the fields of `DecoderConfig`."""
     config = DecoderConfig(vocab_size=len(tokenizer), **shape)
-    network = Network(config, compute, mesh)
+    spec = ModelSpec(config, compute, mesh)
 
     @functools.partial(jax.jit, out_shardings=shardings(param_shapes(config), mesh))
     def initialise(seed: int) -> Params:
         params = initial_params(config, jax.random.key(seed))
         return with_copying_heads(config, params) if copying_heads else params
 
-    return Model(network, initialise(seed), ChatFormat(tokenizer))
+    return Model(spec, initialise(seed), ChatFormat(tokenizer))

@@ -7,7 +7,7 @@ import jax
 from jax.sharding import Mesh
 
 from jaxplan.model.architecture import DecoderConfig
-from jaxplan.model.model import Model, Network
+from jaxplan.model.model import Model, ModelSpec
 from jaxplan.model.sharding import by_host, mesh_of
 
 
@@ -16,19 +16,19 @@ def generation_devices(config: DecoderConfig, local_devices: int) -> int:
     return math.gcd(local_devices, config.kv_heads, config.mlp_width, 128)
 
 
-def generation_network(network: Network) -> Network:
-    """The network on this host alone, split by `tensor` only: each token reads every weight."""
-    devices = by_host(network.mesh.local_devices)
-    count = generation_devices(network.config, len(devices))
+def generation_spec(spec: ModelSpec) -> ModelSpec:
+    """The model on this host alone, split by `tensor` only: each token reads every weight."""
+    devices = by_host(spec.mesh.local_devices)
+    count = generation_devices(spec.config, len(devices))
     if devices[0].platform == "cpu":  # These share their cores, so more of them add only traffic.
-        count = math.gcd(count, network.mesh.shape["tensor"])
-    return dataclasses.replace(network, mesh=mesh_of(devices[:count], (1, 1, count)))
+        count = math.gcd(count, spec.mesh.shape["tensor"])
+    return dataclasses.replace(spec, mesh=mesh_of(devices[:count], (1, 1, count)))
 
 
 def for_generation(model: Model) -> Model:
     """All hosts must call this together. Arrays that are in place already are not copied."""
-    network = generation_network(model.network)
-    whole, tensor = model.network.mesh, network.mesh.shape["tensor"]
+    spec = generation_spec(model.spec)
+    whole, tensor = model.spec.mesh, spec.mesh.shape["tensor"]
     everywhere = mesh_of(by_host(list(whole.devices.flat)), (-1, 1, tensor))
 
     def moved(leaf: jax.Array, target: jax.ShapeDtypeStruct) -> jax.Array:
@@ -39,8 +39,8 @@ def for_generation(model: Model) -> Model:
             )
         return _own_copy(leaf, target, everywhere)
 
-    params = jax.tree.map(moved, model.params, network.shapes(frozen=True))
-    return dataclasses.replace(model, network=network, params=params)
+    params = jax.tree.map(moved, model.params, spec.shapes(frozen=True))
+    return dataclasses.replace(model, spec=spec, params=params)
 
 
 def _own_copy(leaf: jax.Array, target: jax.ShapeDtypeStruct, everywhere: Mesh) -> jax.Array:

@@ -28,7 +28,7 @@ def save_model(
     The files in the folder `knowledge` go with the model, where `load_agent` finds them.
     """
     require_choice("dtype", dtype, ("float32", "bfloat16"))
-    out, own = new_local_folder(folder), model.network.config.adapter
+    out, own = new_local_folder(folder), model.spec.config.adapter
     if adapter and not own:
         raise InputError("The model has no adapter to save. Save it whole, or train with LoRA.")
     if adapter and model.base and isinstance(open_source(model.base.location), Checkpoint):

@@ -11,7 +11,7 @@ from jaxplan.core.errors import InputError
 from jaxplan.model import lora
 from jaxplan.model.decoder import Params
 from jaxplan.model.huggingface.pretrained import Pretrained
-from jaxplan.model.model import Model, Network
+from jaxplan.model.model import Model, ModelSpec
 from jaxplan.model.storage import MODEL_FILE, Checkpoint
 from jaxplan.model.vocabulary import with_room
 
@@ -34,16 +34,16 @@ def open_source(location: epath.PathLike) -> Source:
     return Pretrained(str(location))
 
 
-def read_model(source: Source, network: Network, *, frozen: bool) -> Model:
-    """`network` has the source's config, on any mesh. A `frozen` model can't be trained in full."""
+def read_model(source: Source, spec: ModelSpec, *, frozen: bool) -> Model:
+    """`spec` has the source's config, on any mesh. A `frozen` model can't be trained in full."""
     chat = source.chat()
     if isinstance(source, Pretrained) or not source.config.adapter:
-        params = _shared_weights(source, network) if frozen else source.read(network.shapes())
-        return Model(network, params, chat, source.reference, source.origin)
+        params = _shared_weights(source, spec) if frozen else source.read(spec.shapes())
+        return Model(spec, params, chat, source.reference, source.origin)
     base = _base_of(source)
-    weights = _shared_weights(base, network.changed(adapter=None))
-    own = source.read(lora.split(network, network.shapes())[0])
-    return Model(network, lora.join(own, weights), chat, base.reference, source.origin)
+    weights = _shared_weights(base, spec.changed(adapter=None))
+    own = source.read(lora.split(spec, spec.shapes())[0])
+    return Model(spec, lora.join(own, weights), chat, base.reference, source.origin)
 
 
 def _base_of(adapter: Checkpoint) -> Source:
@@ -60,13 +60,13 @@ def _base_of(adapter: Checkpoint) -> Source:
     )
 
 
-def _shared_weights(source: Source, network: Network) -> Params:
-    """The source's weights, frozen, with tables as large as the network's vocabulary needs."""
-    shapes, structure = jax.tree.flatten(network.shapes(frozen=True))
+def _shared_weights(source: Source, spec: ModelSpec) -> Params:
+    """The source's weights, frozen, with tables as large as the spec's vocabulary needs."""
+    shapes, structure = jax.tree.flatten(spec.shapes(frozen=True))
     keys = [(source.reference.fingerprint, n, shape) for n, shape in enumerate(shapes)]
     leaves = [_in_memory.get(key) for key in keys]
     if not all(hosts.share(all(leaf is not None for leaf in leaves))):
-        stored = network.changed(vocab_size=source.config.vocab_size)
-        fresh = jax.tree.leaves(with_room(source.read(stored.shapes(frozen=True)), network.config))
+        stored = spec.changed(vocab_size=source.config.vocab_size)
+        fresh = jax.tree.leaves(with_room(source.read(stored.shapes(frozen=True)), spec.config))
         leaves = [_in_memory.setdefault(key, leaf) for key, leaf in zip(keys, fresh, strict=True)]
     return jax.tree.unflatten(structure, leaves)

@@ -28,11 +28,11 @@ def save_description(model: Model, folder: epath.Path, *, steps: int) -> None:
         model.chat.tokenizer.save_pretrained(local)
         for file in sorted(pathlib.Path(local).rglob("*.*")):
             files.write_bytes(folder / "tokenizer" / file.relative_to(local), file.read_bytes())
-    base = model.base if model.network.config.adapter else None
+    base = model.base if model.spec.config.adapter else None
     if base and (location := epath.Path(base.location)).parent == folder.parent:
         base = base._replace(location=f"../{location.name}")  # The workdir can then be moved.
     description = {
-        "decoder": dataclasses.asdict(model.network.config),
+        "decoder": dataclasses.asdict(model.spec.config),
         "steps": steps,
         "stop_ids": model.chat.stop_ids,
         "base": base and base._asdict(),
@@ -60,7 +60,7 @@ def as_started(model: Model, folder: epath.Path, *, steps: int) -> Model:
             f"{folder} was started for {planned} steps, and its data now gives {steps}, because "
             "rows are read in another way or left out. Give a new --workdir."
         )
-    started, wanted = stored.config.adapter, model.network.config.adapter
+    started, wanted = stored.config.adapter, model.spec.config.adapter
     if not (started and wanted) or started.tokens == wanted.tokens:
         return model
     logger.warning(

@@ -24,8 +24,8 @@ def untrained_tokens(model: Model) -> list[int]:
 
     Other output rows say nothing: a chat model, too, never learns to write a turn's header.
     """
-    config, ids = model.network.config, np.array(_template_tokens(model.chat))
-    find = jax.jit(_indistinct, static_argnums=2, out_shardings=replicated(model.network.mesh))
+    config, ids = model.spec.config, np.array(_template_tokens(model.chat))
+    find = jax.jit(_indistinct, static_argnums=2, out_shardings=replicated(model.spec.mesh))
     read, written = (
         np.asarray(find(model.params[name], ids, config.vocab_size))
         for name in (config.tables[0], config.tables[-1])

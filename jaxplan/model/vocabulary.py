@@ -37,13 +37,13 @@ def with_situation_tokens(model: Model, wanted: Sequence[str] = SITUATION_TOKENS
     tokenizer = copy.deepcopy(tokenizer)
     tokenizer.add_tokens([AddedToken(marker, normalized=False) for marker in markers])
     spellings = {tokenizer.convert_tokens_to_ids(m): model.chat.encode(m) for m in markers}
-    network = model.network.changed(vocab_size=max(model.network.config.vocab_size, len(tokenizer)))
+    spec = model.spec.changed(vocab_size=max(model.spec.config.vocab_size, len(tokenizer)))
     params, chat = (
-        with_room(model.params, network.config),
+        with_room(model.params, spec.config),
         ChatFormat(tokenizer, model.chat.stop_ids),
     )
-    model = dataclasses.replace(model, network=network, params=params, chat=chat)
-    return (with_own_rows if network.config.adapter else _with_rows)(model, spellings)
+    model = dataclasses.replace(model, spec=spec, params=params, chat=chat)
+    return (with_own_rows if spec.config.adapter else _with_rows)(model, spellings)
 
 
 def with_room(params: Params, config: DecoderConfig) -> Params:
@@ -58,7 +58,7 @@ def with_room(params: Params, config: DecoderConfig) -> Params:
 
 def with_own_rows(model: Model, spellings: Spellings) -> Model:
     """Gives the model's adapter rows for more tokens. The base stays as it is."""
-    config, params = model.network.config, dict(model.params)
+    config, params = model.spec.config, dict(model.params)
     if not spellings or not config.adapter:
         return model
 
@@ -67,17 +67,17 @@ def with_own_rows(model: Model, spellings: Spellings) -> Model:
 
     for name in config.tables:
         earlier = [params[f"{name}_rows"]] if config.adapter.tokens else []
-        extend = jax.jit(extended, out_shardings=replicated(model.network.mesh))
+        extend = jax.jit(extended, out_shardings=replicated(model.spec.mesh))
         params[f"{name}_rows"] = extend(params[name], *earlier)
     adapter = dataclasses.replace(config.adapter, tokens=(*config.adapter.tokens, *spellings))
-    return dataclasses.replace(model, network=model.network.changed(adapter=adapter), params=params)
+    return dataclasses.replace(model, spec=model.spec.changed(adapter=adapter), params=params)
 
 
 def with_adapter_rows(model: Model, adapter: Adapter) -> Model:
     """Replaces the model's own rows with the base's, for just the tokens that `adapter` has."""
-    network = model.network.changed(adapter=dataclasses.replace(adapter, tokens=()))
+    spec = model.spec.changed(adapter=dataclasses.replace(adapter, tokens=()))
     params = {name: part for name, part in model.params.items() if not name.endswith("_rows")}
-    bare = dataclasses.replace(model, network=network, params=params)
+    bare = dataclasses.replace(model, spec=spec, params=params)
     return with_own_rows(bare, {token: [token] for token in adapter.tokens})
 
 
@@ -87,7 +87,7 @@ def _with_rows(model: Model, spellings: Spellings) -> Model:
         return table.at[jnp.array(list(spellings))].set(rows)
 
     params = dict(model.params)
-    for name in model.network.config.tables:
+    for name in model.spec.config.tables:
         params[name] = jax.jit(rewritten, out_shardings=params[name].sharding)(params[name])
     return dataclasses.replace(model, params=params, base=None)
 

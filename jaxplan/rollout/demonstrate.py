@@ -42,7 +42,7 @@ class ExpertStep:
 
 
 @dataclasses.dataclass(frozen=True)
-class Script:
+class DemonstrationSpec:
     """Decides a demonstration: the same script always plays out the same way."""
 
     task: str
@@ -56,7 +56,7 @@ class Script:
 class Demonstration:
     """Iterating plays the episode, and pauses before each step while the expert can be asked."""
 
-    def __init__(self, env: Environment, script: Script) -> None:
+    def __init__(self, env: Environment, script: DemonstrationSpec) -> None:
         self._env, self._script = env, script
         self.success = False
 
@@ -89,10 +89,12 @@ class Demonstration:
             env.close()
 
 
-def demonstrate(make_env: MakeEnvironment, scripts: Sequence[Script]) -> dict[Script, Conversation]:
+def demonstrate(
+    make_env: MakeEnvironment, scripts: Sequence[DemonstrationSpec]
+) -> dict[DemonstrationSpec, Conversation]:
     """The conversation of each script that the expert wins within the step limit."""
 
-    def row(script: Script, chat: Conversation, cues: list[str]) -> Row:
+    def row(script: DemonstrationSpec, chat: Conversation, cues: list[str]) -> Row:
         return {"script": script, "chat": chat}
 
     return {won["script"]: won["chat"] for won in _won(make_env, scripts, row, None)}
@@ -101,21 +103,21 @@ def demonstrate(make_env: MakeEnvironment, scripts: Sequence[Script]) -> dict[Sc
 def store_demonstrations(make_env: MakeEnvironment, tasks: Sequence[str], path: epath.Path) -> None:
     """Writes each conversation that the expert wins, with its `task` and each step's cue."""
 
-    def row(script: Script, chat: Conversation, cues: list[str]) -> Row:
+    def row(script: DemonstrationSpec, chat: Conversation, cues: list[str]) -> Row:
         return chat.to_json() | {"task": script.task, "cues": cues}
 
-    _won(make_env, list(map(Script, tasks)), row, path)
+    _won(make_env, list(map(DemonstrationSpec, tasks)), row, path)
 
 
 def _won(
     make_env: MakeEnvironment,
-    scripts: Sequence[Script],
-    row: Callable[[Script, Conversation, list[str]], Row],
+    scripts: Sequence[DemonstrationSpec],
+    row: Callable[[DemonstrationSpec, Conversation, list[str]], Row],
     path: epath.Path | None,
 ) -> list[Row]:
     guard = Guard(make_env)
 
-    async def job(script: Script) -> Row:
+    async def job(script: DemonstrationSpec) -> Row:
         if not (steps := await _winning_steps(Seat(guard), script)):
             return {}
         chat = Conversation((*steps[-1].history, steps[-1].turn), source=f"episode {script}")
@@ -131,7 +133,7 @@ def _won(
     return won
 
 
-async def _winning_steps(seat: Seat, script: Script) -> list[ExpertStep]:
+async def _winning_steps(seat: Seat, script: DemonstrationSpec) -> list[ExpertStep]:
     """None of them, if the expert loses."""
     try:
         demonstration = Demonstration(seat.proxy(await seat.make()), script)

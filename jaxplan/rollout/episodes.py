@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from etils import epath
 
-from jaxplan.core import files, replies, tally, turns
+from jaxplan.core import files, replies, turns, usage
 from jaxplan.core.errors import ContextOverflowError, OutsideFaultError, in_environment
 from jaxplan.core.protocols import Agent, Environment, MakeEnvironment, Retrying, Simulating
 from jaxplan.core.records import (
@@ -61,7 +61,7 @@ async def play_episode(
     """The best attempt, by success and then reward. Only a `Retrying` agent gets several."""
     attempts: list[Episode] = []
     player: Agent | None = agent
-    with tally.counting() as counts:
+    with usage.counting() as counts:
         while player:
             last = await _attempt(guarded(make_env), player, split, task, max_steps)
             lost = last.steps and not last.success and last.ending != "error"

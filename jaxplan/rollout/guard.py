@@ -19,7 +19,13 @@ from typing import Any, Literal, TypeVar, cast
 
 from jaxplan.core.errors import EnvironmentFailedError, in_environment, raise_mistake_in
 from jaxplan.core.progress import warn_once
-from jaxplan.core.protocols import Environment, Expert, MakeEnvironment, Simulating, Waiting
+from jaxplan.core.protocols import (
+    AsyncEnvironment,
+    Environment,
+    Expert,
+    MakeEnvironment,
+    Simulating,
+)
 from jaxplan.core.records import Outcome
 from jaxplan.rollout.jobs import StartAgainError
 from jaxplan.rollout.limits import current_limits
@@ -121,7 +127,7 @@ class Seat:
         try:
             with in_environment():
                 async with limit:
-                    return await cast(Waiting, env).step_async(action)
+                    return await cast(AsyncEnvironment, env).step_async(action)
         except EnvironmentFailedError:
             if limit.expired():
                 raise _too_slow("step") from None

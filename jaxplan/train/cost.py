@@ -10,7 +10,7 @@ from jaxplan.data.examples import Example
 from jaxplan.data.forest import forest_size, grow
 from jaxplan.model.architecture import NO_WINDOW, DecoderConfig
 from jaxplan.model.hardware import peak_flops
-from jaxplan.model.model import Network
+from jaxplan.model.model import ModelSpec
 
 
 class Work(NamedTuple):
@@ -20,8 +20,8 @@ class Work(NamedTuple):
     unshared: int
     flops: float
 
-    def metrics(self, network: Network, seconds: float) -> dict[str, float]:
-        mesh = network.mesh
+    def metrics(self, spec: ModelSpec, seconds: float) -> dict[str, float]:
+        mesh = spec.mesh
         # A CPU's devices share its cores.
         first = mesh.local_devices[0]
         processors = mesh.size // (len(mesh.local_devices) if first.platform == "cpu" else 1)
@@ -30,7 +30,7 @@ class Work(NamedTuple):
             "seconds": seconds,
             "tokens_per_second": self.tokens / seconds,
             "tokens_saved": 1 - self.tokens / self.unshared,
-            "mfu": self.flops / seconds / (processors * peak_flops(first, network.compute.dtype)),
+            "mfu": self.flops / seconds / (processors * peak_flops(first, spec.compute.dtype)),
         }
 
 

@@ -15,18 +15,18 @@ from jaxplan.core import hosts
 from jaxplan.core.errors import DivergedError
 from jaxplan.core.progress import Progress, logger
 from jaxplan.core.signals import Terminated, deferred_signals
-from jaxplan.data.batch import Batch, Layout, forest_batch
+from jaxplan.data.batch import Batch, PackingConfig, forest_batch
 from jaxplan.data.examples import Example, batches
 from jaxplan.model import lora
 from jaxplan.model.model import Model
 from jaxplan.model.storage import Checkpoint, as_started, save_description
-from jaxplan.train.board import steps_to_profile
 from jaxplan.train.checkpoints import Checkpoints
 from jaxplan.train.cost import Work, distinct_tokens, work_in
 from jaxplan.train.losses import Loss
 from jaxplan.train.metrics import MetricsLog
 from jaxplan.train.settings import TrainSettings
 from jaxplan.train.step import init_train_state, make_train_step, state_shapes
+from jaxplan.train.tensorboard import steps_to_profile
 
 # (the model so far, the round's number from 2) -> that round's examples
 Refresh = Callable[[Model, int], Sequence[Example]]
@@ -49,8 +49,8 @@ def train(
     from `refresh`, which must give the same again if the round is resumed.
     """
     length = settings.total_steps(len(examples))
-    layout = settings.layout.fitted(
-        _batches(examples, settings), rounds * length, model.network.mesh
+    packing = settings.packing.fitted(
+        _batches(examples, settings), rounds * length, model.spec.mesh
     )
     model = as_started(model, folder, steps=rounds * length)
     save_description(model, folder, steps=rounds * length)
@@ -62,9 +62,9 @@ def train(
                     examples = refresh(run.model(), number)
                 done = run.step % length
                 run.take_steps(
-                    itertools.islice(_batches(examples, settings, done), length - done), layout
+                    itertools.islice(_batches(examples, settings, done), length - done), packing
                 )
-    if model.network.config.adapter:
+    if model.spec.config.adapter:
         return run.model()
     return dataclasses.replace(run.model(), base=Checkpoint(folder).reference)
 
@@ -85,19 +85,19 @@ class _Run:
         log: MetricsLog,
         total: int,
     ) -> None:
-        self._start, self._network, self._settings = model, model.network, settings
+        self._start, self._spec, self._settings = model, model.spec, settings
         self._checkpoints, self._log, self._total = checkpoints, log, total
         optimizer = settings.make_optimizer()
         self._step_function = make_train_step(
             model, loss, optimizer, clip_norm=settings.clip_norm, donate=True
         )
-        shapes = state_shapes(model.network, optimizer)
+        shapes = state_shapes(model.spec, optimizer)
         self.step = checkpoints.latest_step()
         if self.step < total:
             checkpoints.require_room(shapes)
         if self.step:
             logger.info(f"  resuming after step {self.step}")
-            for leaf in jax.tree.leaves(lora.split(model.network, model.params)[0]):
+            for leaf in jax.tree.leaves(lora.split(model.spec, model.params)[0]):
                 leaf.delete()  # There may be no room for both.
             self._state = checkpoints.restore(shapes)
         else:
@@ -111,9 +111,9 @@ class _Run:
         """Valid until the next step."""
         return self._start.with_params(self._state.params)
 
-    def take_steps(self, some_batches: Iterator[list[Example]], layout: Layout) -> None:
+    def take_steps(self, some_batches: Iterator[list[Example]], packing: PackingConfig) -> None:
         """Saves after the last of them, and after the one during which a signal arrives."""
-        prepared = (self._prepare(examples, layout) for examples in some_batches)
+        prepared = (self._prepare(examples, packing) for examples in some_batches)
         upcoming, started, stop = next(prepared, None), time.monotonic(), False
         with deferred_signals() as terminated:
             while upcoming:
@@ -123,7 +123,7 @@ class _Run:
                 upcoming = next(prepared, None)  # The host lays it out while the devices work.
                 metrics = {name: float(value) for name, value in jax.device_get(results).items()}
                 _require_finite(metrics, self.step, self._checkpoints.latest_step())
-                cost = work.metrics(self._network, time.monotonic() - started)
+                cost = work.metrics(self._spec, time.monotonic() - started)
                 self._log.add(self.step, metrics | {"learning_rate": rate} | cost)
                 self._progress.advance(note=_summary(metrics | cost))
                 stop = any(hosts.share(terminated.is_set()))
@@ -140,10 +140,10 @@ class _Run:
         if stop:
             raise Terminated
 
-    def _prepare(self, examples: list[Example], layout: Layout) -> tuple[Batch, Work]:
-        network, settings = self._network, self._settings
-        batch = forest_batch(examples, layout, mesh=network.mesh, slots=settings.batch_size)
-        return batch, work_in(examples, network.config)
+    def _prepare(self, examples: list[Example], packing: PackingConfig) -> tuple[Batch, Work]:
+        spec, settings = self._spec, self._settings
+        batch = forest_batch(examples, packing, mesh=spec.mesh, slots=settings.batch_size)
+        return batch, work_in(examples, spec.config)
 
 
 def _batches(

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxplan.core.errors import require_number
-from jaxplan.data.batch import Rows
+from jaxplan.data.batch import MicroBatch
 
 
 class LossSums(NamedTuple):
@@ -20,10 +20,10 @@ class LossSums(NamedTuple):
     metrics: dict[str, Float[Array, ""]]
 
 
-Loss = Callable[[Float[Array, "rows scored"], Rows], LossSums]
+Loss = Callable[[Float[Array, "rows scored"], MicroBatch], LossSums]
 
 
-def sft_loss(logprobs: Float[Array, "rows scored"], rows: Rows) -> LossSums:
+def sft_loss(logprobs: Float[Array, "rows scored"], rows: MicroBatch) -> LossSums:
     """The negative log-likelihood, averaged over the batch's scored tokens."""
     return LossSums(-(logprobs * rows.weights).sum(), rows.weights.sum(), {})
 
@@ -48,7 +48,7 @@ class RpoLoss:
         require_number("beta", self.beta, least=0.0)
         require_number("alpha", self.alpha, least=0.0)
 
-    def __call__(self, logprobs: Float[Array, "rows scored"], rows: Rows) -> LossSums:
+    def __call__(self, logprobs: Float[Array, "rows scored"], rows: MicroBatch) -> LossSums:
         policy = rows.sum_by_side(logprobs)
         gain = policy - rows.reference
         margin = self.beta * (gain[..., 0] - gain[..., 1])
@@ -85,7 +85,7 @@ class PolicyLoss:
     clip: float = 0.2
     kl: float = 0.0
 
-    def __call__(self, logprobs: Float[Array, "rows scored"], rows: Rows) -> LossSums:
+    def __call__(self, logprobs: Float[Array, "rows scored"], rows: MicroBatch) -> LossSums:
         advantage, old, reference = jnp.moveaxis(rows.credit, -1, 0)
         logprobs = jnp.where(rows.weights > 0, logprobs, 0)  # Padding could overflow `exp`.
         ratio, gap = jnp.exp(logprobs - old), reference - logprobs

@@ -6,7 +6,7 @@ from etils import epath
 
 from jaxplan.core import files, hosts
 from jaxplan.core.progress import Saver
-from jaxplan.train.board import Board
+from jaxplan.train.tensorboard import TensorBoardWriter
 
 _SECONDS_BETWEEN_WRITES = 10
 
@@ -22,13 +22,13 @@ class MetricsLog:
         self._path, self._stage, self._board_folder = path, stage, workdir / "tensorboard" / stage
         self._rows = hosts.on_lead(lambda: files.read_jsonl(path) if path.exists() else [])
         self._saver = Saver(self.write, _SECONDS_BETWEEN_WRITES)
-        self._board: Board | None = None
+        self._board: TensorBoardWriter | None = None
 
     def start_after(self, step: int, profiled: range) -> None:
         """Forgets the steps that a killed run logged after its last checkpoint."""
         self._rows = [r for r in self._rows if r["stage"] != self._stage or r["step"] <= step]
         if hosts.current().index == 0:
-            self._board = Board(self._board_folder, step + 1, profiled)
+            self._board = TensorBoardWriter(self._board_folder, step + 1, profiled)
 
     def add(self, step: int, metrics: dict[str, Any]) -> None:
         self._rows.append({"step": step} | metrics | {"stage": self._stage})

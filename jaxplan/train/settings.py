@@ -8,7 +8,7 @@ from typing import Any, Literal
 import jax
 import optax
 
-from jaxplan.data.batch import Layout
+from jaxplan.data.batch import PackingConfig
 from jaxplan.data.examples import Shuffle
 from jaxplan.model.decoder import Params
 
@@ -36,7 +36,7 @@ class TrainSettings:
     keep_checkpoints: int = 2
     profile: bool = False
     seed: int = 0
-    layout: Layout = dataclasses.field(default_factory=Layout)
+    packing: PackingConfig = dataclasses.field(default_factory=PackingConfig)
 
     def total_steps(self, examples: int) -> int:
         return self.steps or math.ceil(self.epochs * math.ceil(examples / self.batch_size))

@@ -12,11 +12,11 @@ from jax.sharding import PartitionSpec as P
 from jaxtyping import Array
 
 from jaxplan.core.errors import InputError, require_number
-from jaxplan.data.batch import Batch, Rows, batch_shapes
+from jaxplan.data.batch import Batch, MicroBatch, batch_shapes
 from jaxplan.data.scoring import token_logprobs
 from jaxplan.model import lora
 from jaxplan.model.decoder import Params
-from jaxplan.model.model import Model, Network
+from jaxplan.model.model import Model, ModelSpec
 from jaxplan.model.sharding import ROWS, placed_shapes, replicated, shardings
 from jaxplan.train.losses import Loss, LossSums, RpoLoss, rpo_loss, sft_loss
 from jaxplan.train.settings import TrainSettings
@@ -35,12 +35,12 @@ TrainStep = Callable[..., tuple[TrainState, Metrics]]
 
 
 def summed_gradient(
-    network: Network, loss: Loss, params: Params, frozen: Params, batch: Batch
+    spec: ModelSpec, loss: Loss, params: Params, frozen: Params, batch: Batch
 ) -> tuple[LossSums, Params]:
     """Sums over all micro-batches. Neither result is divided by the batch's count yet."""
 
-    def summed(params: Params, rows: Rows) -> tuple[Array, LossSums]:
-        sums = loss(token_logprobs(network, lora.join(params, frozen), rows), rows)
+    def summed(params: Params, rows: MicroBatch) -> tuple[Array, LossSums]:
+        sums = loss(token_logprobs(spec, lora.join(params, frozen), rows), rows)
         return sums.loss, sums
 
     def accumulate(index: Array, totals: tuple[Params, LossSums]) -> tuple[Params, LossSums]:
@@ -50,7 +50,7 @@ def summed_gradient(
         running = jax.tree.map(jax.new_ref, totals[0])
         pull_back.with_refs(running)(1.0)  # type: ignore[attr-defined]
         gradients = jax.tree.map(jax.freeze, running)
-        placed = jax.lax.with_sharding_constraint(gradients, shardings(params, network.mesh))
+        placed = jax.lax.with_sharding_constraint(gradients, shardings(params, spec.mesh))
         return placed, jax.tree.map(jnp.add, totals[1], sums)
 
     rows = batch.micro_batch(0)
@@ -63,9 +63,9 @@ def init_train_state(model: Model, optimizer: optax.GradientTransformation) -> T
     """The weights that train, and the optimizer's first state, which is split as they are."""
     if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise InputError(f"Give an optax optimizer, such as optax.adamw(1e-4), not {optimizer!r}.")
-    network = model.network
-    params = lora.split(network, model.params)[0]
-    placement = shardings(state_shapes(network, optimizer).optimizer, network.mesh)
+    spec = model.spec
+    params = lora.split(spec, model.params)[0]
+    placement = shardings(state_shapes(spec, optimizer).optimizer, spec.mesh)
     return TrainState(params, jax.jit(optimizer.init, out_shardings=placement)(params))
 
 
@@ -86,8 +86,8 @@ def make_train_step(
     if not callable(loss) or loss is rpo_loss:
         raise InputError(f"Give a loss, such as sft_loss or rpo_loss(beta=0.5), not {loss!r}.")
     require_number("clip_norm", clip_norm, least=0.0)
-    compiled = _compiled_step(model.network, loss, optimizer, clip_norm, donate)
-    frozen = lora.split(model.network, model.params)[1]
+    compiled = _compiled_step(model.spec, loss, optimizer, clip_norm, donate)
+    frozen = lora.split(model.spec, model.params)[1]
 
     def step(state: TrainState, batch: Batch, **extra_args: Any) -> tuple[TrainState, Metrics]:
         _require_batch_for(loss, batch)
@@ -97,26 +97,26 @@ def make_train_step(
 
 
 @functools.lru_cache(maxsize=8)
-def state_shapes(network: Network, optimizer: optax.GradientTransformation) -> TrainState:
+def state_shapes(spec: ModelSpec, optimizer: optax.GradientTransformation) -> TrainState:
     """The shape and sharding of every array in the state, known before any exists."""
-    params = lora.split(network, network.shapes())[0]
-    return placed_shapes(TrainState(params, jax.eval_shape(optimizer.init, params)), network.mesh)
+    params = lora.split(spec, spec.shapes())[0]
+    return placed_shapes(TrainState(params, jax.eval_shape(optimizer.init, params)), spec.mesh)
 
 
 def compiled_from_shapes(
-    network: Network, loss: Loss, settings: TrainSettings
+    spec: ModelSpec, loss: Loss, settings: TrainSettings
 ) -> jax.stages.Compiled:
     """A run's step for full rows, with no weights in memory."""
-    frozen, optimizer = lora.split(network, network.shapes())[1], settings.make_optimizer()
-    batch = batch_shapes(settings.layout, mesh=network.mesh, slots=settings.batch_size)
-    step = _compiled_step(network, loss, optimizer, settings.clip_norm, True)
-    state = state_shapes(network, optimizer)
+    frozen, optimizer = lora.split(spec, spec.shapes())[1], settings.make_optimizer()
+    batch = batch_shapes(settings.packing, mesh=spec.mesh, slots=settings.batch_size)
+    step = _compiled_step(spec, loss, optimizer, settings.clip_norm, True)
+    state = state_shapes(spec, optimizer)
     return step.lower(state, frozen, batch, {"learning_rate": 0.0}).compile()
 
 
 @functools.lru_cache(maxsize=8)
 def _compiled_step(
-    network: Network,
+    spec: ModelSpec,
     loss: Loss,
     optimizer: optax.GradientTransformation,
     clip_norm: float,
@@ -125,7 +125,7 @@ def _compiled_step(
     def step(
         state: TrainState, frozen: Params, batch: Batch, extra_args: dict[str, Any]
     ) -> tuple[TrainState, Metrics]:
-        sums, total = summed_gradient(network, loss, state.params, frozen, batch)
+        sums, total = summed_gradient(spec, loss, state.params, frozen, batch)
         means = {name: x / sums.divisor for name, x in ({"loss": sums.loss} | sums.metrics).items()}
         # The mean and its clipping are one factor, which costs no pass over memory of its own.
         norm = optax.tree.norm(total) / sums.divisor
@@ -133,7 +133,7 @@ def _compiled_step(
         gradients = optax.tree.scale(clipping / sums.divisor, total)
         # Optimizers that watch the loss or search along a line ask for these.
         offered = {"value": means["loss"], "grad": gradients}
-        offered["value_fn"] = _mean_loss(network, loss, frozen, batch)
+        offered["value_fn"] = _mean_loss(spec, loss, frozen, batch)
         updates, moments = optax.with_extra_args_support(optimizer).update(
             gradients, state.optimizer, state.params, **offered | extra_args
         )
@@ -141,9 +141,9 @@ def _compiled_step(
         norms = {"grad_norm": norm, "param_norm": optax.tree.norm(params)}
         return TrainState(params, moments), means | norms
 
-    mesh = network.mesh
-    state = shardings(state_shapes(network, optimizer), mesh)
-    frozen, everywhere = shardings(lora.split(network, network.shapes())[1], mesh), replicated(mesh)
+    mesh = spec.mesh
+    state = shardings(state_shapes(spec, optimizer), mesh)
+    frozen, everywhere = shardings(lora.split(spec, spec.shapes())[1], mesh), replicated(mesh)
     batch = Batch._make((NamedSharding(mesh, P(None, ROWS)), everywhere, everywhere))
     return jax.jit(
         step,
@@ -154,12 +154,12 @@ def _compiled_step(
 
 
 def _mean_loss(
-    network: Network, loss: Loss, frozen: Params, batch: Batch
+    spec: ModelSpec, loss: Loss, frozen: Params, batch: Batch
 ) -> Callable[[Params], Array]:
     """JAX can't differentiate the loop over micro-batches, so this brings its own gradient."""
 
     def with_gradient(params: Params) -> tuple[Array, Params]:
-        sums, total = summed_gradient(network, loss, params, frozen, batch)
+        sums, total = summed_gradient(spec, loss, params, frozen, batch)
         return sums.loss / sums.divisor, optax.tree.scale(1 / sums.divisor, total)
 
     mean = jax.custom_vjp(lambda params: with_gradient(params)[0])

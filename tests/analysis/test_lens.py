@@ -6,7 +6,7 @@ from jaxplan import InputError
 from jaxplan.analysis import lens, patching, plots, probing
 from jaxplan.analysis.frames import Layers
 from jaxplan.core.records import Advice
-from jaxplan.data.batch import Layout
+from jaxplan.data.batch import PackingConfig
 from jaxplan.data.scoring import read_examples_with
 from jaxplan.methods.knowself.probe import Label, ProbedEpisode
 from tests.helpers import WORDS, chat, padded, plain_layers, plain_logprobs, rms
@@ -27,11 +27,11 @@ def test_the_lens_reads_each_layer_where_each_choice_is_made(model):
         for n, situation in enumerate(TURNS)
     )
     steps = lens.Steps.of(model, [ProbedEpisode("t", "all", messages, labels)])
-    measured = lens.measure(model, steps, Layout())
+    measured = lens.measure(model, steps, PackingConfig())
 
     (sequence,) = model.chat.scored(messages)
     tokens = sequence.tokens.tolist()
-    expected = np.exp(plain_logprobs(model.network.config, model.params, padded(tokens)))
+    expected = np.exp(plain_logprobs(model.spec.config, model.params, padded(tokens)))
     header, end, think, newline, know, reflect = map(
         model.chat.tokenizer.convert_tokens_to_ids,
         ("<|assistant|>", "<|end|>", "T", "Ċ", "[Knowledge]", "[Reflection]"),
@@ -65,7 +65,7 @@ def two_steps(number):
 
 
 def test_states_and_patches_in_a_forest_are_those_of_each_prompt_alone(model):
-    episodes, config, params = list(map(two_steps, range(3))), model.network.config, model.params
+    episodes, config, params = list(map(two_steps, range(3))), model.spec.config, model.params
     steps = lens.Steps.of(model, episodes)
     prompts = [model.chat.prompt(case.history) for each in episodes for case in each.cases()]
 
@@ -79,14 +79,14 @@ def test_states_and_patches_in_a_forest_are_those_of_each_prompt_alone(model):
     def states(step, *patch):
         return states_at(padded(prompts[step], 128), len(prompts[step]) - 1, *patch)
 
-    read = read_examples_with(probing.read_states, model, steps.examples, Layout())
+    read = read_examples_with(probing.read_states, model, steps.examples, PackingConfig())
     np.testing.assert_allclose(read[:, 0], list(map(states, range(6))), atol=2e-3)
 
     # The first patched prompt is the start of the second, which must not feel its patch.
     pairs = [(0, 3), (1, 4), (5, 0)]
     asks = model.chat.encode("[Knowledge]")[0]
     head = params.get("head", params["embedding"])[: config.vocab_size]
-    patched = patching.patched(model, steps, pairs, Layout())
+    patched = patching.patched(model, steps, pairs, PackingConfig())
     for (own, source), row in zip(pairs, patched, strict=True):
         for layer, chance in enumerate(row):
             final = rms(states(own, layer, states(source)[layer])[-1], params["final_norm"])
@@ -94,7 +94,7 @@ def test_states_and_patches_in_a_forest_are_those_of_each_prompt_alone(model):
 
 
 def test_the_frames_agree_with_each_other_and_say_what_they_lack(model):
-    layers = Layers(model, list(map(two_steps, range(10))), Layout())
+    layers = Layers(model, list(map(two_steps, range(10))), PackingConfig())
     steps = layers.steps().query("position == 'opening' and situation == 'fast'")
     summary = layers.summary().query("position == 'opening' and situation == 'fast'")
     means = summary.query("choice == 'knowledge'")["mean"].tolist()
@@ -105,4 +105,4 @@ def test_the_frames_agree_with_each_other_and_say_what_they_lack(model):
     last = probes.query("layer == 2").set_index("reader").auroc
     assert last["probe"] > 0.8 > last["shuffled"]
     with pytest.raises(InputError, match=r"lens\.episodes"):
-        Layers(model, [two_steps(0)], Layout()).probes()
+        Layers(model, [two_steps(0)], PackingConfig()).probes()

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from jaxplan.analysis import foresight_plots, search_plots
+from jaxplan.analysis import help_plots
+from jaxplan.methods.synworld import search_plots
 from jaxplan.methods.synworld.tree import Tree
 from jaxplan.rollout.metrics import summarise
 from tests.stored_runs import episode
@@ -19,7 +20,7 @@ def row(name, errors, **details):
 
 @pytest.mark.parametrize(
     "draw",
-    [foresight_plots.noise_figure, lambda rows: foresight_plots.price_figure(rows, ["knowledge"])],
+    [help_plots.noise_figure, lambda rows: help_plots.price_figure(rows, ["knowledge"])],
 )
 def test_a_curve_names_the_runs_that_had_errors(draw):
     rows = [row("low", 0, noise=0, price=0), row("high", 2, noise=1, price=1)]

@@ -94,7 +94,7 @@ def test_a_run_that_lost_its_last_checkpoint_is_unfinished_until_it_is_repeated(
 
 def test_running_out_of_device_memory_is_one_line(folder, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(
-        "jaxplan.recipes.on_a_file.fit", lambda *_: jnp.ones((1 << 25, 1 << 25)).block_until_ready()
+        "jaxplan.pipeline.finetune.fit", lambda *_: jnp.ones((1 << 25, 1 << 25)).block_until_ready()
     )
     assert main(sft_command(folder, tmp_path)) == 1
     assert "ran out of memory" in capsys.readouterr().err

@@ -7,10 +7,10 @@ from etils import epath
 
 from jaxplan.cli.main import main
 from jaxplan.core import files
-from jaxplan.generate.engine import Engine
+from jaxplan.inference.engine import Engine
 from jaxplan.methods.wkm import storage
 from jaxplan.methods.wkm.state_base import Transition
-from jaxplan.recipes import models
+from jaxplan.pipeline import models
 from tests.helpers import chat_server, flags
 from tests.llama_server import KEY, KEY_VARIABLE
 
@@ -36,7 +36,7 @@ def check_run(workdir, method):
 
 @pytest.mark.parametrize("method", ["react", "reflexion", "expel"])
 def test_a_method_runs_on_a_local_model(tmp_path, monkeypatch, model, method):
-    roomy = dataclasses.replace(model, network=model.network.changed(context=2048))
+    roomy = dataclasses.replace(model, spec=model.spec.changed(context=2048))
     monkeypatch.setattr(models, "open_engine", lambda *_: Engine(roomy, slots=2))
     monkeypatch.setattr(models, "fingerprints", lambda location, role: {role: location})
     assert evaluate(tmp_path, method, "--model", "random") == 0

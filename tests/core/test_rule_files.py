@@ -3,7 +3,7 @@ import json
 import pytest
 
 from jaxplan.core.errors import InputError
-from jaxplan.core.rule_files import read_rules
+from jaxplan.knowledge.rule_files import read_rules
 from tests.helpers import write_rows
 
 

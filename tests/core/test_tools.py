@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from jaxplan.core import tools
 from jaxplan.core.errors import InputError
-from jaxplan.core.manual import Edit, Manual
-from jaxplan.core.similarity import rouge_l
 from jaxplan.core.tool_notes import AFTERWARDS, FIRST, Note, notes_in, with_notes
 from jaxplan.core.tools import Call, Tool
+from jaxplan.knowledge.manual import Edit, Manual
+from jaxplan.knowledge.similarity import rouge_l
 
 SCHEMA = {
     "type": "object",

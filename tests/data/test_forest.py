@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from jaxplan.core.chat import ScoredTokens
 from jaxplan.core.records import Pair
-from jaxplan.data.batch import Layout, forest_batch
+from jaxplan.data.batch import PackingConfig, forest_batch
 from jaxplan.data.examples import Example, tokenise
 from jaxplan.data.forest import forest_size, grow
 from jaxplan.data.packing import choose_lengths, pack
@@ -31,7 +31,7 @@ def test_each_token_attends_to_exactly_its_own_prefix(lists):
 def test_every_example_is_laid_out_once_with_all_of_its_weight(seed, row_tokens, shards):
     examples = branching_examples(seed, count=9, sides=2)
     batch = forest_batch(
-        examples, Layout(row_tokens=row_tokens), mesh=make_mesh(data=shards), slots=9
+        examples, PackingConfig(row_tokens=row_tokens), mesh=make_mesh(data=shards), slots=9
     )
     placed = batch.rows.examples[: batch.used]
     assert sorted(placed[placed >= 0]) == list(range(9))
@@ -48,7 +48,7 @@ def episode_pairs(model, steps):
 
 def test_an_episodes_pairs_share_one_row(model):
     examples = episode_pairs(model, 6)
-    batch = forest_batch(examples, Layout(row_tokens=512), mesh=make_mesh(data=1), slots=6)
+    batch = forest_batch(examples, PackingConfig(row_tokens=512), mesh=make_mesh(data=1), slots=6)
     separate = sum(len(side[0].tokens) for example in examples for side in example.sides)
     assert batch.used == 1
     assert separate > 4 * batch.rows.tokens.shape[-1]
@@ -56,9 +56,9 @@ def test_an_episodes_pairs_share_one_row(model):
 
 def test_an_example_scores_the_same_alone_and_in_a_batch(model):
     examples = branching_examples(1, count=70, sides=2, longest=30)
-    together = score_examples(model, examples, Layout(row_tokens=256))
+    together = score_examples(model, examples, PackingConfig(row_tokens=256))
     for index in (0, 33, 69):
-        alone = score_examples(model, [examples[index]], Layout(row_tokens=256))
+        alone = score_examples(model, [examples[index]], PackingConfig(row_tokens=256))
         np.testing.assert_allclose(alone[0], together[index], rtol=1e-5)
 
 

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 from jaxplan.core import files
 from jaxplan.core.errors import InputError
-from jaxplan.core.rule_files import holds_rules, read_rules
 from jaxplan.data.readers import ExampleFile, read_examples
 from jaxplan.data.splits import is_held_out
+from jaxplan.knowledge.rule_files import holds_rules, read_rules
 from tests.helpers import write_rows
 
 HELD_OUT = (

@@ -9,7 +9,7 @@ from jaxplan.envs.alfworld import households
 from jaxplan.envs.alfworld.env import Households
 from jaxplan.envs.alfworld.game import kind
 from jaxplan.envs.alfworld.memory import NAMES
-from jaxplan.rollout.demonstrate import Script, demonstrate
+from jaxplan.rollout.demonstrate import DemonstrationSpec, demonstrate
 
 
 def follow(env, limit=60):
@@ -78,7 +78,7 @@ def test_it_searches_the_same_way_wherever_the_object_is_hidden(index, monkeypat
 
 
 def test_slips_are_shown_but_not_scored():
-    scripts = [Script(task, slip_rate=0.3) for task in Households().tasks("valid_seen")]
+    scripts = [DemonstrationSpec(task, slip_rate=0.3) for task in Households().tasks("valid_seen")]
     won = demonstrate(Households, scripts)
     assert won == demonstrate(Households, scripts)
     failed = [

@@ -13,7 +13,7 @@ from jaxplan.envs.hotpotqa import download
 from jaxplan.envs.hotpotqa.env import HotpotQa
 from jaxplan.envs.hotpotqa.questions import read_questions
 from jaxplan.envs.hotpotqa.scores import answer_scores, answer_words
-from jaxplan.rollout.demonstrate import Demonstration, Script
+from jaxplan.rollout.demonstrate import Demonstration, DemonstrationSpec
 from jaxplan.rollout.metrics import summarise
 from tests.helpers import local_server
 
@@ -78,7 +78,9 @@ def test_the_tools(folder):
 
 
 def test_the_expert_follows_the_bridge(folder):
-    actions = [step.advice.action for step in Demonstration(HotpotQa(str(folder)), Script("q"))]
+    actions = [
+        step.advice.action for step in Demonstration(HotpotQa(str(folder)), DemonstrationSpec("q"))
+    ]
     assert actions == ["Search[Acme]", "Search[Ann Lee]", "Lookup[born]", "Finish[Oslo]"]
 
 
@@ -97,7 +99,7 @@ def test_on_real_questions_the_expert_searches_only_for_words_that_it_has_seen(r
     env, wins = HotpotQa(str(real_data / "hotpotqa")), 0
     assert [len(env.tasks(split)) for split in env.splits] == [500, 100, 100, 100, 300]
     for task in env.tasks("train")[:150]:
-        for step in (demonstration := Demonstration(env, Script(task))):
+        for step in (demonstration := Demonstration(env, DemonstrationSpec(task))):
             shown = " ".join(m.content for m in step.history[2::2])
             if not step.advice.action.startswith("Finish"):
                 words = answer_words(step.advice.action[7:-1])

@@ -6,7 +6,7 @@ import jaxplan
 from jaxplan.core.tool_notes import notes_in
 from jaxplan.core.tools import Scenario
 from jaxplan.envs.office.env import Office
-from jaxplan.rollout.demonstrate import Script, demonstrate
+from jaxplan.rollout.demonstrate import DemonstrationSpec, demonstrate
 
 PAY = 'pay {"amount": "20.00", "person": "ada"}'
 CHARGE = 'charge {"amount": "$5", "person": "ada"}'
@@ -60,7 +60,7 @@ def test_a_task_is_won_by_the_right_books_and_the_right_answer():
 
 
 def test_the_expert_wins_every_test_task():
-    assert len(demonstrate(Office, list(map(Script, Office().tasks("test"))))) == 200
+    assert len(demonstrate(Office, list(map(DemonstrationSpec, Office().tasks("test"))))) == 200
 
 
 def test_nothing_else_has_a_test_tasks_set_of_tools():

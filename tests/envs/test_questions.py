@@ -22,7 +22,7 @@ from jaxplan.core.errors import InputError
 from jaxplan.envs import environment_maker
 from jaxplan.envs.questions.answers import chosen
 from jaxplan.envs.world.clone import Clone
-from jaxplan.envs.world.lending import Lending
+from jaxplan.envs.world.wrapper import WorldModelWrapper
 
 NAMES = ("3dsrbench", "mmsi", "sat", "spatial-mm", "nlvr")
 OPTIONS = ("left", "turn right", "up, then down")
@@ -166,7 +166,7 @@ def test_a_turn_with_no_action_line_counts_if_it_starts_or_ends_with_one_answer(
 
 
 def test_a_world_model_moves_the_camera_and_tells_nothing_of_the_answer(tmp_path):
-    env = Lending(make_env=lambda: write("mmsi", tmp_path), world=Clone())()
+    env = WorldModelWrapper(make_env=lambda: write("mmsi", tmp_path), world=Clone())()
     env.reset("test/0")
     every_move = env.imagined(0).admissible_actions()
     plans = (["A"], ["B"], ["turn right"], env.example_plan, every_move)

@@ -4,7 +4,7 @@ from jaxplan import InputError, Message
 from jaxplan.core.records import Conversation, ToolCall
 from jaxplan.envs import environment_maker
 from jaxplan.envs.recorded import Recorded, recording
-from jaxplan.rollout.demonstrate import Script, demonstrate
+from jaxplan.rollout.demonstrate import DemonstrationSpec, demonstrate
 from tests.errands import Errands
 from tests.helpers import chat
 
@@ -38,7 +38,7 @@ def test_a_logged_turn_is_taught_with_its_whole_action(turn, action):
     read = recording(Conversation(chat("task", turn)), Errands(), "Go.")
     assert [(advice.thought, advice.action) for advice in read.advice] == [("So.", action)]
     env = Recorded(Errands(), {"train": {"row": read}})
-    (taught,) = demonstrate(lambda: env, [Script("row")]).values()
+    (taught,) = demonstrate(lambda: env, [DemonstrationSpec("row")]).values()
     assert env.parse_action(taught.messages[-1].content) == action
 
 

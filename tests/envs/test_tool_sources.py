@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from jaxplan.core import tally
+from jaxplan.core import usage
 from jaxplan.core.errors import InputError, JaxplanError, NoReplyError, ServiceError
 from jaxplan.core.records import Turn
 from jaxplan.core.tools import Scenario
@@ -68,7 +68,7 @@ def test_a_tool_that_is_not_marked_safe_is_replayed_or_simulated_and_never_run(f
     row = {"tool": "erase", "arguments": {"path": "a"}, "result": {"gone": 1}}
     replay, model = str(write_rows(tmp_path / "calls.jsonl", [row])), Scripted("made up")
     env = started(functions, replay=replay, model=model)
-    with tally.counting() as counts:
+    with usage.counting() as counts:
         assert said(env, 'erase {"path": "a"}') == '{"gone": 1}'
         assert said(env, 'erase {"path": "b"}') == "made up"
         env.toolbox.simulate = False

@@ -17,7 +17,7 @@ from jaxplan.envs.webshop.env import GeneratedShop, WebShop
 from jaxplan.envs.webshop.generated import listing
 from jaxplan.envs.webshop.products import Product
 from jaxplan.envs.webshop.shop import FULL_FILES, PAPER_SPLITS, SMALL_FILES, Shop
-from jaxplan.rollout.demonstrate import Demonstration, Script, demonstrate
+from jaxplan.rollout.demonstrate import Demonstration, DemonstrationSpec, demonstrate
 from tests.helpers import local_server
 
 
@@ -107,7 +107,7 @@ def test_the_full_shop_has_peoples_goals_and_the_papers_lists(real_data, tmp_pat
         text.strip(".") for text in people
     }
     task = next(n for n, goal in enumerate(env.shop.goals) if goal.options == ["120ml"])
-    demonstration = Demonstration(env, Script(str(task)))
+    demonstration = Demonstration(env, DemonstrationSpec(str(task)))
     assert "click[120ml]" in [step.advice.action for step in demonstration]
     assert demonstration.success
 
@@ -136,7 +136,7 @@ def test_practice_goals_can_be_met_and_are_for_no_held_out_product(env):
     products = {env._goal_of(task).product.asin for task in tasks}
     assert len(products) > 100
     assert not products & held_out
-    assert len(demonstrate(lambda: env, [*map(Script, tasks)])) > 160
+    assert len(demonstrate(lambda: env, [*map(DemonstrationSpec, tasks)])) > 160
 
 
 def test_an_action_that_is_not_possible_leaves_the_page():

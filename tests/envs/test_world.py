@@ -16,7 +16,7 @@ from jaxplan.envs import environment_maker
 from jaxplan.envs.grids.lake import SlipperyLake
 from jaxplan.envs.grids.moves import MOVES
 from jaxplan.envs.world.clone import Clone
-from jaxplan.envs.world.lending import SIMULATE_FIRST
+from jaxplan.envs.world.wrapper import SIMULATE_FIRST
 from jaxplan.rollout.metrics import summarise
 from tests.helpers import write_rows
 from tests.lakes import FALLS, WINS, Pond, lent, played, saying

@@ -8,7 +8,7 @@ import safetensors.numpy
 
 from jaxplan.core.errors import InputError
 from jaxplan.model.huggingface.tensors import Tensors
-from jaxplan.recipes.models import fingerprints
+from jaxplan.pipeline.models import fingerprints
 from tests.families import write_family
 from tests.helpers import local_server, opened
 
@@ -105,7 +105,7 @@ def test_an_older_layout_loads_as_the_newer_does(original, folder):
     edit_tensors(
         folder, lambda t: spare | {"lm_head.weight": t["model.embed_tokens.weight"].copy()}
     )
-    assert opened(folder).network == opened(original).network
+    assert opened(folder).spec == opened(original).spec
 
 
 def test_a_fingerprint_follows_the_weights_and_not_the_folder(original, folder):

@@ -15,10 +15,10 @@ from jaxplan.core.chat import ChatFormat, ScoredTokens
 from jaxplan.core.protocols import Sampling
 from jaxplan.core.records import Conversation, Message
 from jaxplan.core.turns import SITUATION_TOKENS
-from jaxplan.data.batch import Layout
+from jaxplan.data.batch import PackingConfig
 from jaxplan.data.examples import Example
 from jaxplan.data.scoring import score_examples
-from jaxplan.generate.engine import Engine
+from jaxplan.inference.engine import Engine
 from jaxplan.model.huggingface.export import write_model
 from jaxplan.model.vocabulary import with_situation_tokens
 from tests.families import (
@@ -44,7 +44,7 @@ def family(request, tmp_path_factory):
 
 def assert_same_logprobs(ours, theirs):
     """Token by token, on two branches that are each longer than the sliding window."""
-    rng, size = np.random.default_rng(0), ours.network.config.vocab_size
+    rng, size = np.random.default_rng(0), ours.spec.config.vocab_size
     trunk = rng.integers(0, size, 100)
     examples, expected = [], []
     for branch in (np.concatenate([trunk, rng.integers(size - 20, size, 60)]) for _ in range(2)):
@@ -55,7 +55,10 @@ def assert_same_logprobs(ours, theirs):
             expected.append(logprobs[position - 1])
     assert np.std(expected) > 0.5
     np.testing.assert_allclose(
-        score_examples(ours, examples, Layout(row_tokens=256))[:, 0], expected, atol=1e-4, rtol=0
+        score_examples(ours, examples, PackingConfig(row_tokens=256))[:, 0],
+        expected,
+        atol=1e-4,
+        rtol=0,
     )
 
 

@@ -16,11 +16,11 @@ from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import Sampling
 from jaxplan.core.records import Conversation
 from jaxplan.core.turns import SITUATION_TOKENS
-from jaxplan.generate.engine import Engine
+from jaxplan.inference.engine import Engine
 from jaxplan.model import lora
 from jaxplan.model.huggingface.export import write_model
 from jaxplan.model.untrained import untrained_tokens
-from jaxplan.recipes.models import fingerprints, source_at
+from jaxplan.pipeline.models import fingerprints, source_at
 from tests.families import exported, load_in_peft, load_in_torch, write_family
 from tests.helpers import chat, flags, logged, opened, write_rows
 
@@ -88,7 +88,7 @@ def test_an_adapter_on_a_base_model_learns_to_stop_and_exports_that(folder, tmp_
     as_base_model(folder)
     assert sft(folder, tmp_path / "run", steps=40, rate=3e-2, lora={"rank": 8}) == 0
     model = opened(tmp_path / "run")
-    assert model.network.config.adapter.tokens == (START, END)
+    assert model.spec.config.adapter.tokens == (START, END)
     reply = asyncio.run(Engine(model, slots=1).generate(TALK[:1], Sampling(max_tokens=20)))
     assert reply.text == TALK[1].content
     for theirs, tokenizer in (
@@ -109,10 +109,10 @@ def test_an_adapter_that_was_started_without_those_rows_resumes(folder, tmp_path
     with monkeypatch.context() as patch:
         patch.setattr(lora, "untrained_tokens", lambda _: [])
         assert sft(folder, run, talk, lora={"rank": 2}) == 0
-    losses, config = logged(run), opened(run).network.config
+    losses, config = logged(run), opened(run).spec.config
     interrupt(run)
     assert sft(folder, run, talk, lora={"rank": 2}) == 0
-    assert (logged(run), opened(run).network.config) == (losses, config)
+    assert (logged(run), opened(run).spec.config) == (losses, config)
 
 
 def test_special_markers_keep_their_ids_and_rows_and_export_as_plain_tokens(folder, tmp_path):

@@ -9,7 +9,7 @@ import transformers
 
 from jaxplan.cli.main import main
 from jaxplan.core.records import Conversation, Pair
-from jaxplan.data.batch import Layout
+from jaxplan.data.batch import PackingConfig
 from jaxplan.data.examples import tokenise
 from jaxplan.data.scoring import score_examples
 from jaxplan.model.architecture import PROJECTIONS, Adapter
@@ -81,7 +81,7 @@ def torch_training(objective, model, tokenizer):
 def our_scores(source):
     model = opened(source)
     examples = tokenise([Conversation(talk) for talk in TALKS], model.chat, context=512)
-    return score_examples(model, examples, Layout(row_tokens=256))[:, 0]
+    return score_examples(model, examples, PackingConfig(row_tokens=256))[:, 0]
 
 
 def torch_scores(model, tokenizer):
@@ -123,11 +123,11 @@ def test_training_an_adapter_and_its_new_tokens_follows_peft(adapted, tmp_path):
     objective, base, workdir = adapted
     adapter = Adapter(rank=4, alpha=12.0, targets=PROJECTIONS)
     start = with_situation_tokens(with_adapter(opened(base), adapter, seed=0))
-    write_adapter(start, start.network.config.adapter, tmp_path, "float32")
+    write_adapter(start, start.spec.config.adapter, tmp_path, "float32")
     theirs = load_in_peft(tmp_path, is_trainable=True)
     np.testing.assert_allclose(logged(workdir), torch_training(objective, *theirs), rtol=1e-4)
     trained = opened(workdir)
-    for table in trained.network.config.tables:
+    for table in trained.spec.config.tables:
         moved = np.abs(trained.params[f"{table}_rows"] - start.params[f"{table}_rows"])
         assert moved[3].max() > RATE  # [Knowledge]
         np.testing.assert_array_equal(trained.params[table], start.params[table])
@@ -158,7 +158,7 @@ def test_an_adapter_goes_on_training_and_refuses_to_become_another(adapted, tmp_
     assert train("rpo", workdir, tmp_path / "other", lora={"rank": 8}) == 2
     assert "adapter of rank 4" in capsys.readouterr().err
     assert train("rpo", workdir, tmp_path / "run") == 0
-    assert opened(tmp_path / "run").network.config == opened(workdir).network.config
+    assert opened(tmp_path / "run").spec.config == opened(workdir).spec.config
     assert logged(tmp_path / "run", "dpo")[0] == pytest.approx(np.log(2), abs=1e-4)
 
 
@@ -180,7 +180,8 @@ def test_frozen_weights_in_bfloat16_score_as_float32_ones_do_in_it(bases):
     )
     examples = tokenise([Conversation(talk) for talk in TALKS], wide.chat, context=512)
     scores = [
-        score_examples(model, examples, Layout(row_tokens=256))[:, 0] for model in (wide, narrow)
+        score_examples(model, examples, PackingConfig(row_tokens=256))[:, 0]
+        for model in (wide, narrow)
     ]
     np.testing.assert_allclose(*scores, rtol=2e-3)
     np.testing.assert_allclose(scores[0], our_scores(bases["gemma2"]), rtol=0.02)

@@ -4,12 +4,12 @@ import pytest
 from etils import epath
 
 from jaxplan import AgentSetup, Completion, Episode, InputError
-from jaxplan.core import files, tally, turns
-from jaxplan.methods.baselines import expel
-from jaxplan.methods.baselines.eto import trajectory_pairs
-from jaxplan.methods.baselines.react import react_agent
-from jaxplan.methods.baselines.reflexion import reflexion_agent
+from jaxplan.core import files, turns, usage
+from jaxplan.methods.eto.pairs import trajectory_pairs
+from jaxplan.methods.expel import agent
 from jaxplan.methods.knowself.prompted import prompted_agent
+from jaxplan.methods.react.agent import react_agent
+from jaxplan.methods.reflexion.agent import reflexion_agent
 from jaxplan.rollout.episodes import play_episodes
 from jaxplan.rollout.metrics import summarise
 from tests.errands import Errands, episode
@@ -24,7 +24,7 @@ def opening_of(messages):
 
 def forgetful(messages, _):
     """Washes only if the lesson is somewhere in its prompt."""
-    tally.add(tokens_read=10)
+    usage.add(tokens_read=10)
     if "did not finish" in messages[0].content:
         return LESSON
     if "list of insights" in messages[0].content:
@@ -87,10 +87,10 @@ def test_reflexion_stops_at_its_limit_or_with_no_whole_lesson(lesson, attempts):
 def test_expel_practises_on_training_tasks_and_then_wins_at_the_first_attempt(tmp_path):
     folder = epath.Path(tmp_path)
     own = setup(knowledge=folder, options={"practice_tasks": 24, "insights": 5})
-    expel.gather_experience(own, folder)
+    agent.gather_experience(own, folder)
     assert files.read_json(folder / "expel.json")["insights"] == [LESSON]
     assert not any("Room 3" in m.content for prompt in own.model.prompts for m in prompt)
-    (won,) = play(expel.expel_agent(own), "3 clean egg")
+    (won,) = play(agent.expel_agent(own), "3 clean egg")
     assert (won.success, won.attempt, won.steps[0].situation) == (True, 1, "knowledgeable")
     shown = [turns.task_line(m.content) for m in own.model.prompts[-1] if "Bring" in m.content]
     assert shown == ["Bring clean egg"] * 3
@@ -107,7 +107,7 @@ def test_expel_practises_on_training_tasks_and_then_wins_at_the_first_attempt(tm
     ],
 )
 def test_insights_are_voted_on_and_a_reply_with_a_bad_edit_changes_nothing(reply, expected):
-    assert expel.revise({"a": 1, "b": 2}, reply) == expected
+    assert agent.revise({"a": 1, "b": 2}, reply) == expected
 
 
 def test_eto_pairs_whole_trajectories_where_the_agent_lost():

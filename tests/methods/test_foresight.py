@@ -5,18 +5,18 @@ import statistics
 import pytest
 
 from jaxplan import AgentSetup, Completion, InputError, Message
-from jaxplan.core import simulations, tally, turns
+from jaxplan.core import simulations, turns, usage
 from jaxplan.core.errors import ContextOverflowError
 from jaxplan.core.protocols import Query
+from jaxplan.envs.world.learned import LearnedWorld, transitions
 from jaxplan.methods.foresight import prompts, training_data
 from jaxplan.methods.foresight.agent import foresight_agent
 from jaxplan.methods.foresight.attribution import cause_by_judge, cause_by_rule
 from jaxplan.methods.foresight.hypotheses import hypotheses_agent
 from jaxplan.methods.foresight.labels import LabelledEpisode, LabelledStep, Labeller
-from jaxplan.methods.foresight.learned_world import LearnedWorld, transitions
 from jaxplan.methods.foresight.loop import loop_agent
 from jaxplan.methods.foresight.voice import Voice
-from jaxplan.rollout.demonstrate import Script
+from jaxplan.rollout.demonstrate import DemonstrationSpec
 from jaxplan.rollout.metrics import compared
 from tests.envs.test_world import Broken
 from tests.helpers import Scripted
@@ -99,7 +99,7 @@ def test_the_loop_keeps_its_goal_and_notes_across_branches_and_steps():
 
 def labelled(*replies, follow_rate=0.0, steps=None):
     label = Labeller(voice=Voice(model=Scripted(*replies)), tries=2, follow_rate=follow_rate)
-    episode = asyncio.run(label(Pond(), Script("train/0"), steps))
+    episode = asyncio.run(label(Pond(), DemonstrationSpec("train/0"), steps))
     assert LabelledEpisode.from_json(episode.to_json()) == episode
     return episode
 
@@ -182,7 +182,7 @@ def test_a_model_that_has_learned_the_transitions_predicts_as_the_environment_do
 
 def test_a_learned_worlds_tokens_are_its_own_and_only_its_own_limits_fail_a_call():
     def predict(messages, sampling):
-        tally.add(tokens_read=7)
+        usage.add(tokens_read=7)
         if "Action: down" in messages[-1].content:
             raise ContextOverflowError("too long")
         if "Action: left" in messages[-1].content:

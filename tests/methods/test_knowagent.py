@@ -16,7 +16,7 @@ from jaxplan.envs.hotpotqa.env import HotpotQa
 from jaxplan.methods.knowagent import distil, prompt
 from jaxplan.methods.knowagent.agent import knowagent_agent
 from jaxplan.methods.knowagent.self_learning import filtered, merged
-from jaxplan.rollout.demonstrate import Script, demonstrate
+from jaxplan.rollout.demonstrate import DemonstrationSpec, demonstrate
 from jaxplan.rollout.episodes import play_episodes
 from jaxplan.rollout.metrics import order_rates
 from tests.errands import GRAPH, Errands, episode
@@ -79,7 +79,9 @@ def test_a_path_keeps_the_last_of_a_run_of_passing_actions():
 def test_the_written_knowledge_allows_all_that_the_expert_does_and_an_opening_shows_its_type():
     env = Households()
     knowledge = env.action_knowledge()
-    for script, talk in demonstrate(Households, [*map(Script, env.tasks("train")[:80])]).items():
+    for script, talk in demonstrate(
+        Households, [*map(DemonstrationSpec, env.tasks("train")[:80])]
+    ).items():
         assert (shown := env.shown_type(talk.messages[2].content)) == env.task_type(script.task)
         assert set(knowledge[shown].judge(turns.actions_in(talk.messages))) == {"allowed"}
 

@@ -13,7 +13,7 @@ from jaxplan.methods.knowself.probe import Probe, rethink_by_resampling
 from jaxplan.methods.knowself.rules import Rule, build_rules, load_rules, save_rules
 from jaxplan.methods.knowself.selectors import Bm25Selector, LlmSelector
 from jaxplan.methods.knowself.writers import InducedWriter, LlmWriter
-from jaxplan.rollout.demonstrate import Script
+from jaxplan.rollout.demonstrate import DemonstrationSpec
 from tests.helpers import Scripted, chat
 
 RULES = [Rule("When it is closed, open it."), Rule("When you hold a thing, carry it.")]
@@ -22,7 +22,7 @@ RULES = [Rule("When it is closed, open it."), Rule("When you hold a thing, carry
 def always_wrong(tasks):
     model = Scripted(lambda *_: "Action: dance")
     probe = Probe(rethink=rethink_by_resampling)
-    return [asyncio.run(probe(model, Households(), Script(task))) for task in tasks]
+    return [asyncio.run(probe(model, Households(), DemonstrationSpec(task))) for task in tasks]
 
 
 @pytest.fixture(scope="module")

@@ -13,10 +13,10 @@ from jaxplan.methods.knowself.awareness import self_assessment
 from jaxplan.methods.knowself.probe import RETHINKERS, Probe, ProbedEpisode
 from jaxplan.methods.knowself.rules import Rule
 from jaxplan.methods.knowself.training_data import Scored, collect_pairs, mark_situations, with_help
-from jaxplan.rollout.demonstrate import Demonstration, Script
+from jaxplan.rollout.demonstrate import Demonstration, DemonstrationSpec
 from tests.helpers import Scripted, chat
 
-SCRIPT = Script("train/household-1")
+SCRIPT = DemonstrationSpec("train/household-1")
 WRONG = "Thought: hm\nAction: go to castle 1"
 
 

@@ -7,9 +7,9 @@ from etils import epath
 import jaxplan
 from jaxplan import InputError, Message
 from jaxplan.core import files, markup, replies, tools, turns
-from jaxplan.core.manual import Manual
 from jaxplan.core.protocols import Retrying
 from jaxplan.core.records import Advice, ToolCall
+from jaxplan.knowledge.manual import Manual
 from jaxplan.methods import METHODS
 from jaxplan.methods.knowself.probe import Case, Label
 from jaxplan.methods.knowself.rules import Rule, save_rules
@@ -17,9 +17,9 @@ from jaxplan.methods.knowself.selectors import UNTRAINED
 from jaxplan.methods.knowself.trained_selector import TrainedSelector
 from jaxplan.methods.wkm import storage
 from jaxplan.methods.wkm.state_base import Transition
-from jaxplan.recipes import models
-from jaxplan.recipes.config import base_config
-from jaxplan.recipes.workdir import Workdir
+from jaxplan.pipeline import models
+from jaxplan.pipeline.config import base_config
+from jaxplan.pipeline.workdir import Workdir
 from tests.errands import episode
 from tests.helpers import Scripted, chat
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from jaxplan import Completion, Message, Sampling
 from jaxplan.core.records import Step
-from jaxplan.data.batch import Layout, forest_batch
+from jaxplan.data.batch import PackingConfig, forest_batch
 from jaxplan.data.examples import Example
 from jaxplan.data.scoring import score_tokens
 from jaxplan.methods.rl.explorer import Explorer, Trace
@@ -27,7 +27,7 @@ from jaxplan.train.step import summed_gradient
 from tests.helpers import Scripted, chat, padded, plain_logprobs
 from tests.lakes import FALLS, WINS, Pond, played, saying
 
-LAYOUT = Layout(row_tokens=256)
+LAYOUT = PackingConfig(row_tokens=256)
 forest_gradient = jax.jit(summed_gradient, static_argnums=(0, 1))
 
 
@@ -53,7 +53,7 @@ def group(episode, rewards, number=0):
 def alone(model, params, rollout):
     def written(trace):
         tokens, places = np.array(trace.tokens), np.array(trace.written)
-        logprobs = plain_logprobs(model.network.config, params, padded(tokens, 32))[-1]
+        logprobs = plain_logprobs(model.spec.config, params, padded(tokens, 32))[-1]
         return logprobs[places - 1, tokens[places]]
 
     return jnp.concatenate(list(map(written, rollout.traces)))
@@ -82,8 +82,8 @@ def test_a_group_is_one_forest_with_the_gradient_of_one_episode_at_a_time(model,
         for (rollout, advantage), *rest in zip(kept, old, reference, strict=True)
     ]
     assert distinct_tokens(examples) == 20 + 5 * 9
-    batch = forest_batch(examples, LAYOUT, mesh=model.network.mesh, slots=4)
-    sums, gradient = forest_gradient(model.network, PolicyLoss(kl=0.1), model.params, {}, batch)
+    batch = forest_batch(examples, LAYOUT, mesh=model.spec.mesh, slots=4)
+    sums, gradient = forest_gradient(model.spec, PolicyLoss(kl=0.1), model.params, {}, batch)
     expected, expected_gradient = jax.jit(jax.value_and_grad(by_formula))(model.params)
     assert 0 < sums.metrics["clipped"] < sums.divisor
     np.testing.assert_allclose(sums.loss / sums.divisor, expected, rtol=1e-3)
@@ -95,8 +95,8 @@ def test_equal_rewards_give_no_gradient_and_no_nan(model, won):
     ((rollout, advantage),) = with_advantages(group(won, [0.1] * 3))
     (now,) = score_tokens(model, [Example((rollout.scored(),))], LAYOUT)
     example = Example((rollout.credited(advantage, now, now),))
-    batch = forest_batch([example], LAYOUT, mesh=model.network.mesh, slots=4)
-    sums, gradient = forest_gradient(model.network, PolicyLoss(kl=0.1), model.params, {}, batch)
+    batch = forest_batch([example], LAYOUT, mesh=model.spec.mesh, slots=4)
+    sums, gradient = forest_gradient(model.spec, PolicyLoss(kl=0.1), model.params, {}, batch)
     assert sums.divisor == 5
     assert max(np.abs(leaf).max() for leaf in jax.tree.leaves(gradient)) < 1e-5
 

@@ -7,12 +7,12 @@ import math
 import pytest
 from etils import epath
 
+from jaxplan.agents.setup import AgentSetup
 from jaxplan.core import files, tools, turns
 from jaxplan.core.errors import InputError, JaxplanError
-from jaxplan.core.manual import Edit, Manual
 from jaxplan.core.records import Episode, Message, Step
 from jaxplan.core.tools import Scenario, Tool
-from jaxplan.methods import AgentSetup
+from jaxplan.knowledge.manual import Edit, Manual
 from jaxplan.methods.knowself.agent import stored_agent as knowself_agent
 from jaxplan.methods.synworld.agent import manual_agent
 from jaxplan.methods.synworld.easytool import easytool_agent

@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxplan import AgentSetup, Completion, InputError, JaxplanError
-from jaxplan.core import tally, turns
-from jaxplan.core.similarity import TextIndex
+from jaxplan.core import turns, usage
+from jaxplan.knowledge.similarity import TextIndex
 from jaxplan.methods.wkm import agent, chats, storage, writers
 from jaxplan.methods.wkm.state_base import StateBase, Transition
-from jaxplan.recipes.config import base_config
-from jaxplan.recipes.evaluation import record_run
-from jaxplan.recipes.workdir import Workdir
-from jaxplan.rollout.demonstrate import Script, demonstrate
+from jaxplan.pipeline.config import base_config
+from jaxplan.pipeline.evaluation import record_run
+from jaxplan.pipeline.workdir import Workdir
+from jaxplan.rollout.demonstrate import DemonstrationSpec, demonstrate
 from jaxplan.rollout.episodes import play_episodes
 from tests.errands import Errands, episode
 from tests.helpers import Scripted, chat
@@ -25,7 +25,7 @@ STATES = [
     Transition("it is dirty", "take egg", "drop egg"),
     *[Transition("all washed", "wash pen", "drop pen")] * 4,
 ]
-(EXPERT,) = (talk.messages for talk in demonstrate(Errands, [Script(TASK)]).values())
+(EXPERT,) = (talk.messages for talk in demonstrate(Errands, [DemonstrationSpec(TASK)]).values())
 
 
 class Hasty(Scripted):
@@ -181,7 +181,7 @@ def test_task_knowledge_comes_from_both_trajectories_and_a_cut_reply_is_never_st
 
     expert = writers.Demonstrated(EXPERT, ["a", "b", "c"])
     lost = episode(TASK, "take mug", "drop mug", success=False)
-    with tally.counting() as counts:
+    with usage.counting() as counts:
         known = asyncio.run(
             writers.write_knowledge(writers.LlmWriter(Scripted(reply)), expert, lost)
         )

@@ -8,7 +8,7 @@ from transformers import PreTrainedTokenizerFast
 
 from jaxplan.core.errors import InputError
 from jaxplan.core.turns import SITUATION_TOKENS
-from jaxplan.data.batch import Layout
+from jaxplan.data.batch import PackingConfig
 from jaxplan.data.scoring import score_examples
 from jaxplan.model.architecture import Compute
 from jaxplan.model.devices import default_dtype
@@ -37,10 +37,10 @@ from tests.helpers import (
 )
 def test_the_decoder_equals_one_written_apart(options, tolerance):
     model, examples = random_model(**options), branching_examples(0, count=4, sides=1)
-    config = model.network.config
+    config = model.spec.config
     expected = [sum(plain_score(config, model.params, s) for s in e.sides[0]) for e in examples]
     np.testing.assert_allclose(
-        score_examples(model, examples, Layout())[:, 0], expected, rtol=tolerance
+        score_examples(model, examples, PackingConfig())[:, 0], expected, rtol=tolerance
     )
     assert {leaf.dtype for leaf in jax.tree.leaves(model.params)} == {np.dtype("float32")}
 
@@ -55,7 +55,7 @@ def test_situation_tokens_get_rows_from_their_old_spelling_even_past_the_padding
     backend = tokenizers.Tokenizer.from_str(json.dumps(spec))
     foreign = PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=trained.chat_template)
     before = new_model(foreign, tied_head=False, **options, **SHAPE)
-    after, size = with_situation_tokens(before), before.network.config.vocab_size
+    after, size = with_situation_tokens(before), before.spec.config.vocab_size
     assert (size, len(before.params["head"]), len(after.params["head"])) == (382, 384, 512)
     for table in ("embedding", "head"):
         old, new = np.asarray(before.params[table]), np.asarray(after.params[table])
@@ -89,7 +89,7 @@ def test_a_new_model_with_copying_heads_favours_a_repeat_before_any_training():
 
     def share_outranked(copying_heads):
         model = new_model(train_tokenizer([]), copying_heads=copying_heads, **options, **shape)
-        logprobs = plain_logprobs(model.network.config, model.params, padded(tokens))[-1, 40:79]
+        logprobs = plain_logprobs(model.spec.config, model.params, padded(tokens))[-1, 40:79]
         return (logprobs < logprobs[np.arange(39), tokens[41:], None]).mean()
 
     assert share_outranked(False) == pytest.approx(0.5, abs=0.15)
@@ -109,6 +109,6 @@ def test_a_cpu_computes_in_bfloat16_only_if_it_has_that(monkeypatch, flags, widt
 def test_the_copy_for_generation_holds_the_same_weights_split_by_tensor_alone():
     whole = random_model(mesh=make_mesh(data=2, fsdp=2, tensor=2))
     replica = for_generation(whole)
-    assert dict(replica.network.mesh.shape) == {"data": 1, "fsdp": 1, "tensor": 2}
+    assert dict(replica.spec.mesh.shape) == {"data": 1, "fsdp": 1, "tensor": 2}
     assert len(replica.params["embedding"].devices()) == 2
     np.testing.assert_array_equal(replica.params["embedding"], whole.params["embedding"])

@@ -11,7 +11,7 @@ from jaxplan.core.intervals import wilson_interval
 from jaxplan.core.protocols import Environment, Expert
 from jaxplan.core.records import Advice, Outcome, Turn
 from jaxplan.envs.alfworld.env import Households
-from jaxplan.rollout.demonstrate import Script, demonstrate
+from jaxplan.rollout.demonstrate import DemonstrationSpec, demonstrate
 from jaxplan.rollout.episodes import play_episodes, play_for_data
 from jaxplan.rollout.limits import Limits, limited
 from jaxplan.rollout.metrics import summarise
@@ -80,11 +80,11 @@ def test_a_demonstration_that_raises_is_left_out_only_if_that_is_allowed(caplog)
         def advise(self):
             return Advice("easy", self.task, "", "")
 
-    scripts = [Script(task) for task in Doors().tasks("test")]
+    scripts = [DemonstrationSpec(task) for task in Doors().tasks("test")]
     with pytest.raises(UnfinishedError, match="trap: RuntimeError: the floor gave way"):
         demonstrate(Guided, scripts)
     with limited(Limits(max_errors=1)):
-        assert list(demonstrate(Guided, scripts)) == [Script("good")]
+        assert list(demonstrate(Guided, scripts)) == [DemonstrationSpec("good")]
     assert "the floor gave way" in caplog.text
     assert "left out 3" in caplog.text
 

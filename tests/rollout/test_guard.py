@@ -17,9 +17,9 @@ from jaxplan.core.protocols import Completion, Environment, Expert
 from jaxplan.core.records import Advice, Outcome, Turn
 from jaxplan.envs.alfworld.env import Households
 from jaxplan.envs.world.clone import Clone
-from jaxplan.envs.world.lending import Lending
+from jaxplan.envs.world.wrapper import WorldModelWrapper
 from jaxplan.methods.knowself.probe import Probe
-from jaxplan.rollout.demonstrate import Script, demonstrate
+from jaxplan.rollout.demonstrate import DemonstrationSpec, demonstrate
 from jaxplan.rollout.episodes import play_episodes, read_episodes
 from jaxplan.rollout.guard import guarded
 from jaxplan.rollout.jobs import run_jobs
@@ -155,7 +155,7 @@ class Taught(Easy, Expert):
 
 
 def demonstrated(make_env):
-    return list(demonstrate(make_env, list(map(Script, "abcd"))))
+    return list(demonstrate(make_env, list(map(DemonstrationSpec, "abcd"))))
 
 
 def probed(make_env):
@@ -164,7 +164,7 @@ def probed(make_env):
             return Completion("Action: go")
 
     async def job(task):
-        return (await Probe()(Model(), guard(), Script(task))).to_json()
+        return (await Probe()(Model(), guard(), DemonstrationSpec(task))).to_json()
 
     guard = guarded(make_env)
     return run_jobs(job, "abcd", label="probes", concurrency=4)
@@ -262,7 +262,7 @@ def test_a_clone_is_made_on_its_environments_thread_and_its_failure_is_an_error(
     async def careful(history):
         return Turn("Action: go" if len(history) > 3 else "[Simulation] go")
 
-    episodes = play(Lending(make_env=Cloned, world=Clone()), careful)
+    episodes = play(WorldModelWrapper(make_env=Cloned, world=Clone()), careful)
     assert [episode.ending for episode in episodes] == ["done", "error", "done", "done"]
     assert [call.forecast for call in episodes[0].steps[0].simulations] == ["won"]
 

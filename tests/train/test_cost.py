@@ -30,5 +30,5 @@ def test_the_work_in_a_pair_counted_by_hand(model, options, per_weight, attended
     # 6 distinct tokens, of which 4 are scored.
     flops = (per_weight * layer + adapter) * 2 * 6 + per_weight * 40 * 4 + 12 * 4 * attended
     assert work == (6, 9, flops)
-    metrics = work.metrics(model.network, seconds=2.0)
+    metrics = work.metrics(model.spec, seconds=2.0)
     assert (metrics["tokens_per_second"], metrics["tokens_saved"]) == (3, pytest.approx(1 / 3))

@@ -7,7 +7,7 @@ import pytest
 from etils import epath
 
 from jaxplan.core.errors import DivergedError, InputError
-from jaxplan.data.batch import Layout
+from jaxplan.data.batch import PackingConfig
 from jaxplan.model.sharding import make_mesh
 from jaxplan.train.loop import steps_for_tokens, train
 from jaxplan.train.losses import sft_loss
@@ -17,7 +17,11 @@ from tests.helpers import branching_examples, logged, opened, random_model, spar
 
 EXAMPLES = branching_examples(0, count=10, sides=1, longest=20)
 SETTINGS = TrainSettings(
-    learning_rate=1e-2, batch_size=3, epochs=2, checkpoint_every=3, layout=Layout(row_tokens=128)
+    learning_rate=1e-2,
+    batch_size=3,
+    epochs=2,
+    checkpoint_every=3,
+    packing=PackingConfig(row_tokens=128),
 )
 
 

@@ -15,8 +15,8 @@ from jaxplan.core import lock
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Conversation
 from jaxplan.model.storage import Checkpoint
-from jaxplan.recipes.config import base_config
-from jaxplan.recipes.models import starting_model
+from jaxplan.pipeline.config import base_config
+from jaxplan.pipeline.models import starting_model
 from tests.helpers import WORDS, chat, flags, logged, opened, write_rows
 from tests.processes import in_process, run_commands, wait_until
 

@@ -7,7 +7,7 @@ import numpy as np
 import optax
 import pytest
 
-from jaxplan.data.batch import Layout, forest_batch
+from jaxplan.data.batch import PackingConfig, forest_batch
 from jaxplan.data.scoring import score_examples
 from jaxplan.model.sharding import make_mesh
 from jaxplan.train.losses import RpoLoss, sft_loss
@@ -50,19 +50,23 @@ def one_at_a_time(loss, config, params, examples):
 def test_forests_give_the_loss_and_gradient_of_one_sequence_at_a_time(model, loss, seed):
     examples = branching_examples(seed, count=7, sides=1 if loss is sft_loss else 2, longest=100)
     expected, expected_gradient = jax.value_and_grad(one_at_a_time, 2)(
-        loss, model.network.config, model.params, examples
+        loss, model.spec.config, model.params, examples
     )
     # Short rows split the trees over several micro-batches of unlike sizes.
-    layout = Layout(row_tokens=256) if seed % 2 else Layout(row_tokens=768, rows_per_device=2)
-    batch = forest_batch(examples, layout, mesh=model.network.mesh, slots=7)
-    sums, gradient = forest_gradient(model.network, loss, model.params, {}, batch)
+    packing = (
+        PackingConfig(row_tokens=256)
+        if seed % 2
+        else PackingConfig(row_tokens=768, rows_per_device=2)
+    )
+    batch = forest_batch(examples, packing, mesh=model.spec.mesh, slots=7)
+    sums, gradient = forest_gradient(model.spec, loss, model.params, {}, batch)
     np.testing.assert_allclose(sums.loss / sums.divisor, expected, rtol=1e-5)
     for ours, theirs in zip(*map(jax.tree.leaves, (gradient, expected_gradient)), strict=True):
         np.testing.assert_allclose(ours / sums.divisor, theirs, atol=1e-4 * np.abs(theirs).max())
 
 
 def run_steps(model, loss, examples, steps=3, clip_norm=1.0, **settings):
-    batch = forest_batch(examples, Layout(row_tokens=128), mesh=model.network.mesh, slots=12)
+    batch = forest_batch(examples, PackingConfig(row_tokens=128), mesh=model.spec.mesh, slots=12)
     optimizer = TrainSettings(learning_rate=1e-2, **settings).make_optimizer()
     step = make_train_step(model, loss, optimizer, clip_norm=clip_norm)
     state, history = init_train_state(model, optimizer), []
@@ -95,9 +99,9 @@ def test_eight_devices_give_the_losses_of_one(model, sizes, loss, optimizer, rem
 
 
 def test_devices_that_split_only_the_rows_gather_nothing():
-    network = random_model(mesh=make_mesh(data=2)).network
+    spec = random_model(mesh=make_mesh(data=2)).spec
     step = compiled_from_shapes(
-        network, sft_loss, TrainSettings(learning_rate=1, layout=Layout(row_tokens=128))
+        spec, sft_loss, TrainSettings(learning_rate=1, packing=PackingConfig(row_tokens=128))
     )
     assert " all-reduce(" in step.as_text()
     assert " all-gather(" not in step.as_text()
@@ -106,7 +110,7 @@ def test_devices_that_split_only_the_rows_gather_nothing():
 @pytest.mark.parametrize("alpha", [0.0, 2.0])
 def test_the_dpo_term_starts_at_ln_2_and_falls_and_alpha_weights_only_the_nll(model, alpha):
     examples = branching_examples(6, count=6, sides=2, longest=20)
-    scores = score_examples(model, examples, Layout(row_tokens=128))
+    scores = score_examples(model, examples, PackingConfig(row_tokens=128))
     examples = [
         dataclasses.replace(e, reference=tuple(s)) for e, s in zip(examples, scores, strict=True)
     ]
@@ -121,7 +125,7 @@ def test_the_mean_gradient_is_clipped_to_the_limit(model, limit):
     examples = branching_examples(6, count=6, sides=1, longest=20)
     state, (metrics,) = run_steps(model, sft_loss, examples, steps=1, clip_norm=limit)
     adam, *_ = state.optimizer
-    gradient = jax.grad(one_at_a_time, 2)(sft_loss, model.network.config, model.params, examples)
+    gradient = jax.grad(one_at_a_time, 2)(sft_loss, model.spec.config, model.params, examples)
     norm = float(optax.tree.norm(gradient))
     assert metrics["grad_norm"] == pytest.approx(norm, rel=1e-4)
     assert optax.tree.norm(adam.mu) == pytest.approx(0.1 * min(norm, limit or norm), rel=1e-4)

@@ -12,13 +12,13 @@ from jaxplan.core.protocols import Sampling
 from jaxplan.core.records import History, Message
 from jaxplan.core.rows import Row
 from jaxplan.envs import environment_maker
-from jaxplan.generate.engine import Engine
+from jaxplan.inference.engine import Engine
 from jaxplan.methods.knowself.probe import Probe
 from jaxplan.model import devices
-from jaxplan.recipes import models
-from jaxplan.recipes.config import base_config
-from jaxplan.recipes.overrides import configured
-from jaxplan.rollout.demonstrate import Script
+from jaxplan.pipeline import models
+from jaxplan.pipeline.config import base_config
+from jaxplan.pipeline.overrides import configured
+from jaxplan.rollout.demonstrate import DemonstrationSpec
 from jaxplan.rollout.jobs import run_jobs
 
 
@@ -53,7 +53,7 @@ def probe(job: Job) -> Result:
 
     def work(engine: Engine) -> list[str]:
         async def episode(row: Row) -> Row:
-            probed = await label(engine, make_env(), Script(row["task"]))
+            probed = await label(engine, make_env(), DemonstrationSpec(row["task"]))
             return {"reply": probed.labels[0].attempt}
 
         return [
@@ -64,7 +64,7 @@ def probe(job: Job) -> Result:
 
 
 def _train(job: Job, objective: str) -> Result:
-    from jaxplan.recipes.on_a_file import finetune
+    from jaxplan.pipeline.finetune import finetune
 
     def work() -> None:
         with tempfile.TemporaryDirectory(dir=job.scratch) as folder:
@@ -76,7 +76,7 @@ def _train(job: Job, objective: str) -> Result:
 def _generate(job: Job, work: Callable[[Engine], list[str]], drafts: bool = True) -> Result:
     config = _config(job)
     model = models.open_model(given.MODEL, config)
-    model.chat.stop_ids = (model.network.config.padded_vocab_size,)  # Never written.
+    model.chat.stop_ids = (model.spec.config.padded_vocab_size,)  # Never written.
     engine = models.engine(model, config)
     if not drafts:
         plain = tuple((rows, 1) for rows, _ in engine.shapes.decode)

@@ -7,9 +7,17 @@ from collections.abc import Callable, Iterator
 
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Conversation, Pair
-from jaxplan.core.rows import PlainText, Row, Rows
+from jaxplan.core.rows import MicroBatch, PlainText, Row
 from jaxplan.core.spelling import snake_case
-from jaxplan.data.layouts import chats, episodes, knowagent, marks, pairs, tool_calls, webshop_logs
+from jaxplan.data.layouts import (
+    chats,
+    episodes,
+    marks,
+    pairs,
+    tool_calls,
+    transcripts,
+    webshop_logs,
+)
 from jaxplan.data.layouts.marks import MarkedBadError
 from jaxplan.data.layouts.values import decoded, filled, holds_turns, listed
 
@@ -22,7 +30,7 @@ _SIDE_KEYS = pairs.CHOSEN_KEYS + pairs.REJECTED_KEYS
 _TEXT_KEYS = chats.QUESTION_KEYS + chats.ANSWER_KEYS
 
 
-def parse_rows(rows: Rows, field: str | None = None) -> Iterator[Record | InputError]:
+def parse_rows(rows: MicroBatch, field: str | None = None) -> Iterator[Record | InputError]:
     """An example for each row, or its error. A log may have many in one row, or one in many."""
     for is_page_view, run in itertools.groupby(rows, lambda r: webshop_logs.is_page_view(r[1])):
         for where, row in webshop_logs.sessions(run) if is_page_view else run:
@@ -93,8 +101,8 @@ def _layout(given: Row, row: Row) -> Callable[[Row], Record]:
             return webshop_logs.scripted_episode
         if {"steps", "task"} <= given.keys():
             return episodes.stored_episode
-        if knowagent.is_trajectory(given):
-            return knowagent.trajectory
+        if transcripts.is_trajectory(given):
+            return transcripts.trajectory
         if given.keys() & chats.ANSWER_KEYS:
             return chats.answered
     if "all_rules" in given or "rules" in given:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Conversation, Message
 from jaxplan.core.rows import Row
-from jaxplan.data.layouts import knowagent, tool_calls
+from jaxplan.data.layouts import tool_calls, transcripts
 from jaxplan.data.layouts.messages import MEDIA_KEYS, REASONING_KEYS, Turns, turns_of
 from jaxplan.data.layouts.values import (
     decoded,
@@ -77,8 +77,8 @@ def answered(row: Row) -> Conversation:
     prompt = prompt_of(row)
     if key == "completion" or any(holds_turns(row.get(each)) for each in QUESTION_KEYS):
         prompt = all_unlearned(prompt)
-    if key != "completion" and knowagent.is_transcript(row[key]):
-        turns = prompt[:-1] + knowagent.continued(prompt[-1].content, row[key])
+    if key != "completion" and transcripts.is_transcript(row[key]):
+        turns = prompt[:-1] + transcripts.continued(prompt[-1].content, row[key])
         require_within(turns, row, substantial(row, REASONING_KEYS))
         return Conversation(turns)
     return Conversation(prompt + _answer(row, key))

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from jaxplan.core.manual import cue_for
 from jaxplan.core.protocols import Expert
 from jaxplan.core.records import Advice
 from jaxplan.core.tool_notes import AFTERWARDS, FIRST, Note, notes_in, with_notes
-from jaxplan.core.tools import FINISH, Call, Exchange
+from jaxplan.core.tools import FINISH, Call, Exchange, cue_for
 from jaxplan.envs.office.books import VALUES
 from jaxplan.envs.office.quirks import FORMATS, NOT_READY, OPENERS, REJECTED, readings, spelled
 from jaxplan.envs.office.tasks import answer_in, wording

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from jaxplan.core import tally
+from jaxplan.core import usage
 from jaxplan.core.asking import ask
 from jaxplan.core.errors import (
     InputError,
@@ -118,15 +118,15 @@ class Toolbox:
     async def reply(self, tool: Tool, call: Call) -> str:
         """Raises `ToolError` with what the agent should be told."""
         if tool.run:
-            tally.add(real_calls=1)
+            usage.add(real_calls=1)
             return await self._run(tool.run, call)
         if (known := self.recorded.get(tool.name, {}).get(str(call))) is not None:
-            tally.add(replayed_calls=1)
+            usage.add(replayed_calls=1)
             return known
         if self.simulate and (made_up := await self._simulated(tool, call)):
-            tally.add(simulated_calls=1)
+            usage.add(simulated_calls=1)
             return made_up
-        tally.add(unanswered_calls=1)
+        usage.add(unanswered_calls=1)
         raise ToolError(f"{tool.name} is not run here, and there is no result for this call.")
 
     async def _run(self, run: Callable[[dict[str, Any]], Any], call: Call) -> str:
@@ -135,7 +135,7 @@ class Toolbox:
         except (ToolError, ServiceError):
             raise
         except TimeoutError as error:
-            tally.add(timed_out_calls=1)
+            usage.add(timed_out_calls=1)
             waited = f"{call.name} gave no result in {self.timeout:g} seconds."
             raise ToolError(f"TimeoutError: {error}" if error.args else waited) from None
         except Exception as error:

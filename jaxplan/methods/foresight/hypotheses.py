@@ -1,9 +1,9 @@
 """Multi-hypothesis simulation: propose several plans, simulate each, choose."""
 
+from jaxplan.agents.setup import AgentSetup
 from jaxplan.core import simulations, turns
 from jaxplan.core.protocols import Agent
 from jaxplan.core.records import History, Turn
-from jaxplan.methods import AgentSetup
 from jaxplan.methods.foresight.voice import Voice, may_simulate, tried_plans
 
 HYPOTHESES = 3

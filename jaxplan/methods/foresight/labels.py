@@ -11,7 +11,7 @@ from jaxplan.core import replies, simulations
 from jaxplan.core.protocols import Environment
 from jaxplan.core.records import History, Message, Slip
 from jaxplan.methods.foresight.voice import Plan, Voice
-from jaxplan.rollout.demonstrate import Demonstration, Script
+from jaxplan.rollout.demonstrate import Demonstration, DemonstrationSpec
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Labeller:
     follow_rate: float
 
     async def __call__(
-        self, env: Environment, script: Script, steps: int | None
+        self, env: Environment, script: DemonstrationSpec, steps: int | None
     ) -> LabelledEpisode:
         """The episode's first `steps`, or all."""
         rng, labelled = random.Random(f"labels {script}"), []

@@ -5,10 +5,10 @@ The memory is written into the turns' reflections, so an episode's record holds 
 
 import re
 
+from jaxplan.agents.setup import AgentSetup
 from jaxplan.core import images, replies, simulations, turns
 from jaxplan.core.protocols import Agent
 from jaxplan.core.records import History, Turn
-from jaxplan.methods import AgentSetup
 from jaxplan.methods.foresight import prompts
 from jaxplan.methods.foresight.voice import Voice, may_simulate, told
 

@@ -1,4 +1,4 @@
-"""The prompts of the loop, the world model and the judge. They are model-written."""
+"""The prompts of the loop and the judge. They are model-written."""
 
 from jaxplan.core.turns import SIMULATION
 
@@ -16,13 +16,6 @@ ACT = "Now give your thought and your action."
 TEST_OR_ACT = f"""\
 If a plan that you tried is good enough, give your thought and your action. If none is, reply with \
 one {SIMULATION} line for a different plan."""
-
-PREDICT = """\
-You are a simulator. An agent was told this:
-{instruction}
-
-You get what the agent observes, and its action. Reply with its next observation alone. Add a last \
-line "Won." or "Lost." if the episode ends there, or "Invalid." if there is no such action."""
 
 JUDGE = """\
 An agent could try plans on a world model, in lines that start with {marker}. It failed at this \

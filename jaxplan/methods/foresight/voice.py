@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Collection
 from typing import Self
 
+from jaxplan.agents.few_shot import Examples, examples_for, primed
+from jaxplan.agents.plain import next_turn
+from jaxplan.agents.setup import AgentSetup
 from jaxplan.core import simulations, turns
 from jaxplan.core.protocols import LanguageModel, Sampling
 from jaxplan.core.records import History, Message
 from jaxplan.core.replies import ParsedReply
-from jaxplan.methods import AgentSetup
-from jaxplan.methods.few_shot import Examples, examples_for, primed
-from jaxplan.methods.plain import next_turn
 
 Plan = tuple[str, ...]
 

@@ -4,17 +4,17 @@ from collections.abc import Callable
 
 from etils import epath
 
-from jaxplan.core import files, replies, tally, turns
+from jaxplan.agents.few_shot import Examples, examples_for, primed
+from jaxplan.agents.plain import plain_agent
+from jaxplan.agents.setup import AgentSetup, environment
+from jaxplan.core import files, replies, turns, usage
 from jaxplan.core.action_knowledge import ActionKnowledge, graph_for, load_action_knowledge
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
 from jaxplan.core.protocols import Agent, Environment
 from jaxplan.core.records import History, Message, Turn
-from jaxplan.methods import AgentSetup, environment
-from jaxplan.methods.baselines.react import EXAMPLES
-from jaxplan.methods.few_shot import Examples, examples_for, primed
 from jaxplan.methods.knowagent.prompt import PATH, informed
-from jaxplan.methods.plain import plain_agent
+from jaxplan.methods.react.agent import EXAMPLES
 
 KNOWLEDGE_FILE, SETTINGS_FILE = "actions.json", "knowagent.json"
 
@@ -43,7 +43,7 @@ def knowagent_agent(setup: AgentSetup) -> Agent:
     async def act(history: History) -> Turn:
         text = (await plain(prompt(history))).text
         if knowledge and PATH not in replies.parse_turn(text).text:
-            tally.add(turns_without_a_path=1)
+            usage.add(turns_without_a_path=1)
         return Turn(text, "knowledgeable" if knowledge else "fast")
 
     return act

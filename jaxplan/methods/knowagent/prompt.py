@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from jaxplan.agents.few_shot import primed
 from jaxplan.core import turns
 from jaxplan.core.action_knowledge import ActionGraph
 from jaxplan.core.records import History, Message
-from jaxplan.methods.few_shot import primed
 
 PATH = "ActionPath:"
 

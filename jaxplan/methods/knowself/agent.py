@@ -3,15 +3,15 @@
 import dataclasses
 from collections.abc import Callable
 
+from jaxplan.agents.plain import next_turn
+from jaxplan.agents.setup import AgentSetup
 from jaxplan.core import turns
 from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import Agent, LanguageModel, Sampling
 from jaxplan.core.records import History, Turn
 from jaxplan.core.replies import ParsedReply
-from jaxplan.methods import AgentSetup
 from jaxplan.methods.knowself.knowledge import load_selector
 from jaxplan.methods.knowself.selectors import Selector
-from jaxplan.methods.plain import next_turn
 
 NEVER = -1e9
 

@@ -6,8 +6,8 @@ from etils import epath
 
 from jaxplan.core import files, turns
 from jaxplan.core.errors import InputError, require_known
-from jaxplan.core.manual import MANUAL_FILE, manual_in
 from jaxplan.core.protocols import LanguageModel
+from jaxplan.knowledge.manual import MANUAL_FILE, manual_in
 from jaxplan.methods.knowself.probe import ProbedEpisode
 from jaxplan.methods.knowself.rules import Rule, load_rules, save_rules
 from jaxplan.methods.knowself.selectors import (

@@ -6,12 +6,12 @@ import random
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, NamedTuple, Self
 
+from jaxplan.agents.plain import next_turn
 from jaxplan.core import replies, turns
 from jaxplan.core.protocols import Environment, LanguageModel, Sampling
 from jaxplan.core.records import Advice, History, Message, Situation, Slip
 from jaxplan.methods.knowself import prompts
-from jaxplan.methods.plain import next_turn
-from jaxplan.rollout.demonstrate import Demonstration, ExpertStep, Script
+from jaxplan.rollout.demonstrate import Demonstration, DemonstrationSpec, ExpertStep
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Probe:
     max_tokens: int = 256
 
     async def __call__(
-        self, model: LanguageModel, env: Environment, script: Script
+        self, model: LanguageModel, env: Environment, script: DemonstrationSpec
     ) -> ProbedEpisode:
         steps, labels, rng = [], [], random.Random(f"probe {script}")
         if self._steps_are_independent(script):
@@ -123,7 +123,7 @@ class Probe:
         messages, kept = (*steps[-1].history, steps[-1].turn), tuple(filter(None, labels))
         return ProbedEpisode(script.task, env.task_type(script.task), messages, kept)
 
-    def _steps_are_independent(self, script: Script) -> bool:
+    def _steps_are_independent(self, script: DemonstrationSpec) -> bool:
         """No mistake is played, nothing is sampled, and the expert is asked nothing more."""
         return not (self.follow_rate or script.slip_rate) and self.rethink is rethink_when_told
 

@@ -11,7 +11,7 @@ from etils import epath
 from jaxplan.core import files
 from jaxplan.core.errors import JaxplanError
 from jaxplan.core.progress import Progress
-from jaxplan.core.rule_files import SOURCES, read_rules
+from jaxplan.knowledge.rule_files import SOURCES, read_rules
 from jaxplan.methods.knowself.probe import Case, ProbedEpisode
 
 

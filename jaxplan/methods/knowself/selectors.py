@@ -9,11 +9,10 @@ from jaxplan.core import replies, turns
 from jaxplan.core.asking import ask, numbered
 from jaxplan.core.bm25 import bm25s
 from jaxplan.core.errors import InputError
-from jaxplan.core.manual import cue_for
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.records import History
-from jaxplan.core.similarity import words
-from jaxplan.core.tools import Call, action_in, listed_in
+from jaxplan.core.tools import Call, action_in, cue_for, listed_in
+from jaxplan.knowledge.similarity import words
 from jaxplan.methods.knowself import prompts
 from jaxplan.methods.knowself.probe import Label
 from jaxplan.methods.knowself.rules import Rule

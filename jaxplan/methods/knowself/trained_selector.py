@@ -14,7 +14,7 @@ from etils import epath
 from jaxplan.core import files, turns
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import History
-from jaxplan.core.similarity import words
+from jaxplan.knowledge.similarity import words
 from jaxplan.methods.knowself.probe import Case, Label
 from jaxplan.methods.knowself.rules import Rule
 from jaxplan.methods.knowself.selectors import rule_for_cue

@@ -9,7 +9,7 @@ from jaxplan.core.records import Message, Pair, Situation
 from jaxplan.methods.knowself.probe import Label, ProbedEpisode
 from jaxplan.methods.knowself.selectors import Selector
 from jaxplan.methods.knowself.writers import induced_rule
-from jaxplan.rollout.demonstrate import Demonstration, Script
+from jaxplan.rollout.demonstrate import Demonstration, DemonstrationSpec
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -88,7 +88,7 @@ async def collect_pairs(
     return pairs
 
 
-def likely_texts(env: Environment, script: Script) -> Iterator[str]:
+def likely_texts(env: Environment, script: DemonstrationSpec) -> Iterator[str]:
     """Recoveries, rules and reflections like those to come, for a tokenizer made before them."""
     for step in Demonstration(env, script):
         wrong = env.parse_action(step.slip.turn if step.slip else step.history[-2].content)

@@ -1,12 +1,12 @@
 """ReAct, with a manual's descriptions and workflow in place of the environment's."""
 
+from jaxplan.agents.plain import plain_agent
+from jaxplan.agents.setup import AgentSetup
 from jaxplan.core import tools, turns
 from jaxplan.core.errors import InputError
-from jaxplan.core.manual import Manual
 from jaxplan.core.protocols import Agent
 from jaxplan.core.records import History, Turn
-from jaxplan.methods import AgentSetup
-from jaxplan.methods.plain import plain_agent
+from jaxplan.knowledge.manual import Manual
 
 
 def manual_agent(setup: AgentSetup, manual: Manual) -> Agent:

@@ -5,10 +5,10 @@ import dataclasses
 import random
 from collections.abc import Iterator, Sequence
 
-from jaxplan.core.manual import WORKFLOW_WORDS, Edit, Manual
 from jaxplan.core.records import Episode
 from jaxplan.core.tool_notes import AFTERWARDS, FIRST, Note, notes_in, with_notes
 from jaxplan.core.tools import Exchange, exchanges, listed_in
+from jaxplan.knowledge.manual import WORKFLOW_WORDS, Edit, Manual
 from jaxplan.methods.synworld.search import Tried
 
 _GUESSES, _LOSSES_PER_WIN = 3, 2

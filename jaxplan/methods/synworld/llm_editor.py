@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 
 from jaxplan.core import replies, tools
 from jaxplan.core.asking import ask, prose
-from jaxplan.core.manual import WORKFLOW_WORDS, Edit, Manual
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.records import Episode
+from jaxplan.knowledge.manual import WORKFLOW_WORDS, Edit, Manual
 from jaxplan.methods.synworld import prompts
 from jaxplan.methods.synworld.search import Tried
 

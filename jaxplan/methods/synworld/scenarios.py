@@ -5,13 +5,13 @@ import itertools
 import random
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
-from jaxplan.core import replies, tally
+from jaxplan.core import replies, usage
 from jaxplan.core.asking import ask
 from jaxplan.core.errors import JaxplanError
 from jaxplan.core.progress import Progress, logger
 from jaxplan.core.protocols import LanguageModel
-from jaxplan.core.similarity import TextIndex, rouge_l
 from jaxplan.core.tools import Scenario, Tool, one_line
+from jaxplan.knowledge.similarity import TextIndex, rouge_l
 from jaxplan.methods.synworld import prompts
 
 # (gold tools, those offered with them, random numbers) -> scenarios for them
@@ -56,7 +56,7 @@ async def synthesise(
                 kept.append(new)
                 fruitless = 0
                 progress.advance()
-    tally.add(near_duplicates=dropped)
+    usage.add(near_duplicates=dropped)
     logger.info(f"  dropped {dropped} near-duplicates")
     if not kept:
         raise JaxplanError("The teacher wrote no usable scenario. Use a stronger teacher.")

@@ -8,10 +8,10 @@ from typing import Protocol
 from etils import epath
 
 from jaxplan.core import hosts
-from jaxplan.core.manual import Edit, Manual
 from jaxplan.core.progress import logger
 from jaxplan.core.records import Episode
 from jaxplan.core.waiting import wait_for
+from jaxplan.knowledge.manual import Edit, Manual
 from jaxplan.methods.synworld.tree import TREE_FILE, Node, Tree
 from jaxplan.rollout.episodes import read_episodes
 from jaxplan.rollout.metrics import scored

@@ -8,7 +8,7 @@ from typing import Self
 from etils import epath
 
 from jaxplan.core import files
-from jaxplan.core.manual import Edit, Manual
+from jaxplan.knowledge.manual import Edit, Manual
 
 TREE_FILE = "tree.json"
 

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 import scipy.special
 
-from jaxplan.core import replies, tally, turns
+from jaxplan.agents.few_shot import examples_for, primed
+from jaxplan.agents.plain import next_turn
+from jaxplan.agents.setup import AgentSetup, knowledge_file
+from jaxplan.core import replies, turns, usage
 from jaxplan.core.continuation import action_lines
 from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.protocols import LanguageModel, Sampling
 from jaxplan.core.records import Episode, History, Message, Situation, Turn
 from jaxplan.core.replies import ParsedReply
 from jaxplan.core.waiting import wait_for
-from jaxplan.methods import AgentSetup, knowledge_file
-from jaxplan.methods.few_shot import examples_for, primed
-from jaxplan.methods.plain import next_turn
 from jaxplan.methods.wkm import chats, storage
 from jaxplan.methods.wkm.state_base import StateBase
 
@@ -41,7 +41,7 @@ class Steering:
         """The agent's `turn`, or its thought and an action that it finishes from another verb."""
         own = turns.verb(turns.last_action(turn))
         p_know = self._base.next_verbs(state, turns.last_action(chat[-2].content))
-        tally.add(lookups=1, retrieved=bool(p_know))
+        usage.add(lookups=1, retrieved=bool(p_know))
         # A greedy agent wrote its likeliest verb. If that is the base's too, it wins at any gamma.
         if not p_know or max(p_know, key=p_know.__getitem__).lower() == own:
             return turn
@@ -57,7 +57,7 @@ class Steering:
         verb = max(verbs, key=lambda v: gamma * p_agent[v] + (1 - gamma) * p_know.get(v, 0))
         if verb.lower() == own:
             return turn
-        tally.add(steered=1)
+        usage.add(steered=1)
         forced = dataclasses.replace(opening, text=f"{opening.text} {verb}")
         said = await next_turn(self._model, chat, self._sampling, forced)
         action = action_lines(said.text.removeprefix(opening.text))  # A second would undo the vote.
@@ -86,7 +86,7 @@ class WkmAgent:
         if knowledge:
             return Turn(turn, _situation(shown))
         if self._reads_plan and not plan:
-            tally.add(missing_plans=1)
+            usage.add(missing_plans=1)
         return Turn(chats.with_knowledge(turn, plan), _situation(shown), plan)
 
     def audit(self, episodes: Sequence[Episode]) -> None:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from jaxplan.agents.few_shot import instructed, with_task_notes
 from jaxplan.core import replies, turns
 from jaxplan.core.records import History, Message
-from jaxplan.methods.few_shot import instructed, with_task_notes
 
 # Model-written.
 _KNOWLEDGE_ROLE = """\

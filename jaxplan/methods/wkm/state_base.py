@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxplan.core import turns
-from jaxplan.core.similarity import TextIndex
+from jaxplan.knowledge.similarity import TextIndex
 
 MOST_RETRIEVED = 3000
 

@@ -10,7 +10,7 @@ from jaxplan.core import turns
 from jaxplan.core.asking import ask, prose
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.records import Episode, History
-from jaxplan.core.similarity import words
+from jaxplan.knowledge.similarity import words
 from jaxplan.methods.wkm.agent import KNOWLEDGE_TOKENS
 from jaxplan.methods.wkm.state_base import Transition
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxplan.model.attention.mask import BLOCK, MASKED, ForestMask, schedule
-from jaxplan.model.products import einsum, finished
+from jaxplan.model.matmul import einsum, finished
 from jaxplan.model.remat import keep_attended
 
 # Smaller tiles skip more of a forest, but a CPU then runs each product on one thread.

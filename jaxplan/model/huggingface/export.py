@@ -51,7 +51,7 @@ def write_model(
     if pretrained.WEIGHTS_FILE not in places.values():
         index = {"metadata": {"total_size": total}, "weight_map": places}
         _write_json(folder / pretrained.INDEX_FILE, index)
-    config = exported_config(model.network.config, model.origin, dtype)
+    config = exported_config(model.spec.config, model.origin, dtype)
     stops = model.chat.stop_ids
     config["eos_token_id"] = stops if len(stops) > 1 else stops[0]
     _write_json(folder / pretrained.CONFIG_FILE, config)
@@ -59,12 +59,12 @@ def write_model(
 
 
 def write_adapter(model: Model, adapter: Adapter, folder: pathlib.Path, dtype: str) -> None:
-    own = lora.split(model.network, model.params)[0]
+    own = lora.split(model.spec, model.params)[0]
     tensors = {f"base_model.model.{name}": t for name, t in _tensors(model, own, dtype)}
     _write_tensors(tensors, folder / "adapter_model.safetensors")
     location = model.base.location if model.base else ""
     base, _, revision = (location, "", "") if location.startswith("/") else location.partition("@")
-    tables = [names.TABLES[table].rpartition(".")[2] for table in model.network.config.tables]
+    tables = [names.TABLES[table].rpartition(".")[2] for table in model.spec.config.tables]
     config = {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
@@ -83,7 +83,7 @@ def write_adapter(model: Model, adapter: Adapter, folder: pathlib.Path, dtype: s
 
 def _tensors(model: Model, params: Params, dtype: str) -> Iterator[tuple[str, np.ndarray]]:
     """Each tensor under its name in `transformers`, gathered from the devices one at a time."""
-    config, everywhere = model.network.config, replicated(model.network.mesh)
+    config, everywhere = model.spec.config, replicated(model.spec.mesh)
     layer_of = jax.jit(lambda stack, n: stack[n].T.astype(dtype), out_shardings=everywhere)
     whole = jax.jit(
         lambda x, rows: jnp.asarray(x[:rows], dtype), static_argnums=1, out_shardings=everywhere

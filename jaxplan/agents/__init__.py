@@ -1,0 +1,1 @@
+"""What agents are made from, and the parts of them that all methods share."""

@@ -1,0 +1,37 @@
+"""A list that holds more than memory does."""
+
+import array
+import pickle
+import tempfile
+import weakref
+import zlib
+from typing import Generic, TypeVar
+
+from jaxplan.core import files
+
+Item = TypeVar("Item")
+
+_BYTES_IN_MEMORY = 1 << 26
+
+
+class DiskList(Generic[Item]):
+    """Items are compressed. Once they are many they go to a file, which ends with the process."""
+
+    def __init__(self) -> None:
+        # Not /tmp, which is often memory too.
+        self._folder = str(files.cache_folder("spool") or tempfile.gettempdir())
+        self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY, dir=self._folder)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._offsets = array.array("q", [0])
+
+    def append(self, item: Item) -> None:
+        with files.naming_a_full_disk(f"tokenised examples in {self._folder}"):
+            self._file.seek(self._offsets[-1])
+            self._file.write(zlib.compress(pickle.dumps(item), 1))
+            self._file.flush()
+        self._offsets.append(self._file.tell())
+
+    def __getitem__(self, index: int) -> Item:
+        start, end = self._offsets[index : index + 2]
+        self._file.seek(start)
+        return pickle.loads(zlib.decompress(self._file.read(end - start)))

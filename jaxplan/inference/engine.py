@@ -1,0 +1,238 @@
+"""The local LanguageModel: it batches whatever concurrent agents ask for.
+
+A slot keeps its KV cache after a turn, so an episode's next turn computes only what is new. A new
+episode shares the pages of the instruction with the others.
+"""
+
+import asyncio
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxplan.core import markup, usage
+from jaxplan.core.chat import ScoredTokens
+from jaxplan.core.errors import ContextOverflowError
+from jaxplan.core.protocols import Completion, Sampling
+from jaxplan.core.records import History, ToolSchema
+from jaxplan.data.batch import PackingConfig
+from jaxplan.data.examples import Example
+from jaxplan.data.scoring import score_examples
+from jaxplan.inference import cache, kernels
+from jaxplan.inference.slots import Placement, Prompt, Slots
+from jaxplan.model.model import Model
+from jaxplan.model.replica import for_generation
+
+
+class _Shapes(NamedTuple):
+    """Each is (rows, tokens) of one compiled program."""
+
+    prefill: tuple[int, int]
+    decode: tuple[tuple[int, int], ...]
+
+
+CPU_SHAPES = _Shapes(prefill=(8, 32), decode=((8, 4), (32, 4)))
+ACCELERATOR_SHAPES = _Shapes(prefill=(16, 32), decode=((16, 8), (64, 4)))
+_SCORING = PackingConfig(row_tokens=0, lengths=(512, 1024, 2048))
+
+
+@dataclasses.dataclass(eq=False)
+class _Request:
+    prompt: Prompt
+    sampling: Sampling
+    max_new_tokens: int
+    answer: asyncio.Future[Completion]
+    continues: bool
+    slot: int = -1
+    generated: list[int] = dataclasses.field(default_factory=list)
+
+
+class Engine:
+    """Runs on this host's own copy of the model, so all hosts must make their engines together.
+
+    `prefilled_tokens` counts the prompt tokens that were computed, not found in the cache.
+    """
+
+    def __init__(self, model: Model, *, slots: int = 64) -> None:
+        self.model = for_generation(model)
+        on_a_cpu = self.model.spec.mesh.devices.flat[0].platform == "cpu"
+        self.shapes = CPU_SHAPES if on_a_cpu else ACCELERATOR_SHAPES
+        self._pool_sizes = cache.pool_sizes(self.model.spec, slots)
+        self.prefilled_tokens = 0
+        self._slot_count = slots
+        self._worker: asyncio.Task[None] | None = None
+        self._waiting: list[_Request] = []
+        self._to_score: list[tuple[list[Example], asyncio.Future[list[float]]]] = []
+        self._active: dict[_Request, None] = {}  # An ordered set.
+        self._forget_everything()
+
+    async def generate(
+        self, messages: History, sampling: Sampling, tools: Sequence[ToolSchema] = ()
+    ) -> Completion:
+        prompt = Prompt(np.array(self.model.chat.prompt(messages, tools), np.int32))
+        self._require_room(len(prompt) + 1)
+        max_new_tokens = min(sampling.max_tokens, self.model.context - len(prompt))
+        if max_new_tokens <= 0:
+            return Completion("", cut=True)
+        continues = messages[-1].role == "assistant" and bool(messages[-1].content)
+        answer: asyncio.Future[Completion] = asyncio.get_running_loop().create_future()
+        request = _Request(prompt, sampling, max_new_tokens, answer, continues)
+        self._waiting.append(request)
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._serve())
+            # An interrupt ends the whole loop. Unless it is looked at here, asyncio prints it too.
+            self._worker.add_done_callback(lambda task: task.cancelled() or task.exception())
+        completion = await request.answer
+        usage.add(tokens_read=len(prompt), tokens_written=len(request.generated))
+        if completion.cut:
+            usage.add(cut_replies=1)
+        return completion
+
+    async def score(self, messages: History, continuations: Sequence[str]) -> list[float]:
+        """The texts branch off their prompt in one forest, with those of all who ask just now."""
+        prompt, endings = self.model.chat.continued(messages, continuations)
+        examples = []
+        for ending in endings:
+            tokens = np.array(prompt + ending, np.int32)
+            self._require_room(len(tokens))
+            weights = (np.arange(len(tokens)) >= len(prompt)).astype(np.float32)
+            examples.append(Example(((ScoredTokens(tokens, weights),),), len(self._to_score)))
+        usage.add(tokens_read=len(prompt) + sum(map(len, endings)))
+        loop = asyncio.get_running_loop()
+        if not self._to_score:
+            loop.call_soon(self._score_waiting)
+        self._to_score.append((examples, answer := loop.create_future()))
+        return await answer
+
+    def _score_waiting(self) -> None:
+        waiting, self._to_score = [r for r in self._to_score if not r[1].cancelled()], []
+        examples = [example for own, _ in waiting for example in own]
+        try:
+            scores = iter(score_examples(self.model, examples, _SCORING)[:, 0].tolist())
+        except Exception as error:
+            for _, answer in waiting:
+                answer.set_exception(error)
+        else:
+            for own, answer in waiting:
+                answer.set_result([next(scores) for _ in own])
+
+    def _require_room(self, tokens: int) -> None:
+        if tokens > self.model.context:
+            raise ContextOverflowError(
+                f"That needs {tokens} tokens, and the model's context is {self.model.context}."
+            )
+
+    def _forget_everything(self) -> None:
+        self._slots = Slots(self._slot_count, self.model.context)
+        self._cache = cache.empty_cache(self.model.spec, self._pool_sizes[0])
+
+    async def _serve(self) -> None:
+        try:
+            while self._waiting or self._active:
+                self._prefill(self._admit())
+                self._decode()
+                await asyncio.sleep(0)  # Agents that were answered act now, and ask again.
+        except BaseException as error:
+            for request in [*self._waiting, *self._active]:
+                if isinstance(error, Exception) and not request.answer.done():
+                    request.answer.set_exception(error)
+            self._waiting, self._active = [], {}
+            self._forget_everything()  # The cache may have been donated to a call that failed.
+            if not isinstance(error, Exception):
+                raise
+
+    def _admit(self) -> list[_Request]:
+        for index, placement in self._slots.placements([r.prompt for r in self._waiting]):
+            self._place(self._waiting[index], placement)
+        admitted = [request for request in self._waiting if request.slot >= 0]
+        self._waiting = [request for request in self._waiting if request.slot < 0]
+        self._active |= dict.fromkeys(admitted)
+        return admitted
+
+    def _place(self, request: _Request, placement: Placement) -> None:
+        request.slot, room = placement.slot, len(request.prompt) + request.max_new_tokens
+        copy = self._slots.take(placement, request.prompt, room=room)
+        if (needed := self._slots.peak_pages) > self._cache.pages:
+            size = next(size for size in self._pool_sizes if size >= needed)
+            self._cache = cache.enlarged(self._cache, size)
+        if copy:
+            self._cache = cache.copy_page(self._cache, *copy)
+
+    def _prefill(self, requests: list[_Request]) -> None:
+        """Chunks go in order of position, so those of one call read about as far as each other."""
+        (rows, size), slots, model = self.shapes.prefill, self._slots, self.model
+        chunks = sorted(
+            (start, request.slot)
+            for request in requests
+            for start in range(slots.cached[request.slot], len(request.prompt) - 1, size)
+        )
+        for first in range(0, len(chunks), rows):
+            pages = np.full((rows, slots.pages.shape[1]), cache.SCRATCH, np.int32)
+            tokens, starts = np.zeros((rows, size), np.int32), np.zeros(rows, np.int32)
+            for row, (start, slot) in enumerate(chunks[first : first + rows]):
+                new = slots.tokens(slot)[start:-1][:size]
+                pages[row], starts[row], tokens[row, : len(new)] = slots.pages[slot], start, new
+                slots.cached[slot] += len(new)
+                self.prefilled_tokens += len(new)
+            self._cache = kernels.prefill(
+                model.spec, model.params, self._cache, pages, tokens, starts
+            )
+
+    def _decode(self) -> None:
+        """All groups are sent off first, so the host reads one while the device runs the next."""
+        model, shapes, bursts = self.model, self.shapes.decode, []
+        for group in self._groups(self._active, shapes[-1][0]):
+            rows, width = next(shape for shape in shapes if shape[0] >= len(group))
+            self._cache, written = kernels.decode(
+                *(model.spec, model.chat.stop_ids, width),
+                *(model.params, self._cache, self._decoding(group, rows)),
+            )
+            bursts.append((group, written))
+        for group, written in bursts:
+            for request, own in zip(group, np.asarray(written).swapaxes(0, 1), strict=False):
+                self._receive(request, own[own != kernels.NO_TOKEN].tolist())
+
+    def _decoding(self, group: list[_Request], rows: int) -> kernels.Decoding:
+        slots = self._slots
+        pages = np.full((rows, slots.pages.shape[1]), cache.SCRATCH, np.int32)
+        recent = np.full((rows, kernels.RECALL), kernels.NO_TOKEN, np.int32)
+        position, max_new_tokens, seed, favoured = np.zeros((4, rows), np.int32)
+        temperature, bias = np.zeros((2, rows), np.float32)
+        for row, request in enumerate(group):
+            tokens = slots.tokens(request.slot)[-kernels.RECALL :]
+            pages[row], recent[row, -len(tokens) :] = slots.pages[request.slot], tokens
+            position[row] = slots.cached[request.slot]
+            max_new_tokens[row] = request.max_new_tokens - len(request.generated)
+            temperature[row], seed[row] = (
+                request.sampling.temperature,
+                request.sampling.seed % 2**31,
+            )
+            if request.sampling.opening_bias and not request.generated:
+                text, bias[row] = request.sampling.opening_bias
+                favoured[row] = self.model.chat.encode(text, opens_turn=not request.continues)[0]
+        sampled = (temperature, seed, favoured, bias)
+        return kernels.Decoding._make((pages, recent, position, max_new_tokens, *sampled))
+
+    def _receive(self, request: _Request, tokens: list[int]) -> None:
+        self._slots.append(request.slot, tokens)
+        request.generated += tokens
+        ended = tokens[-1] in self.model.chat.stop_ids
+        written = request.generated[:-1] if ended else request.generated
+        text = self.model.chat.decode(written, opens_turn=not request.continues)
+        # A model that ends its turn and never closes the prompt's thinking block has answered.
+        is_thinking = not ended or markup.THINK_CLOSE in text
+        if is_thinking and self.model.chat.opens_thinking and not request.continues:
+            text = f"{markup.THINK_OPEN}\n{text}"
+        kept = request.sampling.until_stop(text)
+        ended |= kept != text
+        if ended or len(request.generated) == request.max_new_tokens or request.answer.cancelled():
+            del self._active[request]
+            self._slots.release(request.slot)
+            if not request.answer.cancelled():
+                request.answer.set_result(Completion(kept, not ended, tuple(request.generated)))
+
+    def _groups(self, requests: Iterable[_Request], size: int) -> Iterator[list[_Request]]:
+        """Rows of like length go together, because a group reads as far as its longest row."""
+        ordered = sorted(requests, key=lambda request: -self._slots.cached[request.slot])
+        return (ordered[start : start + size] for start in range(0, len(ordered), size))

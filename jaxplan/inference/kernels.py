@@ -1,0 +1,154 @@
+"""The compiled half of the engine: filling the KV cache, and decoding from it.
+
+Agents repeat themselves and quote what they saw. So each step of decoding also tries a draft: the
+tokens that followed the last time that the text ended as it does now. Those that the model would
+have written anyway are kept, so the text is the same, and takes fewer steps.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxplan.inference.cache import Cache, PagedAttentionMetadata
+from jaxplan.model.decoder import Activations, Params
+from jaxplan.model.model import ModelSpec
+
+BURST = 4
+NO_TOKEN = -1
+# How far back drafts are looked for, and how many tokens of the ending are compared.
+RECALL = 2048
+_ENDING = 6
+
+
+class Decoding(NamedTuple):
+    """A group of sequences. The last of `recent` is at `position`, and is not in the cache yet.
+
+    `bias` is added to the logit of the token `favoured`, for the next token only.
+    """
+
+    pages: Int[Array, "rows blocks"]
+    recent: Int[Array, "rows recall"]
+    position: Int[Array, " rows"]
+    max_new_tokens: Int[Array, " rows"]
+    temperature: Float[Array, " rows"]
+    seed: Int[Array, " rows"]
+    favoured: Int[Array, " rows"]
+    bias: Float[Array, " rows"]
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
+def prefill(
+    spec: ModelSpec,
+    params: Params,
+    cache: Cache,
+    pages: Int[Array, "rows blocks"],
+    tokens: Int[Array, "rows chunk"],
+    starts: Int[Array, " rows"],
+) -> Cache:
+    """Rows may be chunks of one prompt, because each layer writes all rows before it reads any.
+
+    Padding leaves junk after a prompt's tokens, which is overwritten before anything reads it.
+    """
+    reading = PagedAttentionMetadata(pages, starts[:, None] + jnp.arange(tokens.shape[1]))
+    return _extend(spec, params, cache, tokens, reading).cache
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2), donate_argnums=4)
+def decode(
+    spec: ModelSpec,
+    stop_ids: tuple[int, ...],
+    width: int,
+    params: Params,
+    cache: Cache,
+    group: Decoding,
+) -> tuple[Cache, Int[Array, "burst rows width"]]:
+    """`BURST` steps without leaving the device. `NO_TOKEN` pads each to `width` tokens."""
+    State = tuple[Array, Cache, Decoding, Array]
+    alike = (group.pages == group.pages[0]) | (group.max_new_tokens == 0)[:, None]
+    shared, offsets = alike.all(0).cumprod().sum(), jnp.arange(width)
+
+    def unfinished(state: State) -> Array:
+        step, _, group, _ = state
+        return (step < BURST) & (group.max_new_tokens > 0).any()
+
+    def advance(state: State) -> State:
+        step, cache, group, written = state
+        tried = _with_draft(group.recent, width)
+        reading = PagedAttentionMetadata(group.pages, group.position[:, None] + offsets, shared)
+        hidden, _, cache = _extend(spec, params, cache, tried, reading)
+        logits, rows = spec.bind(params).logits(hidden), jnp.arange(len(tried))
+        logits = logits.at[rows, 0, group.favoured].add(jnp.where(step == 0, group.bias, 0))
+        chosen = _sample(logits, reading.positions, group)
+        stops = jnp.isin(chosen, jnp.array(stop_ids))
+        goes_on = (chosen[:, :-1] == tried[:, 1:]) & ~stops[:, :-1]
+        count = jnp.minimum(1 + goes_on.cumprod(1).sum(1), group.max_new_tokens)
+        kept = offsets < count[:, None]
+        group = group._replace(
+            recent=_slices(jnp.hstack([group.recent, chosen]), count, group.recent.shape[1]),
+            position=group.position + count,
+            max_new_tokens=jnp.where((stops & kept).any(1), 0, group.max_new_tokens - count),
+        )
+        return step + 1, cache, group, written.at[step].set(jnp.where(kept, chosen, NO_TOKEN))
+
+    nothing = jnp.full((BURST, len(group.pages), width), NO_TOKEN)
+    _, cache, _, written = jax.lax.while_loop(
+        unfinished, advance, (jnp.int32(0), cache, group, nothing)
+    )
+    return cache, written
+
+
+def _with_draft(recent: Int[Array, "rows recall"], width: int) -> Int[Array, "rows width"]:
+    """The last token, and then what followed the latest of the longest matches of the ending."""
+    places = recent.shape[1] - _ENDING
+    matching, length = jnp.array(True), jnp.array(0)
+    for back in range(_ENDING):
+        matching &= recent[:, _ENDING - 1 - back :][:, :places] == recent[:, -1 - back, None]
+        length += matching
+    after = (length * places + jnp.arange(places)).max(1) % places + _ENDING
+    # A match near the end is a loop, which the draft goes round.
+    period = recent.shape[1] - after[:, None]
+    draft = jnp.take_along_axis(recent, after[:, None] + jnp.arange(width - 1) % period, axis=1)
+    return jnp.maximum(jnp.hstack([recent[:, -1:], draft]), 0)
+
+
+def _slices(rows: Array, starts: Array, size: int) -> Array:
+    return jax.vmap(lambda row, start: jax.lax.dynamic_slice(row, (start,), (size,)))(rows, starts)
+
+
+def _sample(
+    logits: Float[Array, "rows width vocab"], positions: Array, group: Decoding
+) -> Int[Array, "rows width"]:
+    """The noise depends on the seed and the position, and not on who else is in the group."""
+
+    def noise(seed: Array, position: Array) -> Array:
+        key = jax.random.fold_in(jax.random.key(seed), position)
+        return jax.random.gumbel(key, logits.shape[2:])
+
+    def noisy() -> Array:
+        drawn = jax.vmap(jax.vmap(noise, (None, 0)))(group.seed, positions)
+        return _argmax(logits + group.temperature[:, None, None] * drawn)
+
+    return jax.lax.cond((group.temperature > 0).any(), noisy, lambda: _argmax(logits))
+
+
+def _argmax(logits: Float[Array, "*batch vocab"]) -> Int[Array, " *batch"]:
+    """Finds the best block of tokens first, because a CPU vectorises `max` and not `argmax`."""
+    blocks = logits.reshape(*logits.shape[:-1], -1, 128)
+    best = blocks.max(-1).argmax(-1)
+    inside = jnp.take_along_axis(blocks, best[..., None, None], axis=-2)[..., 0, :]
+    return 128 * best + inside.argmax(-1)
+
+
+def _extend(
+    spec: ModelSpec, params: Params, cache: Cache, tokens: Array, reading: PagedAttentionMetadata
+) -> Activations:
+    decoder, cap = spec.bind(params), spec.config.attention_cap
+
+    def attend(q: Array, k: Array, v: Array, layer: Array, cache: Cache) -> tuple[Array, Cache]:
+        cache = reading.write(cache, layer, k, v)
+        return reading.attend(cache, layer, q, decoder.window(layer), cap), cache
+
+    return decoder(tokens, reading.positions, attend, cache)

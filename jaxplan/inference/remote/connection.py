@@ -1,0 +1,243 @@
+"""HTTP with a key, retries and a time limit. Each failure becomes an error free of the key."""
+
+import asyncio
+import json
+import math
+import os
+import re
+import urllib.parse
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+
+import openai
+
+from jaxplan.core.errors import (
+    ContextOverflowError,
+    FilteredError,
+    InputError,
+    JaxplanError,
+    ServiceError,
+)
+from jaxplan.core.terminal import printable
+from jaxplan.inference.remote.per_loop import PerLoop
+
+Json = dict[str, Any]
+Upload = tuple[str, bytes, str]  # A file's name, content and media type.
+_Body = TypeVar("_Body")
+
+_TOO_LONG = re.compile(
+    r"context[ _](length|size|window)|(prompt|input) is too long|reduce the length of the"
+    r"|maximum (allowed (input )?|model |prompt )length|input token count",
+    re.IGNORECASE,
+)
+_FILTERED = re.compile(
+    r"content[ _]?(filter|policy|management)|usage polic|was flagged|moderation"
+    r"|prohibited_content|inappropriate content|content exists risk",
+    re.IGNORECASE,
+)
+_BAD_KEY = re.compile(r"(invalid|incorrect|valid) api.key|api.key (is )?(not |in)valid", re.I)
+# Some servers show a key's ends, with stars between them.
+_MASKED_KEY = re.compile(r"[\w-]*\*{3,}[\w-]*")
+# A shorter key may be an ordinary word, or a part of one.
+_SHORTEST_SECRET = 16
+_LONGEST_RETRY_AFTER = 120  # The openai client gives up if it is told to wait for longer.
+
+
+class ServerError(JaxplanError):
+    """A server did not answer a request. `words` are its own."""
+
+    def __init__(self, message: str, status: int = 0, words: str = "") -> None:
+        super().__init__(message)
+        self.status, self.words = status, words
+
+
+class RefusedError(ServerError, InputError):
+    """The server turned a request down, and would do so again."""
+
+
+class UnavailableError(ServerError):
+    """The server is busy, broken or slow."""
+
+
+class UnreachableError(UnavailableError):
+    """No connection was made, or it broke."""
+
+
+class SetupError(ServiceError, InputError):
+    """Results would be wrong until the user changes the server or a key, so the run stops."""
+
+
+class Connection:
+    """Error messages name the keys of the config's `section`, which may have no `concurrency`."""
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        section: str,
+        key_variable: str,
+        timeout: float,
+        retries: int,
+        has_concurrency: bool = True,
+    ) -> None:
+        if not 0 < timeout < math.inf:
+            raise InputError(f"{section}.timeout must be a number of seconds above 0.")
+        if retries < 0:
+            raise InputError(f"{section}.retries must be at least 0.")
+        self._has_concurrency = has_concurrency
+        self.url, self.section = _checked_url(url, section), section
+        self._key_variable, self._key = key_variable, _read_key(key_variable, section)
+        self._timeout, self._retries = timeout, retries
+        self._clients = PerLoop(self._client_until_the_loop_ends)
+
+    async def request(self, path: str, body: Json | None = None, *, retry: bool = True) -> Any:
+        """Posts `body`, or gets if there is none. Returns the JSON, or the text if it is not."""
+
+        def send(client: openai.AsyncOpenAI, options: openai.RequestOptions) -> Awaitable[str]:
+            if body is None:
+                return client.get(path, cast_to=str, options=options)
+            return client.post(path, body=body, cast_to=str, options=options)
+
+        return _parsed(await self._sent(send, retry))
+
+    async def post_form(self, path: str, fields: Json, files: Mapping[str, Upload]) -> Any:
+        """The same for a multipart form."""
+
+        def send(client: openai.AsyncOpenAI, options: openai.RequestOptions) -> Awaitable[str]:
+            options["headers"] = {"Content-Type": "multipart/form-data"}
+            return client.post(path, body=fields, files=files, cast_to=str, options=options)
+
+        return _parsed(await self._sent(send))
+
+    async def download(self, path: str) -> bytes:
+        return await self._sent(lambda client, how: client.get(path, cast_to=bytes, options=how))
+
+    async def delete(self, path: str) -> None:
+        await self._sent(lambda client, how: client.delete(path, cast_to=str, options=how), False)
+
+    async def _sent(
+        self,
+        send: Callable[[openai.AsyncOpenAI, openai.RequestOptions], Awaitable[_Body]],
+        retry: bool = True,
+    ) -> _Body:
+        client, retries = await anext(self._clients.get()), self._retries if retry else 0
+        # The client's limit is on silence, so it never ends a reply that trickles.
+        deadline = self._timeout * (retries + 1) + _LONGEST_RETRY_AFTER * retries
+        try:
+            async with asyncio.timeout(deadline):
+                return await send(client, {"max_retries": retries})
+        except (openai.APITimeoutError, TimeoutError):
+            fewer = f" or lower {self.section}.concurrency" * self._has_concurrency
+            raise UnavailableError(
+                f"{self.url} gave no reply in {self._timeout:g} s. Raise {self.section}.timeout"
+                f"{fewer}, and repeat the command."
+            ) from None
+        except openai.APIConnectionError as error:
+            raise UnreachableError(
+                f"Can't reach {self.url} ({self.quote(str(error.__cause__ or '') or 'no reply')}). "
+                "Check the URL and that the server runs, and repeat the command."
+            ) from None
+        except openai.APIStatusError as error:
+            raise self._explained(error.status_code, _parsed(error.response.text)) from None
+
+    def quote(self, content: Any) -> str:
+        """What a server sent, fit for an error message."""
+        text = self.without_key(_as_text(content))
+        if self._key:
+            text = re.sub(rf"(?<!\w){re.escape(self._key)}(?!\w)", "[key]", text)
+        return printable(_MASKED_KEY.sub("[key]", " ".join(text.split())[:400]))
+
+    def without_key(self, reply: str) -> str:
+        return reply.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_SECRET else reply
+
+    def _explained(self, status: int, content: Any) -> JaxplanError:
+        words = self.quote(_message(content))
+        if status in (408, 409, 429) or status >= 500:
+            is_crowded = status == 429 and self._has_concurrency
+            fix = f"Lower {self.section}.concurrency" if is_crowded else "Check the server"
+            return UnavailableError(
+                f"{self.url} keeps failing with HTTP {status} ({words}). {fix} or raise "
+                f"{self.section}.retries, and repeat the command.",
+                status,
+                words,
+            )
+        if status in (400, 403, 422, 451) and _FILTERED.search(_as_text(content)):
+            return FilteredError(f"{self.url} filtered a request ({words}).")
+        if status in (401, 403) or _BAD_KEY.search(words):
+            held = "holds a key that it refuses" if self._key else "is not set"
+            return RefusedError(
+                f"{self.url} needs a key, and ${self._key_variable} {held} ({words}). Set that "
+                f"variable, or name another in {self.section}.key_variable.",
+                401,
+                words,
+            )
+        if status != 404 and _TOO_LONG.search(_as_text(content)):
+            return ContextOverflowError(words)
+        fix = f" Check that the URL ends in /v1, and {self.section}.model." * (status in (404, 405))
+        message = f"{self.url} refused a request with HTTP {status} ({words}).{fix}"
+        return RefusedError(message, status, words)
+
+    async def _client_until_the_loop_ends(self) -> AsyncIterator[openai.AsyncOpenAI]:
+        """`asyncio.run` closes its async generators, which is the last chance to close sockets."""
+        # With these given, the client takes no host and no other key from the environment.
+        key = self._key or "none"
+        headers: dict[str, Any] = {"Authorization": f"Bearer {key}"}
+        if self._key_variable != "OPENAI_API_KEY":
+            headers |= {"OpenAI-Organization": openai.omit, "OpenAI-Project": openai.omit}
+        client = openai.AsyncOpenAI(
+            base_url=self.url, api_key=key, default_headers=headers, timeout=self._timeout
+        )
+        async with client:
+            while True:
+                yield client
+
+
+def _checked_url(url: str, section: str) -> str:
+    """No message repeats the URL, in case a key is in it."""
+    name = "--endpoint" if section == "endpoint" else f"{section}.url"
+    if any(sign in url for sign in "@?#"):
+        raise InputError(
+            f"{name} can't have a user, a password or a query, because it is stored in the "
+            f"workdir. Put the key in the environment variable that {section}.key_variable names."
+        )
+    try:
+        parts = urllib.parse.urlsplit(url)
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_valid = False
+    if not is_valid or re.search(r"\s", url):
+        raise InputError(
+            f"{name} must start with http:// or https:// and name a host, like "
+            "http://localhost:8000/v1."
+        )
+    return url.rstrip("/")
+
+
+def _read_key(variable: str, section: str) -> str:
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable):
+        raise InputError(
+            f"{section}.key_variable takes the name of an environment variable, in capitals, and "
+            "not the key itself."
+        )
+    key = os.environ.get(variable, "").strip()
+    if not re.fullmatch(r"[!-~]*", key):
+        raise InputError(f"${variable} has a space or a character that no key has. Set it again.")
+    return key
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _as_text(content: Any) -> str:
+    return content if isinstance(content, str) else json.dumps(content)
+
+
+def _message(content: Any) -> Any:
+    match content:
+        case {"error": inner} | {"message": inner} | [inner] if inner:
+            return _message(inner)
+    return content

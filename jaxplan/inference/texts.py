@@ -1,0 +1,46 @@
+"""Generation as one blocking call, for a loop or a notebook."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+
+from jaxplan.core.errors import InputError, require_number
+from jaxplan.core.protocols import Sampling
+from jaxplan.core.records import Conversation
+from jaxplan.core.waiting import wait_for
+from jaxplan.data.layouts.prompts import Prompt, parse_prompt
+from jaxplan.inference.engine import Engine
+from jaxplan.model.model import Model
+
+
+def generate(
+    model: Model,
+    chats: Iterable[Prompt],
+    *,
+    max_tokens: int = 256,
+    temperature: float = 0.0,
+    stop: Sequence[str] = (),
+    seed: int = 0,
+) -> list[str]:
+    """The model's next turn in each chat, without the stop string or the token that ended it.
+
+    A chat is a list of messages, or a row with `messages` and `tools`. If its last message is the
+    assistant's, the model goes on from there. Temperature 0 is greedy. Chat n is sampled with
+    `seed + n`, so copies of a chat get different samples.
+    """
+    require_number("max_tokens", max_tokens, least=1)
+    require_number("temperature", temperature, least=0.0)
+    if isinstance(stop, str) or not all(stop):
+        raise InputError(f"`stop` must be a list of strings that are not empty, not {stop!r}.")
+    prompts = [parse_prompt(chat, f"chats[{n}]") for n, chat in enumerate(chats)]
+    engine = Engine(model)
+
+    async def complete(index: int, prompt: Conversation) -> str:
+        sampling = Sampling(
+            max_tokens=max_tokens, temperature=temperature, stop=tuple(stop), seed=seed + index
+        )
+        return (await engine.generate(prompt.messages, sampling, prompt.tools)).text
+
+    async def complete_all() -> list[str]:
+        return await asyncio.gather(*(complete(n, prompt) for n, prompt in enumerate(prompts)))
+
+    return wait_for(complete_all())

@@ -1,1 +1,0 @@
-"""The methods that the papers compare themselves with."""

@@ -1,0 +1,140 @@
+"""KnowAgent: action knowledge in the prompt, and rounds of learning from its own good paths."""
+
+import collections
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxplan.agents.few_shot import worked_examples
+from jaxplan.core import files, hosts, turns
+from jaxplan.core.action_knowledge import (
+    ActionKnowledge,
+    graph_for,
+    load_action_knowledge,
+    save_action_knowledge,
+)
+from jaxplan.core.errors import InputError
+from jaxplan.core.progress import logger
+from jaxplan.core.records import Conversation, Episode, History
+from jaxplan.core.waiting import wait_for
+from jaxplan.data.layouts.episodes import chat_of
+from jaxplan.methods.knowagent import agent, distil, prompt
+from jaxplan.methods.knowagent.self_learning import filtered, merged
+from jaxplan.methods.react.agent import EXAMPLES
+from jaxplan.methods.rounds import RoundsRecipe
+from jaxplan.model.model import Model
+from jaxplan.pipeline import models
+from jaxplan.pipeline.workdir import Stage
+
+_SOURCES = ("written", "distilled", "induced", "none")
+
+
+class KnowAgentRecipe(RoundsRecipe):
+    final_model = method = "knowagent"
+    if_no_data = "The agent won no task by the rules. Start from a stronger model or warm start."
+
+    def __init__(self, config: ConfigDict, data_dir: str | None) -> None:
+        super().__init__(config, data_dir)
+        self._how, self._env = config.knowagent, self.make_env()
+        self.start = "warm" if self._how.warm_start else None
+        source = self._how.knowledge
+        if config.model.source == models.TINY and not self.start:
+            raise InputError("A tiny model knows nothing yet. Set knowagent.warm_start=true.")
+        if source == "distilled" and self.teacher is None:
+            raise InputError("Distilled action knowledge needs a teacher. Set teacher.url.")
+        if source == "written":
+            agent.written_knowledge(self._env)
+        if source not in _SOURCES:
+            if not files.absolute(source).exists():
+                raise InputError(
+                    f"knowagent.knowledge must be {', '.join(_SOURCES)} or a file, not {source!r}."
+                )
+            self._require_every_type(load_action_knowledge(files.absolute(source)))
+
+    def fingerprints(self) -> dict[str, str]:
+        source = self._how.knowledge
+        own = {} if source in _SOURCES else {"knowledge": files.sha256(files.absolute(source))}
+        return super().fingerprints() | own
+
+    def own_stages(self) -> list[Stage]:
+        taught = self.start or self._how.knowledge in ("distilled", "induced")
+        return [
+            *(
+                [("expert", lambda: self.demonstrate("expert", self.expert_tasks))]
+                if taught
+                else []
+            ),
+            ("knowledge", lambda: hosts.on_lead(self._write_knowledge)),
+            *([("warm", self._warm_start)] if self.start else []),
+            *self.round_stages(self._how.rounds),
+        ]
+
+    def tasks_to_explore(self) -> list[str]:
+        return self.training_tasks(self._env, self._how.tasks)
+
+    def collect(self, number: int) -> list[dict[str, Any]]:
+        knowledge, pool = self._knowledge(), dict[str, Episode]()
+        for earlier in range(1, number + 1):
+            episodes = self.explored(f"explored_{earlier}").values()
+            kept, dropped = filtered(episodes, knowledge, self._env)
+            pool = merged(pool, kept)
+        reasons = "".join(f", {count} {reason}" for reason, count in dropped.most_common())
+        logger.info(f"  {len(kept)} kept{reasons}; {len(pool)} after the merge")
+        return self._rows({task: chat_of(episode).messages for task, episode in pool.items()})
+
+    def learn(self, number: int, model: Model, data: str) -> None:
+        self.fit(self.run_name(number), model, self.examples(model, data), {})
+
+    def has_converged(self, number: int) -> bool:
+        before, after = (self.tuned_reward(self.run_name(n)) for n in (number - 1, number))
+        return after - before < self._how.min_gain
+
+    def _write_knowledge(self) -> None:
+        source, folder = self._how.knowledge, self.workdir.knowledge
+        if source != "none":
+            self._require_every_type(knowledge := self._new_knowledge(source))
+            save_action_knowledge(folder / agent.KNOWLEDGE_FILE, knowledge)
+        count = EXAMPLES if self.config.agent.examples is None else self.config.agent.examples
+        files.write_json(folder / agent.SETTINGS_FILE, {"knowledge": source, "examples": count})
+
+    def _require_every_type(self, knowledge: ActionKnowledge) -> None:
+        for task_type in self._env.action_knowledge():
+            graph_for(knowledge, task_type)
+
+    def _new_knowledge(self, source: str) -> ActionKnowledge:
+        if source == "written":
+            return agent.written_knowledge(self._env)
+        if source not in _SOURCES:
+            return load_action_knowledge(files.absolute(source))
+        by_type = collections.defaultdict(list)
+        for chat in self.demonstrated("expert").values():
+            by_type[self._env.shown_type(turns.task_of(chat))].append(chat)
+        if source == "distilled" and (teacher := self.teacher):
+            typical = {t: sorted(own, key=len)[len(own) // 2] for t, own in by_type.items()}
+            return {t: wait_for(distil.distil(teacher, chat)) for t, chat in typical.items()}
+        return {t: distil.induce([turns.actions_in(c) for c in own]) for t, own in by_type.items()}
+
+    def _knowledge(self) -> ActionKnowledge:
+        return agent.stored_knowledge(self.workdir.knowledge)[0]
+
+    def _warm_start(self) -> None:
+        chats, knowledge = self.demonstrated("expert"), self._knowledge()
+        for task, chat in chats.items() if knowledge else ():
+            graph = graph_for(knowledge, self._env.shown_type(turns.task_of(chat)))
+            chats[task] = prompt.with_paths(graph, chat)
+        files.write_jsonl(self.workdir.data("warm"), self._rows(chats))
+        model = self.new_model("warm")
+        self.fit("warm", model, self.examples(model, "warm"), self.config.warm)
+
+    def _rows(self, chats: dict[str, History]) -> list[dict[str, Any]]:
+        """Each after the prompt that the agent plays with, whose examples are not learned."""
+        knowledge, count = agent.stored_knowledge(self.workdir.knowledge)
+        examples = worked_examples(self.make_env, count)
+        prompter, rows = agent.prompter(knowledge, self._env.shown_type, examples), []
+        for task, chat in chats.items():
+            primed, own = prompter(chat), len(turns.after_instruction(chat))
+            start = turns.task_start(primed)
+            shown = [m.unlearned() for m in primed[start:-own]]
+            messages = (*primed[:start], *shown, *primed[-own:])
+            rows.append(Conversation(messages).to_json() | {"task": task})
+        return rows

@@ -1,0 +1,102 @@
+"""A round of RL: groups of episodes by the policy so far, stored so that the round can resume."""
+
+import dataclasses
+import gc
+import random
+import statistics
+from collections.abc import Callable, Sequence
+
+from etils import epath
+from ml_collections import ConfigDict
+
+from jaxplan.core import files
+from jaxplan.core.errors import JaxplanError
+from jaxplan.core.progress import logger
+from jaxplan.core.protocols import Agent, LanguageModel, MakeEnvironment, Sampling
+from jaxplan.core.rows import Row
+from jaxplan.data.examples import Example
+from jaxplan.data.scoring import score_tokens
+from jaxplan.methods.rl.explorer import Explorer
+from jaxplan.methods.rl.groups import Rollout, with_advantages
+from jaxplan.methods.rl.rewards import Reward, information_gain
+from jaxplan.model.model import Model
+from jaxplan.pipeline import models
+from jaxplan.pipeline.workdir import Workdir
+from jaxplan.rollout.episodes import at_once, play_episode, require_no_error
+from jaxplan.rollout.guard import guarded
+from jaxplan.rollout.jobs import run_jobs
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Rounds:
+    """Gives the examples of each round of the run `name`. Rounds take the `tasks` in turn."""
+
+    workdir: Workdir
+    name: str
+    config: ConfigDict
+    make_env: MakeEnvironment
+    make_agent: Callable[[LanguageModel], Agent]
+    tasks: Sequence[str]
+    reward: Reward
+    reference: Model | None
+
+    def __call__(self, model: Model, number: int) -> list[Example]:
+        rollouts = self._rollouts(model, number)
+        if not (kept := with_advantages(rollouts)):
+            raise JaxplanError(f"No episode of round {number} could be played. See the warnings.")
+        useful = len({rollout.group for rollout, own in kept if own})
+        self._report(number, rollouts, useful)
+        if not (path := self.workdir.data(f"{self.name}/logprobs_{number}")).exists():
+            examples = [Example((rollout.scored(),), rollout.group) for rollout, _ in kept]
+            packing = models.packing(self.config)
+            old = reference = score_tokens(model, examples, packing)
+            if self.reference and useful:  # Else the KL term would train on one stand-in episode.
+                reference = score_tokens(self.reference, examples, packing)
+            pairs = zip(old, reference, strict=True)
+            files.write_jsonl(
+                path, ({"old": o.tolist(), "reference": r.tolist()} for o, r in pairs)
+            )
+        # A group's examples are one `episode`, so they stay together and grow one forest.
+        return [
+            Example((rollout.credited(advantage, row["old"], row["reference"]),), rollout.group)
+            for (rollout, advantage), row in zip(kept, files.read_jsonl(path), strict=True)
+        ]
+
+    def _rollouts(self, model: Model, number: int) -> list[Rollout]:
+        how, path = self.config.rl, self.workdir.data(f"{self.name}/round_{number}")
+        if not path.exists():
+            groups = range((number - 1) * how.tasks, number * how.tasks)
+            self._play(model, [(group, n) for group in groups for n in range(how.group)], path)
+            gc.collect()  # Frees the engine, which holds cycles.
+        return list(map(Rollout.from_json, files.read_jsonl(path)))
+
+    def _play(self, model: Model, members: list[tuple[int, int]], path: epath.Path) -> None:
+        engine, how = models.engine(model, self.config), self.config.eval
+        agent = self.make_agent(explorer := Explorer(engine, model.chat))
+        parse_action, make_env = self.make_env().parse_action, guarded(self.make_env)
+
+        async def play(member: tuple[int, int]) -> Row:
+            task, seed = self.tasks[member[0] % len(self.tasks)], f"{self.config.seed} {member}"
+            steps, gain = self.config.rl.max_steps or how.max_steps, 0.0
+            with explorer.tracing(seed) as traces:
+                episode = await play_episode(
+                    make_env, agent, split="train", task=task, max_steps=steps
+                )
+            require_no_error(episode)
+            if self.reward.information:
+                draws = Sampling(
+                    max_tokens=how.max_tokens, seed=random.Random(seed).getrandbits(30)
+                )
+                gain = await information_gain(engine, episode, parse_action, draws)
+            return Rollout(member[0], episode, self.reward(episode, gain), traces).to_json()
+
+        in_play = at_once(self.make_env, how.concurrency)
+        run_jobs(play, members, label="episodes", concurrency=in_play, path=path)
+
+    def _report(self, number: int, rollouts: Sequence[Rollout], useful: int) -> None:
+        won = statistics.fmean(rollout.episode.success for rollout in rollouts)
+        calls = statistics.fmean(len(self.reward.calls(rollout.episode)) for rollout in rollouts)
+        logger.info(
+            f"  round {number} of {self.config.rl.rounds}: won {won:.0%} with {calls:.2f} calls an "
+            f"episode; rewards differ in {useful} of {self.config.rl.tasks} groups"
+        )

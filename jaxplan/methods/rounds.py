@@ -1,0 +1,106 @@
+"""Recipes that explore and learn in rounds, and keep the round that does best in tuning."""
+
+import abc
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from jaxplan.core import files
+from jaxplan.core.errors import JaxplanError
+from jaxplan.core.progress import logger
+from jaxplan.model.model import Model
+from jaxplan.pipeline.agent_recipe import AgentRecipe
+from jaxplan.pipeline.workdir import Stage
+
+
+class RoundsRecipe(AgentRecipe):
+    """Round N trains the checkpoint `<final_model>_N`. Round 0 is the agent before them."""
+
+    method: str
+    if_no_data: str
+    start: str | None = "warm"
+
+    @abc.abstractmethod
+    def tasks_to_explore(self) -> list[str]: ...
+
+    @abc.abstractmethod
+    def collect(self, number: int) -> list[dict[str, Any]]:
+        """The round's training examples, from the episodes explored so far."""
+
+    @abc.abstractmethod
+    def learn(self, number: int, model: Model, data: str) -> None: ...
+
+    def has_converged(self, number: int) -> bool:
+        """Whether to stop after this round."""
+        return False
+
+    def round_stages(self, rounds: int) -> list[Stage]:
+        """Then come the run named for the method, and `base`, which gets as many tokens."""
+        self._rounds = rounds
+        stages: list[Stage] = [("tune_0", functools.partial(self._tune, 0))]
+        for number in range(1, rounds + 1):
+            parts = {"explore": self._explore, self.final_model: self._learn, "tune": self._tune}
+            for name, part in parts.items():
+                stages.append((f"{name}_{number}", functools.partial(self._if_due, part, number)))
+        return [
+            *stages,
+            ("choose", lambda: self.workdir.name_model(self.run_name(self._best()))),
+            (f"eval_{self.final_model}", self._evaluate_best),
+            *([("base", self._train_base)] if self.start else []),
+            ("eval_base", self._evaluate_base),
+            *self.scripted_stages(),
+        ]
+
+    def run_name(self, number: int) -> str:
+        return f"{self.final_model}_{number}"
+
+    def _model(self, number: int) -> str | None:
+        return self.run_name(number) if number else self.start
+
+    def _if_due(self, part: Callable[[int], None], number: int) -> None:
+        if number > 1 and (number - 1 not in self._played() or self.has_converged(number - 1)):
+            logger.info("  the rounds have stopped")
+        else:
+            part(number)
+
+    def _explore(self, number: int) -> None:
+        explored, tasks = f"explored_{number}", self.tasks_to_explore()
+        self.explore(explored, self.method, self._model(number - 1), tasks)
+        if rows := self.collect(number):
+            files.write_jsonl(self.workdir.data(self.run_name(number)), rows)
+        elif number == 1:
+            raise JaxplanError(f"The first round has nothing to learn from. {self.if_no_data}")
+
+    def _learn(self, number: int) -> None:
+        if self.workdir.data(data := self.run_name(number)).exists():
+            self.learn(number, self.models.to_train(self._model(number - 1)), data)
+        else:
+            logger.info("  there is nothing to learn from")
+
+    def _tune(self, number: int) -> None:
+        if not number or self.workdir.data(self.run_name(number)).exists():
+            self.tune(self.run_name(number), self.agent(self.method, self._model(number)))
+
+    def _played(self) -> list[int]:
+        runs = {row["name"] for row in self.workdir.results()}
+        return [n for n in range(1, self._rounds + 1) if self.run_name(n) in runs]
+
+    def _best(self) -> int:
+        """Never round 0, so the method is in the run that bears its name even if it did harm."""
+        return max(self._played(), key=lambda number: self.tuned_reward(self.run_name(number)))
+
+    def _best_stages(self) -> list[str]:
+        return [self.run_name(number) for number in range(1, self._best() + 1)]
+
+    def _evaluate_best(self) -> None:
+        agent, stages = self.agent(self.method, self._model(self._best())), self._best_stages()
+        self.evaluate(self.final_model, agent, ["warm", *stages], round=self._best())
+
+    def _train_base(self) -> None:
+        model = self.models.to_train(self.start)
+        self.match_tokens("base", model, self.examples(model, "expert"), self._best_stages())
+
+    def _evaluate_base(self) -> None:
+        """With no expert data to train it on, `base` is ReAct."""
+        agent = self.agent("plain", "base") if self.start else self.agent("react", None)
+        self.evaluate("base", agent, ["warm", "base"])

@@ -1,0 +1,162 @@
+"""Whether a recipe fits some devices, and what would. It needs neither them nor the weights."""
+
+import copy
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from jax.sharding import AbstractMesh, AxisType
+from ml_collections import ConfigDict
+
+from jaxplan.core.errors import InputError
+from jaxplan.core.turns import SITUATION_TOKENS
+from jaxplan.data.packing import ROW_LENGTHS
+from jaxplan.model.architecture import Compute, DecoderConfig
+from jaxplan.model.hardware import Machine
+from jaxplan.model.huggingface.shapes import SHAPES
+from jaxplan.model.model import ModelSpec
+from jaxplan.model.replica import generation_devices
+from jaxplan.model.sharding import AXES, bytes_per_device, mesh_shape
+from jaxplan.pipeline import models
+from jaxplan.pipeline.overrides import configured
+from jaxplan.pipeline.training import settings
+from jaxplan.train import memory
+
+Changes = dict[str, Any]
+
+_TINY_VOCABULARY = 8192  # Its tokenizer isn't trained yet, and is smaller than this.
+_SHORTEST_ROW, _FEWEST_SLOTS, _SUGGESTED_RANK = 1024, 4, 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """Bytes on each device, by part. `longest_row` is the most tokens that there is room for."""
+
+    spec: ModelSpec
+    training: memory.Parts
+    generation: memory.Parts
+    longest_row: int
+    available: float
+
+    @property
+    def trains(self) -> bool:
+        return sum(self.training.values()) <= self.available
+
+    @property
+    def generates(self) -> bool:
+        return sum(self.generation.values()) <= self.available
+
+
+def decoder_of(config: ConfigDict) -> DecoderConfig:
+    """The architecture of a recipe's model. At most its `config.json` is downloaded."""
+    if not (source := config.model.get("source")):
+        raise InputError("This recipe names no model to plan for. Give its config a model.source.")
+    if source == models.TINY:
+        shape = models.tiny_shape(config)
+        del shape["copying_heads"]
+        return DecoderConfig(vocab_size=_TINY_VOCABULARY, **shape)
+    decoder = SHAPES.get(source) or models.source_at(source).config
+    return dataclasses.replace(
+        decoder,
+        vocab_size=decoder.vocab_size + len(SITUATION_TOKENS),
+        context=config.model.context or decoder.context,
+    )
+
+
+def make_plan(config: ConfigDict, decoder: DecoderConfig, machine: Machine) -> Plan:
+    platform, packing = machine.accelerator.platform, models.packing(config)
+    sizes = {axis: config.mesh[axis] for axis in AXES}
+    spec = ModelSpec(
+        dataclasses.replace(decoder, adapter=models.adapter_to_train(decoder, config)),
+        _compute(config),
+        _mesh(mesh_shape(machine.devices, **sizes)),
+    )
+    state = memory.state_memory(spec, settings(config).make_optimizer())
+    if config.get("rl", {}).get("kl"):
+        state["reference"] = bytes_per_device(spec.shapes(frozen=True))
+
+    def training(row_tokens: int) -> memory.Parts:
+        rows = dataclasses.replace(packing, row_tokens=row_tokens)
+        return state | memory.micro_batch_memory(spec, rows, platform)
+
+    lengths = (n for n in ROW_LENGTHS if sum(training(n).values()) <= machine.usable_memory)
+    # The model that was just trained stays where it is, and between rounds so does its optimiser.
+    in_rounds = any(config.get(method, {}).get("rounds", 1) > 1 for method in ("knowself", "rl"))
+    stays = [part for part in state if part in ("weights", "reference", *["optimizer"] * in_rounds)]
+    replica = _replica(spec.config, spec.compute, min(machine.per_host, spec.mesh.size))
+    generation: memory.Parts = {part: state[part] for part in stays}
+    if replica != spec or not spec.config.adapter:
+        generation["host's copy"] = bytes_per_device(replica.shapes(frozen=True))
+    engines = 2 if config.get("recipe") == "wkm" else 1  # The knowledge model has its own.
+    generation["KV cache"] = engines * memory.cache_memory(replica, config.eval.concurrency)
+    return Plan(
+        spec,
+        training(packing.row_tokens),
+        generation,
+        min(max(lengths, default=0), decoder.context),
+        machine.usable_memory,
+    )
+
+
+def changes_that_fit(
+    config: ConfigDict, decoder: DecoderConfig, machine: Machine
+) -> Changes | None:
+    """Config overrides under which the recipe fits, those that cost least first."""
+    for changes in _candidates(config, decoder, machine):
+        changed = configured(copy.deepcopy(config), changes)
+        try:
+            plan = make_plan(changed, decoder, machine)
+        except InputError:  # This mesh doesn't divide the model.
+            continue
+        while plan.trains and not plan.generates and changed.eval.concurrency > _FEWEST_SLOTS:
+            changed.eval.concurrency = changes["eval.concurrency"] = changed.eval.concurrency // 2
+            plan = make_plan(changed, decoder, machine)
+        if plan.trains and plan.generates:
+            return {key: value for key, value in changes.items() if value != config[key]}
+    return None
+
+
+def fits_one_host(config: ConfigDict, decoder: DecoderConfig, machine: Machine) -> bool:
+    """Whether a host of a larger slice or cluster has room for its own copy of the model."""
+    replica = _replica(decoder, _compute(config), machine.accelerator.per_host)
+    return bytes_per_device(replica.shapes(frozen=True)) < machine.usable_memory
+
+
+def _candidates(config: ConfigDict, decoder: DecoderConfig, machine: Machine) -> Iterator[Changes]:
+    """All but LoRA leave the results as they are."""
+    train, count = config.train, machine.devices
+    ranks = [config.lora.rank, *[_SUGGESTED_RANK] * (not config.lora.rank and not decoder.adapter)]
+    shorter = [n for n in (2 * _SHORTEST_ROW, _SHORTEST_ROW) if n < train.row_tokens]
+    rows = [
+        (train.row_tokens, train.rows_per_device),
+        *((n, 1) for n in (train.row_tokens, *shorter)),
+    ]
+    widest = machine.per_host if machine.accelerator.platform == "gpu" else count
+    tensors = [n for n in range(1, widest + 1) if math.gcd(count, decoder.kv_heads) % n == 0]
+    # The fewest that leave no more rows than a batch has examples, as further rows would be empty.
+    tensors.sort(key=lambda n: max(count // n - train.batch_size, 0))
+    meshes = [tuple(config.mesh[axis] for axis in AXES), *((1, -1, n) for n in tensors)]
+    for rank, (tokens, per_device), sizes, remat in itertools.product(
+        ranks, *map(dict.fromkeys, (rows, meshes, (config.model.remat, "full")))
+    ):
+        yield {f"mesh.{axis}": size for axis, size in zip(AXES, sizes, strict=True)} | {
+            "model.remat": remat,
+            "train.row_tokens": tokens,
+            "train.rows_per_device": per_device,
+            "lora.rank": rank,
+        }
+
+
+def _compute(config: ConfigDict) -> Compute:
+    wide = config.model.dtype == "float32"
+    return Compute(dtype="float32" if wide else "bfloat16", remat=config.model.remat)
+
+
+def _replica(decoder: DecoderConfig, compute: Compute, local_devices: int) -> ModelSpec:
+    return ModelSpec(decoder, compute, _mesh((1, 1, generation_devices(decoder, local_devices))))
+
+
+def _mesh(shape: tuple[int, ...]) -> Any:
+    return AbstractMesh(shape, AXES, (AxisType.Auto,) * len(AXES))

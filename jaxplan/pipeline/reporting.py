@@ -1,0 +1,99 @@
+"""Reads workdirs for a report, and writes it."""
+
+import collections
+from collections.abc import Sequence
+from typing import Any
+
+from etils import epath
+
+from jaxplan.analysis import results
+from jaxplan.analysis.report import page
+from jaxplan.analysis.results import Findings
+from jaxplan.analysis.tables import EXPORTS, Table
+from jaxplan.core import files
+from jaxplan.core.errors import InputError
+from jaxplan.core.progress import logger
+from jaxplan.pipeline.identity import differing
+from jaxplan.pipeline.studies.folder import studies_at
+from jaxplan.pipeline.workdir import Workdir
+from jaxplan.rollout.episodes import read_episodes
+
+_PICTURES = ("lens/*.png", "plots/*.png", "searches/*.png")
+
+
+def write_report(findings: Sequence[Findings], tables: Sequence[Table], out: epath.Path) -> None:
+    """The page, and each table in each format in the folder `tables_beside` it."""
+    texts = {out: page.html(findings, tables)}
+    for table in tables:
+        for suffix, export in EXPORTS.items():
+            texts[tables_beside(out) / f"{table.name}.{suffix}"] = export(table)
+    for path, text in texts.items():
+        files.write_bytes(path, text.encode(errors="backslashreplace"))
+
+
+def tables_beside(report: epath.Path) -> epath.Path:
+    return report.with_name(f"{report.stem}_tables")
+
+
+def tables_of(paths: Sequence[epath.PathLike], against: str | None) -> list[Table]:
+    return results.tables(read_findings(paths), against)
+
+
+def read_findings(paths: Sequence[epath.PathLike]) -> list[Findings]:
+    """Of workdirs and studies. Workdirs that differ only in their seed take the first's name."""
+    named: list[tuple[str, Workdir]] = []
+    settings: dict[str, dict[str, Any]] = {}
+    studies = {path: studies_at(path) for path in map(files.absolute, paths)}
+    names = [study.path.name for own in studies.values() for study in own]
+    for path, own in studies.items():
+        for study in own:
+            name = study.path.name if names.count(study.path.name) == 1 else str(study.path)
+            named += [(f"{name}/" * (len(names) > 1) + cell, each) for cell, each in study.begun()]
+        if own:
+            continue
+        workdir = Workdir(path)
+        identity = workdir.identity() | {"config.seed": None}
+        alike = (name for name, other in settings.items() if not differing(identity, other))
+        is_taken = path.name in {setting for setting, _ in named}
+        name = next(alike, str(path) if is_taken else path.name)
+        settings[name] = identity | settings.get(name, {})
+        named.append((name, workdir))
+    findings = [_findings(setting, workdir) for setting, workdir in named]
+    _require_distinct(findings, [workdir for _, workdir in named])
+    if not any(each.episodes or each.metrics for each in findings):
+        raise InputError("Nothing has been trained or played there yet, so there is no report.")
+    return findings
+
+
+def _findings(setting: str, workdir: Workdir) -> Findings:
+    description, awareness = workdir.description(), workdir.awareness_file
+    # The first run is the one that the others are tested against.
+    rows = sorted(workdir.results(), key=lambda row: bool(row.get("tuning")))
+    runs = dict.fromkeys(row["name"] for row in rows)
+    logger.info(f"  reading {workdir.path}")
+    return Findings(
+        setting=setting,
+        seed=description["config"]["seed"],
+        episodes={run: read_episodes(workdir.episodes(run)) for run in runs},
+        results=rows,
+        warnings=description.get("warnings", ()),
+        metrics=workdir.metrics(),
+        awareness=files.read_json(awareness)["rows"] if awareness.exists() else [],
+        stages=workdir.stages(),
+        pictures={
+            f"{path.parent.name}/{path.name}": path.read_bytes()
+            for pattern in _PICTURES
+            for path in sorted(workdir.path.glob(pattern))
+        },
+        devices=description["devices"],
+    )
+
+
+def _require_distinct(findings: Sequence[Findings], workdirs: Sequence[Workdir]) -> None:
+    """A repeat would count as a second seed, and narrow the intervals."""
+    paths = collections.defaultdict(list)
+    for each, workdir in zip(findings, workdirs, strict=True):
+        paths[each.setting, each.seed].append(workdir.path)
+    for (setting, seed), (first, *others) in paths.items():
+        if others:
+            raise InputError(f"{first} and {others[0]} are both {setting}, seed {seed}. Give one.")

@@ -1,0 +1,80 @@
+"""A study's grid, as its file gives it."""
+
+import dataclasses
+import pathlib
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxplan.core.errors import InputError, require_known
+from jaxplan.pipeline.config_files import called_in, config_file, recipe_config
+from jaxplan.pipeline.overrides import configured, idle_in_file, require_used
+from jaxplan.pipeline.studies.stage_graph import GRAPHS, StageGraph
+
+_FIELDS = {"config": dict, "recipe": str, "stages": list}
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    """One recipe at one seed. Without `targets`, all its stages run."""
+
+    name: str
+    config: ConfigDict
+    targets: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name}, seed {self.config.seed}"
+
+    @property
+    def graph(self) -> StageGraph:
+        return GRAPHS.get(self.config.recipe, StageGraph({}))
+
+    @property
+    def shareable(self) -> list[str]:
+        return self.graph.needed_for(self.targets or self.graph.nodes)
+
+
+def study_file(name: str) -> pathlib.Path:
+    return config_file("study", name, "studies")
+
+
+def cells_of(
+    study: str, recipe: str, seeds: Sequence[int], overrides: Mapping[str, Any]
+) -> list[Cell]:
+    """Seed by seed. A cell's own settings come after the `overrides`."""
+    if "seed" in overrides:
+        raise InputError("A study sets each cell's seed. Give --seeds in place of --config.seed.")
+    path, base = study_file(study), configured(recipe_config(recipe), overrides)
+    grid = called_in(path, "get_cells", base)
+    if not (isinstance(grid, dict) and grid):
+        raise InputError(f"get_cells() in {path} must return a dict with a cell for each name.")
+
+    def cell(name: str, fields: Any, seed: int) -> Cell:
+        try:
+            _check(name, fields)
+            settings = {**overrides, **fields.get("config", {}), "seed": seed}
+            config = configured(recipe_config(fields.get("recipe", recipe)), settings)
+        except InputError as error:
+            raise InputError(f"{path}, cell {name}: {error}") from None
+        return Cell(name, config, tuple(fields.get("stages", ())))
+
+    cells = [cell(*item, seed) for seed in dict.fromkeys(seeds) for item in grid.items()]
+    given = [*overrides, *idle_in_file(recipe_config(recipe))]
+    require_used(given, [each.config for each in cells], "run")
+    own = {name: fields.get("config", {}) for name, fields in grid.items()}
+    for key in sorted({key for keys in own.values() for key in keys}):
+        require_used([key], [each.config for each in cells if key in own[each.name]], "run")
+    return cells
+
+
+def _check(name: object, fields: object) -> None:
+    if not (isinstance(name, str) and re.fullmatch(r"\w[\w.+-]*", name)):
+        raise InputError("Its name is its folder's, so use letters, digits and _ . + - in it.")
+    if not isinstance(fields, dict):
+        raise InputError(f"A cell must be a dict with any of {', '.join(_FIELDS)}.")
+    for field, value in fields.items():
+        require_known("field", field, _FIELDS)
+        if not isinstance(value, kind := _FIELDS[field]):
+            raise InputError(f'"{field}" must be a {kind.__name__}.')

@@ -1,1 +1,0 @@
-"""ETO's recipe and its configs."""

@@ -1,1 +1,0 @@
-"""The foresight study, and the recipe that teaches when to simulate."""

@@ -1,1 +1,0 @@
-"""KnowAgent's recipe and its configs."""

@@ -1,1 +1,0 @@
-"""KnowSelf's recipe, its configs and its lens."""

@@ -1,1 +1,0 @@
-"""The recipe for online RL, and its configs."""

@@ -1,1 +1,0 @@
-"""SynWorld's recipe and its configs."""

@@ -1,1 +1,0 @@
-"""WKM's recipe and its configs."""

@@ -1,0 +1,62 @@
+"""A stage's folder for TensorBoard: its figures, and a profile of a few steps."""
+
+import contextlib
+import os
+import time
+from collections.abc import Mapping
+
+import jax
+from etils import epath
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
+
+from jaxplan.core import files
+from jaxplan.core.progress import logger
+
+_STEPS_BEFORE_PROFILE, _PROFILED_STEPS = 3, 3
+
+
+def steps_to_profile(done: int, total: int) -> range:
+    """The first steps are passed over if they can be, because they compile."""
+    first = max(done, min(done + _STEPS_BEFORE_PROFILE, total - 1)) + 1
+    return range(first, first + _PROFILED_STEPS)
+
+
+class TensorBoardWriter:
+    """Writes with no thread of its own, which a full disk would kill unnoticed."""
+
+    def __init__(self, folder: epath.Path, first_step: int, profiled: range) -> None:
+        self._folder, self._profiled, self._trace = folder, profiled, contextlib.ExitStack()
+        with files.naming_a_full_disk(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            self._writer = EventsWriter(str(folder / "events"), f".{os.getpid()}")
+        # TensorBoard then drops what an earlier try logged from this step on.
+        self._write(Event(step=first_step, session_log=SessionLog(status=SessionLog.START)))
+        self._profile_before(first_step)
+
+    def add(self, step: int, metrics: Mapping[str, float]) -> None:
+        values = [Summary.Value(tag=name, simple_value=value) for name, value in metrics.items()]
+        self._write(Event(step=step, summary=Summary(value=values)))
+        self._profile_before(step + 1)
+
+    def flush(self) -> None:
+        with files.naming_a_full_disk(self._folder):
+            self._writer.flush()
+
+    def close(self) -> None:
+        with files.naming_a_full_disk(self._folder):
+            self._trace.close()
+            self._writer.close()
+
+    def _write(self, event: Event) -> None:
+        event.wall_time = time.time()
+        with files.naming_a_full_disk(self._folder):
+            self._writer.write_event(event)
+
+    def _profile_before(self, step: int) -> None:
+        if self._profiled and step == self._profiled.start:
+            logger.info(f"  recording a profile in {self._folder}")
+            self._trace.enter_context(jax.profiler.trace(str(self._folder)))
+        elif step == self._profiled.stop:
+            self._trace.close()

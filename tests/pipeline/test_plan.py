@@ -1,0 +1,124 @@
+import dataclasses
+import json
+import math
+import os
+import shlex
+
+import jax
+import pytest
+
+from jaxplan.cli.main import main
+from jaxplan.model import hardware
+from jaxplan.model.decoder import param_shapes
+from jaxplan.model.huggingface.shapes import SHAPES
+from jaxplan.model.sharding import make_mesh
+from jaxplan.pipeline import models
+from jaxplan.pipeline.config_files import recipe_config
+from jaxplan.pipeline.overrides import configured
+from jaxplan.pipeline.plan import decoder_of, make_plan
+from jaxplan.train.losses import RpoLoss
+from jaxplan.train.memory import reported_memory
+from jaxplan.train.settings import TrainSettings
+from jaxplan.train.step import compiled_from_shapes
+from tests.processes import in_process
+
+
+def compile_recipe(recipe, devices, report):
+    machine, config = hardware.machine(devices), configured(recipe_config(recipe), {})
+    jax.config.update("jax_num_cpu_devices", machine.devices)
+    plan = make_plan(config, decoder_of(config), machine)
+    spec = dataclasses.replace(plan.spec, mesh=make_mesh(**plan.spec.mesh.shape))
+    step = compiled_from_shapes(
+        spec, RpoLoss(), TrainSettings(learning_rate=1, packing=models.packing(config))
+    )
+    state = zip(*map(jax.tree.leaves, (step.out_info[0], step.output_shardings[0])), strict=True)
+    copies = [
+        machine.devices * math.prod(sharding.shard_shape(leaf.shape)) / leaf.size
+        for leaf, sharding in state
+        if leaf.size > 1e6
+    ]
+    report.write_text(
+        json.dumps([sum(plan.training.values()), reported_memory(step, "cpu"), copies])
+    )
+
+
+@pytest.mark.parametrize(
+    ("recipe", "devices"), [("alfworld_llama8b", "v6e-8"), ("alfworld_llama70b", "v5p-128")]
+)
+@pytest.mark.slow
+def test_the_real_step_compiles_from_shapes_into_the_memory_that_was_planned(
+    tmp_path, recipe, devices
+):
+    (process := in_process(compile_recipe, recipe, devices, tmp_path / "report")).join(200)
+    assert process.exitcode == 0
+    planned, reported, copies = json.loads((tmp_path / "report").read_text())
+    assert copies == [1] * 27  # Nine matrices, and Adam's two moments of each.
+    assert planned == pytest.approx(reported, rel=0.15)
+
+
+def test_the_built_in_shapes_have_the_published_numbers_of_parameters():
+    sizes = [sum(x.size for x in jax.tree.leaves(param_shapes(c))) for c in SHAPES.values()]
+    assert sizes[:3] == [8_030_261_248, 70_553_706_496, 2_614_341_888]
+    assert sizes[3:] == [8_030_261_248, 7_241_732_096, 8_537_680_896]
+
+
+def plan(capsys, recipe, devices, *more):
+    status = main(["plan", recipe, "--devices", devices, *more])
+    printed = capsys.readouterr()
+    return status, printed.out + printed.err
+
+
+@pytest.mark.parametrize(
+    ("recipe", "devices", "given", "change"),
+    [
+        ("alfworld_llama8b", "H100", [], "lora.rank=16"),
+        ("alfworld_llama8b", "v6e-8", ["--config.mesh.data=8"], "mesh.data=1"),
+        ("alfworld_llama8b", "v4-16", ["--config.model.remat=none"], "model.remat=full"),
+        ("alfworld_gemma2b", "v5e-8", ["--config.eval.concurrency=128"], "eval.concurrency=32"),
+        ("alfworld_gemma2b", "a100-8", ["--config.mesh.tensor=8"], "mesh.tensor=1"),
+    ],
+)
+def test_what_a_plan_suggests_fits(capsys, recipe, devices, given, change):
+    _, printed = plan(capsys, recipe, devices, *given)
+    assert "It fits" not in printed
+    suggested = shlex.split(printed.splitlines()[-1])
+    assert f"--config.{change}" in suggested
+    assert "It fits" in plan(capsys, recipe, devices, *given, *suggested)[1]
+
+
+def test_a_plan_says_when_a_batch_leaves_devices_idle(capsys):
+    assert "Idle: at least 50%" in plan(capsys, "alfworld_llama8b", "h100-16")[1]
+    assert "Idle" not in plan(capsys, "alfworld_llama8b", "h100-16", "--config.mesh.tensor=2")[1]
+
+
+def test_a_plan_worked_by_hand(capsys):
+    _, printed = plan(capsys, "alfworld_llama8b", "v5p-8")
+    rows = {line[:12].strip(): line[12:].split() for line in printed.splitlines()}
+    gib = 8.03e9 * 4 / 4 / 2**30  # float32, on the four chips that make a v5p-8
+    assert (rows["weights"][0], rows["optimizer"]) == (f"{gib:.1f}", [f"{2 * gib:.1f}"])
+    assert rows["KV cache"] == [f"{1.25 * 32 / 4:.1f}"]  # 8,192 tokens of 128 KiB are 1 GiB a slot.
+
+
+def test_a_plan_needs_only_a_models_config(tmp_path, capsys):
+    config = {"model_type": "mistral", "num_hidden_layers": 2}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert (
+        "0.699 billion"
+        in plan(capsys, "alfworld_llama8b", "a100", f"--config.model.source={tmp_path}")[1]
+    )
+    assert os.listdir(tmp_path) == ["config.json"]
+
+
+@pytest.mark.parametrize(
+    ("devices", "status", "message"),
+    [
+        ("v7-8", 2, "The kinds are v4"),
+        ("v4-7", 2, "whole number of chips"),
+        ("v6e-256", 0, "these hosts are too small"),
+        ("v5p-8", 2, "LoRA would fit"),
+        ("h200", 2, "Use more devices"),
+    ],
+)
+def test_devices_that_will_not_do(capsys, devices, status, message):
+    result = plan(capsys, "alfworld_llama70b", devices)
+    assert (result[0], message in result[1]) == (status, True)

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from jaxplan.analysis.columns import Column
+
 _FAULTS = (
     *("empty_replies", "cut_replies", "unusable_replies", "unanswered"),
-    *("missing_plans", "turns_without_a_path"),
     *("simulated_calls", "replayed_calls", "unanswered_calls", "timed_out_calls"),
 )
 
@@ -21,7 +22,7 @@ def split_of(run: dict[str, Any], runs: Sequence[dict[str, Any]]) -> str:
     return f"{run['env']} {run['split']}" if is_mixed else run["split"]
 
 
-def notes_on(runs: Sequence[dict[str, Any]]) -> list[str]:
+def notes_on(runs: Sequence[dict[str, Any]], columns: Sequence[Column] = ()) -> list[str]:
     """A line for each thing that there is to say of these rows of `results.json`."""
     named = [(f"{run['name']}, {split_of(run, runs)}", run) for run in runs]
     notes = []
@@ -33,15 +34,23 @@ def notes_on(runs: Sequence[dict[str, Any]]) -> list[str]:
             )
             notes.append(f"{name}, reward and won by type: {'; '.join(types)}")
     notes += (f"Games: {run['games']}" for run in runs if "games" in run)
-    roles = ("rethink", "writer", "selector")
-    described = (", ".join(f"{role} {run[role]}" for role in roles if role in run) for run in runs)
-    notes += (f"KnowSelf's parts: {parts}" for parts in described if parts)
+    notes += _text_columns(runs, columns)
     notes += (f"{name}: {said}" for name, run in named if (said := "; ".join(_remarks(run))))
     return list(dict.fromkeys(notes))
 
 
+def _text_columns(runs: Sequence[dict[str, Any]], columns: Sequence[Column]) -> Iterator[str]:
+    """One line for all the runs that have the same values."""
+    names: dict[str, dict[str, None]] = {}
+    for run in runs:
+        values = {each.name: each.value(run) for each in columns if not each.format}
+        if said := ", ".join(f"{k} {v}" for k, v in values.items() if v is not None):
+            names.setdefault(said, {})[run["name"]] = None
+    return (f"{', '.join(own)}: {said}" for said, own in names.items())
+
+
 def _remarks(run: dict[str, Any]) -> Iterator[str]:
-    """What went wrong, and the evidence that a method's mechanism acted."""
+    """What went wrong, and what limits the figures' meaning."""
     played = run.get("episodes", 0) - run["errors"]
     if run["errors"]:
         rest = f"the figures are of the other {played}" if played else "there are no figures"
@@ -53,8 +62,6 @@ def _remarks(run: dict[str, Any]) -> Iterator[str]:
     if (run.get("attempts") or 1) > 1:
         first = run["first_attempt_success"]
         yield f"{run['attempts']:.2f} attempts a game, and {first:.1%} won at the first"
-    if "search_score" in run:
-        yield f"node {run['node']}, after {run['rollouts']:,} rollouts"
     if "pass_rate" in run.get("metrics", {}):
         yield f"pass rate {run['metrics']['pass_rate']:.1%}, model-labelled"
     if run.get("win_rate") is not None:
@@ -63,21 +70,6 @@ def _remarks(run: dict[str, Any]) -> Iterator[str]:
     for count, kind in ((unjudged, "answers"), (run.get("uncompared"), "pairs")):
         if count:
             yield f"{count} {kind} got no verdict"
-    totals = {name: round(mean * played) for name, mean in run.get("counts", {}).items()}
-    if "lookups" in totals:
-        yield (
-            f"{totals['retrieved']} of {totals['lookups']} lookups found states, and "
-            f"{totals.get('steered', 0)} changed the action"
-        )
-    yield from _foresight_remarks(run)
-    for name in _FAULTS:
-        if totals.get(name):
-            yield f"{totals[name]} {name.replace('_', ' ')}"
-    if run["name"].startswith("knowagent") and "misordered_rate" in run:
-        yield f"{run['misordered_rate']:.1%} of actions misordered"
-
-
-def _foresight_remarks(run: dict[str, Any]) -> Iterator[str]:
     for other, pairs in run.get("against", {}).items():
         yield (
             f"{pairs['change']:+.1%} on {other} (helped {pairs['helped']}, hurt {pairs['hurt']}, "
@@ -89,3 +81,6 @@ def _foresight_remarks(run: dict[str, Any]) -> Iterator[str]:
     if causes := run.get("causes"):
         counts = ", ".join(f"{cause} {count}" for cause, count in sorted(causes.items()))
         yield f"lost to {counts} ({run['causes_by']})"
+    for name in _FAULTS:
+        if total := round(run.get("counts", {}).get(name, 0) * played):
+            yield f"{total} {name.replace('_', ' ')}"

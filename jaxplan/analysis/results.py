@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from jaxplan.analysis import estimates
+from jaxplan.analysis.columns import Column, figure_columns
 from jaxplan.analysis.notes import notes_on
 from jaxplan.analysis.tables import Cell, Table
 from jaxplan.core.differences import Difference, reward_change, success_change
@@ -32,6 +33,7 @@ class Findings:
     seed: int
     episodes: Mapping[str, Sequence[Episode]]
     results: Sequence[dict[str, Any]] = ()
+    columns: Sequence[Column] = ()
     warnings: Sequence[str] = ()
     metrics: Sequence[Mapping[str, Any]] = ()
     awareness: Sequence[Mapping[str, Any]] = ()
@@ -49,6 +51,7 @@ class Series:
     env: str
     split: str
     seeds: Mapping[int, Mapping[str, Episode]]
+    rows: Sequence[Mapping[str, Any]] = ()  # Each seed's, from `results.json`.
 
     @property
     def label(self) -> str:
@@ -102,31 +105,35 @@ class Series:
 def series_in(findings: Sequence[Findings]) -> list[Series]:
     """By environment and split, and otherwise in the order given."""
     found: dict[tuple[str, str, str, str], dict[int, dict[str, Episode]]] = {}
+    rows = collections.defaultdict(list)
     for each in findings:
+        for row in each.results:
+            rows[each.setting, row["name"], row["env"], row["split"], each.seed].append(row)
         for run, episodes in each.episodes.items():
             for episode in episodes:
                 seeds = found.setdefault((each.setting, run, episode.env, episode.split), {})
                 seeds.setdefault(each.seed, {})[episode.task] = episode
     series: list[Series] = []
     for (setting, run, env, split), seeds in found.items():
-        if len(set(map(frozenset, seeds.values()))) == 1:
-            series.append(Series(setting, run, env, split, seeds))
-        else:  # Each seed made up its own tasks.
-            series += [
-                Series(f"{setting}, seed {n}", run, env, split, {n: seeds[n]}) for n in seeds
-            ]
+        groups = {setting: seeds}
+        if len(set(map(frozenset, seeds.values()))) > 1:  # Each seed made up its own tasks.
+            groups = {f"{setting}, seed {n}": {n: seeds[n]} for n in seeds}
+        for name, own in groups.items():
+            stored = [row for seed in own for row in rows[setting, run, env, split, seed]]
+            series.append(Series(name, run, env, split, own, stored))
     return sorted(series, key=lambda each: (each.env, each.split))
 
 
 def tables(findings: Sequence[Findings], against: str | None = None) -> list[Table]:
     """Those that have rows."""
     series = series_in(findings)
-    made = [_results(series), _notes(findings), _paired(series, against), _by_type(series)]
-    made += [_awareness(findings), _cost(findings)]
+    columns = [column for each in findings for column in each.columns]
+    made = [_results(series, columns), _notes(findings), _paired(series, against)]
+    made += [_by_type(series), _awareness(findings), _cost(findings)]
     return [table for table in made if table.rows]
 
 
-def _results(series: Sequence[Series]) -> Table:
+def _results(series: Sequence[Series], columns: Sequence[Column]) -> Table:
     kinds = [kind for kind in _RATES if any(s.tasks and s.rate(kind).value for s in series)]
     graded = _is_graded(series)
 
@@ -147,7 +154,13 @@ def _results(series: Sequence[Series]) -> Table:
         f"{_INTERVALS} {_ERRORS} Help and invalid actions are shares of all steps. Steps and "
         "tokens are for an episode."
     )
-    return Table("results", "Results", [s.names | figures(s) for s in series], formats, note)
+    rows = [each.names | figures(each) for each in series]
+    stored = [row for each in series for row in each.rows]
+    for heading, column in figure_columns(columns, stored, taken=rows[0] if rows else ()).items():
+        formats[heading] = column.format
+        for each, row in zip(series, rows, strict=True):
+            row[heading] = column.mean(each.rows)
+    return Table("results", "Results", rows, formats, note)
 
 
 def _notes(findings: Sequence[Findings]) -> Table:
@@ -159,7 +172,7 @@ def _notes(findings: Sequence[Findings]) -> Table:
             for warning in stage.get("warnings", ())
         )
         early = (f"At the start: {warning}" for warning in each.warnings)
-        for note in (*notes_on(each.results), *early, *warnings):
+        for note in (*notes_on(each.results, each.columns), *early, *warnings):
             seeds[each.setting, note].append(str(each.seed))
     rows = [
         {"setting": setting, "seed": ", ".join(own), "note": note}

@@ -7,6 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from jaxplan.analysis.columns import Column, figure_columns
 from jaxplan.analysis.notes import is_graded, notes_on, split_of
 from jaxplan.core import hosts
 from jaxplan.core.terminal import printable
@@ -20,7 +21,7 @@ def say(line: object) -> None:
         print(printable(str(line)))
 
 
-def print_results(runs: Sequence[dict[str, Any]]) -> None:
+def print_results(runs: Sequence[dict[str, Any]], columns: Sequence[Column] = ()) -> None:
     rates = {"know": "knowledge_rate", "reflect": "reflection_rate", "invalid": "invalid_rate"}
     if any(run.get("simulations") or "mode" in run for run in runs):
         rates = {"simulate": "simulation_rate"} | rates
@@ -29,6 +30,7 @@ def print_results(runs: Sequence[dict[str, Any]]) -> None:
     forms |= {"won": "{success:.1%}", "95% CI": "{ci95[0]:.0%}-{ci95[1]:.0%}"}
     forms |= {heading: f"{{{key}:.1%}}" for heading, key in rates.items()}
     forms |= {"steps": "{steps:.1f}"}
+    added = figure_columns(columns, runs, taken=("run", "split", *forms, "tokens"))
 
     def cells(run: dict[str, Any]) -> list[str]:
         shown = len(forms) if run["episodes"] > run["errors"] else 2
@@ -36,10 +38,12 @@ def print_results(runs: Sequence[dict[str, Any]]) -> None:
             form.format(**run) if n < shown else "-" for n, form in enumerate(forms.values())
         ]
         tokens = f"{run['tokens']:,.0f}" if run.get("tokens") else "-"
-        return [run["name"], split_of(run, runs), *figures, tokens]
+        own = ("-" if (v := c.value(run)) is None else format(v, c.format) for c in added.values())
+        return [run["name"], split_of(run, runs), *figures, tokens, *own]
 
-    print_table(("run", "split"), (*forms, "tokens"), sorted(map(cells, runs), key=lambda c: c[1]))
-    for note in notes_on(runs):
+    rows = sorted(map(cells, runs), key=lambda row: row[1])
+    print_table(("run", "split"), (*forms, "tokens", *added), rows)
+    for note in notes_on(runs, columns):
         say(note)
 
 

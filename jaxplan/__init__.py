@@ -23,8 +23,11 @@ from jaxplan.notebook import (
 )
 
 if TYPE_CHECKING:
+    from jaxplan.analysis.marked_chats import lens
     from jaxplan.data.from_rows import make_batch
     from jaxplan.inference.texts import generate
+    from jaxplan.model.from_scratch import random_model, tiny_model
+    from jaxplan.model.loading import with_lora
     from jaxplan.model.model import Model
     from jaxplan.model.saving import save_model
     from jaxplan.model.vocabulary import with_situation_tokens
@@ -56,25 +59,32 @@ __all__ = [
     "generate",
     "init_train_state",
     "layer_lens",
+    "lens",
     "load_agent",
     "load_model",
     "make_batch",
     "make_env",
     "make_train_step",
     "play",
+    "random_model",
     "recipe_config",
     "rpo_loss",
     "run",
     "save_model",
     "sft_loss",
     "study",
+    "tiny_model",
+    "with_lora",
     "with_situation_tokens",
 ]
 
 # These import JAX, so each is loaded when it is first used.
 _LAZY = {
+    "jaxplan.analysis.marked_chats": ("lens",),
     "jaxplan.data.from_rows": ("make_batch",),
     "jaxplan.inference.texts": ("generate",),
+    "jaxplan.model.from_scratch": ("random_model", "tiny_model"),
+    "jaxplan.model.loading": ("with_lora",),
     "jaxplan.model.model": ("Model",),
     "jaxplan.model.saving": ("save_model",),
     "jaxplan.model.vocabulary": ("with_situation_tokens",),

@@ -16,7 +16,7 @@ from jaxplan.core.chat import ScoredTokens
 from jaxplan.core.protocols import Completion
 from jaxplan.core.records import Message
 from jaxplan.data.examples import Example
-from jaxplan.model.architecture import Compute
+from jaxplan.model.architecture import Compute, DecoderConfig
 from jaxplan.model.devices import default_attention
 from jaxplan.model.model import ModelSpec, new_model
 from jaxplan.model.sharding import make_mesh
@@ -30,14 +30,10 @@ WORDS = ["go", "to", "the", "red", "blue", "box", "mug", "take", "open", "1", "2
 
 def random_model(*, mesh=None, context=512, dtype="float32", remat="none", **shape):
     """Its weights are large enough that attention and every layer change the result."""
-    model = new_model(
-        train_tokenizer([" ".join(WORDS)]),
-        compute=Compute(dtype=dtype, remat=remat),
-        mesh=mesh or make_mesh(data=1),
-        seed=0,
-        context=context,
-        **SHAPE | shape,
-    )
+    tokenizer = train_tokenizer([" ".join(WORDS)])
+    config = DecoderConfig(vocab_size=len(tokenizer), context=context, **SHAPE | shape)
+    spec = ModelSpec(config, Compute(dtype=dtype, remat=remat), mesh or make_mesh(data=1))
+    model = new_model(spec, tokenizer, seed=0)
     rng = np.random.default_rng(0)
     params = jax.tree.map(lambda p: p + rng.normal(0, 0.3, p.shape).astype("f"), model.params)
     return dataclasses.replace(model, params=params)

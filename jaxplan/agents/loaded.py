@@ -1,17 +1,14 @@
 """Lets a loaded agent be called on a chat in any layout, and not only on an episode's history."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from jaxplan.core import markup, replies, simulations, turns
-from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import Agent
 from jaxplan.core.records import History, Message, Turn
-from jaxplan.data.layouts.chats import conversation
+from jaxplan.data.layouts.prompts import Prompt, parse_prompt
 from jaxplan.methods import METHODS
-
-Chat = Iterable[Message | Mapping[str, Any]]
 
 
 class LoadedAgent:
@@ -25,8 +22,8 @@ class LoadedAgent:
         self._agent, self._instruction = agent, functools.cache(instruction)
         self._wants_episodes = method in METHODS and method != "plain"
 
-    async def __call__(self, history: Chat) -> Turn:
-        chat = _messages(history)
+    async def __call__(self, history: Prompt) -> Turn:
+        chat: History = list(parse_prompt(history, "The agent's history").messages)
         if not self._wants_episodes:
             return await self._agent(chat)
         if not (instruction := turns.instruction_of(chat)):
@@ -55,19 +52,3 @@ def _as_episode(chat: History) -> list[Message]:
         else:
             episode.append(turns.observed(message.content))
     return episode
-
-
-def _messages(chat: Chat) -> History:
-    if isinstance(chat, str | Mapping | Message):
-        raise InputError('An agent takes a list of messages: [{"role": "user", "content": ...}].')
-    messages = given = list(chat)
-    if not all(isinstance(each, Message) for each in given):
-        rows = [each.to_json() if isinstance(each, Message) else each for each in given]
-        try:
-            messages = list(conversation({"messages": rows}).messages)
-        except InputError as error:
-            raise InputError(f"The agent can't read its history: {error}") from None
-    read = [message for message in messages if isinstance(message, Message)]
-    if not any(message.role == "user" for message in read):
-        raise InputError("The agent's history has no task. Give it as a user's message.")
-    return read

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxplan.analysis import lens, patching, probing
+from jaxplan.analysis import patching, probing
 from jaxplan.analysis.calibration import auroc, over_episodes
 from jaxplan.analysis.estimates import lens_intervals
-from jaxplan.core.errors import InputError
+from jaxplan.analysis.lens import CHOICES, POSITIONS, LabelledStep, Lens, Steps, measure
+from jaxplan.core.errors import InputError, require_number
 from jaxplan.core.extras import import_extra
 from jaxplan.core.intervals import ratio_interval
 from jaxplan.core.progress import logger
 from jaxplan.data.batch import PackingConfig
 from jaxplan.data.scoring import read_examples_with
-from jaxplan.methods.knowself.probe import ProbedEpisode
 from jaxplan.model.model import Model
 
 if TYPE_CHECKING:
@@ -32,22 +32,19 @@ def frame(rows: Iterable[Mapping[str, Any]] = ()) -> "DataFrame":
 class Layers:
     """One model on some labelled steps. Layers count from 1, and intervals are 95%."""
 
-    def __init__(
-        self, model: Model, episodes: Sequence[ProbedEpisode], packing: PackingConfig
-    ) -> None:
-        self._model, self._episodes, self._layout = model, episodes, packing
-        self._steps = lens.Steps.of(model, episodes)
+    def __init__(self, model: Model, steps: Sequence[LabelledStep], packing: PackingConfig) -> None:
+        self._model, self._labelled, self._packing = model, steps, packing
+        self._steps = Steps.of(model, steps)
 
     def steps(self) -> "DataFrame":
         """The lens: each choice's probability, for each step, position and layer."""
-        cases = [(episode, label) for episode in self._episodes for label in episode.labels]
         return frame(
-            {"task": episode.task, "step": label.index // 2, "situation": label.situation}
-            | {"action": label.advice.action, "position": position, "layer": layer}
-            | dict(zip(lens.CHOICES, own[p].tolist(), strict=True))
-            for (episode, label), step in zip(cases, self._lens.probabilities, strict=True)
-            for p, position in enumerate(lens.POSITIONS)
-            for layer, own in enumerate(step, 1)
+            {"task": step.task, "step": step.number, "situation": step.situation}
+            | {"action": step.action, "position": position, "layer": layer}
+            | dict(zip(CHOICES, own[p].tolist(), strict=True))
+            for step, by_layer in zip(self._labelled, self._lens.probabilities, strict=True)
+            for p, position in enumerate(POSITIONS)
+            for layer, own in enumerate(by_layer, 1)
         )
 
     def summary(self) -> "DataFrame":
@@ -68,7 +65,7 @@ class Layers:
         """
         steps, rows = self._steps, []
         states = read_examples_with(
-            probing.read_states, self._model, steps.examples, self._layout, label="states"
+            probing.read_states, self._model, steps.examples, self._packing, label="states"
         )
         for situation, (position, choice) in _DECISIONS.items():
             kept = np.isin(steps.situations, (situation, "fast"))
@@ -98,13 +95,14 @@ class Layers:
         `effect` is the share of the way from its `own` to the `source`'s that it has moved. After
         the last layer that is 1 by construction.
         """
+        require_number("pairs", pairs, least=2)
         asks, rows = self._lens.probabilities[:, -1, 0, 1].astype(float), []
         for into, source in (("fast", "knowledgeable"), ("knowledgeable", "fast")):
             chosen = patching.pairs_of(self._steps, into, source, pairs)
             if len(chosen) < 2:
                 raise InputError(f"Too few steps are labelled knowledgeable and fast. {_MORE}")
             own, theirs = asks[np.array(chosen).T]
-            patched = patching.patched(self._model, self._steps, chosen, self._layout)
+            patched = patching.patched(self._model, self._steps, chosen, self._packing)
             gap = float((theirs - own).mean())
             for layer, after in enumerate(patched.T.astype(float), 1):
                 moved = (after - own) - (effect := (after - own).mean() / gap) * (theirs - own)
@@ -117,11 +115,11 @@ class Layers:
         return frame(rows)
 
     @functools.cached_property
-    def _lens(self) -> lens.Lens:
-        return lens.measure(self._model, self._steps, self._layout)
+    def _lens(self) -> Lens:
+        return measure(self._model, self._steps, self._packing)
 
 
-_MORE = "Run the recipe with a higher lens.episodes."
+_MORE = "Give more episodes, which for a recipe is a higher lens.episodes."
 
 
 def _auroc(scores: np.ndarray, truth: np.ndarray, episodes: np.ndarray) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The layer lens: what each layer would say, were the output head applied to it there."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import jax
@@ -10,12 +10,12 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxplan.core import turns
-from jaxplan.core.chat import ChatFormat, ScoredTokens
-from jaxplan.core.records import SITUATIONS, History
+from jaxplan.core.chat import ScoredTokens
+from jaxplan.core.errors import InputError
+from jaxplan.core.records import SITUATIONS, History, Situation, ToolSchema
 from jaxplan.data.batch import MicroBatch, PackingConfig
-from jaxplan.data.examples import Example
+from jaxplan.data.examples import Example, Sides
 from jaxplan.data.scoring import read_examples_with, run_forest
-from jaxplan.methods.knowself.probe import Label, ProbedEpisode
 from jaxplan.model.decoder import Params
 from jaxplan.model.model import Model, ModelSpec
 
@@ -23,6 +23,25 @@ from jaxplan.model.model import Model, ModelSpec
 # with the newline before `[Reflection]` where the turn could have ended.
 POSITIONS = ("opening", "after_action")
 CHOICES = ("plain", "knowledge", "reflection")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LabelledStep:
+    """A step of an episode, with the kind of thinking that it needs.
+
+    `first_try` is its turn up to where a reflection could follow, and `plain_turn` is a turn that
+    takes no help. `task`, `number` and the right `action` only name the step in tables.
+    """
+
+    history: History
+    tools: Sequence[ToolSchema] = ()
+    situation: Situation
+    first_try: str
+    plain_turn: str
+    episode: int
+    task: str
+    number: int
+    action: str | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,17 +54,14 @@ class Steps:
     watched: Float[np.ndarray, "2 vocab 3"]
 
     @classmethod
-    def of(cls, model: Model, episodes: Sequence[ProbedEpisode]) -> Self:
-        """From episodes whose turns are marked with their situations."""
-        chat, examples, labels = model.chat, [], []
-        for number, episode in enumerate(episodes):
-            for history, label in episode.cases():
-                turn = episode.messages[label.index].content
-                examples.append(Example(_positions(chat, history, turn, label), number))
-                labels.append(label)
-        situations = np.array([label.situation for label in labels])
-        numbers = np.array([example.episode for example in examples])
-        return cls(examples, situations, numbers, _watched(model, labels))
+    def of(cls, model: Model, steps: Sequence[LabelledStep]) -> Self:
+        """Tokenises the steps, and refuses one that the model's context can't hold."""
+        return cls(
+            [Example(_positions(model, step), step.episode) for step in steps],
+            np.array([step.situation for step in steps]),
+            np.array([step.episode for step in steps]),
+            _watched(model, {step.plain_turn for step in steps}),
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,10 +110,10 @@ def _standard_error(values: np.ndarray, episodes: np.ndarray) -> np.ndarray:
     return np.linalg.norm(sums, axis=0) / len(values)
 
 
-def _watched(model: Model, labels: Sequence[Label]) -> np.ndarray:
-    chat, advice = model.chat, {label.advice for label in labels}
+def _watched(model: Model, plain_turns: Iterable[str]) -> np.ndarray:
+    chat = model.chat
     # A tokenizer with phrases has several tokens that open a plain turn.
-    openers = {chat.encode(turns.plain_turn(each.thought, each.action))[0] for each in advice}
+    openers = {chat.encode(turn)[0] for turn in plain_turns if turn}
     knowledge, reflection = (
         chat.encode(token)[-1] for token in (turns.KNOWLEDGE, turns.REFLECTION)
     )
@@ -111,14 +127,16 @@ def _watched(model: Model, labels: Sequence[Label]) -> np.ndarray:
     return watched
 
 
-def _positions(
-    chat: ChatFormat, history: History, turn: str, label: Label
-) -> tuple[tuple[ScoredTokens, ...], ...]:
+def _positions(model: Model, step: LabelledStep) -> Sides:
     """Two sequences that each end in one scored token, whose parent is the position to read."""
-    prompt = chat.prompt(history)
-    first_try = label.attempt if label.situation == "slow" else turn
-    sides = []
-    for read in (prompt, prompt + chat.encode(first_try)):
+    chat, sides = model.chat, []
+    prompt = chat.prompt(step.history, step.tools)
+    for read in (prompt, prompt + chat.encode(step.first_try)):
+        if len(read) > model.context:
+            raise InputError(
+                f"Step {step.number} of {step.task} is {len(read)} tokens long, and the model's "
+                f"context is {model.context}. Load the model with a longer context."
+            )
         weights = np.zeros(len(read) + 1, np.float32)
         weights[-1] = 1
         sides.append((ScoredTokens(np.array([*read, chat.end_of_turn], np.int32), weights),))

@@ -1,7 +1,7 @@
 """From rows that are plain dictionaries to a batch that a train step takes."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from jaxplan.core.errors import InputError, require_number
@@ -60,16 +60,30 @@ def make_batch(
     )
 
 
-def _records(rows: Iterable[Mapping[str, Any]]) -> list[Record]:
-    given = list(rows)
+def parse_given(rows: Iterable[Mapping[str, Any]]) -> Iterator[Record]:
+    """The record in each of a program's rows, but for those that are marked bad."""
+    for record in parse_rows((f"rows[{n}]", dict(row)) for n, row in enumerate(_listed(rows))):
+        if isinstance(record, MarkedBadError):
+            warn_once("Rows that are marked bad are left out.")
+        elif isinstance(record, InputError):
+            raise record
+        else:
+            yield record
+
+
+def _listed(rows: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    given = list(rows) if isinstance(rows, Iterable) else [rows]
     if not all(isinstance(row, Mapping) for row in given):
         raise InputError('`rows` must be a list of dictionaries, such as [{"messages": [...]}].')
+    return given
+
+
+def _records(rows: Iterable[Mapping[str, Any]]) -> list[Record]:
+    given = _listed(rows)
     records: list[Record] = []
-    for record in parse_rows((f"rows[{n}]", dict(row)) for n, row in enumerate(given)):
-        if isinstance(record, InputError) and not isinstance(record, MarkedBadError):
-            raise record
-        if isinstance(record, MarkedBadError) or is_lost(record):
-            warn_once("make_batch leaves out rows that are marked bad, and lost episodes.")
+    for record in parse_given(given):
+        if is_lost(record):
+            warn_once("make_batch leaves out episodes that were lost.")
         elif records and type(record) is not type(records[0]):
             raise InputError(f"{record.source}: a batch holds conversations or pairs, not both.")
         else:

@@ -178,6 +178,13 @@ class Model:
         return ids
 
 
+def require_model(model: Any, name: str = "model") -> None:
+    if not isinstance(model, Model):
+        raise InputError(
+            f"`{name}` must be what `load_model` returns, not a {type(model).__name__}."
+        )
+
+
 @functools.partial(jax.jit, static_argnums=0)
 def _logits(spec: ModelSpec, params: Params, tokens: Array) -> Array:
     rows, length = tokens.shape
@@ -189,19 +196,12 @@ def _logits(spec: ModelSpec, params: Params, tokens: Array) -> Array:
 
 
 def new_model(
-    tokenizer: "PreTrainedTokenizerFast",
-    *,
-    compute: Compute,
-    mesh: Mesh,
-    seed: int,
-    copying_heads: bool = False,
-    **shape: Any,
+    spec: ModelSpec, tokenizer: "PreTrainedTokenizerFast", *, seed: int, copying_heads: bool = False
 ) -> Model:
-    """An untrained model, born sharded. `shape` holds the fields of `DecoderConfig`."""
-    config = DecoderConfig(vocab_size=len(tokenizer), **shape)
-    spec = ModelSpec(config, compute, mesh)
+    """An untrained model, whose weights are drawn on the devices that will hold them."""
+    config = spec.config
 
-    @functools.partial(jax.jit, out_shardings=shardings(param_shapes(config), mesh))
+    @functools.partial(jax.jit, out_shardings=shardings(param_shapes(config), spec.mesh))
     def initialise(seed: int) -> Params:
         params = initial_params(config, jax.random.key(seed))
         return with_copying_heads(config, params) if copying_heads else params

@@ -12,6 +12,8 @@ from jax.sharding import PartitionSpec as P
 
 from jaxplan.core.errors import InputError
 
+AnyMesh = Mesh | Mapping[str, int] | None
+
 ROWS = ("data", "fsdp")
 AXES = (*ROWS, "tensor")
 _AXIS_NAMES = dict.fromkeys(("data", "batch", "dp"), "data")
@@ -58,7 +60,7 @@ def make_mesh(*, data: int = -1, fsdp: int = 1, tensor: int = 1) -> Mesh:
     return mesh_of(devices, shape)
 
 
-def as_mesh(mesh: Mesh | Mapping[str, int] | None) -> Mesh:
+def as_mesh(mesh: AnyMesh) -> Mesh:
     """A mesh with our axes, from their sizes or from any mesh. None splits over all devices.
 
     An axis with a name that we don't know splits the weights, as `fsdp` does.

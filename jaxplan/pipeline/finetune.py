@@ -13,6 +13,7 @@ from jaxplan.core.records import Conversation, Pair
 from jaxplan.data.examples import tokenise
 from jaxplan.data.readers import ExampleFile, Records, counted
 from jaxplan.data.scoring import score_examples
+from jaxplan.model.from_scratch import TINY_CONTEXT
 from jaxplan.model.tokenizer import texts_of, train_tokenizer
 from jaxplan.model.vocabulary import with_situation_tokens
 from jaxplan.pipeline import models
@@ -94,7 +95,7 @@ def chat_for(model: str | None, records: Records, config: ConfigDict) -> ChatFor
 
 def context_for(model: str | None, config: ConfigDict) -> int:
     if model in (None, models.TINY):
-        return models.tiny_shape(config)["context"]
+        return config.model.context or TINY_CONTEXT
     return config.model.context or models.source_at(model or "").config.context
 
 

@@ -14,6 +14,7 @@ from jaxplan.core.errors import InputError
 from jaxplan.core.turns import SITUATION_TOKENS
 from jaxplan.data.packing import ROW_LENGTHS
 from jaxplan.model.architecture import Compute, DecoderConfig
+from jaxplan.model.from_scratch import TINY_SHAPE, tiny_config
 from jaxplan.model.hardware import Machine
 from jaxplan.model.huggingface.shapes import SHAPES
 from jaxplan.model.model import ModelSpec
@@ -54,9 +55,8 @@ def decoder_of(config: ConfigDict) -> DecoderConfig:
     if not (source := config.model.get("source")):
         raise InputError("This recipe names no model to plan for. Give its config a model.source.")
     if source == models.TINY:
-        shape = models.tiny_shape(config)
-        del shape["copying_heads"]
-        return DecoderConfig(vocab_size=_TINY_VOCABULARY, **shape)
+        tiny = tiny_config(_TINY_VOCABULARY, **{key: config.tiny[key] for key in TINY_SHAPE})
+        return dataclasses.replace(tiny, context=config.model.context or tiny.context)
     decoder = SHAPES.get(source) or models.source_at(source).config
     return dataclasses.replace(
         decoder,

@@ -2,12 +2,14 @@ import jax
 import numpy as np
 import pytest
 
+import jaxplan
 from jaxplan import InputError
 from jaxplan.analysis import lens, patching, plots, probing
 from jaxplan.analysis.frames import Layers
 from jaxplan.core.records import Advice
 from jaxplan.data.batch import PackingConfig
 from jaxplan.data.scoring import read_examples_with
+from jaxplan.methods.knowself.lens import steps_of
 from jaxplan.methods.knowself.probe import Label, ProbedEpisode
 from tests.helpers import WORDS, chat, padded, plain_layers, plain_logprobs, rms
 
@@ -26,7 +28,7 @@ def test_the_lens_reads_each_layer_where_each_choice_is_made(model):
         Label(2 * n + 1, situation, ADVICE, "Action: open box", "open box")
         for n, situation in enumerate(TURNS)
     )
-    steps = lens.Steps.of(model, [ProbedEpisode("t", "all", messages, labels)])
+    steps = lens.Steps.of(model, steps_of([ProbedEpisode("t", "all", messages, labels)]))
     measured = lens.measure(model, steps, PackingConfig())
 
     (sequence,) = model.chat.scored(messages)
@@ -66,7 +68,7 @@ def two_steps(number):
 
 def test_states_and_patches_in_a_forest_are_those_of_each_prompt_alone(model):
     episodes, config, params = list(map(two_steps, range(3))), model.spec.config, model.params
-    steps = lens.Steps.of(model, episodes)
+    steps = lens.Steps.of(model, steps_of(episodes))
     prompts = [model.chat.prompt(case.history) for each in episodes for case in each.cases()]
 
     @jax.jit
@@ -94,7 +96,7 @@ def test_states_and_patches_in_a_forest_are_those_of_each_prompt_alone(model):
 
 
 def test_the_frames_agree_with_each_other_and_say_what_they_lack(model):
-    layers = Layers(model, list(map(two_steps, range(10))), PackingConfig())
+    layers = Layers(model, steps_of(map(two_steps, range(10))), PackingConfig())
     steps = layers.steps().query("position == 'opening' and situation == 'fast'")
     summary = layers.summary().query("position == 'opening' and situation == 'fast'")
     means = summary.query("choice == 'knowledge'")["mean"].tolist()
@@ -105,4 +107,33 @@ def test_the_frames_agree_with_each_other_and_say_what_they_lack(model):
     last = probes.query("layer == 2").set_index("reader").auroc
     assert last["probe"] > 0.8 > last["shuffled"]
     with pytest.raises(InputError, match=r"lens\.episodes"):
-        Layers(model, [two_steps(0)], PackingConfig()).probes()
+        Layers(model, steps_of([two_steps(0)]), PackingConfig()).probes()
+
+
+def test_the_lens_on_plain_rows_reads_the_steps_that_their_markers_show(model):
+    slow = f"{PLAIN}\n[Reflection]<reflection>red</reflection>\nAction: take mug"
+    said = (TURNS["knowledgeable"], "Action: a slip", slow, PLAIN)
+    messages = list(chat(*(text for turn in said for text in ("the box", turn))))
+    messages[3] = messages[3].unlearned()
+    situations = {1: "knowledgeable", 5: "slow", 7: "fast"}
+    labels = tuple(Label(n, kind, ADVICE, PLAIN, "take mug") for n, kind in situations.items())
+    labelled = steps_of([ProbedEpisode("t", "all", tuple(messages), labels)])
+    expected = Layers(model, labelled, PackingConfig()).steps()
+    rows = [{"task": "t", "messages": [message.to_json() for message in messages]}]
+    read = jaxplan.lens(model, rows, row_tokens=1024).steps()
+    assert read.step.unique().tolist() == [1, 3, 4]
+    assert read.drop(columns="step").equals(expected.drop(columns="step"))
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ([], "no assistant turn"),
+        ("chats.jsonl", "list of dictionaries"),
+        ([{"prompt": "go", "chosen": "a", "rejected": "b"}], r"rows\[0\].*a pair"),
+        ([{"prompt": "go " * 600, "completion": "a"}], r"Step 1 of rows\[0\].*context is 512"),
+    ],
+)
+def test_rows_that_the_lens_cannot_read_are_refused(model, rows, cause):
+    with pytest.raises(InputError, match=cause):
+        jaxplan.lens(model, rows)

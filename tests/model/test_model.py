@@ -10,9 +10,8 @@ from jaxplan.core.errors import InputError
 from jaxplan.core.turns import SITUATION_TOKENS
 from jaxplan.data.batch import PackingConfig
 from jaxplan.data.scoring import score_examples
-from jaxplan.model.architecture import Compute
 from jaxplan.model.devices import default_dtype
-from jaxplan.model.model import new_model
+from jaxplan.model.from_scratch import tiny_model
 from jaxplan.model.replica import for_generation
 from jaxplan.model.sharding import make_mesh
 from jaxplan.model.tokenizer import train_tokenizer
@@ -48,13 +47,12 @@ def test_the_decoder_equals_one_written_apart(options, tolerance):
 def test_situation_tokens_get_rows_from_their_old_spelling_even_past_the_padding():
     letters = "abcdefghijkl"
     words = [f" {a}{b}" for a in letters for b in letters][:122]
-    options = {"compute": Compute(), "mesh": make_mesh(data=1), "seed": 0, "context": 64}
     trained = train_tokenizer(words)
     spec = json.loads(trained.backend_tokenizer.to_str())
     spec["added_tokens"] = [token for token in spec["added_tokens"] if token["special"]]
     backend = tokenizers.Tokenizer.from_str(json.dumps(spec))
     foreign = PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=trained.chat_template)
-    before = new_model(foreign, tied_head=False, **options, **SHAPE)
+    before = tiny_model(foreign, copying_heads=False, mesh={"data": 1}, **SHAPE)
     after, size = with_situation_tokens(before), before.spec.config.vocab_size
     assert (size, len(before.params["head"]), len(after.params["head"])) == (382, 384, 512)
     for table in ("embedding", "head"):
@@ -83,12 +81,11 @@ def test_a_mesh_that_does_not_fit_is_refused(sizes, message):
 
 
 def test_a_new_model_with_copying_heads_favours_a_repeat_before_any_training():
-    shape = SHAPE | {"width": 128, "head_dim": 32, "tied_head": False, "rope_theta": 1e5}
-    options = {"compute": Compute(), "mesh": make_mesh(data=1), "seed": 0, "context": 512}
+    shape = SHAPE | {"width": 128, "head_dim": 32}
     tokens = np.tile(np.random.default_rng(0).permutation(256)[:40], 2)
 
     def share_outranked(copying_heads):
-        model = new_model(train_tokenizer([]), copying_heads=copying_heads, **options, **shape)
+        model = tiny_model([], copying_heads=copying_heads, mesh={"data": 1}, **shape)
         logprobs = plain_logprobs(model.spec.config, model.params, padded(tokens))[-1, 40:79]
         return (logprobs < logprobs[np.arange(39), tokens[41:], None]).mean()
 

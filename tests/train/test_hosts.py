@@ -17,12 +17,10 @@ from jaxplan.cli.main import main
 from jaxplan.core import files
 from jaxplan.core.records import Conversation, Pair
 from jaxplan.model import devices
-from jaxplan.model.architecture import Compute
-from jaxplan.model.model import new_model
+from jaxplan.model.from_scratch import tiny_model
 from jaxplan.model.replica import for_generation
 from jaxplan.model.saves import whole_steps
 from jaxplan.model.sharding import mesh_of
-from jaxplan.model.tokenizer import train_tokenizer
 from tests.bucket import local_bucket, run_commands_with_bucket
 from tests.helpers import SHAPE, WORDS, chat, flags, logged, write_rows
 from tests.processes import in_process, run_commands, wait_until
@@ -149,7 +147,7 @@ def generate_from_a_mesh_in_another_order(environment, log):
     os.environ.update(environment)
     devices.start(cpu_devices=4)
     mesh = mesh_of(jax.devices()[::-1], (1, 4, 2))
-    model = new_model(train_tokenizer([]), compute=Compute(), mesh=mesh, seed=0, context=8, **SHAPE)
+    model = tiny_model([], mesh=mesh, copying_heads=False, **SHAPE)
     whole, own = process_allgather(model.params, tiled=True), for_generation(model).params
     assert own["embedding"].devices() == set(jax.local_devices()[:2])
     jax.tree.map(np.testing.assert_array_equal, own, whole)

@@ -1,6 +1,6 @@
 """The layer lens of a workdir's model, as numbers and as a plot."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from jaxplan.analysis import lens, plots
 from jaxplan.analysis.calibration import calibration
-from jaxplan.core import files
+from jaxplan.core import files, turns
 from jaxplan.core.errors import InputError
 from jaxplan.methods.knowself.probe import ProbedEpisode
 from jaxplan.model.model import Model
@@ -29,13 +29,33 @@ def lens_config(workdir: Workdir, overrides: Mapping[str, Any]) -> ConfigDict:
     return configured(config, overrides, "lens")
 
 
-def labelled_steps(workdir: Workdir) -> list[ProbedEpisode]:
-    """The held-out episodes that the recipe labelled."""
+def labelled_steps(workdir: Workdir) -> list[lens.LabelledStep]:
+    """The steps of the held-out episodes that the recipe labelled."""
     if not workdir.data(LENS_DATA).exists():
         raise InputError(
             f"{workdir.path} has no labelled steps. The lens needs a finished KnowSelf recipe."
         )
-    return [ProbedEpisode.from_json(row) for row in files.read_jsonl(workdir.data(LENS_DATA))]
+    return steps_of(map(ProbedEpisode.from_json, files.read_jsonl(workdir.data(LENS_DATA))))
+
+
+def steps_of(episodes: Iterable[ProbedEpisode]) -> list[lens.LabelledStep]:
+    """The labelled steps of episodes whose turns are marked with their situations."""
+    steps = []
+    for number, episode in enumerate(episodes):
+        for history, label in episode.cases():
+            turn = episode.messages[label.index].content
+            step = lens.LabelledStep(
+                history=history,
+                situation=label.situation,
+                first_try=label.attempt if label.situation == "slow" else turn,
+                plain_turn=turns.plain_turn(label.advice.thought, label.advice.action),
+                episode=number,
+                task=episode.task,
+                number=label.index // 2,
+                action=label.advice.action,
+            )
+            steps.append(step)
+    return steps
 
 
 def model_to_read(location: epath.PathLike, config: ConfigDict) -> Model:
@@ -47,9 +67,9 @@ def write_lens(
     workdir: Workdir, run: str | None, config: ConfigDict
 ) -> tuple[list[dict[str, Any]], epath.Path]:
     """Writes `lens/<run>.json` and `lens/<run>.png`. Returns the rows and the plot's path."""
-    episodes, run = labelled_steps(workdir), run or workdir.description()["model"]
+    steps, run = labelled_steps(workdir), run or workdir.description()["model"]
     model = model_to_read(workdir.checkpoint(run), config)
-    measured = lens.measure(model, lens.Steps.of(model, episodes), models.packing(config))
+    measured = lens.measure(model, lens.Steps.of(model, steps), models.packing(config))
     rows, plot = measured.summary(), lens_plot(workdir, run)
     files.write_json(plot.with_suffix(".json"), {"rows": rows})
     title = f"Situation tokens by layer: {run}, in {workdir.path.name}"

@@ -27,7 +27,7 @@ from jaxplan.envs.alfworld.library import data_folder
 
 
 class Comparison(NamedTuple):
-    rows: Callable[[str], work.MicroBatch]
+    rows: Callable[[str], work.Rows]
     ours: Side
     peers: dict[str, Side]
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from benchmarks.peers import install
 from benchmarks.peers.job import Job, Result
-from benchmarks.peers.work import MicroBatch
+from benchmarks.peers.work import Rows
 
 
 class SideFailedError(Exception):
@@ -42,7 +42,7 @@ class Runner:
     own_dtype: str
     short: bool
 
-    def __call__(self, side: Side, rows: MicroBatch) -> Timing:
+    def __call__(self, side: Side, rows: Rows) -> Timing:
         """If the side does a part of the rows, its steady time is scaled up by their length."""
         python = (
             install.python(self.tools, side.environment) if side.environment else sys.executable

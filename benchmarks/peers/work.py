@@ -10,7 +10,7 @@ from jaxplan.envs import environment_maker
 from jaxplan.rollout.demonstrate import DemonstrationSpec, demonstrate
 from jaxplan.rollout.tasks import some_tasks
 
-MicroBatch = list[dict[str, Any]]
+Rows = list[dict[str, Any]]
 
 
 def episodes(games: str, split: str, count: int) -> dict[str, Conversation]:
@@ -20,11 +20,11 @@ def episodes(games: str, split: str, count: int) -> dict[str, Conversation]:
     return dict(random.Random(0).sample(won, count))
 
 
-def conversations(won: dict[str, Conversation]) -> MicroBatch:
+def conversations(won: dict[str, Conversation]) -> Rows:
     return [chat.to_json() | {"task": task} for task, chat in won.items()]
 
 
-def pairs(won: dict[str, Conversation]) -> MicroBatch:
+def pairs(won: dict[str, Conversation]) -> Rows:
     """One for every step. The rejected turn has the same thought, and another step's action."""
     rows = []
     for chat in (chat.messages for chat in won.values()):
@@ -37,7 +37,7 @@ def pairs(won: dict[str, Conversation]) -> MicroBatch:
     return rows
 
 
-def walks(won: dict[str, Conversation]) -> MicroBatch:
+def walks(won: dict[str, Conversation]) -> Rows:
     """The expert's actions short of the winning one, repeated to fill the turns."""
     actions = ([_action(turn) for turn in chat.messages[3:-1:2]] for chat in won.values())
     return [

@@ -28,7 +28,7 @@ NO_KNOWN_FORM = (
 
 Row = dict[str, Any]
 # A row that can't be read is given as its error, if the rows after it still can be.
-MicroBatch = Iterator[tuple[str, Row | InputError]]
+Rows = Iterator[tuple[str, Row | InputError]]
 
 _BLOCK = 1 << 20
 _NOT_SPACE = re.compile(r"\S")
@@ -70,7 +70,7 @@ def read_rows(path: epath.PathLike) -> Iterator[tuple[str, Row]]:
         yield where, row
 
 
-def rows_and_errors(path: epath.PathLike) -> MicroBatch:
+def rows_and_errors(path: epath.PathLike) -> Rows:
     """Each row after its place, or its error. Text in no form that we know is one `PlainText`."""
     with files.opened(path) as raw:
         stream: Any = io.BufferedReader(cast(Any, raw))
@@ -92,7 +92,7 @@ def rows_and_errors(path: epath.PathLike) -> MicroBatch:
             raise _damaged(path, error) from None
 
 
-def _columns(stream: IO[bytes], start: bytes, path: epath.PathLike) -> MicroBatch:
+def _columns(stream: IO[bytes], start: bytes, path: epath.PathLike) -> Rows:
     try:
         for number, row in enumerate(columnar.columnar_rows(stream, start), start=1):
             where = f"{path}, row {number}"
@@ -101,7 +101,7 @@ def _columns(stream: IO[bytes], start: bytes, path: epath.PathLike) -> MicroBatc
         raise _damaged(path, error) from None
 
 
-def _text_rows(text: IO[str], path: epath.PathLike) -> MicroBatch:
+def _text_rows(text: IO[str], path: epath.PathLike) -> Rows:
     start = text.read(_BLOCK)
     if not (header := delimited.find_header(start)):
         yield from _JsonText(start, text, str(path)).rows()
@@ -150,7 +150,7 @@ class _JsonText:
         self._text, self._name = text, name
         self._buffer, self._at, self._line, self._column = start, 0, 1, 0
 
-    def rows(self) -> MicroBatch:
+    def rows(self) -> Rows:
         if self._next_character() not in "[{" and "\n{" not in self._buffer:
             where = self._where()
             while self._read_more():
@@ -176,7 +176,7 @@ class _JsonText:
                 return True
         return not found.group().isupper()
 
-    def _array(self) -> MicroBatch:
+    def _array(self) -> Rows:
         """There is no telling where a row starts after a broken one, so that ends the file."""
         self._advance(self._at + 1)
         count = 0

@@ -11,7 +11,7 @@ from etils import epath
 
 from jaxplan.core import files
 from jaxplan.core.errors import InputError, unknown
-from jaxplan.core.rows import MicroBatch, Row
+from jaxplan.core.rows import Row, Rows
 
 KINDS = ("trajectories", "turns", "pairs")
 VERSION = "1.1.0"
@@ -32,7 +32,7 @@ class Dataset:
         patterns = (f"*-{split}.array_record-*" for split in self.split.split("+"))
         return [shard for pattern in patterns for shard in sorted(self.folder.glob(pattern))]
 
-    def rows(self) -> MicroBatch:
+    def rows(self) -> Rows:
         import tensorflow_datasets as tfds
 
         with self._on_disk() as folder:

@@ -10,7 +10,7 @@ from etils import epath
 from jaxplan.core import files
 from jaxplan.core.errors import unknown
 from jaxplan.core.progress import logger
-from jaxplan.core.rows import MicroBatch, rows_and_errors
+from jaxplan.core.rows import Rows, rows_and_errors
 from jaxplan.data import datasets, folders, splits
 
 
@@ -31,7 +31,7 @@ class Source:
         if self.path.is_dir() and not self._dataset:
             self._pick_files(holds_examples)
 
-    def parts(self) -> Iterator[MicroBatch]:
+    def parts(self) -> Iterator[Rows]:
         """The rows of each file in turn."""
         if self._dataset:
             yield self._dataset.rows()
@@ -66,7 +66,7 @@ class Source:
                 raise unknown(f"split of {self.path}:", missing[0], names)
             self._files, self._picked = [file for file in self._files if file.split in wanted], True
 
-    def _rows(self, file: folders.DataFile, counts: collections.Counter[str]) -> MicroBatch:
+    def _rows(self, file: folders.DataFile, counts: collections.Counter[str]) -> Rows:
         for where, row in rows_and_errors(file.path):
             if isinstance(row, dict):
                 counts[split := self._split(splits.split_of(row), file.split)] += 1

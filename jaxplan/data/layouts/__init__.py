@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Conversation, Pair
-from jaxplan.core.rows import MicroBatch, PlainText, Row
+from jaxplan.core.rows import PlainText, Row, Rows
 from jaxplan.core.spelling import snake_case
 from jaxplan.data.layouts import (
     chats,
@@ -30,7 +30,7 @@ _SIDE_KEYS = pairs.CHOSEN_KEYS + pairs.REJECTED_KEYS
 _TEXT_KEYS = chats.QUESTION_KEYS + chats.ANSWER_KEYS
 
 
-def parse_rows(rows: MicroBatch, field: str | None = None) -> Iterator[Record | InputError]:
+def parse_rows(rows: Rows, field: str | None = None) -> Iterator[Record | InputError]:
     """An example for each row, or its error. A log may have many in one row, or one in many."""
     for is_page_view, run in itertools.groupby(rows, lambda r: webshop_logs.is_page_view(r[1])):
         for where, row in webshop_logs.sessions(run) if is_page_view else run:

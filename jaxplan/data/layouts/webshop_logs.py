@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Conversation
-from jaxplan.core.rows import NO_KNOWN_FORM, MicroBatch, Row
+from jaxplan.core.rows import NO_KNOWN_FORM, Row, Rows
 from jaxplan.data.layouts.episodes import episode_chat, steps_of
 from jaxplan.data.layouts.values import text_of
 from jaxplan.envs.webshop.pages import BACK, BUY, NEXT, PREVIOUS, SEPARATOR
@@ -24,7 +24,7 @@ def scripted_episode(row: Row) -> Conversation:
     return episode_chat(zip(seen, said, strict=False))
 
 
-def react_episodes(text: str, where: str) -> MicroBatch:
+def react_episodes(text: str, where: str) -> Rows:
     """Its pages stay in ReAct's own rendering, and a `think[...]` becomes the next thought."""
     if not (episodes := list(_REACT_EPISODE.finditer(text))):
         yield where, InputError(f"{where}: {NO_KNOWN_FORM}")
@@ -46,7 +46,7 @@ def is_page_view(row: object) -> bool:
     return isinstance(row, dict) and {"page", "url", "goal"} <= row.keys() and "messages" not in row
 
 
-def sessions(views: Iterable[tuple[str, Row | InputError]]) -> MicroBatch:
+def sessions(views: Iterable[tuple[str, Row | InputError]]) -> Rows:
     """Joins page views into an episode, up to each purchase."""
     start, session = "", list[Row]()
     for where, view in views:

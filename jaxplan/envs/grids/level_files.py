@@ -5,16 +5,16 @@ import pathlib
 import re
 
 from jaxplan.core.errors import InputError
-from jaxplan.envs.grids.moves import MOVES, MicroBatch, cells, moved, routes
+from jaxplan.envs.grids.moves import MOVES, Rows, cells, moved, routes
 
 
-def blocks_in(file: pathlib.Path) -> dict[str, tuple[int, MicroBatch]]:
+def blocks_in(file: pathlib.Path) -> dict[str, tuple[int, Rows]]:
     """Each level's first line and its rows, by its number."""
     return _read_blocks(file, file.stat().st_mtime_ns)
 
 
 @functools.lru_cache(maxsize=32)
-def _read_blocks(file: pathlib.Path, changed: int) -> dict[str, tuple[int, MicroBatch]]:
+def _read_blocks(file: pathlib.Path, changed: int) -> dict[str, tuple[int, Rows]]:
     blocks: dict[str, tuple[int, list[str]]] = {}
     rows: list[str] | None = None
     for number, line in enumerate(file.read_text(errors="replace").splitlines(), start=1):
@@ -32,7 +32,7 @@ def _read_blocks(file: pathlib.Path, changed: int) -> dict[str, tuple[int, Micro
     return {name: (first, tuple(rows)) for name, (first, rows) in blocks.items()}
 
 
-def checked_level(file: pathlib.Path, first: int, written: MicroBatch) -> MicroBatch:
+def checked_level(file: pathlib.Path, first: int, written: Rows) -> Rows:
     for number, row in enumerate(written, start=first):
         if odd := re.search(r"[^#@+$*. ]", row):
             raise InputError(

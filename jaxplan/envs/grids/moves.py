@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 Cell = tuple[int, int]
-MicroBatch = tuple[str, ...]
+Rows = tuple[str, ...]
 
 MOVES: dict[str, Cell] = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
 

@@ -6,7 +6,7 @@ from typing import IO, Any
 
 PARQUET, ARROW_FILE, ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
 
-_ROWS_AT_ONCE = 64
+_BATCH_ROWS = 64
 
 
 def columnar_rows(stream: IO[bytes], start: bytes) -> Iterator[dict[str, Any]]:
@@ -15,7 +15,7 @@ def columnar_rows(stream: IO[bytes], start: bytes) -> Iterator[dict[str, Any]]:
 
     try:
         if start.startswith(PARQUET):
-            batches = pyarrow.parquet.ParquetFile(stream).iter_batches(_ROWS_AT_ONCE)
+            batches = pyarrow.parquet.ParquetFile(stream).iter_batches(_BATCH_ROWS)
         elif start.startswith(ARROW_FILE):
             file = pyarrow.ipc.open_file(stream)
             batches = map(file.get_batch, range(file.num_record_batches))
@@ -23,8 +23,8 @@ def columnar_rows(stream: IO[bytes], start: bytes) -> Iterator[dict[str, Any]]:
             batches = pyarrow.ipc.open_stream(stream)
         for batch in batches:
             kind = pyarrow.struct(batch.schema)
-            for first in range(0, len(batch), _ROWS_AT_ONCE):
-                for row in batch.slice(first, _ROWS_AT_ONCE).to_pylist():
+            for first in range(0, len(batch), _BATCH_ROWS):
+                for row in batch.slice(first, _BATCH_ROWS).to_pylist():
                     yield _as_in_json(row, kind)
     except (pyarrow.ArrowException, OSError) as error:
         raise ValueError(error) from None

@@ -6,7 +6,7 @@ import contextvars
 from collections.abc import Iterator
 
 _open: contextvars.ContextVar[tuple[collections.Counter[str], ...]] = contextvars.ContextVar(
-    "tallies", default=()
+    "usage_counters", default=()
 )
 
 

@@ -18,7 +18,7 @@ VERSION = "1.1.0"
 # Version 1.0.0 lacks the features for tools and reasoning, and is otherwise the same.
 _READABLE = (VERSION, "1.0.0")
 INFO_FILE = "dataset_info.json"
-_ROWS_AT_ONCE = 256
+_BATCH_ROWS = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,8 +38,8 @@ class Dataset:
         with self._on_disk() as folder:
             try:
                 source = tfds.builder_from_directory(folder).as_data_source(split=self.split)
-                for start in range(0, len(source), _ROWS_AT_ONCE):
-                    places = range(start, min(start + _ROWS_AT_ONCE, len(source)))
+                for start in range(0, len(source), _BATCH_ROWS):
+                    places = range(start, min(start + _BATCH_ROWS, len(source)))
                     for place, example in zip(places, source.__getitems__(places), strict=True):
                         yield f"{self.folder}:{self.split}, row {place + 1}", _row(example)
             except (OSError, RuntimeError, ValueError) as error:

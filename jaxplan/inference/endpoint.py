@@ -102,8 +102,8 @@ class Endpoint:
             for reply in (reply for reply in stored if _is_good(reply, sampling)):
                 # The tries that led to it count as they did then, and those of an outage don't.
                 while earlier:
-                    earlier.pop().tallied()
-                yield _completion(reply.tallied(), sampling)
+                    earlier.pop().count_usage()
+                yield _completion(reply.count_usage(), sampling)
             earlier += [reply for reply in stored if not _is_good(reply, sampling)][:1]
 
     async def generate_afresh(self, messages: History, sampling: Sampling) -> Completion:
@@ -138,7 +138,7 @@ class Endpoint:
 
             request = {"model": model, "prompt": prompt, "ending": ending}
             if stored := await self._stored(request):
-                return stored[0].tallied().logprob
+                return stored[0].count_usage().logprob
             return (await self._dispatcher.sent(request, send)).logprob
 
         return list(await asyncio.gather(*map(score_one, endings, continuations)))

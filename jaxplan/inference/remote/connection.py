@@ -110,10 +110,14 @@ class Connection:
         return _parsed(await self._sent(send))
 
     async def download(self, path: str) -> bytes:
-        return await self._sent(lambda client, how: client.get(path, cast_to=bytes, options=how))
+        return await self._sent(
+            lambda client, options: client.get(path, cast_to=bytes, options=options)
+        )
 
     async def delete(self, path: str) -> None:
-        await self._sent(lambda client, how: client.delete(path, cast_to=str, options=how), False)
+        await self._sent(
+            lambda client, options: client.delete(path, cast_to=str, options=options), False
+        )
 
     async def _sent(
         self,

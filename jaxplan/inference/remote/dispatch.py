@@ -34,7 +34,7 @@ class Dispatcher:
             wanted[digest] = asyncio.create_task(self._send_and_store(digest, send))
             # If every caller is gone, asyncio would print an error that nobody looked at.
             wanted[digest].add_done_callback(lambda task: task.cancelled() or task.exception())
-        return (await asyncio.shield(wanted[digest])).tallied()
+        return (await asyncio.shield(wanted[digest])).count_usage()
 
     async def finish_sent(self) -> None:
         """Waits for the replies that are paid for, which an error that ends the loop would lose."""

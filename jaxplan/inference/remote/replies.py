@@ -52,8 +52,8 @@ class Reply:
         has_only_begun = self.text.strip() == markup.THINK_OPEN
         return self.thought or has_only_begun or bool(split_reasoning(self.text)[0])
 
-    def tallied(self) -> Self:
-        """Adds its tokens to the caller's tally, whether or not it was paid for just now."""
+    def count_usage(self) -> Self:
+        """Adds its tokens to the caller's usage, whether or not it was paid for just now."""
         usage.add(tokens_read=self.tokens_read, tokens_written=self.tokens_written)
         return self
 

@@ -22,7 +22,7 @@ SIMILARITIES: dict[str, Callable[[str, Sequence[str]], float]] = {
     "tfidf": lambda text, others: float(TextIndex(others).similarities(text).max()),
 }
 PER_SUBSET = 3
-_SUBSET_SIZES, _AT_ONCE, _PATIENCE = (2, 3), 8, 5
+_SUBSET_SIZES, _MAX_CONCURRENCY, _PATIENCE = (2, 3), 8, 5
 _LABELS = r"(?:scenario \d+\W{1,6})?Background|Goal"
 
 
@@ -46,8 +46,8 @@ async def synthesise(
             tuple(rng.sample(group, min(rng.choice(_SUBSET_SIZES), len(group)))), group, rng
         )
 
-    while len(kept) < count and fruitless < _PATIENCE * _AT_ONCE:
-        asked = [subset(next(numbers)) for _ in range(min(_AT_ONCE, count - len(kept)))]
+    while len(kept) < count and fruitless < _PATIENCE * _MAX_CONCURRENCY:
+        asked = [subset(next(numbers)) for _ in range(min(_MAX_CONCURRENCY, count - len(kept)))]
         fruitless += len(asked)
         for new in itertools.chain.from_iterable(await asyncio.gather(*asked)):
             if kept and SIMILARITIES[similarity](str(new), list(map(str, kept))) > threshold:

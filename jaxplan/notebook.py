@@ -7,11 +7,11 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from jaxplan.core import files
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import show_progress
 from jaxplan.core.protocols import Agent, Environment
 from jaxplan.core.records import Episode
+from jaxplan.core.run_state import fresh_run
 from jaxplan.envs import environment_maker
 from jaxplan.envs.contract import check_contract
 from jaxplan.rollout.episodes import at_once, play_episodes
@@ -35,6 +35,7 @@ def recipe_config(name: Path) -> "ConfigDict":
     return config_files.recipe_config(os.fspath(name))
 
 
+@fresh_run()
 def run(
     recipe: Path,
     workdir: Path,
@@ -47,11 +48,11 @@ def run(
     from jaxplan.pipeline.run import run_recipe
 
     show_progress()
-    files.forget_pipes()
     settings = configured(recipe_config(recipe), config or {}, "run")
     return run_recipe(settings, workdir, _text(data_dir)).results()
 
 
+@fresh_run()
 def load_agent(
     model: Path,
     *,
@@ -70,7 +71,6 @@ def load_agent(
     from jaxplan.pipeline.config import base_config
     from jaxplan.pipeline.overrides import configured
 
-    files.forget_pipes()
     maker = environment_maker(env, _text(data_dir)) if env else None
     settings = configured(base_config(), config or {}, "eval", method=method)
     return LoadedAgent(
@@ -82,6 +82,7 @@ def make_env(name: str, *, data_dir: Path | None = None) -> Environment:
     return environment_maker(name, _text(data_dir))()
 
 
+@fresh_run()
 def play(
     agent: Agent,
     env: str,
@@ -118,6 +119,7 @@ def play(
         )
 
 
+@fresh_run()
 def check_environment(
     env: str | type[Environment], *, data_dir: Path | None = None, tasks: int = 2
 ) -> None:
@@ -154,6 +156,7 @@ def layer_lens(
     return Layers(lens.model_to_read(location, settings), episodes, models.packing(settings))
 
 
+@fresh_run()
 def study(
     name: Path,
     workdir: Path,
@@ -168,7 +171,6 @@ def study(
     from jaxplan.pipeline.studies.study import Study
 
     show_progress()
-    files.forget_pipes()
     cells = cells_of(os.fspath(name), os.fspath(recipe), seeds, config or {})
     opened = Study(os.fspath(name), workdir, cells)
     opened.run(cells, _text(data_dir))

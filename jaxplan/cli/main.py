@@ -7,9 +7,9 @@ import traceback
 from collections.abc import Sequence
 
 from jaxplan.cli.arguments import parse
-from jaxplan.core import files
 from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.progress import noting_warnings, show_progress
+from jaxplan.core.run_state import fresh_run
 from jaxplan.core.signals import Terminated, stop_on_signals
 from jaxplan.core.terminal import printable
 from jaxplan.rollout.workers import all_workers
@@ -26,7 +26,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Otherwise `transformers` warns that PyTorch is missing, which jaxplan does not need.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     show_progress()
-    files.forget_pipes()
     if argv is not None:
         return _run(argv)
     sys.excepthook = lambda _, error, __: _print("".join(traceback.format_exception(error)))
@@ -41,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(argv: Sequence[str]) -> int:
     try:
-        with stop_on_signals(), noting_warnings():
+        with stop_on_signals(), fresh_run(), noting_warnings():
             arguments = parse(argv)
             arguments.command(arguments)
     except BrokenPipeError:

@@ -17,6 +17,7 @@ from etils import epath
 
 from jaxplan.core import hosts
 from jaxplan.core.errors import InputError, JaxplanError
+from jaxplan.core.run_state import run_state
 
 FORMAT_VERSION = 2
 TEMPORARY_SUFFIX = ".writing"
@@ -24,8 +25,6 @@ TEMPORARY_SUFFIX = ".writing"
 _NO_SPACE = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 # NFS may go on saying for a minute that a new file is not there.
 _SECONDS_TO_APPEAR = 75
-# What each pipe gave, by its device and inode. Like a file, it then reads the same under any name.
-_piped: dict[tuple[int, int], bytes] = {}
 
 # A bucket's listings would be kept for good, and hide what Orbax and other hosts write.
 for protocol in ("gs", "gcs"):
@@ -36,23 +35,14 @@ def in_bucket(path: epath.PathLike) -> bool:
     return "://" in str(path)
 
 
-def is_pipe(path: epath.PathLike) -> bool:
-    return pathlib.Path(path).is_fifo()
-
-
 def opened(path: epath.PathLike) -> IO[bytes]:
-    """A file to read. A pipe gives its bytes only once, so they are kept until `forget_pipes`."""
-    if not is_pipe(path):
+    """Opens a file to read. A pipe gives its bytes only once, so they are kept for the run."""
+    if not pathlib.Path(path).is_fifo():
         return existing(path).open("rb")
-    status = os.stat(path)
-    if (key := (status.st_dev, status.st_ino)) not in _piped:
-        _piped[key] = pathlib.Path(path).read_bytes()
-    return io.BytesIO(_piped[key])
-
-
-def forget_pipes() -> None:
-    """Each command starts with this, because a named pipe may give it other bytes than the last."""
-    _piped.clear()
+    status, piped = os.stat(path), run_state().piped
+    if (key := (status.st_dev, status.st_ino)) not in piped:  # A pipe may have several names.
+        piped[key] = pathlib.Path(path).read_bytes()
+    return io.BytesIO(piped[key])
 
 
 def given(path: epath.PathLike) -> epath.Path:

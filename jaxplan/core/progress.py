@@ -1,18 +1,19 @@
 """Progress as log lines, which read the same in a terminal, a notebook and a job's log."""
 
 import contextlib
-import functools
+import contextvars
 import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
 
+from jaxplan.core.run_state import run_state
 from jaxplan.core.terminal import printable
 
 logger = logging.getLogger("jaxplan")
 
 _SECONDS_BETWEEN_LINES = 10
-_noted: list[list[str]] = []
+_noted: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("noted", default=None)
 
 
 def show_progress() -> None:
@@ -23,33 +24,36 @@ def show_progress() -> None:
         logger.propagate = False
 
 
-@functools.cache
 def warn_once(message: str) -> None:
-    logger.warning(message)
+    """Logs a warning once in a run. Each `noting_warnings` that meets it still collects it."""
+    if message not in run_state().warned:
+        run_state().warned.add(message)
+        logger.warning(message)
+    elif (noted := _noted.get()) is not None and message not in noted:
+        noted.append(message)
 
 
 @contextlib.contextmanager
 def noting_warnings() -> Iterator[list[str]]:
-    """Gets each warning that is logged inside, unless one of these further in gets it."""
-    _noted.append(warnings := list[str]())
+    """Collects the warnings that are logged inside. If these are nested, the innermost does."""
+    token = _noted.set(warnings := list[str]())
     logger.addFilter(_note)
     try:
         yield warnings
     finally:
-        _noted.pop()
+        _noted.reset(token)
 
 
 def take_warnings() -> list[str]:
-    """Those that `noting_warnings` has got since the last call."""
-    if not _noted:
-        return []
-    taken, _noted[-1][:] = list(dict.fromkeys(_noted[-1])), []
+    """Returns the warnings that `noting_warnings` has collected since the last call."""
+    noted = _noted.get() or []
+    taken, noted[:] = list(dict.fromkeys(noted)), []
     return taken
 
 
 def _note(record: logging.LogRecord) -> bool:
-    if _noted and record.levelno >= logging.WARNING:
-        _noted[-1].append(record.getMessage().strip())
+    if (noted := _noted.get()) is not None and record.levelno >= logging.WARNING:
+        noted.append(record.getMessage().strip())
     return True
 
 

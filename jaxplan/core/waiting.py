@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import contextvars
 import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
@@ -66,5 +67,5 @@ async def within(seconds: float, function: Callable[[], Result]) -> Result:
             plain = isinstance(error, Exception) and not isinstance(error, StopIteration)
             answer.set_exception(error if plain else RuntimeError(repr(error)))
 
-    threading.Thread(target=call, daemon=True).start()
+    threading.Thread(target=contextvars.copy_context().run, args=[call], daemon=True).start()
     return await asyncio.wait_for(asyncio.wrap_future(answer), seconds)

@@ -10,6 +10,7 @@ from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
 from jaxplan.core.records import Conversation
 from jaxplan.core.rows import rows_and_errors
+from jaxplan.core.run_state import fresh_run
 from jaxplan.data import splits
 from jaxplan.data.layouts import MarkedBadError, Record, parse_rows
 from jaxplan.data.sources import Source
@@ -118,6 +119,7 @@ class ExampleFile:
 Records = Sequence[Record] | ExampleFile
 
 
+@fresh_run()
 def read_examples(
     path: epath.PathLike, *, field: str | None = None, skip_bad_rows: bool = False
 ) -> list[Record]:

@@ -44,7 +44,10 @@ _idle: list[Worker] = []
 
 
 def take_worker() -> Worker:
-    return _idle.pop() if _idle else Worker()
+    try:
+        return _idle.pop()
+    except IndexError:
+        return Worker()
 
 
 def all_workers() -> list[Worker]:

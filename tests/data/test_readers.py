@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from jaxplan.core import files
 from jaxplan.core.errors import InputError
+from jaxplan.core.run_state import fresh_run
 from jaxplan.data.readers import ExampleFile, read_examples
 from jaxplan.data.splits import is_held_out
 from jaxplan.knowledge.rule_files import holds_rules, read_rules
@@ -222,15 +223,16 @@ def test_rows_that_are_marked_bad_are_left_out_and_counted_once(tmp_path, caplog
 
 def test_a_named_pipe_is_read_once_for_each_command(tmp_path):
     def fill(content):
-        files.forget_pipes()
         threading.Thread(target=pipe.write_bytes, args=[content], daemon=True).start()
 
     os.mkfifo(pipe := tmp_path / "pipe")
     for answer in "ab":
         fill(content := gzip.compress(json.dumps(row(answer)).encode()))
-        assert answers(pipe) == answers(pipe) == [answer]
-        assert ExampleFile(pipe).fingerprint() == hashlib.sha256(content).hexdigest()
+        with fresh_run():
+            assert answers(pipe) == answers(pipe) == [answer]
+            assert ExampleFile(pipe).fingerprint() == hashlib.sha256(content).hexdigest()
     fill(content := b'{"rules": ["Look."]}')
-    assert holds_rules(pipe)
-    assert read_rules(pipe) == [{"text": "Look."}]
-    assert files.sha256(pipe) == hashlib.sha256(content).hexdigest()
+    with fresh_run():
+        assert holds_rules(pipe)
+        assert read_rules(pipe) == [{"text": "Look."}]
+        assert files.sha256(pipe) == hashlib.sha256(content).hexdigest()

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxplan.core.errors import InputError
-from jaxplan.envs.alfworld import env as env_module
+from jaxplan.core.run_state import fresh_run
 from jaxplan.envs.alfworld.env import AlfWorld, Households
 
 TASK = "train/a/b"
@@ -42,8 +42,7 @@ def test_the_file_decides_the_grammar_and_the_other_one_is_warned_of(write_game,
     write_game(TASK, "move")
     env = AlfWorld(str(tmp_path))
     env.reset(TASK)
-    env_module.warn_once.cache_clear()
-    with caplog.at_level(logging.WARNING):
+    with fresh_run(), caplog.at_level(logging.WARNING):
         outcomes = [env.step(action) for action, _ in WALK]
     assert outcomes[0].observation == "You arrive at cabinet 2. The cabinet 2 is closed."
     assert not outcomes[-1].valid

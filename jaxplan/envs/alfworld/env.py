@@ -173,12 +173,12 @@ class Households(_HouseholdTasks):
         return "generated households, not the official ALFWorld games"
 
 
-@functools.cache
+@functools.lru_cache(maxsize=4)
 def _habits(games: _Games) -> Habits:
     return Habits(map(games.game, games.tasks("train")))
 
 
-@functools.cache
+@functools.lru_cache(maxsize=4)
 def _games_by_item(games: _Games) -> dict[str, list[Game]]:
     by_item = collections.defaultdict(list)
     for game in map(games.game, games.tasks("train")):

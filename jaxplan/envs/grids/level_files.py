@@ -1,20 +1,16 @@
 """Reads and checks files of Sokoban levels in Boxoban's layout."""
 
-import functools
 import pathlib
 import re
 
 from jaxplan.core.errors import InputError
+from jaxplan.core.file_cache import file_cache
 from jaxplan.envs.grids.moves import MOVES, Rows, cells, moved, routes
 
 
-def blocks_in(file: pathlib.Path) -> dict[str, tuple[int, Rows]]:
-    """Each level's first line and its rows, by its number."""
-    return _read_blocks(file, file.stat().st_mtime_ns)
-
-
-@functools.lru_cache(maxsize=32)
-def _read_blocks(file: pathlib.Path, changed: int) -> dict[str, tuple[int, Rows]]:
+@file_cache(maxsize=32)
+def blocks_in(file: pathlib.Path) -> dict[str, tuple[int, Board]]:
+    """Reads a file's levels. Each one's number maps to its first line and its rows."""
     blocks: dict[str, tuple[int, list[str]]] = {}
     rows: list[str] | None = None
     for number, line in enumerate(file.read_text(errors="replace").splitlines(), start=1):

@@ -1,10 +1,10 @@
 """HotpotQA with one tool, a search, which is called as a function."""
 
-import functools
 import pathlib
 import random
 from collections.abc import Mapping, Sequence
 
+from jaxplan.core.file_cache import file_cache
 from jaxplan.core.records import Outcome
 from jaxplan.core.tools import Call, Scenario, Tool
 from jaxplan.envs.downloads import default_folder
@@ -72,7 +72,7 @@ class HotpotQaTool(ToolEnvironment):
         return Outcome("Finished.", scores["f1"], True, bool(scores["exact_match"]), metrics=scores)
 
 
-@functools.cache
+@file_cache(maxsize=1)
 def _training_articles(folder: pathlib.Path) -> Collection:
     asked = questions.split_questions(folder, "train").values()
     paragraphs = {title: text for question in asked for title, text in question.paragraphs.items()}

@@ -1,12 +1,12 @@
 """The questions in a data folder, and the paragraphs that can be searched."""
 
 import dataclasses
-import functools
 import pathlib
 import re
 from collections.abc import Iterable, Iterator
 
 from jaxplan.core.errors import InputError
+from jaxplan.core.file_cache import file_cache
 from jaxplan.core.progress import Progress
 from jaxplan.core.rows import Row, read_rows
 from jaxplan.envs.search import Collection, Document
@@ -44,7 +44,7 @@ def split_questions(folder: pathlib.Path, split: str) -> dict[str, Question]:
     return questions
 
 
-@functools.cache
+@file_cache(maxsize=16)
 def read_questions(path: pathlib.Path) -> dict[str, Question]:
     questions, progress = {}, Progress(f"reading {path.name}", None)
     for where, stored in read_rows(path):
@@ -87,7 +87,7 @@ def documents(paragraphs: Iterable[tuple[str, list[str]]]) -> Iterator[Document]
         yield Document(title_key(title), " ".join([title, *sentences]), record)
 
 
-@functools.cache
+@file_cache(maxsize=2)
 def open_corpus(folder: pathlib.Path) -> Collection:
     if len(found := sorted(folder.glob("corpus.*"))) != 1:
         raise InputError(

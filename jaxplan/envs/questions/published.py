@@ -1,12 +1,12 @@
 """Questions from a benchmark's files. Their text is read once for all of a process's episodes."""
 
 import abc
-import functools
 import hashlib
 import pathlib
 from collections.abc import Callable, Iterator, Sequence
 
 from jaxplan.core.errors import InputError, unknown
+from jaxplan.core.file_cache import file_cache
 from jaxplan.core.progress import Progress
 from jaxplan.envs.downloads import default_folder
 from jaxplan.envs.questions import panning
@@ -82,14 +82,13 @@ class PublishedQuestions(VisualQuestions):
             raise InputError(
                 f"There is no file {missing[0]}. Fetch it from {self.home}, or give --data-dir."
             )
-        stamps = tuple((file.stat().st_mtime_ns, file.stat().st_size) for file in files)
-        if not (entries := _read_once(self.read, files, stamps)):
+        if not (entries := _read_once(self.read, *files)):
             raise InputError(f"{files[0]} holds no questions. Fetch it again from {self.home}.")
         return entries
 
 
-@functools.lru_cache(maxsize=16)
+@file_cache(maxsize=16)
 def _read_once(
-    read: Callable[[pathlib.Path], Iterator[Entry]], files: Sequence[pathlib.Path], stamps: object
+    read: Callable[[pathlib.Path], Iterator[Entry]], *files: pathlib.Path
 ) -> tuple[Entry, ...]:
     return tuple(entry for file in files for entry in read(file))

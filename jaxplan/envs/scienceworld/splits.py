@@ -1,12 +1,12 @@
 """The papers' lists of variations and their step limits, which are ETO's."""
 
-import functools
 import pathlib
 import re
 from typing import NamedTuple
 
 from jaxplan.core import files
 from jaxplan.core.errors import InputError
+from jaxplan.core.file_cache import file_cache
 
 FOLDER = "eval_agent/data/sciworld"
 SPLITS = ("train", "dev", "test")
@@ -23,7 +23,7 @@ def task_name(name: str) -> str:
     return re.sub(r"^task-\d+[ab]?-|[()]", "", name)
 
 
-@functools.cache
+@file_cache(maxsize=2)
 def read_splits(folder: pathlib.Path) -> Splits:
     """`folder` holds the files, or holds them as ETO's repository does."""
     folder = folder / FOLDER if (folder / FOLDER).is_dir() else folder

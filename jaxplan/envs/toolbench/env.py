@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from jaxplan.core.errors import InputError, require_known, unknown
+from jaxplan.core.file_cache import file_cache
 from jaxplan.core.rows import read_rows
 from jaxplan.core.tools import Call, Scenario, Tool
 from jaxplan.envs.downloads import default_folder
@@ -43,7 +44,7 @@ class ToolBench(ToolEnvironment):
                 "or give --data-dir or $TOOLBENCH_DATA."
             )
         self.splits = (*paths, "test")
-        self._benchmark = _read(tuple((path, path.stat().st_mtime_ns) for path in paths.values()))
+        self._benchmark = _read(*paths.values())
 
     def catalogue(self) -> Mapping[str, Tool]:
         return self._benchmark.tools
@@ -88,10 +89,10 @@ class ToolBench(ToolEnvironment):
         return VirtualServer(box.server, key_variable=box.key_variable, timeout=box.timeout)
 
 
-@functools.lru_cache(maxsize=2)
-def _read(stamped: tuple[tuple[pathlib.Path, int], ...]) -> _Benchmark:
+@file_cache(maxsize=2)
+def _read(*paths: pathlib.Path) -> _Benchmark:
     rows, tools = {}, dict[Api, Tool]()
-    for path, _ in stamped:
+    for path in paths:
         for where, row in read_rows(path):
             try:
                 own = {

@@ -1,6 +1,7 @@
 """A module's public functions as tools. The docstring describes each, and hints give its schema."""
 
 import asyncio
+import contextlib
 import functools
 import importlib
 import importlib.util
@@ -19,9 +20,9 @@ from jaxplan.core.errors import InputError
 from jaxplan.core.tools import Tool
 
 
-def function_tools(source: str) -> Iterator[Tool]:
-    """`source` is a .py file or a module's name."""
-    module = _imported(source)
+def function_tools(source: str, stack: contextlib.ExitStack) -> Iterator[Tool]:
+    """The tools of a .py file or a named module, which stays imported until `stack` closes."""
+    module = _imported(source, stack)
     for name, value in vars(module).items():
         if name.startswith("_") or not callable(value):
             continue
@@ -73,12 +74,16 @@ def _shared_loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-def _imported(source: str) -> types.ModuleType:
+def _imported(source: str, stack: contextlib.ExitStack) -> types.ModuleType:
     path, is_file = pathlib.Path(source).expanduser(), source.endswith(".py")
     if is_file:
         files.existing(path)
-    if (folder := str(path.parent.resolve())) not in sys.path:
-        sys.path.append(folder)
+    folder = path.parent.resolve()
+    stack.callback(_forget_modules, folder, set(sys.modules))
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+        stack.callback(sys.path.remove, str(folder))
+    importlib.invalidate_caches()
     try:
         if not is_file:
             return importlib.import_module(source)
@@ -91,3 +96,15 @@ def _imported(source: str) -> types.ModuleType:
             f"Can't import the tools in {source}: {error!r}. tools.source takes a .py file, a "
             "module, a .json file, a folder of those, mcp:COMMAND or mcp:URL."
         ) from None
+
+
+def _forget_modules(folder: pathlib.Path, imported_before: set[str]) -> None:
+    """The next run must not get these modules' state, or take them for its own of the same name.
+
+    Installed packages stay, since many can't be imported twice, and so does what the user imported.
+    """
+    for name, module in list(sys.modules.items()):
+        if (top := name.partition(".")[0]) not in imported_before:
+            file = pathlib.Path(getattr(module, "__dict__", {}).get("__file__") or "/")
+            if file == folder / f"{top}.py" or file.is_relative_to(folder / top):
+                del sys.modules[name]

@@ -20,7 +20,7 @@ _OTHER_KEYS = {"name", "description", "type", "strict", "title"}
 def load_tools(
     sources: Sequence[str], *, timeout: float, stack: contextlib.ExitStack
 ) -> list[Tool]:
-    """`stack` closes the servers that are started."""
+    """`stack` closes the servers that are started, and forgets the modules that are imported."""
     found: dict[str, tuple[Tool, str]] = {}
     for source in sources:
         if not (own := list(_tools_at(source, timeout, stack))):
@@ -50,7 +50,7 @@ def _tools_at(
         for file in sorted(path.rglob("*.json")):
             yield from _json_tools(file)
     else:
-        yield from ((tool, source) for tool in function_tools(source))
+        yield from ((tool, source) for tool in function_tools(source, stack))
 
 
 def _json_tools(path: pathlib.Path) -> Iterator[tuple[Tool, str]]:

@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import os
+import pathlib
 import re
 import shlex
 import sys
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 from jaxplan.core.errors import InputError
 from jaxplan.core.extras import install_command, requirements
+from jaxplan.core.file_cache import file_cache
 
 APPROXIMATE = "approximate"
 # The papers' harness has the first, and today's WebShop the second.
@@ -37,17 +39,21 @@ def chosen_tagger() -> str:
     return os.environ.get("JAXPLAN_WEBSHOP_TAGGER") or next(installed, _SPACY_MODELS[0])
 
 
-@functools.cache
 def load_tagger(name: str) -> Tagger:
     """`name` may also be the folder of a spaCy model."""
     if name == APPROXIMATE:
         return Tagger("approximate reward, without spaCy", _content_words)
+    return _spacy_tagger(pathlib.Path(name) if os.path.isdir(name) else name)
+
+
+@file_cache(maxsize=2)
+def _spacy_tagger(name: str | pathlib.Path) -> Tagger:
     try:
         import spacy  # It takes seconds, and is an extra.
 
         pipeline = spacy.load(name, exclude=["parser", "ner", "lemmatizer"])
     except (ImportError, OSError) as error:
-        raise _missing(name, error) from None
+        raise _missing(str(name), error) from None
 
     @functools.lru_cache(maxsize=1 << 16)
     def nouns(title: str) -> list[str]:

@@ -10,7 +10,8 @@ from typing import Any
 
 from jaxplan.core import files
 from jaxplan.core.errors import InputError
-from jaxplan.core.progress import logger
+from jaxplan.core.file_cache import file_cache
+from jaxplan.core.progress import warn_once
 from jaxplan.core.rows import read_rows
 from jaxplan.envs.search import Collection, Document, Record
 from jaxplan.envs.webshop import generated
@@ -64,7 +65,7 @@ class Shop:
         return {self.goals[place].product.asin for places in held_out for place in places}
 
 
-@functools.cache
+@file_cache(maxsize=2)
 def open_shop(folder: pathlib.Path, *, full: bool) -> Shop:
     """The full shop has people's goals, and the small one synthetic goals."""
     names = FULL_FILES if full else SMALL_FILES
@@ -149,7 +150,7 @@ def _paper_splits(folder: pathlib.Path, count: int) -> dict[str, list[int]]:
             )
         splits[split] = list(dict.fromkeys(places))
     if count != _OFFICIAL_HUMAN_GOALS:
-        logger.warning(
+        warn_once(
             f"{folder} has {count:,} goals, and the official shop {_OFFICIAL_HUMAN_GOALS:,}. "
             "Results won't compare with published ones."
         )

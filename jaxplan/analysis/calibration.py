@@ -16,10 +16,10 @@ _EDGES = (0.01, 0.03, 0.1, 0.3, 0.5, 0.7, 0.9)
 
 def auroc(scores: np.ndarray, truth: np.ndarray) -> float:
     """The chance that a true step outscores a false one, where a tie is half. NaN without both."""
-    true, false = truth.sum(), (~truth).sum()
-    if not (true and false):
+    if truth.all() or not truth.any():
         return np.nan
-    return (stats.rankdata(scores)[truth].sum() - true * (true + 1) / 2) / (true * false)
+    true, false = scores[truth], scores[~truth]
+    return stats.mannwhitneyu(true, false, method="asymptotic").statistic / (len(true) * len(false))
 
 
 def over_episodes(figure: Callable[[np.ndarray], float], episodes: np.ndarray) -> Estimate | None:

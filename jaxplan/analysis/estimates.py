@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
+from jaxplan.core.differences import t_margin
 from jaxplan.core.intervals import ratio_interval, wilson_interval
 
 
@@ -49,6 +50,6 @@ def _with_seeds(
 ) -> Estimate:
     if interval is None:
         return Estimate(float(value))
-    half = stats.t.ppf(0.975, len(by_seed) - 1) * stats.sem(by_seed) if len(by_seed) > 1 else 0
+    half = t_margin(by_seed)
     below, above = (math.hypot(end - value, half) for end in interval)
     return Estimate(*map(float, (value, max(least, value - below), min(most, value + above))))

@@ -9,12 +9,12 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import cachetools
 import numpy as np
 import tokenizers
 
 from jaxplan.core import images, markup
 from jaxplan.core.errors import InputError
-from jaxplan.core.memo import TextMemo
 from jaxplan.core.prefixes import Turn, common_length, prefixes
 from jaxplan.core.records import History, Message, ToolSchema
 from jaxplan.core.template import Chat, Template, split_thinking
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 # Breaks up a control token inside a message until the template has been applied. Unicode sets
 # this code point aside for internal use.
 _GUARD = "\ufdd0"
+# Texts differ so much in length that the cache is bounded by tokens, with some for each entry.
+_CACHED_TOKENS, _ENTRY_TOKENS = 1 << 22, 8
 # An assistant writes these itself, so they are tokens in its turns even where they are special.
 _REPLY_TOKENS = (
     *MARKERS,
@@ -63,7 +65,8 @@ class ChatFormat:
         self._control = _any_of(control)
         self._not_for_replies = _any_of(token for token in control if token not in _REPLY_TOKENS)
         # Histories repeat from turn to turn, so only their new text is tokenised.
-        self._encode_piece = TextMemo(self._encode_piece_uncached)
+        cache = cachetools.LRUCache(_CACHED_TOKENS, getsizeof=lambda ids: len(ids) + _ENTRY_TOKENS)
+        self._encode_piece = cachetools.cached(cache, key=str)(self._encode_piece_uncached)
         self._header = self._pieces(self._template.prompt)[-1]
         self.end_of_turn = self._encode_piece(self._template.end_of_turn)[0]
         self.stop_ids = tuple(

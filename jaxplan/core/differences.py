@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+import scipy  # It loads each of its modules on first use.
 
 _LEVEL, _LEAST_P = 0.05, 1e-12
 _QUANTILES = (np.arange(128) + 0.5) / 128
@@ -30,7 +30,9 @@ def success_change(changes: np.ndarray) -> Difference:
     """For one seed, McNemar's exact test, and the melded interval that inverts it."""
     helped, hurt, _ = _counts(changes.mean(0))
     p_value = (
-        2 * special.betainc(max(helped, hurt), min(helped, hurt) + 1, 0.5) if helped + hurt else 1
+        2 * scipy.special.betainc(max(helped, hurt), min(helped, hurt) + 1, 0.5)
+        if helped + hurt
+        else 1
     )
     value, low, high, p_value = _difference(changes, _exact_margin, min(1.0, float(p_value)))
     return Difference(value, max(-1.0, low), min(1.0, high), p_value)
@@ -41,15 +43,14 @@ def reward_change(changes: np.ndarray) -> Difference | None:
     by_task = changes.mean(0)
     if np.allclose(by_task, by_task[0], rtol=0):
         return None
-    p_value = 2 * special.stdtr(len(by_task) - 1, -abs(by_task.mean()) / _error(by_task))
-    return _difference(changes, _t_margin, float(p_value))
+    return _difference(changes, t_margin, float(scipy.stats.ttest_1samp(by_task, 0).pvalue))
 
 
 def _difference(changes: np.ndarray, margin: _Margin, p_of_tasks: float) -> Difference:
     value, by_task, by_seed = float(changes.mean()), changes.mean(0), changes.mean(1)
 
     def reach(sign: float, level: float) -> float:
-        return math.hypot(margin(sign * by_task, level), _t_margin(by_seed, level))
+        return math.hypot(margin(sign * by_task, level), t_margin(by_seed, level))
 
     def past_zero(log_level: float) -> float:
         return reach(math.copysign(1, value), math.exp(log_level)) - abs(value)
@@ -58,19 +59,22 @@ def _difference(changes: np.ndarray, margin: _Margin, p_of_tasks: float) -> Diff
     # The seeds can only widen the interval, so it touches 0 at a level no lower than the tasks'.
     if np.ptp(by_seed) and past_zero(least := math.log(max(p_value, _LEAST_P))) > 0:
         p_value = (
-            math.exp(optimize.brentq(past_zero, least, 0, xtol=1e-8)) if past_zero(0) < 0 else 1.0
+            math.exp(scipy.optimize.brentq(past_zero, least, 0, xtol=1e-8))
+            if past_zero(0) < 0
+            else 1.0
         )
     return Difference(value, value - reach(1, _LEVEL), value + reach(-1, _LEVEL), p_value)
 
 
-def _t_margin(values: np.ndarray, level: float) -> float:
+def t_margin(values: np.ndarray, level: float = _LEVEL) -> float:
+    """Half the width of the t-interval of the values' mean, or 0 for a single value."""
     if len(values) < 2:
         return 0.0
-    return float(-special.stdtrit(len(values) - 1, level / 2) * _error(values))
-
-
-def _error(values: np.ndarray) -> float:
-    return values.std(ddof=1) / math.sqrt(len(values))
+    return float(
+        -scipy.special.stdtrit(len(values) - 1, level / 2)
+        * values.std(ddof=1)
+        / math.sqrt(len(values))
+    )
 
 
 def _exact_margin(by_task: np.ndarray, level: float) -> float:
@@ -84,9 +88,9 @@ def _exact_margin(by_task: np.ndarray, level: float) -> float:
 
     def beyond_the_tail(change: float) -> float:
         shares = (1 + change / (fewest if change > 0 else most)) / 2
-        return special.betainc(helped, hurt + 1, np.clip(shares, 0, 1)).mean() - level / 2
+        return scipy.special.betainc(helped, hurt + 1, np.clip(shares, 0, 1)).mean() - level / 2
 
-    return max(0.0, float(by_task.mean() - unit * optimize.brentq(beyond_the_tail, -1, 1)))
+    return max(0.0, float(by_task.mean() - unit * scipy.optimize.brentq(beyond_the_tail, -1, 1)))
 
 
 def _counts(by_task: np.ndarray) -> tuple[float, float, float]:
@@ -106,4 +110,4 @@ def _shares_that_differ(differing: float, tasks: int) -> tuple[np.ndarray, np.nd
 
 
 def _beta_quantile(a: float, b: float, shares: np.ndarray | float) -> np.ndarray:
-    return special.betaincinv(a, b, shares) if b else np.ones_like(shares)
+    return scipy.special.betaincinv(a, b, shares) if b else np.ones_like(shares)

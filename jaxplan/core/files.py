@@ -10,7 +10,7 @@ import pathlib
 import time
 import types
 from collections.abc import Iterable, Iterator
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import fsspec.config
 from etils import epath
@@ -198,11 +198,8 @@ def read_jsonl(path: epath.PathLike) -> list[dict[str, Any]]:
 
 
 def sha256(path: epath.PathLike) -> str:
-    digest = hashlib.sha256()
     with opened(path) as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(cast(Any, file), "sha256").hexdigest()
 
 
 def existing(path: epath.PathLike) -> epath.Path:

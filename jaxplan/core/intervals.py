@@ -1,4 +1,4 @@
-"""Intervals for one seed."""
+"""The 95% confidence intervals of the figures of one run."""
 
 import math
 import statistics
@@ -8,10 +8,11 @@ _Z95 = statistics.NormalDist().inv_cdf(0.975)
 
 
 def wilson_interval(wins: float, trials: int) -> list[float]:
-    """The 95% interval of a success rate, which stays sensible near 0 and 1."""
-    centre = (wins + _Z95**2 / 2) / (trials + _Z95**2)
-    half = _Z95 * math.sqrt(wins * (trials - wins) / trials + _Z95**2 / 4) / (trials + _Z95**2)
-    return [max(0.0, centre - half), min(1.0, centre + half)]
+    """The 95% interval of a success rate. Ties and means over seeds make `wins` a fraction."""
+    from statsmodels.stats.proportion import proportion_confint  # It takes a second or two.
+
+    # Without rounding, the interval of no wins starts just above 0.
+    return [round(float(end), 15) for end in proportion_confint(wins, trials, method="wilson")]
 
 
 def ratio_interval(amounts: Sequence[float], sizes: Sequence[float]) -> list[float] | None:

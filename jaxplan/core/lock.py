@@ -1,7 +1,6 @@
 """Keeps two runs out of one workdir. No lock outlives its process, however that ends."""
 
 import contextlib
-import fcntl
 import json
 import os
 import socket
@@ -11,6 +10,7 @@ import uuid
 from collections.abc import Iterator
 from typing import TextIO
 
+import filelock
 from etils import epath
 
 from jaxplan.core import files, hosts
@@ -23,7 +23,7 @@ _SECONDS_BETWEEN_RENEWALS = 10.0
 
 @contextlib.contextmanager
 def locked(folder: epath.Path) -> Iterator[None]:
-    """The lead host holds the lock for all."""
+    """Keeps other runs out of the folder. With several hosts, the lead holds the lock for all."""
 
     def acquire() -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -41,11 +41,10 @@ def locked(folder: epath.Path) -> Iterator[None]:
 
 
 def _flock(file: TextIO) -> bool:
-    """False on a file system that has no locks, as some clusters' don't."""
+    """Locks the file and writes its owner there. Returns False if the file system has no locks."""
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise _in_use(epath.Path(file.name)) from None
+        if not filelock.lock_descriptor(file.fileno(), blocking=False):
+            raise _in_use(epath.Path(file.name))
     except OSError:
         return False
     file.truncate(0)

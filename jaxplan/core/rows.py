@@ -144,7 +144,11 @@ def _too_deep(where: str) -> InputError:
 
 
 class _JsonText:
-    """Objects one after another, on a line each or not, and inside arrays or not."""
+    """Feeds `json`'s decoder a row at a time, and keeps count of lines.
+
+    Rows may be on a line each or not, and inside arrays or not. Streaming parsers such as ijson
+    refuse the NaN that Python writes, name no line, and can't go on after a bad row.
+    """
 
     def __init__(self, start: str, text: IO[str], name: str) -> None:
         self._text, self._name = text, name

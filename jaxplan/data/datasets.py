@@ -57,10 +57,16 @@ class Dataset:
             yield copy
 
 
+def with_split(path: epath.PathLike) -> tuple[epath.Path, str]:
+    """Divides `PATH:SPLIT` in two. The split is empty if none is named."""
+    named = None if files.given(path).exists() else re.fullmatch(r"(.+):([\w+]+)", str(path))
+    return (epath.Path(named[1]), named[2]) if named else (epath.Path(path), "")
+
+
 def locate(path: epath.PathLike) -> Dataset | None:
     """The data set at `FOLDER` or `FOLDER:SPLIT`, where the folder may leave out the version."""
-    named = None if files.given(path).exists() else re.fullmatch(r"(.+):([\w+]+)", str(path))
-    folder, split = (epath.Path(named[1]), named[2]) if named else (epath.Path(path), "train")
+    folder, named = with_split(path)
+    split = named or "train"
     versions = (folder / version for version in _READABLE if folder.is_dir())
     folder = next((inner for inner in versions if inner.is_dir()), folder)
     if not (folder.is_dir() and (folder / INFO_FILE).exists()):

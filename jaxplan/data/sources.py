@@ -2,7 +2,6 @@
 
 import collections
 import hashlib
-import re
 from collections.abc import Callable, Iterator
 
 from etils import epath
@@ -24,9 +23,8 @@ class Source:
         path = path if files.in_bucket(path) else epath.Path(path).expanduser()
         self.counts = collections.Counter[str]()
         self._dataset = datasets.locate(path)
-        named = None if files.given(path).exists() else re.fullmatch(r"(.+):([\w+]+)", str(path))
-        self.path = epath.Path(named[1] if named else path)
-        self.chosen = named[2].split("+") if named else []
+        self.path, named = datasets.with_split(path)
+        self.chosen = named.split("+") if named else []
         self._files, self._picked = [folders.DataFile(self.path)], False
         if self.path.is_dir() and not self._dataset:
             self._pick_files(holds_examples)

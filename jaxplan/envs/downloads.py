@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from etils import epath
 
+from jaxplan.core import files
 from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.progress import Progress
 
@@ -117,14 +118,13 @@ def _looks_like_json(path: pathlib.Path) -> bool:
 
 
 def _fetch(url: str, target: pathlib.Path, name: str, sha256: str | None = None) -> None:
-    partial, digest = target.with_suffix(".part"), hashlib.sha256()
+    partial = target.with_suffix(".part")
     try:
         with urllib.request.urlopen(url, timeout=60) as response, partial.open("wb") as file:
             size = int(response.headers.get("Content-Length", 0))
             progress = Progress(f"{name}, MB", -(-size // _MEGABYTE) or None)
             while block := response.read(_MEGABYTE):
                 file.write(block)
-                digest.update(block)
                 progress.advance()
             if file.tell() < size:
                 raise OSError(f"it ended after {file.tell()} of {size} bytes")
@@ -134,10 +134,10 @@ def _fetch(url: str, target: pathlib.Path, name: str, sha256: str | None = None)
             f"Can't download {url}: {error}. Run the command again, or if the file is gone from "
             "there, give a --mirror that has it."
         ) from None
-    if sha256 and digest.hexdigest() != sha256:
+    if sha256 and (digest := files.sha256(partial)) != sha256:
         partial.unlink()
         raise JaxplanError(
-            f"{url} is not the published {name}: its SHA-256 is {digest.hexdigest()}, and should "
+            f"{url} is not the published {name}: its SHA-256 is {digest}, and should "
             f"be {sha256}. Nothing was installed. Run the command again, or give a --mirror that "
             "has the published file."
         )

@@ -1,4 +1,4 @@
-"""What SynWorld learns: a description for each tool, and a workflow. Schemas never change."""
+"""A manual of tools: a description for each, and a workflow. Edits never change a schema."""
 
 import dataclasses
 import difflib
@@ -85,7 +85,9 @@ class Manual:
     def load(cls, path: epath.Path) -> Self:
         """From the file, or from the `knowledge` folder or workdir that it is in."""
         if (path := manual_in(path)).is_dir():
-            raise InputError(f"{path} has no {MANUAL_FILE}. Give a finished SynWorld workdir.")
+            raise InputError(
+                f"{path} has no {MANUAL_FILE}. Give the workdir of a finished run that writes one."
+            )
         stored = files.read_json(path, workflow=str, descriptions=dict, parameters=dict)
         tools = {}
         for name, text in stored["descriptions"].items():
@@ -103,7 +105,7 @@ class Manual:
 
 
 def manual_in(path: epath.Path) -> epath.Path:
-    """A SynWorld workdir, or its `knowledge`, stands for its manual. Any other path is itself."""
+    """Finds the manual in a workdir or its `knowledge` folder. Any other path is returned as is."""
     inside = (path / MANUAL_FILE, path / "knowledge" / MANUAL_FILE) if path.is_dir() else ()
     return next((file for file in inside if file.exists()), path)
 

@@ -1,48 +1,35 @@
 """How alike two texts are: the cosine of TF-IDF vectors of words and word pairs, or ROUGE-L."""
 
-import collections
 import itertools
-import math
 import re
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.sparse
 from rapidfuzz.distance import LCSseq
 
 
 class TextIndex:
-    def __init__(self, texts: Sequence[str]) -> None:
-        holders = collections.Counter(term for text in texts for term in _terms(text))
-        self._columns = {term: column for column, term in enumerate(holders)}
-        self._rarity = {
-            term: 1 + math.log((1 + len(texts)) / (1 + n)) for term, n in holders.items()
-        }
-        self._unseen_rarity = 1 + math.log(1 + len(texts))
-        vectors = [self._vector(text) for text in texts]
-        self._matrix = scipy.sparse.csr_array(
-            (
-                [value for vector in vectors for value in vector.values()],
-                [column for vector in vectors for column in vector],
-                [0, *itertools.accumulate(map(len, vectors))],
-            ),
-            shape=(len(texts), len(self._columns)),
-        ).tocsc()
+    """Compares a query with each of some texts. A query's terms count if a text has them.
+
+    The terms of `also` count too, as the rarest of all, so that new words make a query less alike.
+    """
+
+    def __init__(self, texts: Sequence[str], also: str = "") -> None:
+        from sklearn.feature_extraction.text import TfidfVectorizer  # It takes a second or two.
+
+        # scikit-learn takes no empty vocabulary and no empty list of texts.
+        vocabulary = {"", *(term for text in (*texts, also) for term in _terms(text))}
+        self._vectorizer = TfidfVectorizer(analyzer=_terms, vocabulary=vocabulary)
+        self._matrix = self._vectorizer.fit_transform(texts or [""])[: len(texts)].T.tocsr()
 
     def similarities(self, query: str) -> np.ndarray:
-        """To each text, from 0 to 1."""
-        vector = self._vector(query)
-        return self._matrix[:, list(vector)] @ np.array(list(vector.values()))
-
-    def _vector(self, text: str) -> dict[int, float]:
-        weights = {t: n * self._rarity.get(t, self._unseen_rarity) for t, n in _terms(text).items()}
-        length = math.hypot(*weights.values())
-        return {self._columns[t]: w / length for t, w in weights.items() if t in self._columns}
+        """The cosine with each text, rounded so that texts that are equally near tie."""
+        return (self._vectorizer.transform([query]) @ self._matrix).toarray()[0].round(12)
 
 
-def _terms(text: str) -> collections.Counter[str]:
+def _terms(text: str) -> list[str]:
     own = words(text)
-    return collections.Counter([*own, *map(" ".join, itertools.pairwise(own))])
+    return [*own, *map(" ".join, itertools.pairwise(own))]
 
 
 def rouge_l(first: str, second: str) -> float:

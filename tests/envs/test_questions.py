@@ -265,7 +265,7 @@ def test_a_table_is_read_once_and_its_images_are_not_held(tmp_path, monkeypatch)
     noise.save(file := io.BytesIO(), "png")
     env = write("3dsrbench", tmp_path, file.getvalue())  # Beyond the csv module's default limit.
     assert len(repr((env._entries("test"), vars(env)))) < 5000
-    monkeypatch.delattr(csv, "DictReader")
+    monkeypatch.delattr(csv, "reader")
     opening = environment_maker("3dsrbench", str(tmp_path))().reset("test/1")
     assert images.files(opening)[0][0] == file.getvalue()
 

@@ -193,3 +193,11 @@ def test_task_knowledge_comes_from_both_trajectories_and_a_cut_reply_is_never_st
     assert asyncio.run(writers.InducedWriter().task(expert, lost)) == (
         "The steps are: take mug, then wash mug, then drop mug. Do not forget to wash mug."
     )
+
+
+def test_a_querys_new_words_count_only_if_the_index_is_told_of_them():
+    assert TextIndex(["a"]).similarities("a b") == [1]
+    # "b" and "a b" are in no text, so each weighs 1 + ln 2, where "a" weighs 1.
+    expected = (1 + 2 * (1 + math.log(2)) ** 2) ** -0.5
+    assert TextIndex(["a"], "a b").similarities("a b") == pytest.approx([expected])
+    assert len(TextIndex([]).similarities("a")) == 0

@@ -1,13 +1,13 @@
 """A list of turns as messages, whichever library's spelling of roles, parts and calls it has."""
 
 import dataclasses
-import json
 from typing import Any
 
 from jaxplan.core import markup
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Message, Role, ToolCall
 from jaxplan.core.rows import Row
+from jaxplan.core.tools import as_json
 from jaxplan.data.layouts import marks, tool_calls
 from jaxplan.data.layouts.values import (
     decoded,
@@ -127,7 +127,7 @@ def _messages(turn: Row, role: Role, *, is_call: bool = False) -> list[Message]:
     if content is None and not (said.calls or said.reasoning or role == "tool"):
         raise InputError('it has no "content", or that is null. Fill it in.')
     if is_call and not said.calls:
-        text = content if isinstance(content, str) else _json(content)
+        text = content if isinstance(content, str) else as_json(content)
         content, said.calls = tool_calls.split_calls(text)
     for part in (
         _result_parts(content) if role == "tool" else listed("" if content is None else content)
@@ -182,11 +182,7 @@ def _result_parts(content: Any) -> list[Any]:
     parts = listed(content)
     types = (*_TEXT_TYPES, *_MEDIA, "tool_result")
     typed = parts and all(isinstance(part, dict) and part.get("type") in types for part in parts)
-    return parts if typed or isinstance(content, str) else [_json(content)]
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)
+    return parts if typed or isinstance(content, str) else [as_json(content)]
 
 
 @dataclasses.dataclass

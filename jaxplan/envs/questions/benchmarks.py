@@ -1,15 +1,13 @@
-"""The foresight study's four benchmarks, and NLVR, each in the layout that its authors publish."""
+"""Five benchmarks of spatial questions, each in the layout that its authors publish."""
 
 import base64
-import csv
 import pathlib
 import random
 from collections.abc import Iterator
 
 from jaxplan.core.action_knowledge import ANY_TYPE
-from jaxplan.core.errors import InputError
 from jaxplan.core.progress import warn_once
-from jaxplan.core.rows import MAX_ROW_CHARACTERS, Row, read_rows
+from jaxplan.core.rows import read_rows
 from jaxplan.envs.questions.answers import chosen
 from jaxplan.envs.questions.entries import Entry, bad_row, list_in, split_options, text_in, unpacked
 from jaxplan.envs.questions.published import PublishedQuestions
@@ -24,8 +22,8 @@ class ThreeDSRBench(PublishedQuestions):
 
     @staticmethod
     def read(file: pathlib.Path) -> Iterator[Entry]:
-        for where, row in _tab_separated(file):
-            options = [(row.get(letter) or "").strip() for letter in "ABCD"]
+        for where, row in read_rows(file):
+            options = [(row.get(letter) or "").strip() for letter in "abcd"]
             while options and not options[-1]:
                 options.pop()
             try:
@@ -137,16 +135,3 @@ class Nlvr(PublishedQuestions):
                 answer=letters[label],
                 image_files=(file.parent / "images" / text_in(row, "directory", where) / image,),
             )
-
-
-def _tab_separated(file: pathlib.Path) -> Iterator[tuple[str, Row]]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))  # A cell holds an image.
-    with file.open(encoding="utf-8-sig", newline="") as text:
-        rows = csv.DictReader(text, delimiter="\t")
-        try:
-            for row in rows:
-                yield f"{file}, line {rows.line_num}", row
-        except (csv.Error, UnicodeDecodeError) as error:
-            raise InputError(
-                f"{file} is damaged after line {rows.line_num} ({error}). Copy it again."
-            ) from None

@@ -2,13 +2,12 @@
 
 import dataclasses
 import hashlib
-import os
 import pathlib
 import re
 from collections.abc import Sequence
 from typing import Any
 
-from jaxplan.core import files, images
+from jaxplan.core import files, hosts, images
 from jaxplan.core.errors import InputError
 from jaxplan.core.rows import Row
 from jaxplan.envs.questions.answers import LETTERS
@@ -93,7 +92,6 @@ def unpacked(contents: Sequence[Any], where: str) -> tuple[pathlib.Path, ...]:
             raise bad_row(where, "an image must be given as its bytes")
         paths.append(path := folder / hashlib.sha256(data).hexdigest())
         if not path.exists():
-            with files.naming_a_full_disk(folder):
-                (partial := path.with_suffix(f".{os.getpid()}")).write_bytes(data)
-            partial.replace(path)
+            with hosts.alone():
+                files.write_bytes(path, data)
     return tuple(paths)

@@ -3,16 +3,18 @@
 import http.client
 import json
 import os
-import time
 import urllib.error
 import urllib.request
 from typing import Any
+
+import tenacity
 
 from jaxplan.core.errors import InputError, ServiceError, ToolError
 from jaxplan.core.tools import as_text
 from jaxplan.envs.tools.apis import Api
 
 _PAUSES = (0.5, 2.0, 5.0)
+_FAILURES = (OSError, http.client.HTTPException)
 _MOST_BYTES = 1 << 24
 
 
@@ -53,21 +55,25 @@ class VirtualServer:
 
     def _post(self, body: bytes) -> bytes:
         request = urllib.request.Request(self._url, body, {"Content-Type": "application/json"})
-        pauses = iter(_PAUSES)
-        while True:
-            try:
-                with urllib.request.urlopen(request, timeout=self._timeout) as response:
-                    return response.read(_MOST_BYTES + 1)
-            except TimeoutError:
-                raise
-            except (OSError, http.client.HTTPException) as error:
-                status = error.code if isinstance(error, urllib.error.HTTPError) else None
-                if status == 500:  # It answers so for an API that it can't imitate.
-                    raise ToolError("The API failed.") from None
-                passing = status is None or status == 429 or status > 500
-                if not passing or (pause := next(pauses, None)) is None:
-                    raise self._unusable(error) from None
-            time.sleep(pause)
+
+        @tenacity.retry(
+            retry=tenacity.retry_if_exception(_may_pass),
+            wait=tenacity.wait_chain(*map(tenacity.wait_fixed, _PAUSES)),
+            stop=tenacity.stop_after_attempt(len(_PAUSES) + 1),
+            reraise=True,
+        )
+        def post() -> bytes:
+            with urllib.request.urlopen(request, timeout=self._timeout) as response:
+                return response.read(_MOST_BYTES + 1)
+
+        try:
+            return post()
+        except TimeoutError:
+            raise
+        except _FAILURES as error:
+            if getattr(error, "code", None) == 500:  # Its answer for an API that it can't imitate.
+                raise ToolError("The API failed.") from None
+            raise self._unusable(error) from None
 
     def _text(self, value: Any) -> str:
         text = as_text(value)
@@ -78,3 +84,9 @@ class VirtualServer:
             f"The API server {self._url} doesn't answer calls: {self._text(str(error))}. Start it, "
             "or mend tools.server, and repeat the command."
         )
+
+
+def _may_pass(error: BaseException) -> bool:
+    if isinstance(error, urllib.error.HTTPError):
+        return error.code == 429 or error.code > 500
+    return isinstance(error, _FAILURES) and not isinstance(error, TimeoutError)

@@ -6,6 +6,7 @@ from typing import Any
 from jaxplan.core import images, markup
 from jaxplan.core.records import History, ToolCall
 from jaxplan.core.terminal import well_formed
+from jaxplan.core.tools import as_json
 from jaxplan.inference.remote.connection import Json
 
 # Anthropic and Mistral refuse a message with no text.
@@ -65,7 +66,7 @@ def _joined(parts: list[Json], key: str) -> str:
 
 
 def _call_to_openai(call_id: str, call: ToolCall) -> Json:
-    arguments = well_formed(json.dumps(dict(call.arguments), ensure_ascii=False))
+    arguments = well_formed(as_json(dict(call.arguments)))
     function = {"name": call.name, "arguments": arguments}
     return {"id": call_id, "type": "function", "function": function}
 

@@ -19,7 +19,7 @@ Writer = Callable[[tuple[str, ...], tuple[str, ...], random.Random], Awaitable[l
 
 SIMILARITIES: dict[str, Callable[[str, Sequence[str]], float]] = {
     "rouge": lambda text, others: max(rouge_l(text, other) for other in others),
-    "tfidf": lambda text, others: float(TextIndex(others).similarities(text).max()),
+    "tfidf": lambda text, others: float(TextIndex(others, text).similarities(text).max()),
 }
 PER_SUBSET = 3
 _SUBSET_SIZES, _MAX_CONCURRENCY, _PATIENCE = (2, 3), 8, 5

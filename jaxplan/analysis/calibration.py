@@ -23,7 +23,7 @@ def auroc(scores: np.ndarray, truth: np.ndarray) -> float:
 
 
 def over_episodes(figure: Callable[[np.ndarray], float], episodes: np.ndarray) -> Estimate | None:
-    """`figure` takes the indices of steps. Those of an episode are resampled together."""
+    """Bootstraps a figure's interval by resampling episodes. `figure` takes steps' indices."""
     if np.isnan(value := figure(np.arange(len(episodes)))):
         return None
     groups = [np.flatnonzero(episodes == episode) for episode in np.unique(episodes)]
@@ -33,7 +33,7 @@ def over_episodes(figure: Callable[[np.ndarray], float], episodes: np.ndarray) -
 
 
 def calibration(chances: np.ndarray, truth: np.ndarray, episodes: np.ndarray) -> dict[str, Any]:
-    """`error` is the expected calibration error: the bins' gaps, weighed by their steps."""
+    """Measures how well chances predict the truth. `error` is the expected calibration error."""
     places = np.digitize(chances, _EDGES)
     bins: list[dict[str, Any]] = [
         {

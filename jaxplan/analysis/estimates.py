@@ -30,7 +30,7 @@ def success_rate(wins: np.ndarray) -> Estimate:
 
 
 def ratio(amounts: np.ndarray, sizes: np.ndarray, most: float = math.inf) -> Estimate:
-    """Such as the share of steps with a rule. With sizes of 1, a plain mean."""
+    """Estimates a ratio, such as the share of steps with a rule. With sizes of 1, a mean."""
     if not sizes.sum(1).all():
         return Estimate(amounts.sum() / max(sizes.sum(), 1))
     interval = ratio_interval(amounts.mean(0).tolist(), sizes.mean(0).tolist())
@@ -40,7 +40,7 @@ def ratio(amounts: np.ndarray, sizes: np.ndarray, most: float = math.inf) -> Est
 
 
 def lens_intervals(row: Mapping[str, Any]) -> np.ndarray:
-    """The ends at each layer, for a row of the lens's summary."""
+    """The 95% interval at each layer, for a row of the lens's summary."""
     half = stats.norm.ppf(0.975) * np.array(row["standard_error"])
     return np.clip(np.column_stack([row["mean"] - half, row["mean"] + half]), 0, 1)
 

@@ -1,4 +1,4 @@
-"""Pictures. They are drawn without pyplot, so that they need no display and change no state."""
+"""The report's figures, drawn without pyplot so that they need no display or global state."""
 
 import io
 import textwrap
@@ -68,7 +68,7 @@ def calibration_figure(rows: Sequence[Mapping[str, Any]]) -> Figure:
 
 
 def budget_figure(points: Mapping[str, tuple[float, Estimate]]) -> Figure:
-    """Each run's knowledge rate and success."""
+    """Plots each run's success against the share of its steps that had a rule."""
     figure = Figure(figsize=(9, max(4, 0.22 * len(points))), layout="constrained")
     axes = figure.add_subplot(xlabel="share of steps with a rule")
     for number, (name, (rate, (won, low, high))) in enumerate(points.items()):
@@ -89,7 +89,7 @@ def captioned(label: str, runs: Sequence[Mapping[str, Any]]) -> str:
 
 
 def _plain(name: str) -> str:
-    """Matplotlib reads what stands between dollar signs as a formula."""
+    """Escapes dollar signs, between which Matplotlib would read a formula."""
     return name.replace("$", r"\$")
 
 

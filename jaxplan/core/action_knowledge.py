@@ -31,7 +31,7 @@ class Action:
 
 @dataclasses.dataclass(frozen=True)
 class ActionGraph:
-    """`start` has the verbs that may come first."""
+    """The actions of one type of task, and their order. `start` has the verbs that may be first."""
 
     start: tuple[str, ...]
     actions: tuple[Action, ...]
@@ -41,7 +41,7 @@ class ActionGraph:
         return {turns.verb(action.form): action for action in self.actions}
 
     def judge(self, actions: Sequence[str | None]) -> list[Verdict]:
-        """An unknown action is no move in the graph. A misordered one is, so it counts once."""
+        """Says of each action whether the graph allows it. An unknown one is passed over."""
         known, allowed, done = self.by_verb, self.start, set[str]()
         verdicts: list[Verdict] = []
         for verb in (turns.verb(action) for action in actions):

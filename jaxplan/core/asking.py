@@ -1,4 +1,4 @@
-"""Asks an LLM for a reply in a set form. A reply in any other never becomes knowledge."""
+"""Asks an LLM for a reply in a set form, and asks again if the reply has another."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Protocol, TypeVar, runtime_checkable
@@ -17,7 +17,7 @@ _ATTEMPTS = 3
 
 @runtime_checkable
 class Caching(Protocol):
-    """A model whose `generate` answers from stored replies, which a reader may have rejected."""
+    """A model that stores its replies, and can be asked for a new one if those were unusable."""
 
     def stored_replies(
         self, messages: History, sampling: Sampling
@@ -71,7 +71,7 @@ async def ask(
 async def _replies(
     model: LanguageModel, question: History, samplings: Sequence[Sampling]
 ) -> AsyncIterator[Completion]:
-    """All stored replies and then new ones, so that none is paid for twice or is the last word."""
+    """Yields stored replies first, so that none is paid for twice, and then asks for new ones."""
     generate = model.generate
     if isinstance(model, Caching):
         generate = model.generate_afresh

@@ -9,7 +9,7 @@ from typing import Any
 
 @functools.cache
 def bm25s() -> Any:
-    """It runs a JAX function when it is imported, if it can import `jax.lax`. We don't let it."""
+    """Imports the library with `jax.lax` hidden, or it would run a JAX function on import."""
     modules: dict[str, Any] = sys.modules
     real, modules["jax.lax"] = modules.get("jax.lax"), None
     try:

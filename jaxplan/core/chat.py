@@ -99,7 +99,7 @@ class ChatFormat:
         return self._encode_reply(self._template.opening(text) if opens_turn else text)
 
     def decode(self, ids: Iterable[int], *, opens_turn: bool = True) -> str:
-        """SentencePiece drops a text's first space. Within a turn, that space divides two words."""
+        """Turns ids into text. Within a turn, it keeps the first space that SentencePiece drops."""
         before = [] if opens_turn else [self.end_of_turn]
         text = self._backend.decode([*before, *ids], skip_special_tokens=False)
         return text.removeprefix(self._backend.decode(before, skip_special_tokens=False))
@@ -184,7 +184,7 @@ class ChatFormat:
         return Message.from_json(_guard_all(tokens, message.to_json()))
 
     def _pieces(self, text: str) -> list[str]:
-        """No token spans the start of a control token, so these can be encoded apart."""
+        """Cuts a text before each control token. No token spans a cut, so pieces encode alone."""
         cuts = [0, *(match.start() for match in self._control.finditer(text)), len(text)]
         return [text[begin:end] for begin, end in itertools.pairwise(cuts)]
 
@@ -226,7 +226,7 @@ def _guard(tokens: re.Pattern[str], text: str) -> str:
 
 
 def _guard_all(tokens: re.Pattern[str], value: Any) -> Any:
-    """Guards every text in a JSON value."""
+    """Breaks up the control tokens in every text of a JSON value, so that they stay text."""
     if isinstance(value, str):
         return _guard(tokens, value)
     if isinstance(value, Mapping):

@@ -31,7 +31,7 @@ def columnar_rows(stream: IO[bytes], start: bytes) -> Iterator[dict[str, Any]]:
 
 
 def _as_in_json(value: Any, kind: Any) -> Any:
-    """Arrow gives a map as pairs, and `datasets` stores values of mixed types as JSON text."""
+    """Converts Arrow's maps, and the JSON text that `datasets` stores, to plain values."""
     if isinstance(value, str) and getattr(kind, "extension_name", "") == "arrow.json":
         return json.loads(value)
     if isinstance(value, dict):

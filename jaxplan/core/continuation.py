@@ -71,7 +71,7 @@ def _is_prose(line: str) -> bool:
 
 
 def _logical_lines(text: str) -> list[str]:
-    """A line break inside a string, or inside brackets that are closed later, ends no line."""
+    """Splits a text into lines, but not inside a string or inside brackets that close later."""
     spans: list[tuple[int, int]] = []
     opened: list[int] = []
     for found in _STRING_OR_BRACKET.finditer(text):

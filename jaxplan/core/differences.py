@@ -1,7 +1,8 @@
-"""Paired differences between two runs. An interval holds the values that its test can't reject.
+"""Confidence intervals and p-values for the difference between two runs on the same tasks.
 
-So it leaves out 0 exactly when the p-value is below 0.05. `changes` has a row for each seed and a
-column for each task. With several seeds, the tasks' margin and the seeds' add in quadrature.
+An interval holds the values that its test can't reject, so it leaves out 0 exactly when the p-value
+is below 0.05. `changes` has a row for each seed and a column for each task. With several seeds, the
+tasks' margin and the seeds' add in quadrature.
 """
 
 import functools
@@ -27,7 +28,7 @@ class Difference(NamedTuple):
 
 
 def success_change(changes: np.ndarray) -> Difference:
-    """For one seed, McNemar's exact test, and the melded interval that inverts it."""
+    """Tests a change in success. For one seed, it is McNemar's exact test, and its interval."""
     helped, hurt, _ = _counts(changes.mean(0))
     p_value = (
         2 * scipy.special.betainc(max(helped, hurt), min(helped, hurt) + 1, 0.5)
@@ -39,7 +40,7 @@ def success_change(changes: np.ndarray) -> Difference:
 
 
 def reward_change(changes: np.ndarray) -> Difference | None:
-    """For one seed, the paired t-test. None if the tasks all changed alike, and show no spread."""
+    """Tests a change in reward, by the paired t-test. None if all tasks changed alike."""
     by_task = changes.mean(0)
     if np.allclose(by_task, by_task[0], rtol=0):
         return None

@@ -104,7 +104,7 @@ def require_choice(name: str, value: Any, choices: Collection[str]) -> None:
 
 
 def require_number(name: str, value: Any, *, least: float) -> None:
-    """The value must be whole if `least` is."""
+    """Refuses a value that is no number or is below `least`. It must be whole if `least` is."""
     is_whole = isinstance(least, int)
     if not (isinstance(value, numbers.Integral if is_whole else numbers.Real) and value >= least):
         kind = "a whole number" if is_whole else "a number"

@@ -46,7 +46,7 @@ def opened(path: epath.PathLike) -> IO[bytes]:
 
 
 def given(path: epath.PathLike) -> epath.Path:
-    """A path from the user, who may have written any URL."""
+    """Checks a path that the user gave, which may be local or in a gs:// bucket."""
     if in_bucket(path) and not str(path).startswith("gs://"):
         raise InputError(f"Can't open {path}. Give a path on this machine, or in a gs:// bucket.")
     return epath.Path(path)
@@ -75,7 +75,7 @@ def cache_folder(name: str) -> pathlib.Path | None:
 
 
 def write_bytes(path: epath.PathLike, content: bytes) -> None:
-    """With several hosts, all call this, the lead writes, and all can then read the file."""
+    """Writes a file atomically. All hosts call this: the lead writes, and the others wait."""
     file = epath.Path(path)
     hosts.on_lead(lambda: _write(file, content))
     if hosts.current().count > 1:
@@ -84,7 +84,7 @@ def write_bytes(path: epath.PathLike, content: bytes) -> None:
 
 @contextlib.contextmanager
 def naming_a_full_disk(path: epath.PathLike) -> Iterator[None]:
-    """Libraries report a full disk in errors of many kinds, with the system's words in them."""
+    """Turns any library's error about a full disk into one that names the path and the fix."""
     try:
         yield
     except Exception as error:
@@ -113,7 +113,7 @@ def sizes_under(folder: epath.Path) -> dict[str, int]:
 
 
 def copy(source: epath.Path, target: epath.Path) -> None:
-    """Replaces a file or folder. Stored files never change in place, so a link will do."""
+    """Copies a file or folder over `target`, by hard links, since stored files never change."""
     if target.exists():
         target.rmtree() if target.is_dir() else target.unlink()
     names = sizes_under(source) if source.is_dir() else [""]
@@ -181,12 +181,12 @@ def read_json(path: epath.PathLike, **kinds: type | types.UnionType) -> dict[str
 
 
 def read_foreign_json(path: epath.PathLike) -> dict[str, Any]:
-    """Reads anyone's JSON object."""
+    """Reads a JSON object that has no format version, because jaxplan did not write it."""
     return _parse(read_bytes(path), str(path))
 
 
 def read_foreign_value(path: epath.PathLike) -> Any:
-    """Reads anyone's JSON, whatever it holds."""
+    """Reads a JSON value of any type that jaxplan did not write."""
     return _decode(read_bytes(path), str(path))
 
 
@@ -226,7 +226,7 @@ def _parse(content: bytes, where: str) -> dict[str, Any]:
 
 
 def without_version(record: dict[str, Any], where: str, *, needed: bool = True) -> dict[str, Any]:
-    """It is not `needed` in a kind of file that users also write themselves."""
+    """Checks a record's format version and removes it. Users' own files have none `needed`."""
     version = record.pop("version", None if needed else FORMAT_VERSION)
     if version is None:
         raise InputError(f"{where} has no format version, so jaxplan did not write it.")

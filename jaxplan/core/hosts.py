@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 
 @dataclasses.dataclass(frozen=True)
 class Hosts:
-    """`exchange` takes this host's bytes and returns every host's. Host 0 leads."""
+    """This host's place in the run. `exchange` sends its bytes and returns every host's."""
 
     index: int = 0
     count: int = 1
@@ -45,7 +45,7 @@ def alone() -> Iterator[None]:
 
 
 def share(value: Result) -> list[Result]:
-    """Every host's value, in their order. It waits for all of them."""
+    """Gathers a value from every host, in their order, and so waits for all of them."""
     if current().count == 1:
         return [value]
     return [pickle.loads(part) for part in current().exchange(pickle.dumps(value))]

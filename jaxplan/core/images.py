@@ -1,4 +1,4 @@
-"""Images travel inside text, so records, files and caches hold them with no field of their own."""
+"""Embeds images in text, so that records, files and caches need no field for them."""
 
 import base64
 import io
@@ -26,7 +26,7 @@ def from_picture(picture: "Image | np.ndarray") -> str:
 
 
 def from_photograph(picture: "Image") -> str:
-    """The same as a JPEG of bounded size, because an episode's record keeps every view."""
+    """Embeds a picture as a JPEG of bounded size, because an episode's record keeps every view."""
     file, shrunk = io.BytesIO(), picture.convert("RGB")
     shrunk.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     shrunk.save(file, "JPEG", quality=90)
@@ -34,7 +34,7 @@ def from_photograph(picture: "Image") -> str:
 
 
 def from_bytes(data: bytes, source: str) -> str:
-    """The same for a file's bytes. PNG and JPEG stay as they are, which every server reads."""
+    """Embeds an image file. An upright PNG or JPEG stays as it is, since every server reads it."""
     from PIL import ImageOps
 
     picture = opened(data, source)
@@ -45,7 +45,7 @@ def from_bytes(data: bytes, source: str) -> str:
 
 
 def split(text: str) -> list[str]:
-    """Text at the even places, and the images' data URLs at the odd ones."""
+    """Splits a text at its images. Their data URLs are at the odd places of the list."""
     return _EMBEDDED.split(text)
 
 

@@ -1,4 +1,4 @@
-"""Thinking, tools, calls and results as plain text, for wherever a chat has no place for them."""
+"""Writes thinking, tools, calls and results as text, where a chat has no field for them."""
 
 import json
 from collections.abc import Iterable, Sequence

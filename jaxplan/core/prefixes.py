@@ -38,7 +38,7 @@ def common_length(a: Sequence[Any], b: Sequence[Any]) -> int:
 
 
 def _from_windows(turns: Sequence[Turn], indices: Sequence[int], render: Render) -> list[Prefix]:
-    """A prompt is `settled`, and then a window's ids without `head`. Empty if that proves wrong."""
+    """Builds each prompt from a window of recent turns. Empty if the template forbids that."""
     found: list[Prefix] = []
     settled: list[int] = []
     head: list[int] = []

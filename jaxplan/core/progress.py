@@ -58,7 +58,7 @@ def _note(record: logging.LogRecord) -> bool:
 
 
 class _StandardError(logging.Handler):
-    """Looks the stream up each time, because notebooks replace it."""
+    """Logs to whatever `sys.stderr` is at the time, because notebooks replace it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         print(printable(self.format(record)), file=sys.stderr, flush=True)

@@ -1,4 +1,4 @@
-"""The seams: environments and their experts, language models, and agents."""
+"""The interfaces of environments and their experts, language models, and agents."""
 
 import abc
 import dataclasses
@@ -63,7 +63,7 @@ class Environment(abc.ABC):
 
     @abc.abstractmethod
     def step(self, action: str) -> Outcome:
-        """Takes any text as an action."""
+        """Plays one action. Any text may be given, and one that is no action must not raise."""
 
     @abc.abstractmethod
     def instruction(self) -> str:
@@ -171,7 +171,7 @@ class Completion:
 
 
 class LanguageModel(Protocol):
-    """Any role (agent, teacher, selector) can be played by a local engine or by a server."""
+    """A local engine or a server, which can play any role: agent, teacher or selector."""
 
     async def generate(self, messages: History, sampling: Sampling) -> Completion:
         """The next assistant turn, or the rest of it if `messages` ends with its start."""

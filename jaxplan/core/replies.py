@@ -25,7 +25,7 @@ _USERS_TURN = re.compile(rf"\n[#*_> ]{{0,8}}(?:Human|User)[*_]{{0,3}}{marks.COLO
 
 @dataclasses.dataclass(frozen=True)
 class ParsedReply:
-    """`text` is what the model said, up to the end of its own turn. It holds the `tool_calls`."""
+    """A model's turn, divided into its thinking and its `text`, which holds the `tool_calls`."""
 
     text: str
     reasoning: str = ""
@@ -40,7 +40,7 @@ class ParsedReply:
 
 @dataclasses.dataclass(frozen=True)
 class Labelled:
-    """A turn around its last action label. `body` runs from there to the turn's next part."""
+    """A turn, split at its last action label. `body` runs from there to the next part."""
 
     before: str
     body: str
@@ -192,7 +192,7 @@ def without_labels(text: str, labels: str) -> str:
 
 
 def first_line(text: str) -> str:
-    """A field's text where one line was asked for."""
+    """Takes the first line of a text, without a bullet or quotes around it."""
     return decoration.unwrapped(decoration.without_bullet(text).partition("\n")[0])
 
 

@@ -174,14 +174,14 @@ class _JsonText:
                 self._skip_to_next_object()
 
     def _opens_rows(self) -> bool:
-        """Not every bracket does: a log's line may start with one."""
+        """Whether the bracket here opens an array of rows, and not a log's line, as in `[INFO]`."""
         while not (found := _NOT_SPACE.search(self._buffer, self._at + 1)):
             if not self._read_more():
                 return True
         return not found.group().isupper()
 
     def _array(self) -> Rows:
-        """There is no telling where a row starts after a broken one, so that ends the file."""
+        """Yields an array's rows. A broken one ends the file, since the next can't be found."""
         self._advance(self._at + 1)
         count = 0
         while (character := self._next_character()) != "]":
@@ -196,7 +196,7 @@ class _JsonText:
         self._advance(self._at + 1)
 
     def _value(self, where: str) -> Row | InputError:
-        """Raises, and stays where it is, if the value's end can't be found."""
+        """Reads the next row. If its end can't be found, this raises and does not move."""
         value, end = self._decode(where)
         source = self._buffer[self._at : end]
         self._advance(end)
@@ -231,7 +231,7 @@ class _JsonText:
             raise InputError(f"{where}: not valid JSON ({cause}). Mend or remove it.")
 
     def _skip_to_next_object(self) -> None:
-        """The rest of the line goes, and so do the deeper lines of a row that has several."""
+        """Skips the rest of a bad row: its line, and any lines below that are indented further."""
         indent = self._column
         next_row = re.compile(rf"\n(?=[ \t]{{0,{indent}}}[^\s\]}}])")
         while not (found := next_row.search(self._buffer, self._at)):

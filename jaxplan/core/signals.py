@@ -1,4 +1,4 @@
-"""SIGTERM, which is how a cluster says that the machine is about to be taken away, and Ctrl-C.
+"""Stops a run cleanly on Ctrl-C, or on SIGTERM, by which a cluster takes a machine back.
 
 An exception from a signal handler lands wherever Python happens to be. A finalizer, a callback of
 the garbage collector or a bare `except` swallows it, so it is raised until it gets through.
@@ -27,7 +27,7 @@ _arrived: list[int] = []
 
 
 def stop_if_signalled() -> None:
-    """For a place where new work begins, so that none does after a signal was swallowed."""
+    """Raises if a signal has arrived. Call it before new work, in case one was swallowed."""
     if _arrived:
         raise _STOPS[_arrived[0]]
 
@@ -102,7 +102,7 @@ def _handled_by(handler: Callable[[int, object], None]) -> Iterator[None]:
 
 
 def _is_impatient() -> bool:
-    """Only a second Ctrl-C may cut the saving short, and it does so once."""
+    """Whether a second Ctrl-C has come, which may cut the saving short. It counts once."""
     if impatient := _arrived[1:].count(signal.SIGINT) > 0:
         del _arrived[1:]
     return impatient

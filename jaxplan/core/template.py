@@ -37,7 +37,7 @@ class Chat:
 
 
 class Template:
-    """Gives a template all that it has a place for, and the rest as plain text.
+    """Renders chats with a model's template. Whatever it has no field for is given as text.
 
     `opens_thinking` says that a prompt ends inside a thinking block, as DeepSeek-R1's does.
     """
@@ -79,7 +79,7 @@ class Template:
         return Chat(turns, tools)
 
     def render(self, chat: Chat, *, thinking: bool = False, open_turn: bool = True) -> str:
-        """By default, the prompt for the next reply."""
+        """Renders a chat as text, which by default ends with the opening of the next reply."""
         try:
             return self._tokenizer.apply_chat_template(
                 chat.turns,
@@ -250,7 +250,7 @@ def _with_text_arguments(turn: Turn) -> Turn:
 
 
 def _with_short_ids(messages: History) -> Iterator[Message]:
-    """A result that names no call answers the earliest one that has had no answer."""
+    """Gives each call an id that Mistral takes. A result with none answers the oldest call."""
 
     def short(call_id: str) -> str:
         digest = hashlib.sha256(call_id.encode()).hexdigest()

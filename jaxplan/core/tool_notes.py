@@ -1,4 +1,4 @@
-"""Three forms of sentence about a tool, which are all that a tiny model can read or be told."""
+"""Notes on how to call a tool, in three fixed forms of sentence that a tiny model can learn."""
 
 import dataclasses
 import re
@@ -15,7 +15,7 @@ _NOTE = re.compile(
 
 @dataclasses.dataclass(frozen=True)
 class Note:
-    """`topic` is `FIRST` or `AFTERWARDS`, with another tool, or a parameter, with an example."""
+    """One fact about a tool: a tool to call `FIRST` or `AFTERWARDS`, or a parameter's format."""
 
     tool: str
     topic: str
@@ -35,13 +35,13 @@ def notes_in(text: str) -> list[Note]:
 
 
 def with_notes(text: str, notes: Iterable[Note]) -> str:
-    """A new note takes the place of one on the same tool and topic."""
+    """Adds notes to a text. A new note replaces one on the same tool and topic."""
     kept = {(note.tool, note.topic): note for note in [*notes_in(text), *notes]}
     return _rewritten(text, kept.values())
 
 
 def tidied(text: str) -> str:
-    """Each note once, and in the order of use, which is the one that a tiny model has learned."""
+    """Puts a text's notes in the order of use, each once, as a tiny model has learned them."""
     return _rewritten(text, dict.fromkeys(notes_in(text)))
 
 

@@ -37,9 +37,9 @@ _SAID_BY_A_SIGNATURE = {"type", "properties", "required", "additionalProperties"
 
 @dataclasses.dataclass(frozen=True)
 class Tool:
-    """`parameters` is a JSON schema. `run` takes the arguments, and a bare schema has none.
+    """A tool that an agent may call. `parameters` is a JSON schema, and `run` may be absent.
 
-    `reply_shape` helps an LLM to simulate the tool.
+    `run` takes the arguments, and `reply_shape` helps an LLM to simulate the tool.
     """
 
     name: str
@@ -67,7 +67,7 @@ class Call:
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
-        """`name {...}`, `name({...})`, ToolBench's `Action Input:`, or an object with both parts.
+        """Reads a call: `name {...}`, `name({...})`, ToolBench's `Action Input:`, or one object.
 
         Nothing is evaluated.
         """
@@ -128,7 +128,7 @@ def answer_in(episode: Episode) -> str:
 
 
 def action_in(turn: str) -> str | None:
-    """A call in its one spelling. It may span lines. Of parallel calls, it is the first."""
+    """Finds a turn's call of a tool, and spells it in one way. Of several, it takes the first."""
     said = replies.parse_turn(turn).text
     # A call before a reflection has been taken back.
     reflections = (found.end() for kind, found in marks.marks(said) if kind == "aside")
@@ -182,5 +182,5 @@ def _type(schema: Any) -> str:
 
 
 def cue_for(tool: str) -> str:
-    """What a tool's notes and an expert's advice about it are matched by."""
+    """The key that matches a tool's notes with an expert's advice about that tool."""
     return f"you call {tool}"

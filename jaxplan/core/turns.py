@@ -34,7 +34,7 @@ _READY = re.compile(r"\s*ok(?:ay)?[\s.,!]*(?:i'll follow your instructions.*)?",
 
 
 def plain_turn(thought: str, action: str) -> str:
-    """An action of several lines is fenced if it would not be read back whole."""
+    """Writes a turn. An action of several lines is fenced if it would not be read back whole."""
     if "\n" in action and whole_action(f"Action: {action}") != action:
         return f"{THOUGHT} {thought}\nAction:\n{decoration.FENCE}\n{action}\n{decoration.FENCE}"
     return f"{THOUGHT} {thought}\nAction: {action}"
@@ -55,7 +55,7 @@ def last_action(text: str) -> str | None:
 
 
 def plain_action(text: str) -> str:
-    """The same in lower case, where actions are plain words that hold no tick or star."""
+    """A reply's action in lower case, for environments whose actions are plain words."""
     return re.sub(r"[`*]", "", last_action(text) or "").lower().strip()
 
 
@@ -170,7 +170,7 @@ def observed(observation: str) -> Message:
 
 
 def seed_of(history: History) -> int:
-    """The same history draws the same, whichever episodes are played beside it."""
+    """A seed made from a history, so that its draws don't depend on other episodes."""
     text = "\n".join(message.content for message in history)
     return int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:4]) >> 2
 

@@ -12,7 +12,7 @@ _open: contextvars.ContextVar[tuple[collections.Counter[str], ...]] = contextvar
 
 @contextlib.contextmanager
 def counting() -> Iterator[collections.Counter[str]]:
-    """Gets all that this task, and those that it starts, `add` inside."""
+    """Yields a counter of all that this task, and the tasks that it starts, `add` inside."""
     counts: collections.Counter[str] = collections.Counter()
     token = _open.set((*_open.get(), counts))
     try:

@@ -1,4 +1,4 @@
-"""Between blocking code and `async` code."""
+"""Runs a coroutine from blocking code, and a blocking function from a coroutine."""
 
 import asyncio
 import concurrent.futures
@@ -47,7 +47,7 @@ def _run(task: asyncio.Task[Result]) -> Result:
 
 
 def _cancel_the_rest(loop: asyncio.AbstractEventLoop) -> None:
-    """A parent raises its child's signal again, which would cut the runner's own clean-up short."""
+    """Cancels the tasks that are left, though they may raise a child's signal again."""
     while tasks := asyncio.all_tasks(loop):
         for task in tasks:
             task.cancel()
@@ -56,7 +56,7 @@ def _cancel_the_rest(loop: asyncio.AbstractEventLoop) -> None:
 
 
 async def within(seconds: float, function: Callable[[], Result]) -> Result:
-    """Raises `TimeoutError` after that long. The thread can't be killed, but holds nothing up."""
+    """Calls a function on a daemon thread, and raises `TimeoutError` if it takes too long."""
     answer: concurrent.futures.Future[Result] = concurrent.futures.Future()
     answer.set_running_or_notify_cancel()
 

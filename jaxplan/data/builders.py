@@ -26,7 +26,7 @@ _SPLIT_NAME = re.compile(r"\w+", re.ASCII)
 
 
 class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """Rows keep their order, so a data set trains exactly as its file does."""
+    """Builds a data set whose rows keep their order, so that it trains just as its file does."""
 
     VERSION = tfds.core.Version(VERSION)
     holds: type[Record] = Conversation
@@ -146,7 +146,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _turns(messages: History) -> list[Row]:
-    """TFDS can't nest lists without TensorFlow, so calls are JSON and ranges are "0-12 30-41"."""
+    """Flattens turns for TFDS, which nests no lists: calls are JSON, and ranges "0-12 30-41"."""
     return [
         {key: turn.get(key, "") for key in _TEXTS}
         | {

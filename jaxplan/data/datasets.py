@@ -47,7 +47,7 @@ class Dataset:
 
     @contextlib.contextmanager
     def _on_disk(self) -> Iterator[str]:
-        """ArrayRecord reads through its own C++ code, which knows none of our buckets."""
+        """Yields a local folder with the data set, because ArrayRecord can't read a bucket."""
         if not files.in_bucket(self.folder):
             yield str(self.folder)
             return
@@ -86,7 +86,7 @@ def locate(path: epath.PathLike) -> Dataset | None:
 
 
 def _row(example: Row) -> Row:
-    """Back in the layout that it was built from."""
+    """Converts a TFDS example back to the layout of the row that it was built from."""
     row = {key: _plain(value) for key, value in example.items()}
     row["task"] = row.get("task") or None
     row["success"] = {0: False, 1: True}.get(row.get("success", -1))

@@ -15,7 +15,7 @@ _BYTES_IN_MEMORY = 1 << 26
 
 
 class DiskList(Generic[Item]):
-    """Items are compressed. Once they are many they go to a file, which ends with the process."""
+    """A list of compressed items, which moves to a temporary file once it is large."""
 
     def __init__(self) -> None:
         # Not /tmp, which is often memory too.

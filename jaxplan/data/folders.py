@@ -25,7 +25,7 @@ _NAMES_SHOWN = 3
 
 @dataclasses.dataclass(frozen=True)
 class DataFile:
-    """Its split is `declared` by a layout of Hugging Face's, or else is guessed from its name."""
+    """A file of rows. Its split is `declared` by a layout of Hugging Face's, or by its name."""
 
     path: epath.PathLike
     split: str = splits.TRAIN

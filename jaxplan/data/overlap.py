@@ -26,7 +26,7 @@ class RowTask(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Overlap:
-    """A row's held-out task, and what tells. A "shared opening" is also a training task's."""
+    """The held-out task that a row is on. A "shared opening" is also a training task's."""
 
     split: str
     task: str
@@ -82,7 +82,7 @@ def name_key(task: str) -> str:
 
 
 def tasks_if_any(env: Environment, split: str) -> Sequence[str]:
-    """With recorded trajectories, a run needs no data for the splits that it doesn't play."""
+    """Lists a split's tasks, or none if its data is missing, as it may be in a run on logs."""
     with contextlib.suppress(InputError):
         return env.tasks(split)
     return ()
@@ -116,7 +116,7 @@ def _openings(env: Environment, tasks: Sequence[str], label: str) -> Iterator[tu
 
 
 def _opening_key(opening: str) -> bytes:
-    """The same for the ways in which the papers' harnesses render one opening."""
+    """Hashes an opening observation, alike for each way that the papers' harnesses render it."""
     start = min((opening.index(sign) for sign in OPENINGS.values() if sign in opening), default=0)
     if origin_of(text := _LABELS.sub("", opening[start:].strip())):
         # A price limit is drawn at random.

@@ -95,7 +95,7 @@ class ExampleFile:
         return self._source.fingerprint()
 
     def check_for_training(self) -> None:
-        """One held-out split that is given by itself is taken to be meant. Several are not."""
+        """Refuses to train on several held-out splits, and warns if the data is a single one."""
         held_out = list(filter(splits.is_held_out, self._source.counts))
         if held_out and not self._source.chosen:
             if len(held_out) > 1:

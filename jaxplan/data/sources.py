@@ -73,7 +73,7 @@ class Source:
             yield where, row
 
     def _split(self, of_row: str, of_file: str) -> str:
-        """Where the files tell the splits apart, a row's own word can only hold it out."""
+        """Decides a row's split. If its file has one, the row's own can only hold it out."""
         if self._picked and (splits.is_held_out(of_file) or not splits.is_held_out(of_row)):
             return of_file
         # Files that belong together are one split, whichever topics they are named for.

@@ -21,7 +21,7 @@ from jaxplan.envs.alfworld.game import GRAMMARS
 
 @dataclasses.dataclass
 class Contents:
-    """Counts of rows, but for `situations` and `grammars`, which count steps, and `calls`.
+    """What a data set holds. `situations` and `grammars` count steps, and most others rows.
 
     A pair's steps and calls are those of its chosen side. `calls` and `tools` go by a tool's name.
     """
@@ -41,7 +41,7 @@ class Contents:
 
 @dataclasses.dataclass(frozen=True)
 class Lengths:
-    """`longest` has each example's longest sequence. `distinct` is `tokens` after sharing."""
+    """Token counts of a data set. `distinct` counts the prefixes that a batch shares once."""
 
     longest: np.ndarray
     tokens: int
@@ -76,7 +76,7 @@ def contents_of(records: Iterable[Record]) -> Contents:
 
 
 def lengths_of(examples: Examples, *, batch_size: int, shuffle: Shuffle, seed: int) -> Lengths:
-    """Over the batches of the first epoch."""
+    """Counts the tokens in the batches of the first epoch."""
     epoch = batches(examples, batch_size=batch_size, shuffle=shuffle, seed=seed)
     longest, tokens, scored, distinct = [], 0, 0, 0
     for batch in itertools.islice(epoch, math.ceil(len(examples) / batch_size)):

@@ -1,4 +1,4 @@
-"""What the rollout loop and the recipes count on in an environment, as a check."""
+"""Checks that an environment behaves as the rollout loop and the recipes need it to."""
 
 import contextlib
 import math
@@ -35,7 +35,7 @@ def check_contract(make_env: MakeEnvironment, tasks_per_split: int) -> None:
 
 
 def _check_task(make_env: MakeEnvironment, task: str) -> bool | None:
-    """Whether the expert won, if there is one."""
+    """Checks the rules on one task. Returns whether the expert won, or None if there is none."""
     on = f"on the task {task!r}"
     with contextlib.closing(make_env()) as env, contextlib.closing(make_env()) as twin:
         opening = env.reset(task)
@@ -77,7 +77,7 @@ def _has_expert(env: Environment) -> bool:
 
 
 def _expert_episode(env: Environment, on: str) -> tuple[list[str], list[Outcome]]:
-    """With no expert, a few of the actions that the environment lists."""
+    """Plays the expert's episode, or without an expert a few of the actions that are listed."""
     actions: list[str] = []
     outcomes: list[Outcome] = []
     guided = _has_expert(env)

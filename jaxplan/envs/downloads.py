@@ -109,7 +109,7 @@ def _already_there(path: pathlib.Path) -> InputError:
 
 
 def _looks_like_json(path: pathlib.Path) -> bool:
-    """By its two ends, because it may be gigabytes long."""
+    """Whether a file starts and ends as JSON data does. It may be too long to parse."""
     with path.open("rb") as file:
         start = file.read(64).lstrip()
         file.seek(max(0, path.stat().st_size - 64))

@@ -35,12 +35,12 @@ def first_drawn(task: str, draw: Callable[[random.Random], Level | None]) -> Lev
 
 
 def levels_hash(split: str, level_of: Callable[[str], object]) -> str:
-    """Covers all of a test, and as many of the tasks to train on."""
+    """Hashes a split's levels: all of a test's, and the same number of those for training."""
     levels = [level_of(task) for task in task_names(split)[: SIZES["test"]]]
     return hashlib.sha256(repr(levels).encode()).hexdigest()
 
 
 def split_of(fixed_parts: Iterable[Sequence[tuple[int, int]]]) -> str:
-    """Goes by what no move changes, so no position in a test level ever comes up in training."""
+    """Picks a level's split by what no move changes, so no test position comes up in training."""
     digest = hashlib.sha256(repr([sorted(part) for part in fixed_parts]).encode()).digest()
     return _SHARES[int.from_bytes(digest[:4]) % len(_SHARES)]

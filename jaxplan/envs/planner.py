@@ -15,7 +15,7 @@ Each turn, reply with a line that starts with "Thought:" and then a line that st
 
 
 class Solvable(Environment):
-    """It has a text form, and with `shows_images` one in pictures."""
+    """An environment that can find its own solution. With `shows_images`, it shows pictures."""
 
     shows_images = False
 

@@ -1,6 +1,7 @@
 """Recorded trajectories as an environment, so that they can stand in for its expert.
 
-Whatever the action, the next observation is the recorded one. So only the record can be played.
+Whatever the agent does, it is shown the next recorded observation. So jaxplan can't tell whether
+another action would also have worked, and counts any that differs from the log as a mistake.
 """
 
 import dataclasses
@@ -16,7 +17,7 @@ from jaxplan.core.records import Advice, Conversation, History, Message, Outcome
 
 @dataclasses.dataclass(frozen=True)
 class Recording:
-    """`mistakes` has, by step, the turns that are to be read and not learned."""
+    """One logged episode. `mistakes` has, by step, the turns that are read and not learned."""
 
     instruction: str
     observations: tuple[str, ...]
@@ -80,7 +81,7 @@ def _thought(turn: replies.ParsedReply) -> str:
 
 
 def _final_answer(text: str, chat: History, env: Environment) -> str | None:
-    """A log of tool calls ends in plain words, where an environment of tools wants a call."""
+    """Turns the plain words that end a log of tool calls into a call of `finish`."""
     if not (text and any(message.tool_calls for message in chat)):
         return None
     return env.parse_action(markup.with_calls("", [ToolCall(tools.FINISH, {"answer": text})]))
@@ -96,7 +97,7 @@ def _why_no_action(turn: replies.ParsedReply, env: Environment) -> str:
 
 
 class Recorded(Environment, Expert):
-    """Parses actions as `env` does, so that an agent is trained as it is tested."""
+    """Replays recordings, as their own expert. It parses actions as `env` does in the test."""
 
     name = "expert.data"
 

@@ -46,7 +46,7 @@ class Document(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Collection:
-    """`summary` is whatever the maker of a stored collection wanted kept with it."""
+    """Records with a search index. `summary` is whatever its maker stored with it."""
 
     record_at: Callable[[int], Record]
     keys: np.ndarray
@@ -65,7 +65,7 @@ class Collection:
         sources: Sequence[pathlib.Path],
         documents: Callable[[Record], Iterable[Document]],
     ) -> Self:
-        """Built in the cache once for these `sources`, and memory-mapped from then on.
+        """Opens the index of these `sources`, which is built in the cache once and then mapped.
 
         `documents` is given the summary to add to. That has the sources' `hashes` already.
         """
@@ -111,7 +111,7 @@ def terms(text: str) -> list[str]:
 
 
 def _term(word: str) -> str:
-    """Empty for a stop word."""
+    """Stems a word. The stem of a stop word is empty."""
     word = _POSSESSIVE.sub("", word)
     if word in _STOP_WORDS:
         return ""

@@ -13,7 +13,7 @@ from jaxplan.core.records import Outcome
 
 
 class Wrapper(Environment):
-    """Leaves everything to `inner`."""
+    """An environment that passes every call on to `inner`, for subclasses to change a few."""
 
     def __init__(self, inner: Environment) -> None:
         self.name, self.splits, self.other_tests = inner.name, inner.splits, inner.other_tests

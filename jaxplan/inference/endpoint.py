@@ -29,7 +29,7 @@ _SEED_STRIDE = 1_000_003
 
 
 class Endpoint:
-    """`url` ends in `/v1`. `model` may be left out if the server lists only one.
+    """A model on a server, whose `url` ends in `/v1`. If it lists one, `model` may be left out.
 
     Error messages name each keyword as a key of the config's `section`.
     """

@@ -20,7 +20,7 @@ SCHEMA_STYLES = ("openai", "anthropic", "mcp")
 
 @dataclasses.dataclass(frozen=True)
 class Edit:
-    """New texts. What it doesn't name stays as it is."""
+    """A change to a manual's texts. What it doesn't name stays as it is."""
 
     descriptions: Mapping[str, str] = dataclasses.field(default_factory=dict, hash=False)
     workflow: str | None = None
@@ -51,12 +51,12 @@ class Manual:
         return Manual({**self.tools, **changed}, workflow)
 
     def changes(self, descriptions: Mapping[str, str], workflow: str | None) -> Edit:
-        """Those of these texts that are new."""
+        """Makes an edit of those of these texts that differ from the manual's."""
         new = {n: text for n, text in descriptions.items() if text != self.tools[n].description}
         return Edit(new, None if workflow == self.workflow else workflow)
 
     def notes_on(self, name: str) -> str:
-        """Its description, and the workflow's sentences about it."""
+        """Joins a tool's description and the workflow's sentences about that tool."""
         named = re.compile(rf"(?<![\w-]){re.escape(name)}(?![\w-])")
         steps = filter(named.search, sentences(self.workflow))
         return tidied(" ".join([self.tools[name].description, *steps]))
@@ -83,7 +83,7 @@ class Manual:
 
     @classmethod
     def load(cls, path: epath.Path) -> Self:
-        """From the file, or from the `knowledge` folder or workdir that it is in."""
+        """Reads a manual from its file, or from the `knowledge` folder or workdir that has it."""
         if (path := manual_in(path)).is_dir():
             raise InputError(
                 f"{path} has no {MANUAL_FILE}. Give the workdir of a finished run that writes one."

@@ -26,7 +26,7 @@ def holds_rules(path: epath.PathLike) -> bool:
 
 
 def read_rules(path: epath.PathLike) -> list[dict[str, Any]]:
-    """Each has a `text`, and ours have what they were learned from."""
+    """Reads a file of rules. Each has a `text`, and ours also say what they were learned from."""
     rules = [rule for _, record in read_rows(path) for rule in _rules_in(record, path)]
     if not rules:
         raise _no_rules(path)

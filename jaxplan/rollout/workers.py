@@ -11,7 +11,7 @@ Result = TypeVar("Result")
 
 
 class Worker(threading.Thread):
-    """It never ends, because an object that it made may work on no other thread."""
+    """A thread for environments' calls. It never ends, as what it made may work on no other."""
 
     def __init__(self) -> None:
         super().__init__(name="jaxplan-environment", daemon=True)

@@ -67,7 +67,7 @@ def _with_messages(row: Row, field: str) -> Row:
 
 
 def _with_request(row: Row) -> Row:
-    """OpenAI's pairs keep their messages and tools under `input`."""
+    """Lifts the messages and tools out of `input`, where OpenAI's pairs keep them."""
     if isinstance(request := decoded(row.get("input")), dict) and "messages" in request:
         is_request = holds_turns(request["messages"]) and "preferred_output" in row
         return row | {"input": ""} | filled(request) if is_request else row
@@ -119,7 +119,7 @@ def _layout(given: Row, row: Row) -> Callable[[Row], Record]:
 
 
 def _field_advice(row: Row) -> str:
-    """Points to turns that no layout would read."""
+    """Advises `--field` if a key holds turns that no layout would read."""
     is_answered = row.keys() & chats.ANSWER_KEYS and row.keys() & chats.QUESTION_KEYS
     for key, value in row.items():
         is_read = is_answered and key in (*_TEXT_KEYS, "history")
@@ -154,6 +154,6 @@ def _check(record: Record, row: Row) -> None:
 
 
 def _has_ranges(row: Row) -> bool:
-    """Ranges that cover all of a row are likelier a slip than a verdict, and training says so."""
+    """Whether a turn has `unscored` ranges. If those cover a whole row, training reports it."""
     turns = (turn for value in row.values() for turn in listed(value))
     return any(isinstance(turn, dict) and turn.get("unscored") for turn in turns)

@@ -40,7 +40,7 @@ _NO_PLACE = dict.fromkeys(MEDIA_KEYS, "jaxplan trains on text alone. Remove the 
 
 
 def chat_keys(row: Row) -> list[str]:
-    """The usual keys of turns that hold a list, or else those that must."""
+    """Finds the keys that hold a row's turns, or that should and hold something else."""
     lists = [key for key in CHAT_KEYS if isinstance(decoded(row.get(key)), list)]
     return present(row, lists) or [key for key in CHAT_KEYS[:2] if key in row]
 
@@ -68,7 +68,7 @@ def chat_in(row: Row) -> Turns:
 
 
 def answered(row: Row) -> Conversation:
-    """A question and its answer. Before a `completion`, no turn is learned."""
+    """Reads a row with a question and its answer. Before a `completion`, no turn is learned."""
     key = (present(row, ANSWER_KEYS) or [key for key in ANSWER_KEYS if key in row])[0]
     if all(row.get(each) in _EMPTY for each in QUESTION_KEYS):
         raise InputError(f'it has "{key}", but its "prompt" or "input" is missing, null or empty.')
@@ -132,7 +132,7 @@ def opened(row: Row, turns: Turns) -> Turns:
 
 
 def require_within(turns: Turns, row: Row, keys: Iterable[str]) -> None:
-    """Beside a row's turns, these keys may only say again what the turns say."""
+    """Refuses a row if one of these keys has text that is not in its turns, and would be lost."""
     for key in present(row, keys):
         try:
             is_copy = is_within(turns, turns_of(row, key, None if key == "history" else "user"))

@@ -12,7 +12,7 @@ from jaxplan.data.layouts.values import decoded, filled, text_of
 
 
 def episode_chat(steps: Iterable[tuple[str, str]], instruction: str = "") -> Conversation:
-    """From what the agent saw at each step, and what it said."""
+    """Makes a chat from what the agent saw at each step, and what it said."""
     return _chat(((seen, [Message("assistant", said)]) for seen, said in steps), instruction)
 
 

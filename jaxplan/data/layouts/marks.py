@@ -136,7 +136,7 @@ def _amounts(marked: Row, names: Collection[str]) -> dict[str, float | None]:
 
 
 def _refuse_masks(marked: Row) -> None:
-    """A list of marks may go by token or by step, and `mask: 1` means opposite things to some."""
+    """Refuses masks, which may go by token or by step, and whose 1 may mean either thing."""
     for key in present(marked, ("mask", *_MASKS)):
         match key, decoded(marked[key]):
             case "mask", str(role) if role.lower() == "user":

@@ -61,7 +61,7 @@ def turns_of(row: Row, key: str, role_of_text: Role | None = None) -> Turns:
 
 
 def _exchange(turn: Any) -> list[Row]:
-    """Alpaca's history and ms-swift's conversations hold a question and its answer together."""
+    """Splits an item that holds a question and its answer, as in Alpaca's history, into turns."""
     turn = filled(turn) if isinstance(turn, dict) else turn
     match turn:
         case [str(asked), str(answer)]:
@@ -160,7 +160,7 @@ def _messages(turn: Row, role: Role, *, is_call: bool = False) -> list[Message]:
 
 
 def _is_quoted(key: str, reasoning: Any, content: Any) -> bool:
-    """A log may keep a copy of the thinking block, or of the thought, that is in the content."""
+    """Whether this reasoning is only a log's copy of what the content has already."""
     if not (isinstance(reasoning, str) and isinstance(content, str)):
         return False
     thinking = content if key == "thought" else content.rpartition(markup.THINK_CLOSE)[0]
@@ -178,7 +178,7 @@ def _content(turn: Row) -> Any:
 
 
 def _result_parts(content: Any) -> list[Any]:
-    """A tool may return any JSON value, and a model reads that as text."""
+    """The parts of a tool's result. Any JSON value that is not typed parts becomes text."""
     parts = listed(content)
     types = (*_TEXT_TYPES, *_MEDIA, "tool_result")
     typed = parts and all(isinstance(part, dict) and part.get("type") in types for part in parts)

@@ -32,7 +32,7 @@ _LABELS = {"Think": "Thought", "ActionPath": "ActionPath", None: "Action"}
 
 
 def is_trajectory(row: Row) -> bool:
-    """The files for HotpotQA keep a transcript under `prompt`, beside the right `answer`."""
+    """Whether a row holds a transcript: under `traj`, or as for HotpotQA under `prompt`."""
     is_asked = "question" in row and not row.keys() & {"completion", "output", "response"}
     return "traj" in row or bool(is_asked and _NUMBERED.search(str(row.get("prompt"))))
 
@@ -70,7 +70,7 @@ def _transcript_in(output: str) -> str:
 
 
 def _undecorated(text: str) -> str:
-    """With plain labels. Where there is no observation, Markdown may be an ordinary list."""
+    """Takes the Markdown off a transcript's labels. A text with no observation stays as it is."""
     plain = _DECORATED.sub(r"\1:", text)
     return plain if "\nObservation" in plain else text
 

@@ -84,7 +84,7 @@ def text_of(row: Any, key: str) -> str:
 
 
 def _cell(key: str, text: str) -> Any:
-    """A cell's turns. Any other JSON may be an answer, and stays text."""
+    """Decodes a cell that holds turns. Any other JSON may be an answer, and stays text."""
     if isinstance(value := decoded(text), str) and _OPENS_TURNS.match(text):
         raise InputError(
             f'"{key}" holds turns that are cut off or are not JSON. Save the data as JSON Lines, '
@@ -98,7 +98,7 @@ def _is_null(value: Any) -> bool:
 
 
 def _without_nulls(value: Any) -> Any:
-    """Arrow gives each object the keys of all the others in its column, at any depth."""
+    """Drops nulls at any depth, since Arrow gives each object the keys of all in its column."""
     if isinstance(value, dict):
         return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
     return list(map(_without_nulls, value)) if isinstance(value, list) else value

@@ -17,7 +17,7 @@ _REACT_SCORE = re.compile(r"Your score \(min 0.0, max 1.0\): (\d+\.?\d*)")
 
 
 def scripted_episode(row: Row) -> Conversation:
-    """Each step holds an action and the page that it led to."""
+    """Reads a log of the text environment, whose steps hold an action and the page after it."""
     steps = steps_of(row)
     seen = [text_of(row, "opening"), *(text_of(step, "observation") for step in steps)]
     said = [f"Action: {text_of(step, 'action')}" for step in steps]
@@ -25,7 +25,7 @@ def scripted_episode(row: Row) -> Conversation:
 
 
 def react_episodes(text: str, where: str) -> Rows:
-    """Its pages stay in ReAct's own rendering, and a `think[...]` becomes the next thought."""
+    """Reads the output of ReAct's notebook. A `think[...]` becomes the next turn's thought."""
     if not (episodes := list(_REACT_EPISODE.finditer(text))):
         yield where, InputError(f"{where}: {NO_KNOWN_FORM}")
     for number, episode in enumerate(episodes, start=1):
@@ -73,7 +73,7 @@ def _steps(views: list[Row]) -> Iterator[tuple[str, str]]:
 
 
 def _outline(view: Row) -> str:
-    """The log has no page's text, so this is what it does have."""
+    """Stands in for a page's text, which the log lacks, with its instruction and product codes."""
     content = view.get("content") or {}
     shown = content.get("search_result_asins") or [content.get("asin", "Search")]
     return SEPARATOR.join(["Instruction:", view["goal"]["instruction_text"], *shown])

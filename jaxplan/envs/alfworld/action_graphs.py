@@ -32,7 +32,7 @@ def action_graphs(grammar: Grammar) -> ActionKnowledge:
 
 
 def _graph(*errand: tuple[str, str]) -> ActionGraph:
-    """The search is the same in every task. The `errand` is what is then done with the object."""
+    """A graph of the search that all tasks share, and the `errand` that is done after it."""
     verbs = ("take", *(turns.verb(form) for form, _ in errand))
     moves = ("go", "open", "examine")
     anything = (*moves, "close", *verbs)

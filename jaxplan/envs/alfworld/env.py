@@ -52,7 +52,7 @@ class _Games(Hashable, Protocol):
 
 
 class _HouseholdTasks(Environment):
-    """All that doesn't depend on where the games come from."""
+    """What the official games and the generated ones share: the engine and the expert."""
 
     splits = ("train", "valid_seen", "valid_unseen")
     _world: World
@@ -95,7 +95,7 @@ class _HouseholdTasks(Environment):
         return type_in(turns.task_line(opening))
 
     def action_knowledge(self) -> ActionKnowledge:
-        """In the grammar of the last game played, or else of the smallest split that is there."""
+        """The action graphs, in the grammar of the last game played or of the first one found."""
         if hasattr(self, "_world"):
             return action_graphs(self._world.game.grammar)
         for split in ("valid_unseen", "valid_seen"):
@@ -118,7 +118,7 @@ class _HouseholdTasks(Environment):
         return twin
 
     def expert(self, learned_from: "_HouseholdTasks | None" = None) -> Expert:
-        """It knows where things usually are from the `train` split: ours, or another's."""
+        """Makes an expert that knows where things usually are in `train`: ours, or another's."""
         return AlfWorldExpert(
             goal=self._world.game.goal,
             grammar=self._world.game.grammar,

@@ -20,7 +20,7 @@ _AS_GOOD = 0.5
 
 
 class AlfWorldExpert(Expert):
-    """Reads `transcript`, the growing list of observations, and never the state of the game.
+    """Advises from `transcript`, the growing list of observations, and not the game's state.
 
     Beyond that it knows only `in_reach`: the receptacles that `look` would say it is facing.
     """
@@ -206,7 +206,7 @@ class AlfWorldExpert(Expert):
         ]
 
     def _worth_another_look(self) -> set[str]:
-        """The place of a first item counts as unsearched for the second.
+        """The places to search again for a second item, because the first came from there.
 
         That can waste a step, and spares a tiny model having to count what it saw there.
         """

@@ -48,7 +48,7 @@ class Goal:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Game:
-    """Things go by the names that a player types, and mappings are in the order they are listed."""
+    """One household and its goal. Names are those that a player types, in the order listed."""
 
     grammar: Grammar
     task: str

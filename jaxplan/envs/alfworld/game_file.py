@@ -86,7 +86,7 @@ def _grouped(inner_and_outer: list[tuple[str, str]]) -> dict[str, tuple[str, ...
 
 @functools.lru_cache(maxsize=512)
 def _fits(facts: tuple[tuple[str, str], ...]) -> frozenset[tuple[str, str]]:
-    """Cached, because all games in one room have the same long table."""
+    """Reads which receptacles take which objects. All games in a room share this long table."""
     return frozenset((r.removesuffix("type"), o.removesuffix("type")) for r, o in facts)
 
 

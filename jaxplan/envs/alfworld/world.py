@@ -14,7 +14,7 @@ _KNIVES = ("knife", "butterknife")
 
 
 class World:
-    """Each verb's method returns its feedback, or None and changes nothing if it doesn't apply."""
+    """A game in play. Each verb's method returns its feedback, or None if nothing happens."""
 
     def __init__(self, game: Game) -> None:
         self.game = game

@@ -21,7 +21,7 @@ _REPOSITORY = "https://github.com/google-deepmind/boxoban-levels/archive"
 
 
 class Boxoban(Sokoban):
-    """A task is SPLIT/FILE/NUMBER, as in test/000/7."""
+    """Sokoban on levels from files. A task is SPLIT/FILE/NUMBER, as in test/000/7."""
 
     name, max_steps = "boxoban", 120
     splits, other_tests = tuple(_FOLDERS), ("medium", "hard")
@@ -41,7 +41,7 @@ class Boxoban(Sokoban):
         return checked_level(file, *blocks_in(file)[number])
 
     def fingerprint(self, split: str) -> str:
-        """A run asks for this before it starts, so a malformed level is found then."""
+        """Hashes a split's levels, and so finds a malformed one before a run starts."""
         digest = hashlib.sha256()
         for file in self._files(split):
             digest.update(

@@ -19,7 +19,7 @@ _FORM = f"{FORM} An action is one of: up, down, left, right."
 
 
 class GridGame(Solvable):
-    """A task is SPLIT/NUMBER. `legend` explains the text's signs, and `look` the picture's."""
+    """A game on a grid. `legend` explains the signs of its text, and `look` its picture."""
 
     splits = tuple(levels.SIZES)
     example_plan = ("up", "left", "left")
@@ -29,14 +29,14 @@ class GridGame(Solvable):
 
     @abc.abstractmethod
     def draw_level(self, rng: random.Random, split: str) -> Rows | None:
-        """None if this draw is too easy, can't be won, or belongs to another split."""
+        """Draws a level. None if it is too easy, can't be won, or belongs to another split."""
 
     @abc.abstractmethod
     def start(self, level: Rows, task: str) -> None: ...
 
     @abc.abstractmethod
     def move(self, move: str) -> Outcome | None:
-        """The outcome if the move ends the game."""
+        """Makes a move, and returns the outcome if that ends the game."""
 
     @abc.abstractmethod
     def board(self) -> Rows: ...
@@ -78,7 +78,7 @@ class GridGame(Solvable):
         return f"generated levels of {self.name}"
 
     def thought(self, plan: Sequence[str]) -> str:
-        """Among moves that repeat, a small model can keep its place only by their numbers."""
+        """States the plan with numbered moves, by which a small model can keep its place."""
         numbered = enumerate(plan, self._moves_made + 1)
         return plan_thought([f"step {number} {move}" for number, move in numbered])
 

@@ -71,7 +71,7 @@ class FrozenLakeInPictures(FrozenLake):
 
 
 class SlipperyLake(FrozenLake):
-    """Its expert takes the shortest way as if it could not slip."""
+    """A lake on which moves may slip. Its expert takes the shortest way as if none did."""
 
     name, max_steps, grip = "frozenlake-slippery", 30, 0.8
     goal = f"{FrozenLake.goal} One move in five slips to one side."

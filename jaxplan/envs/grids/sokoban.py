@@ -71,7 +71,7 @@ class SokobanInPictures(Sokoban):
 
 @functools.cache
 def _held_out(kind: type[Sokoban], split: str) -> list[Rows]:
-    """The rooms are so small that levels drawn one by one would repeat."""
+    """Draws all of a held-out split's levels together, since one by one they would repeat."""
     game, rng = kind(), random.Random(split)
     found: dict[Rows, None] = {}
     while len(found) < SIZES[split]:

@@ -27,7 +27,7 @@ class Room:
 
     @functools.cached_property
     def live(self) -> frozenset[Cell]:
-        """A box on any other cell can never get to a target."""
+        """The cells from which a box can still get to a target."""
         return frozenset(itertools.chain(*self.pushes.values()))
 
     def _pulled_from(self, target: Cell) -> dict[Cell, int]:
@@ -72,7 +72,7 @@ def _touches(cell: Cell, boxes: Boxes) -> bool:
 
 
 def _pushes_needed(room: Room, boxes: Boxes) -> float:
-    """By the best way to share out the targets."""
+    """A lower bound on the pushes left, from the best matching of boxes with targets."""
     from scipy.optimize import linear_sum_assignment
 
     costs = [[far.get(box, math.inf) for box in boxes] for far in room.pushes.values()]
@@ -83,7 +83,7 @@ def _pushes_needed(room: Room, boxes: Boxes) -> float:
 
 
 def _jammed(room: Room, boxes: Boxes, box: Cell) -> bool:
-    """In a full square of four cells, no box can move again."""
+    """Whether a box is stuck off its target, in a square of four cells that are all full."""
     for down, right in itertools.product((-1, 1), repeat=2):
         square = set(itertools.product((box[0], box[0] + down), (box[1], box[1] + right)))
         if square & room.floor <= boxes and (square & boxes) - room.targets:

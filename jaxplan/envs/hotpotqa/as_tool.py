@@ -20,7 +20,7 @@ _SEARCH = Tool("search", "Searches articles.", object_schema({"query": {"type": 
 
 
 class HotpotQaTool(ToolEnvironment):
-    """A made-up scenario asks about the training questions' paragraphs, and searches those."""
+    """HotpotQA as a tool's tasks. Made-up scenarios search the training questions' paragraphs."""
 
     name, max_steps, judged = "hotpotqa-tool", 10, False
     other_tests = HotpotQa.other_tests

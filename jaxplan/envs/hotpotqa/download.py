@@ -47,7 +47,7 @@ def download(data_dir: str | None, *, mirror: str | None) -> str:
 
 
 def ids_in_pickle(content: bytes) -> list[str]:
-    """Found in the bytes, because loading a pickle can run code."""
+    """Finds the questions' ids in a pickle's bytes, because loading a pickle can run code."""
     return list(dict.fromkeys(key.decode() for key in re.findall(rb"5a[0-9a-f]{22}", content)))
 
 
@@ -59,7 +59,7 @@ def _convert(folder: pathlib.Path) -> None:
 
 
 def _write_official(parts: Iterable[pathlib.Path], path: pathlib.Path) -> None:
-    """A row at a time, because the training file is half a gigabyte."""
+    """Converts Parquet files to one official file, a row at a time to save memory."""
     rows = (in_official_layout(row) for part in parts for _, row in read_rows(part))
     with files.naming_a_full_disk(path), path.open("w") as file:
         file.write("[")

@@ -26,7 +26,7 @@ _WORD = re.compile(r"\w{4,}")
 
 
 class HotpotExpert(Expert):
-    """`seen` and `actions` grow as the episode goes on. `seen` starts with the question."""
+    """Advises from `seen`, which starts with the question, and `actions`. Both grow in play."""
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class HotpotExpert(Expert):
         return [sentences[n] for n in self._question.evidence[title] if n < len(sentences)]
 
     def _leads(self, unread: dict[str, list[str]], read: str) -> Iterator[Advice]:
-        """The best first. None repeats a search, which would show nothing new."""
+        """Yields the ways to find unread evidence, the best first, with no search made twice."""
         article = self._reader.article
         sentences = unread.get(article["title"]) if article else None
         if article and sentences and (word := _keyword(sentences[0], article["sentences"], read)):

@@ -25,7 +25,7 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[^\sa-z])")
 
 @dataclasses.dataclass(frozen=True)
 class Question:
-    """`evidence` gives the supporting sentences of each title, counted from 0."""
+    """A question and its paragraphs. `evidence` has each title's supporting sentences, from 0."""
 
     text: str
     answer: str
@@ -35,7 +35,7 @@ class Question:
 
 
 def split_questions(folder: pathlib.Path, split: str) -> dict[str, Question]:
-    """By their ids. The test questions were drawn from the official files: none is trained on."""
+    """Reads a split's questions by id. `train_full` leaves out those that the tests have."""
     questions = {k: q for name in FILES[split] for k, q in read_questions(folder / name).items()}
     if split == "train_full":
         tests = [folder / name for name in FILES["test"] if (folder / name).exists()]
@@ -69,7 +69,7 @@ def read_questions(path: pathlib.Path) -> dict[str, Question]:
 
 
 def in_official_layout(row: Row) -> Row:
-    """The Hub's copy has `id` for `_id`, and two parallel lists for each list of pairs."""
+    """Converts a row of the Hub's copy, which has `id` and parallel lists, to the official form."""
     official = {"_id" if key == "id" and "_id" not in row else key: row[key] for key in row}
     for key, paired in (("supporting_facts", "sent_id"), ("context", "sentences")):
         if isinstance(lists := row.get(key), dict):

@@ -11,7 +11,7 @@ _RESULTS = 5
 
 @dataclasses.dataclass
 class Reader:
-    """`opened` has the titles so far. `lookup` is the last keyword, and how often it was given."""
+    """One episode's reading. `lookup` is the last keyword, and how often it was given."""
 
     articles: Collection
     article: Record | None = None

@@ -1,4 +1,4 @@
-"""The office's records, and the 15 tools that work on them. Nothing here is hidden or odd."""
+"""The office's records, and the 15 tools that work on them, without their quirks."""
 
 import dataclasses
 import random
@@ -17,7 +17,7 @@ VALUES = {
 
 @dataclasses.dataclass
 class Books:
-    """Each docstring is the tool's description."""
+    """The office's records. Each method is a tool, and its docstring is the description."""
 
     bookings: dict[tuple[str, str], str]
     access: set[tuple[str, str]]

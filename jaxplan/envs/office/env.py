@@ -21,7 +21,7 @@ _REAL = variants.Variant(QUIRKS, variants.descriptions_with(CLAIMS))
 
 
 class Office(ToolEnvironment):
-    """Practice and training tasks are in made-up offices, and tell nothing of this one."""
+    """Errands with tools. Training tasks are in made-up offices, whose quirks are different."""
 
     name, splits, judged, has_templates = "office", tuple(_SIZES), False, True
     shows_example = False  # Its tiny agent is trained on calls.
@@ -74,7 +74,7 @@ class Office(ToolEnvironment):
         return Outcome("Finished.", float(right), done=True, success=right)
 
     def expert(self) -> Expert:
-        """In practice it has only what is shown, and in training the true notes when stuck."""
+        """Makes an expert that reads the notes shown, and in training the true ones if stuck."""
         jobs, shown = tasks.jobs(self.scenario), self.instruction()
         if self._task.startswith(PRACTICE):
             return Reader(jobs, shown, self.exchanges)

@@ -98,7 +98,7 @@ def readings(parameter: str) -> dict[str, tuple[str, int]]:
 
 
 class Desk:
-    """The books, behind their quirks."""
+    """Carries out calls on the books, once they meet the demands of each tool's quirk."""
 
     def __init__(self, books: Books, quirks: Mapping[str, Quirk]) -> None:
         self.books, self._quirks = books, quirks

@@ -76,7 +76,7 @@ class Reader(Expert):
 
 
 def _next_call(job: Call, notes: Mapping[str, Note], stage: str) -> Call | None:
-    """`stage` is `FIRST`, the job's tool, `AFTERWARDS`, or empty when the job is done."""
+    """A job's next call. `stage` is `FIRST`, the job's tool, `AFTERWARDS`, or empty when done."""
     if stage in (FIRST, AFTERWARDS) and stage in notes:
         return Call(notes[stage].value)
     if stage in (AFTERWARDS, ""):

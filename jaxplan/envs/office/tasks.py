@@ -13,7 +13,7 @@ _TEST_SHARE = 5  # One in so many sets of tools is kept for the test.
 
 
 def is_test(gold: Sequence[str]) -> bool:
-    """No other task, scenario or practice has a test task's set of tools."""
+    """Whether this set of tools is kept for the test, so that no other task has it."""
     return len(gold) > 1 and zlib.crc32(" ".join(sorted(gold)).encode()) % _TEST_SHARE == 0
 
 
@@ -27,7 +27,7 @@ def drawn_task(name: str, *, test: bool) -> Scenario:
 
 
 def task_for(gold: Sequence[str], rng: random.Random) -> Scenario | None:
-    """None for tools that make no task, such as two questions."""
+    """Draws a task that needs these tools. None if they make no task, as two questions don't."""
     if not set(gold) <= set(JOBS) or len(set(gold) & set(QUESTIONS)) > 1:
         return None
     gold = sorted(gold, key=lambda tool: tool in QUESTIONS)

@@ -35,7 +35,7 @@ def descriptions_with(notes: Iterable[Note]) -> dict[str, str]:
 
 
 def documented_variant(rng: random.Random) -> Variant:
-    """Some notes are missing or wrong, but none that no error would reveal."""
+    """Draws an office with notes on its quirks. Where one is wrong or missing, an error tells."""
     quirks = {tool: random_quirk(tool, rng) for tool in JOBS}
     share, described, workflow = (
         rng.choice((0.3, 0.9, 1.0)),

@@ -42,7 +42,7 @@ def read(action: str) -> tuple[str, list[float]] | None:
 
 @dataclasses.dataclass(frozen=True)
 class Chore:
-    """Each of the `goals` names a cube and the zone or cube it must lie on, from the bottom up."""
+    """A tabletop task. Each goal names a cube and what it must lie on, from the bottom up."""
 
     kind: str
     start: Table
@@ -103,7 +103,7 @@ def named(name: str, solids: Sequence[Solid]) -> Solid | None:
 
 
 def draw_chore(rng: random.Random, kind: str, split: str) -> Chore | None:
-    """The last cube is in no goal. In two tasks of three it starts in the way."""
+    """Draws a task. One cube is in no goal, and in two tasks of three it starts in the way."""
     *spots, black, white = rng.sample(_CROSSINGS, _CUBES + 2)
     if split_of([spots[:-1], [black, white]]) != split:
         return None

@@ -13,7 +13,7 @@ from jaxplan.envs.planner import FORM, Solvable
 
 
 class ControlTask(Solvable):
-    """A subclass replaces its state and never changes it in place, so a shallow copy is a clone.
+    """A task in 3D. A subclass never changes its state in place, so a shallow copy is a clone.
 
     `legend` explains the text form, and `look` the picture.
     """

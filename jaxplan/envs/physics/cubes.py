@@ -44,7 +44,7 @@ def point(spot: Spot, height: float) -> Vector:
 
 
 def spot_of(solid: Solid) -> Spot:
-    """To the nearest centimetre."""
+    """A solid's point on the table, to the nearest centimetre."""
     x, y = (round(100 * part + TABLE_SIDE / 2) for part in solid.position[:2])
     return x, y
 

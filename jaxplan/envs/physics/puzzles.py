@@ -21,7 +21,7 @@ Look = tuple[str, str]
 
 @dataclasses.dataclass(frozen=True)
 class Puzzle:
-    """`answer` is the text of the right option, and `others` those of the rest, in order."""
+    """A scene and its question, with the text of the right option and of the `others`."""
 
     solids: tuple[Solid, ...]
     question: str
@@ -34,7 +34,7 @@ def staged(solids: Sequence[Solid]) -> Stage:
 
 
 def _hidden(rng: random.Random, slot: int) -> Puzzle | None:
-    """Two options are behind the two screens, and two are not in the scene."""
+    """Asks what is behind a screen. Two options are behind screens, and two are absent."""
     looks, screens = _looks(rng), _screens(rng)
     places = [rng.choice(_behind(screen)) for screen in screens]
     hidden = [_object(look, place) for look, place in zip(looks, places, strict=False)]
@@ -46,7 +46,7 @@ def _hidden(rng: random.Random, slot: int) -> Puzzle | None:
 
 
 def _count(rng: random.Random, slot: int) -> Puzzle | None:
-    """As many objects are in view whatever the answer is."""
+    """Asks how many objects there are. The same number is in view whatever the answer."""
     looks, screens = _looks(rng), _screens(rng)
     places = rng.sample([place for screen in screens for place in _behind(screen)], slot)
     hidden = [_object(look, place) for look, place in zip(looks, places, strict=False)]
@@ -60,7 +60,7 @@ def _count(rng: random.Random, slot: int) -> Puzzle | None:
 
 
 def _side(rng: random.Random, slot: int) -> Puzzle | None:
-    """The answer is the same whether "furthest" is taken in the picture or on the ground."""
+    """Asks what is furthest to one side from elsewhere, in the picture and on the ground alike."""
     objects = _scattered(rng, _looks(rng)[:OPTIONS], (-1.3, 1.3))
     way, moves = rng.choice(
         [
@@ -86,7 +86,7 @@ def _side(rng: random.Random, slot: int) -> Puzzle | None:
 
 
 def _turn(rng: random.Random, slot: int) -> Puzzle | None:
-    """Three options are to the left, to the right and behind, and one is not in the scene."""
+    """Asks what is ahead after a turn. Three options are around the camera, and one is absent."""
     looks, here = _looks(rng), complex(*FIRST_CAMERA.position[:2])
     ways = rng.sample([("90 degrees left", 90), ("90 degrees right", -90), ("round", 180)], 3)
     bearings = [FIRST_CAMERA.yaw + angle + rng.uniform(-8, 8) for _, angle in ways]

@@ -47,7 +47,7 @@ class Pose(NamedTuple):
 
 
 class Room:
-    """It never changes once it is made. `passages` are the moves that collide with nothing."""
+    """A furnished room, which never changes. `passages` are the moves that hit nothing."""
 
     def __init__(self, furniture: list[Solid], target: Solid) -> None:
         solids = [*_walls(), *furniture]
@@ -63,7 +63,7 @@ class Room:
         return Pose(cell, pose.heading) if (pose.cell, cell) in self.passages else pose
 
     def route(self, pose: Pose) -> tuple[str, ...]:
-        """Empty at a goal, and where none can be reached."""
+        """The best actions from a pose to the target. Empty at a goal, or if none is in reach."""
         actions = []
         while action := self._best.get(pose):
             actions.append(action)
@@ -82,7 +82,7 @@ class Room:
         return [cell for cell, hit in zip(cells, hits, strict=True) if hit is self.target]
 
     def _goals(self) -> frozenset[Cell]:
-        """Being near doesn't count across an obstacle."""
+        """The cells that are near the target, with no obstacle in between."""
         there = self.target.position[:2]
         near = [
             (x, y) for x, y in _CELLS if 0 < math.dist((x * STRIDE, y * STRIDE), there) <= REACH
@@ -117,7 +117,7 @@ class Level:
 
 
 def draw_level(rng: random.Random, kind: str) -> Level | None:
-    """The target can be seen from the start: at once, or by turning on the spot."""
+    """Draws a room and a start from which the target is seen, at once or after turning."""
     furniture = _furniture(rng)
     room = Room(furniture, target := furniture[-1])
     for cell in room.in_line_with_target(rng.sample(_CELLS, len(_CELLS)), _EYE_HEIGHT):
@@ -168,7 +168,7 @@ def _walls() -> list[Solid]:
 
 
 def _passages(solids: list[Solid]) -> frozenset[tuple[Cell, Cell]]:
-    """The walker's base is a ball, so the space that one move sweeps is a capsule."""
+    """Finds the moves that hit nothing. The walker is a ball, so a move sweeps a capsule."""
     model = compiled(solids, [Solid("sweep", "capsule", (_BODY_RADIUS, STRIDE / 2), (0, 0, 0))])
     data, found = mujoco.MjData(model), set()
     for cell, (heading, lying) in itertools.product(_CELLS, enumerate([(0, 1, 0), (1, 0, 0)])):

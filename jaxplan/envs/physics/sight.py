@@ -16,7 +16,7 @@ _ALL_BUT_PAINT = {"geomgroup": _FIRST_GROUP, "flg_static": True, "bodyexclude": 
 
 @dataclasses.dataclass(frozen=True)
 class Camera:
-    """Its view is square. In degrees: `yaw` is anticlockwise from +x, and `pitch` is upwards."""
+    """A camera with a square view. In degrees, `yaw` is anticlockwise from +x, `pitch` upwards."""
 
     position: Vector
     yaw: float
@@ -56,7 +56,7 @@ class Stage:
         self.solids, self.model = tuple(solids), compiled(solids)
 
     def data(self) -> mujoco.MjData:
-        """A new one each time, because MuJoCo uses it as scratch space."""
+        """Makes the stage's MuJoCo data, anew each time because MuJoCo uses it as scratch space."""
         data = mujoco.MjData(self.model)
         mujoco.mj_kinematics(self.model, data)
         mujoco.mj_camlight(self.model, data)

@@ -40,7 +40,7 @@ _MODEL = """\
 
 @dataclasses.dataclass(frozen=True)
 class Solid:
-    """`shape` and `size` are a MuJoCo geom's, so sizes are halves. `turn` is a quaternion."""
+    """An object, with a MuJoCo geom's `shape` and half `size`. `turn` is a quaternion."""
 
     name: str
     shape: str
@@ -67,7 +67,7 @@ def ruled_floor(name: str, side: float, squares: int, colour: Vector) -> list[So
 
 
 def compiled(fixed: Sequence[Solid], loose: Sequence[Solid] = ()) -> mujoco.MjModel:
-    """Geoms keep the order given. Each loose solid has a free joint: 7 numbers of `qpos`."""
+    """Builds a MuJoCo model, with geoms in this order. Each loose one has 7 numbers of `qpos`."""
     parts = [f"<geom {_form(solid)} {_pose(solid)}/>" for solid in fixed]
     parts += [f"<body {_pose(solid)}><freejoint/><geom {_form(solid)}/></body>" for solid in loose]
     return mujoco.MjModel.from_xml_string(_MODEL.format("".join(parts)))

@@ -83,7 +83,7 @@ class Tabletop(ControlTask):
         return opening.rpartition("Task: ")[2].partition(" ")[0]
 
     def admissible_actions(self) -> Sequence[str]:
-        """Any numbers may be given. These aim at a cube or a zone, or go 10 cm from a cube."""
+        """Lists a few of the actions: those that aim at a cube or zone, or 10 cm from a cube."""
         spots = sorted({arranging.on_table(spot_of(cube)) for cube in self.table.cubes})
         zones = [spot_of(zone) for zone in self.chore.zones]
         near = {spot: _ten_from(spot) for spot in spots}
@@ -100,7 +100,7 @@ class Tabletop(ControlTask):
         return "generated MuJoCo tables, a stand-in for ManiSkill's primitive-skill tasks"
 
     def _listed(self, stage: Stage) -> list[str]:
-        """In the order of their names, which tells nothing about the goal."""
+        """Describes what is in view, in the order of the names, which tells nothing of the goal."""
         seen, lines = stage.seen(CAMERA), []
         for cube in filter(seen.__contains__, self.table.cubes):
             if below := cubes.support(cube, self.table):

@@ -17,7 +17,7 @@ CAMERA_ACTIONS = (*_MOVES, *_TURNS, *_ORBITS)
 
 
 def camera_after(actions: Sequence[str]) -> Camera:
-    """An orbit swings the camera about the scene's centre, which is the origin."""
+    """The camera after these actions. An orbit swings it about the scene's centre, the origin."""
     (x, y, height), yaw = FIRST_CAMERA.position, FIRST_CAMERA.yaw
     place = complex(x, y)
     for action in actions:

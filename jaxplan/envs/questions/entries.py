@@ -16,7 +16,7 @@ from jaxplan.envs.questions.env import Question
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Entry:
-    """`where` names the file and the row. `answer` is the right option's letter."""
+    """One question of a benchmark. `where` names its file and row, and `answer` is a letter."""
 
     where: str
     kind: str

@@ -19,7 +19,7 @@ first answer is final."""
 
 @dataclasses.dataclass(frozen=True)
 class Question:
-    """`images` are as `core.images` embeds them. `answer` is a place in `options`, from 0."""
+    """A question whose `images` are embedded as text. `answer` is an index of `options`."""
 
     text: str
     images: tuple[str, ...]
@@ -49,7 +49,7 @@ class VisualQuestions(Environment):
 
     @abc.abstractmethod
     def question(self, task: str) -> Question:
-        """`reset` calls this, and keeps the result in `asked` and its argument in `task`."""
+        """Makes a task's question. `reset` keeps it in `asked`, and the task's name in `task`."""
 
     @abc.abstractmethod
     def view(self, moves: Sequence[str]) -> str:

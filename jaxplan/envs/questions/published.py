@@ -15,7 +15,7 @@ from jaxplan.envs.questions.env import Question, VisualQuestions
 
 
 class PublishedQuestions(VisualQuestions):
-    """A task is SPLIT/NUMBER. `layout` pairs splits with files, and `home` says where they are."""
+    """A published benchmark. `layout` pairs its splits with files, which are from `home`."""
 
     camera_actions = tuple(panning.MOVES)
     title: str
@@ -52,7 +52,7 @@ class PublishedQuestions(VisualQuestions):
         return f"{self.title}'s {' and '.join(file.name for file in self._files[split])}"
 
     def fingerprint(self, split: str) -> str:
-        """A run asks for this before it starts, so a bad row or image is found then."""
+        """Hashes a split's rows and images, and so finds a bad one before a run starts."""
         entries, digest = self._entries(split), hashlib.sha256()
         hashes: dict[pathlib.Path, str] = {}
         progress = Progress(f"checking {self.title}'s images", len(entries))

@@ -40,7 +40,7 @@ _STEPS_WITHOUT_A_LIMIT = 100
 
 
 class ScienceWorld(Environment):
-    """With the `easy` simplification. `data_dir` holds the papers' lists."""
+    """ScienceWorld with its `easy` simplification. `data_dir` holds the papers' lists."""
 
     name, splits = "scienceworld", SPLITS
     _ended: Outcome | None
@@ -79,7 +79,7 @@ class ScienceWorld(Environment):
         return self._opening["task"]
 
     def step(self, action: str) -> Outcome:
-        """The reward is the highest score so far. A wrong `focus` ends the episode, as a loss."""
+        """Plays an action. The reward is the highest score so far, and a wrong `focus` loses."""
         if self._ended:
             return self._ended
         answer = self._ask("step", action)
@@ -111,7 +111,7 @@ class ScienceWorld(Environment):
         return self._ask("actions")
 
     def expert(self) -> Expert:
-        """A gold path is slow to make, and making it restarts the episode."""
+        """Makes an expert. Its gold path is made once, which restarts and replays the episode."""
         if not self._gold:
             opening = self._surviving(lambda worker: self._replay(worker, gold=True))
             self._gold = with_teleports(opening["gold"])
@@ -127,7 +127,7 @@ class ScienceWorld(Environment):
         return self._surviving(lambda worker: worker.ask(method, *arguments))
 
     def _surviving(self, work: Callable[[pool.Worker], Any]) -> Any:
-        """A worker that is lost is replaced once, and the episode is played again to here."""
+        """Asks a worker. If it is lost, another replays the episode and is asked, once."""
         self._worker = self._worker or pool.take()
         try:
             return work(self._worker)

@@ -32,7 +32,7 @@ _OUT_OF_STEPS = Advice("I see what is left to do.", "look around", *_REASONS["lo
 
 
 def with_teleports(gold: Sequence[str]) -> list[str]:
-    """A gold path opens doors and walks from room to room. The step limits leave no time for it."""
+    """Replaces a gold path's walks between rooms with teleports, to fit the step limits."""
     path: list[str] = []
     for action in (action.strip().lower() for action in gold):
         if moved := _MOVE.fullmatch(action):
@@ -45,7 +45,7 @@ def with_teleports(gold: Sequence[str]) -> list[str]:
 
 
 class GoldExpert(Expert):
-    """`played` grows as the episode goes on. After a detour it returns to the path's room.
+    """Follows a path, given what was `played`. After a detour it returns to the path's room.
 
     It can't undo a mistake that changed the experiment.
     """

@@ -73,7 +73,7 @@ _idle: list[Worker] = []
 
 
 def take() -> Worker:
-    """Never waits. The rollout loop limits how many episodes are in play."""
+    """Takes an idle worker or starts one. The rollout loop limits how many are in use."""
     try:
         return _idle.pop()
     except IndexError:

@@ -25,7 +25,7 @@ def task_name(name: str) -> str:
 
 @file_cache(maxsize=2)
 def read_splits(folder: pathlib.Path) -> Splits:
-    """`folder` holds the files, or holds them as ETO's repository does."""
+    """Reads the lists in a folder, which may be laid out as their authors' repository is."""
     folder = folder / FOLDER if (folder / FOLDER).is_dir() else folder
     for name in FILES:
         if not (folder / name).is_file():

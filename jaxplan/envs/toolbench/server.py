@@ -19,7 +19,7 @@ _MOST_BYTES = 1 << 24
 
 
 class VirtualServer:
-    """`url` ends in `/virtual`. The key comes from the environment, and is kept out of replies."""
+    """Calls APIs at a `url` that ends in `/virtual`. The key is kept out of all replies."""
 
     def __init__(self, url: str, *, key_variable: str, timeout: float) -> None:
         if not url.startswith(("http://", "https://")):
@@ -27,7 +27,7 @@ class VirtualServer:
         self._url, self._key, self._timeout = url, os.environ.get(key_variable, ""), timeout
 
     def check(self) -> None:
-        """Each of its servers answers an input that is not JSON itself, with no API and no LLM."""
+        """Checks that the server answers, with an input that makes it call no API and no LLM."""
         try:
             self._send(Api("Tools", "jaxplan", "check"), "not JSON")
         except (ToolError, TimeoutError) as error:

@@ -26,7 +26,7 @@ class Api:
         return cls(category, _plain(tool), _identifier(api))
 
     def name(self, *, shared: bool = False) -> str:
-        """A name that is too long, or `shared` with another category's, ends in a hash."""
+        """The API's name as a tool. One that is too long, or `shared`, ends in a hash."""
         name = f"{self.api}_for_{self.tool}"
         if len(name) <= _LONGEST_NAME and not shared:
             return name
@@ -45,7 +45,7 @@ def api_tool(name: str, entry: dict[str, Any]) -> Tool:
 
 
 def api_file_tools(content: dict[str, Any], path: pathlib.Path) -> list[Tool]:
-    """From a file of `toolenv/tools/CATEGORY`."""
+    """Reads the tools in a file of ToolBench's `toolenv/tools/CATEGORY`."""
     tools: list[Tool] = []
     try:
         for entry in content["api_list"]:
@@ -60,7 +60,7 @@ def api_file_tools(content: dict[str, Any], path: pathlib.Path) -> list[Tool]:
 
 
 def _schema(parameter: dict[str, Any]) -> dict[str, Any]:
-    """A listing's default is only an example."""
+    """Makes a parameter's JSON schema. What ToolBench calls its default is only an example."""
     schema: dict[str, Any] = {"type": _TYPES.get(str(parameter.get("type")).lower(), "string")}
     if description := (parameter.get("description") or "").strip():
         schema["description"] = description

@@ -109,7 +109,7 @@ class ToolEnvironment(Environment):
         return await self.toolbox.reply(tool, call)
 
     async def grade(self, answer: str) -> Outcome:
-        """A made-up scenario gets half of its reward for using its gold tools."""
+        """Has an LLM judge the answer. In a made-up scenario, using the gold tools earns half."""
         with of_a_service():
             model = self.toolbox.model()
             score = await judge.verdict(model, str(self.scenario), self.exchanges, answer)

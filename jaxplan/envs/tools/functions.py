@@ -68,7 +68,7 @@ def _tool(name: str, decorated: Any, plain: Any, source: str) -> Tool:
 
 @functools.cache
 def _shared_loop() -> asyncio.AbstractEventLoop:
-    """A lock or a client that `async` tools share belongs to one loop."""
+    """The one loop that runs all `async` tools, since they may share a lock or a client."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
     return loop
@@ -99,7 +99,7 @@ def _imported(source: str, stack: contextlib.ExitStack) -> types.ModuleType:
 
 
 def _forget_modules(folder: pathlib.Path, imported_before: set[str]) -> None:
-    """The next run must not get these modules' state, or take them for its own of the same name.
+    """Forgets the modules imported from a folder, so that the next run gets its own afresh.
 
     Installed packages stay, since many can't be imported twice, and so does what the user imported.
     """

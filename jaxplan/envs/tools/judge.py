@@ -38,7 +38,7 @@ _CHARACTERS, _VERDICT_TOKENS = 400, 64
 async def verdict(
     judge: LanguageModel, task: str, calls: Sequence[Exchange], answer: str
 ) -> float | None:
-    """1, 0.5 if it is unsure, or 0, as in StableToolBench. None if it gave no verdict."""
+    """Asks whether a task was solved: 1, 0.5 if unsure, or 0, and None with no verdict."""
 
     def parse(reply: str) -> float | None:
         reply = plain_answer(reply)

@@ -15,7 +15,7 @@ _SECONDS_TO_START = 60
 
 
 def served_tools(address: str, timeout: float, stack: contextlib.ExitStack) -> list[Tool]:
-    """`address` is a URL or a command. The session has a thread of its own until `stack` closes."""
+    """Lists the tools of the server at a URL or command, which stays open until `stack` closes."""
     if not address.strip():
         raise InputError("In tools.source, give mcp: a command or a URL.")
     mcp = import_extra("mcp", "mcp")
@@ -64,6 +64,6 @@ def served_tools(address: str, timeout: float, stack: contextlib.ExitStack) -> l
 
 
 def _leave(session: Any) -> None:
-    """A session that broke raises again as it closes, and that has been reported."""
+    """Closes a session. One that broke raises again here, which has been reported already."""
     with contextlib.suppress(Exception):
         session.__exit__(None, None, None)

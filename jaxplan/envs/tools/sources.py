@@ -20,7 +20,7 @@ _OTHER_KEYS = {"name", "description", "type", "strict", "title"}
 def load_tools(
     sources: Sequence[str], *, timeout: float, stack: contextlib.ExitStack
 ) -> list[Tool]:
-    """`stack` closes the servers that are started, and forgets the modules that are imported."""
+    """Loads the tools of all sources. Closing `stack` ends their servers and forgets modules."""
     found: dict[str, tuple[Tool, str]] = {}
     for source in sources:
         if not (own := list(_tools_at(source, timeout, stack))):

@@ -116,7 +116,7 @@ class Toolbox:
         return self.open_model()
 
     async def reply(self, tool: Tool, call: Call) -> str:
-        """Raises `ToolError` with what the agent should be told."""
+        """Runs, replays or simulates a call. A `ToolError` has what the agent should be told."""
         if tool.run:
             usage.add(real_calls=1)
             return await self._run(tool.run, call)

@@ -35,7 +35,7 @@ _PRODUCT_CODE = re.compile(r"b0[a-z\d]{8}|\d{9}x")
 
 
 class _Shopping(Environment):
-    """All that doesn't depend on where the shop comes from."""
+    """What the official shops and the generated one share: the pages, reward and expert."""
 
     name, max_steps = "webshop", 10
     other_tests = ("test",)
@@ -97,7 +97,7 @@ class _Shopping(Environment):
         return "options" if self._goal_of(task).options else "no_options"
 
     def parse_action(self, text: str) -> str | None:
-        """In lower case, but for a product's code, which is as the page shows it."""
+        """Reads an action in lower case. A product's code is spelled as the page shows it."""
         action = (turns.last_action(text) or "").lower()
         if not (parts := turns.bracketed(action)):
             return action or None
@@ -106,7 +106,7 @@ class _Shopping(Environment):
         return f"{verb}[{argument.upper() if is_code else argument}]"
 
     def admissible_actions(self) -> Sequence[str]:
-        """A search for any keywords works too."""
+        """Lists the page's clicks. A search for any keywords works too."""
         return [click(text) for text in self._visited[-1].links()]
 
     def clone(self) -> Self:

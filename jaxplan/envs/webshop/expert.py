@@ -37,7 +37,7 @@ def click(text: str) -> str:
 
 
 class WebShopExpert(Expert):
-    """`visited` grows as the episode goes on, by a page for each step."""
+    """Advises from the pages in `visited`, which grows by one at each step."""
 
     def __init__(self, goal: Goal, visited: Sequence[Page], max_steps: int) -> None:
         self._visited, self._max_steps, self._limit = visited, max_steps, goal.price_limit
@@ -46,7 +46,7 @@ class WebShopExpert(Expert):
         self._wanted = list(named or (("", value) for value in goal.options))
 
     def advise(self) -> Advice:
-        """The thought counts the steps, since what is worth trying depends on how many are left."""
+        """Gives the next move. Its thought counts the steps, which limit what is worth trying."""
         advice, missed = self._advice(self._visited[-1]), " I have missed." * self._misclicked()
         thought = f"Step {len(self._visited)}.{missed} {advice.thought}"
         return dataclasses.replace(advice, thought=thought)

@@ -35,7 +35,7 @@ class Goal:
 
 
 def ordered_goals(entries: Iterable[tuple[Product, Any]], *, human: bool) -> list[Goal]:
-    """From each product that has goals, with its entry in the file of instructions."""
+    """Makes the goals in the official order, from products and their entries of instructions."""
     goals_of = _human_goals if human else _synthetic_goals
     goals = [goal for product, entry in entries for goal in goals_of(product, entry)]
     random.Random(_OFFICIAL_SEED).shuffle(goals)
@@ -43,7 +43,7 @@ def ordered_goals(entries: Iterable[tuple[Product, Any]], *, human: bool) -> lis
 
 
 def practice_goal(product: Product, rng: random.Random) -> Goal:
-    """In the form of a synthetic goal, with words drawn from the listing.
+    """Makes up a goal in the form of a synthetic one, with words drawn from the listing.
 
     No one could guess those, so a model has to copy the request, and can't recite a known one.
     """

@@ -27,7 +27,7 @@ _FUNCTION_WORDS = frozenset(
 
 
 class Tagger(NamedTuple):
-    """`nouns` gives them in lower case, with their repeats."""
+    """A named way to find a title's nouns, which it gives in lower case, with repeats."""
 
     name: str
     nouns: Callable[[str], list[str]]
@@ -40,7 +40,7 @@ def chosen_tagger() -> str:
 
 
 def load_tagger(name: str) -> Tagger:
-    """`name` may also be the folder of a spaCy model."""
+    """Loads the approximate tagger, or the spaCy model with this name or in this folder."""
     if name == APPROXIMATE:
         return Tagger("approximate reward, without spaCy", _content_words)
     return _spacy_tagger(pathlib.Path(name) if os.path.isdir(name) else name)
@@ -78,6 +78,6 @@ def _missing(name: str, error: Exception) -> InputError:
 
 
 def _content_words(title: str) -> list[str]:
-    """Titles are capitalised, so spaCy takes most of their words for proper nouns."""
+    """Takes every content word for a noun, much as spaCy does in a capitalised title."""
     words = re.findall(r"\b[^\W\d]\w*", title.lower())
     return [word for word in words if word not in _FUNCTION_WORDS]

@@ -12,7 +12,7 @@ _PRICE_WHEN_NONE = 100.0
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Product:
-    """`prices` holds one price, or the two ends of a range."""
+    """One of the shop's products. `prices` holds its price, or the two ends of a range."""
 
     asin: str
     title: str

@@ -66,7 +66,7 @@ def _has_attribute(product: Product, attribute: str) -> bool:
 
 
 def _colour(option: str) -> str:
-    """Any part of a word counts, so "standard" is "tan"."""
+    """The colour that an option names, if any. As in WebShop, "standard" names "tan" too."""
     return next((colour for colour in _COLOURS if colour in option), option)
 
 

@@ -34,7 +34,7 @@ _SPLIT_OF_BUCKET = ("train",) * 7 + ("valid",) + ("test",) * 2
 
 @dataclasses.dataclass(frozen=True)
 class Shop:
-    """`splits` lists places in `goals`."""
+    """A shop's products and goals. Each of the `splits` lists indices of `goals`."""
 
     products: Collection
     goals: list[Goal]
@@ -45,7 +45,7 @@ class Shop:
         return [Product(**record) for record in self.products.search(keywords, _SEARCH_RESULTS)]
 
     def practice_goal(self, rng: random.Random) -> Goal:
-        """For a product that no held-out goal was written for, and mostly one with options."""
+        """Makes up a goal for a product that no held-out goal is about, mostly one with options."""
         for _ in range(_PRACTICE_DRAWS):
             product = Product(**self.products.record_at(rng.randrange(len(self.products))))
             suits = product.attributes and product.asin not in self._held_out_products
@@ -54,7 +54,7 @@ class Shop:
         raise InputError("Too few products have attributes to practise on. Set expert.practice=0.")
 
     def recoded(self, products: list[Product], rng: random.Random) -> list[Product]:
-        """Under other products' codes, so that a model has to read a code and can't know it."""
+        """Gives products other codes, so that a model has to read a code and can't recall it."""
         places = rng.sample(range(len(self.products)), len(products))
         codes = (self.products.record_at(place)["asin"] for place in places)
         return [dataclasses.replace(p, asin=code) for p, code in zip(products, codes, strict=True)]
@@ -67,7 +67,7 @@ class Shop:
 
 @file_cache(maxsize=2)
 def open_shop(folder: pathlib.Path, *, full: bool) -> Shop:
-    """The full shop has people's goals, and the small one synthetic goals."""
+    """Opens the full shop, with people's goals, or the small one, with synthetic goals."""
     names = FULL_FILES if full else SMALL_FILES
     for name in [*names, *(PAPER_SPLITS.values() if full else ())]:
         if not (folder / name).is_file():
@@ -105,7 +105,7 @@ def _documents(
     summary: Record,
     people: Record | None = None,
 ) -> Iterator[Document]:
-    """Puts each product that has goals into `summary`, with its entry."""
+    """Yields the products to index, and puts those that have goals into `summary`."""
     seen: set[Any] = {"nan"}
     summary["goals"] = []
     for where, row in rows:
@@ -131,7 +131,7 @@ def _goals(summary: Record, source: object, *, human: bool) -> list[Goal]:
 
 
 def _by_product(goals: list[Goal]) -> dict[str, list[int]]:
-    """A product's goals differ only in their options, so they all go to one split."""
+    """Splits goals by product, because one product's goals differ only in their options."""
     splits: dict[str, list[int]] = {split: [] for split in _SPLIT_OF_BUCKET}
     for place, goal in enumerate(goals):
         bucket = int.from_bytes(hashlib.sha256(goal.product.asin.encode()).digest()) % 10

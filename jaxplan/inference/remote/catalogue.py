@@ -15,7 +15,7 @@ from jaxplan.inference.remote.connection import (
 
 @dataclasses.dataclass(frozen=True)
 class Catalogue:
-    """`model` is the one to ask for. `owner` names the program, if it is a self-hosted server.
+    """A server's list of models. `model` is ours, and `owner` names a self-hosted program.
 
     `weights` is what the list says of it beyond its name. `is_alone` says that no other is listed.
     """
@@ -76,7 +76,7 @@ def _weights(entry: Json | None) -> str:
 
 
 async def _listing(connection: Connection) -> Any:
-    """This is the first request. A wrong address fails at once, and a busy server is waited for."""
+    """Asks for the list of models. A wrong address fails at once, and a busy server is awaited."""
     try:
         return await connection.request("models", retry=False)
     except UnreachableError:

@@ -56,7 +56,7 @@ class ChatApi:
         self._refused: set[str] = set()
 
     async def complete(self, messages: History, sampling: Sampling, **changes: Any) -> Reply:
-        """`changes` go into the request as they are, and None leaves a parameter out."""
+        """Asks for one completion. `changes` go into the request, where None drops a parameter."""
         body = self._body(messages, sampling) | changes
         try:
             answer = await self._post(body)
@@ -92,7 +92,7 @@ class ChatApi:
         return body
 
     async def _post(self, body: Json) -> Any:
-        """A parameter is given up for good only once a request has worked without it."""
+        """Sends a request, and again without any optional parameter that the server refuses."""
         refused = set(self._refused)
         while True:
             asked = body | ({"max_tokens": body[_LIMIT]} if _LIMIT in refused else {})

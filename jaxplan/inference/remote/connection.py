@@ -68,7 +68,7 @@ class SetupError(ServiceError, InputError):
 
 
 class Connection:
-    """Error messages name the keys of the config's `section`, which may have no `concurrency`."""
+    """An HTTP client for one server. Its errors name the keys of the config's `section`."""
 
     def __init__(
         self,
@@ -101,7 +101,7 @@ class Connection:
         return _parsed(await self._sent(send, retry))
 
     async def post_form(self, path: str, fields: Json, files: Mapping[str, Upload]) -> Any:
-        """The same for a multipart form."""
+        """Posts a multipart form. Returns the JSON, or the text if it is not."""
 
         def send(client: openai.AsyncOpenAI, options: openai.RequestOptions) -> Awaitable[str]:
             options["headers"] = {"Content-Type": "multipart/form-data"}
@@ -182,7 +182,7 @@ class Connection:
         return RefusedError(message, status, words)
 
     async def _client_until_the_loop_ends(self) -> AsyncIterator[openai.AsyncOpenAI]:
-        """`asyncio.run` closes its async generators, which is the last chance to close sockets."""
+        """Yields one client again and again, and closes it when the loop closes its generators."""
         # With these given, the client takes no host and no other key from the environment.
         key = self._key or "none"
         headers: dict[str, Any] = {"Authorization": f"Bearer {key}"}
@@ -197,7 +197,7 @@ class Connection:
 
 
 def _checked_url(url: str, section: str) -> str:
-    """No message repeats the URL, in case a key is in it."""
+    """Checks a server's URL. No message repeats it, in case a key is in it."""
     name = "--endpoint" if section == "endpoint" else f"{section}.url"
     if any(sign in url for sign in "@?#"):
         raise InputError(

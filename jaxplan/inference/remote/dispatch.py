@@ -14,7 +14,7 @@ Send = Callable[[], Awaitable[Reply]]
 
 @dataclasses.dataclass
 class _Traffic:
-    """By request hash: `wanted` is all that callers wait for, and `sent` has left already."""
+    """The requests in flight, by hash. Callers wait for the `wanted`, and some are `sent`."""
 
     slots: asyncio.Semaphore
     wanted: dict[str, asyncio.Task[Reply]] = dataclasses.field(default_factory=dict)
@@ -28,7 +28,7 @@ class Dispatcher:
         self._traffic = PerLoop(lambda: _Traffic(asyncio.Semaphore(concurrency)))
 
     async def sent(self, request: dict[str, Any], send: Send) -> Reply:
-        """A new reply, which equal requests in flight share."""
+        """Sends a request and returns its reply. Equal requests in flight share one."""
         digest, wanted = request_hash(request), self._traffic.get().wanted
         if digest not in wanted:
             wanted[digest] = asyncio.create_task(self._send_and_store(digest, send))

@@ -1,4 +1,4 @@
-"""Locks and sockets belong to one event loop, and each stage of a run has its own."""
+"""Keeps a value for each event loop, since a lock or a socket works in only one."""
 
 import asyncio
 from collections.abc import Callable

@@ -23,7 +23,7 @@ _ABOUT_IMAGES = re.compile(r"image|modal|vision|mmproj|content.*(string|type)", 
 
 
 async def check_key_and_model(api: ChatApi) -> str:
-    """Returns the model that the reply names, if it names one."""
+    """Checks that the server takes the key and the model's name. Returns the name it gives."""
     url, catalogue = api.connection.url, api.catalogue
     is_unlisted = bool(catalogue.names) and catalogue.model not in catalogue.names
     misnamed = unknown(f"{api.connection.section}.model", catalogue.model, catalogue.names)
@@ -88,7 +88,7 @@ async def repeats_an_open_turn(api: ChatApi) -> bool:
 
 
 async def check_images(api: ChatApi) -> None:
-    """Some servers refuse an image that their model can't read, and some drop it."""
+    """Checks that the model reads images. Some servers refuse them, and some drop them."""
     url, question = api.connection.url, "What is this?"
     image = images.from_picture(np.zeros((64, 64, 3), np.uint8))
     fix = "Serve a vision model (llama.cpp needs --mmproj), or use the environment's text form."
@@ -139,7 +139,7 @@ async def check_situation_tokens(api: ChatApi) -> None:
 
 
 async def _token_ids(api: ChatApi, text: str) -> list[int]:
-    """Empty if the server has no /tokenize. llama.cpp reads `content`, and the others `prompt`."""
+    """Asks the server for a text's token ids. Empty if it has no /tokenize."""
     address = f"{api.connection.url.removesuffix('/v1')}/tokenize"
     body = {"model": api.catalogue.model, "content": text, "prompt": text}
     try:

@@ -16,7 +16,7 @@ _PADDING = " and so on" * 4
 
 
 class TruncationCheck:
-    """A prompt is in doubt if its token count grew too little. One more request then settles it."""
+    """Checks that prompts are read whole, by one more request if a token count grew too little."""
 
     def __init__(self) -> None:
         self._counts: dict[int, int] = {}  # By the hash of a prompt that may yet be extended.

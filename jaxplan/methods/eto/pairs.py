@@ -8,7 +8,7 @@ from jaxplan.data.layouts.episodes import chat_of
 
 
 def trajectory_pairs(expert: Mapping[str, History], explored: Iterable[Episode]) -> list[Pair]:
-    """The expert won each of its tasks, so the rewards differ where the agent lost."""
+    """Pairs each episode that the agent lost with the expert's winning one on that task."""
     pairs = []
     for episode in explored:
         if episode.steps and not episode.success and episode.ending != "error":

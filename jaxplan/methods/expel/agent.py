@@ -103,7 +103,7 @@ async def extract_insights(teacher: LanguageModel, evidence: Sequence[str]) -> V
 
 
 def revise(votes: Votes, reply: str) -> Votes | None:
-    """None unless the reply has an edit, and all its edits can be made. No votes, no insight."""
+    """Applies a reply's edits to the insights. None if it has no edit, or an impossible one."""
     texts, counts, edits = list(votes), list(votes.values()), replies.fields(reply, _EDITS)
     for label, words in edits:
         command, _, number = label.partition(" ")

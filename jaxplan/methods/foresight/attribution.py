@@ -13,7 +13,7 @@ JUDGED: tuple[Cause, ...] = ("query", "reading", "action")
 
 
 def cause_by_rule(episode: Episode) -> Cause:
-    """Goes by the forecasts, the plan that the agent then stated, and what it did."""
+    """Finds a loss's cause from the forecasts, the plan that the agent stated, and what it did."""
     calls = [(n, call) for n, step in enumerate(episode.steps) for call in step.simulations]
     forecasts = {call.forecast for _, call in calls}
     if cause := _plain_cause(episode):
@@ -58,7 +58,7 @@ def _was_played(episode: Episode, number: int, call: Simulation) -> bool:
 def _by_stated_plan(
     episode: Episode, number: int, call: Simulation, *, same: Cause, other: Cause
 ) -> Cause:
-    """Actions alone don't tell a misreading from a slip. A stated one may have a number first."""
+    """Picks a cause by whether the agent's stated plan is the one that it simulated."""
     if not (stated := simulations.plan_in(episode.steps[number].text)[: call.taken]):
         return "unjudged"
     is_same = len(stated) == call.taken and all(map(str.endswith, stated, call.actions))

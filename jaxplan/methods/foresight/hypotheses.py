@@ -10,7 +10,7 @@ HYPOTHESES = 3
 
 
 def hypotheses_agent(setup: AgentSetup) -> Agent:
-    """Each plan is proposed blind to the others' results, so that none is a mere patch of one."""
+    """Makes an agent that proposes each plan blind to the others' results, and then chooses."""
     voice, count = Voice.of(setup), setup.options.get("hypotheses", HYPOTHESES)
 
     async def act(history: History) -> Turn:

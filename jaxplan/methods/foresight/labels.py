@@ -48,7 +48,7 @@ class LabelledEpisode:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Labeller:
-    """The agent has `tries` at a step, the first greedy.
+    """Labels an expert's episode. The agent has `tries` at each step, the first greedy.
 
     `follow_rate` of its failing first tries are played, so that later steps show how to recover.
     """
@@ -60,7 +60,7 @@ class Labeller:
     async def __call__(
         self, env: Environment, script: DemonstrationSpec, steps: int | None
     ) -> LabelledEpisode:
-        """The episode's first `steps`, or all."""
+        """Labels the episode's first `steps`, or all of them."""
         rng, labelled = random.Random(f"labels {script}"), []
         rest: Plan = ()
         for step in itertools.islice(Demonstration(env, script), steps):
@@ -74,7 +74,7 @@ class Labeller:
         return LabelledEpisode(script.task, tuple(labelled))
 
     async def _try(self, env: Environment, history: History) -> tuple[str | None, list[Plan]]:
-        """The first try if it fails, and each plan that does. In turn, they share one cache."""
+        """Samples plans in turn, to share a cache. Returns a failed first turn, and failures."""
         said = [await self.voice.say(history, draw=draw) for draw in range(self.tries)]
         texts = [replies.parse_turn(reply).text for reply in said]
         failed = [text for text in texts if not wins(env, simulations.plan_in(text))]

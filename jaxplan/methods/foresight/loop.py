@@ -55,7 +55,7 @@ def _notes(history: History) -> list[str]:
 
 
 def _memory(history: History, latest: str) -> str:
-    """The first note is the goal, and is never forgotten."""
+    """Writes out the latest notes, after the first, which is the goal and is always kept."""
     notes = _notes(history)
     goal, *others = [*notes, latest] if latest else notes
     return "\n".join([prompts.MEMORY.format(goal=goal), *(f"- {n}" for n in others[-_NOTES_KEPT:])])

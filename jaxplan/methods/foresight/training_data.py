@@ -25,7 +25,7 @@ def nowhere(step: LabelledStep, right: Plan, rng: random.Random) -> Sequence[Pla
 
 
 def where_needed(step: LabelledStep, right: Plan, rng: random.Random) -> Sequence[Plan]:
-    """Some of the agent's own failures may come first, so that it learns to go on after one."""
+    """Simulates at steps that the agent failed. Some failures come first, to teach going on."""
     if not step.failures:
         return ()
     shown = rng.randint(1, CALLS - 1) if rng.random() < _FAILING_RATE else 0
@@ -33,7 +33,7 @@ def where_needed(step: LabelledStep, right: Plan, rng: random.Random) -> Sequenc
 
 
 def at_random(rate: float) -> Placement:
-    """Teaches how to simulate and not when. Now and then the right plan is not the last."""
+    """Simulates at random steps, which teaches how to simulate and not when."""
 
     def place(step: LabelledStep, right: Plan, rng: random.Random) -> Sequence[Plan]:
         if rng.random() >= rate:

@@ -19,7 +19,7 @@ _MOST_DRAWS = 6
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Voice:
-    """Without `prefill`, a turn's opening is asked for in words, as hosted models need."""
+    """Writes an agent's turns. Without `prefill`, it asks for a turn's opening in words."""
 
     model: LanguageModel
     max_tokens: int = 256
@@ -63,7 +63,7 @@ def told(history: History, words: str) -> list[Message]:
 
 
 def tried_plans(history: History) -> list[Plan]:
-    """Those that were simulated since the last real observation."""
+    """The plans that were simulated since the last real observation."""
     asked = history[simulations.step_start(history) + 1 :: 2]
     return [plan for message in asked for plan in simulations.queries(message.content)]
 

@@ -50,7 +50,7 @@ def knowagent_agent(setup: AgentSetup) -> Agent:
 
 
 def _knowledge(setup: AgentSetup) -> tuple[ActionKnowledge, int]:
-    """A recipe's, a file's or else the environment's, and the number of examples to go with it."""
+    """Loads a recipe's, a file's or the environment's knowledge, with its number of examples."""
     given, env = setup.knowledge, environment(setup)
     if given and not given.is_dir():
         return load_action_knowledge(given), EXAMPLES

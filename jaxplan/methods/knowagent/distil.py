@@ -35,14 +35,14 @@ _LISTED = re.compile(r"^ *(?:[-*\u2022]|\d+[.)])\W*(\w[^:\uff1a\n]*)[:\uff1a](.+
 
 
 async def distil(teacher: LanguageModel, example: History) -> ActionGraph:
-    """From the instruction and one worked example of a type of task."""
+    """Has the teacher write an action graph from an instruction and one worked example."""
     setting = _SETTING.format(
         instruction=turns.instruction_of(example), episode=turns.transcript(example)
     )
     forms = _required(await ask(teacher, setting + _ACTIONS, _listed_actions, about="actions"))
 
     def named(reply: str) -> Verbs | None:
-        """A list, and no prose: "anything but take" names a verb too."""
+        """Reads a list of verbs. Prose is refused: "anything but take" names a verb too."""
         items = filter(str.strip, re.split(r"[,\n]", replies.plain_answer(reply)))
         listed = {replies.first_line(item).strip('"`*.').lower() for item in items}
         verbs = tuple(verb for verb in forms if verb in listed)
@@ -61,7 +61,7 @@ async def distil(teacher: LanguageModel, example: History) -> ActionGraph:
 
 
 def induce(episodes: Sequence[Sequence[str]]) -> ActionGraph:
-    """Allows what the expert's actions show: a verb may follow those that it ever followed."""
+    """Makes a graph from the expert's actions: a verb may follow any that it ever followed."""
     paths = [list(map(turns.verb, actions)) for actions in episodes]
     following = collections.defaultdict(set)
     for verb, after in itertools.chain.from_iterable(map(itertools.pairwise, paths)):

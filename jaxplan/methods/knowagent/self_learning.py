@@ -30,7 +30,7 @@ def filtered(
 
 
 def merged(earlier: Mapping[str, Episode], new: Iterable[Episode]) -> dict[str, Episode]:
-    """Where a task has two trajectories the shorter stays, and of equal ones the newer."""
+    """Adds trajectories to the pool. Of two on a task the shorter stays, or else the newer."""
     pool = dict(earlier)
     for episode in new:
         if episode.task not in pool or len(episode.steps) <= len(pool[episode.task].steps):

@@ -23,7 +23,7 @@ def knowself_agent(
     max_tokens: int,
     bias: Callable[[History], float] = lambda _: 0.0,
 ) -> Agent:
-    """`bias` is added to the logit of asking for a rule."""
+    """Makes the agent that asks for a rule when it chooses. `bias` is added to that logit."""
     # Stopping where a rule would start means that the model never writes one itself.
     sampling = Sampling(max_tokens=max_tokens, stop=(turns.STOP, turns.KNOWLEDGE_OPEN))
 

@@ -14,7 +14,7 @@ from jaxplan.methods.knowself.probe import Case
 async def self_assessment(
     model: LanguageModel, case: Case, parse_action: Callable[[str], str | None], max_tokens: int
 ) -> dict[str, Any]:
-    """The quick action is the agent's own first, when it is barred from asking for a rule."""
+    """Measures a step's chances of help, and whether the first action without help is wrong."""
     stop = (turns.STOP, turns.REFLECTION)
     barred = Sampling(max_tokens=max_tokens, stop=stop, opening_bias=(turns.KNOWLEDGE, NEVER))
     quick = await next_turn(model, case.history, barred)

@@ -36,7 +36,7 @@ def save_knowledge(
 
 
 def selector_name(knowledge: epath.Path, *, has_teacher: bool) -> str:
-    """A bare file of rules has no selector of its own."""
+    """Names the selector that a folder stores, or the best one for a bare file of rules."""
     if (knowledge := manual_in(knowledge)).is_dir():
         name = files.read_json(file := knowledge / "selector.json", selector=str)["selector"]
         require_known(f"selector in {file}:", name, SELECTORS)
@@ -47,7 +47,7 @@ def selector_name(knowledge: epath.Path, *, has_teacher: bool) -> str:
 
 
 def load_selector(folder: epath.Path, teacher: LanguageModel | None) -> Selector:
-    """`folder` may also be a file of rules."""
+    """Loads the rules of a knowledge folder or a file, with their selector."""
     folder = manual_in(folder)
     rules = load_rules(folder / "rules.json" if folder.is_dir() else folder)
     selector = selector_name(folder, has_teacher=teacher is not None)
@@ -61,6 +61,6 @@ def load_selector(folder: epath.Path, teacher: LanguageModel | None) -> Selector
 
 
 def experts_notes(episode: ProbedEpisode) -> Selector:
-    """For a task whose tools are unlike any other's, so that no stored rule holds in it."""
+    """Makes a selector of the expert's own notes, for a task whose tools no stored rule fits."""
     notes = {label.advice.cue: label.advice.remedy for label in episode.labels}
     return ToolSelector([Rule(turns.without_markers(t), cues=(cue,)) for cue, t in notes.items()])

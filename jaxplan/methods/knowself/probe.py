@@ -31,7 +31,7 @@ class Label:
 
 
 class Case(NamedTuple):
-    """A label in its place."""
+    """A step's label, with the history that led to the step."""
 
     history: History
     label: Label
@@ -90,8 +90,9 @@ RETHINKERS: dict[str, Rethink] = {"llm": rethink_when_told, "resample": rethink_
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Probe:
-    """The defaults are the paper's: one second try, exact match, and the expert's history alone.
+    """Labels an expert's steps as fast, slow or knowledgeable. The defaults are the paper's.
 
+    Those are one second try, exact match, and the expert's history alone.
     `follow_rate` of wrong tries are played instead of labelled, so that the steps after them show
     how to recover. That goes for the expert's slips too, and one that can't be corrected is always
     played. A slip that is not played makes a slow step if the agent corrects it.
@@ -130,7 +131,7 @@ class Probe:
     async def _label(
         self, model: LanguageModel, env: Environment, step: ExpertStep, rng: random.Random
     ) -> Label | None:
-        """None if a mistake is to be played, which is then in `step.slip`."""
+        """Labels a step, or returns None and puts in `step.slip` a mistake to be played."""
         if slip := step.slip:
             if not slip.correctable or rng.random() < self.follow_rate:
                 return None

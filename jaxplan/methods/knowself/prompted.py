@@ -12,7 +12,7 @@ from jaxplan.methods.react.agent import EXAMPLES
 
 
 def prompted_agent(setup: AgentSetup) -> Agent:
-    """The rule comes as a user's turn, because not every server can go on from an open one."""
+    """Makes the prompted agent. Its rule is a user's turn, as not all servers continue one."""
     selector, examples = stored_selector(setup), examples_for(setup, EXAMPLES)
     sampling = Sampling(max_tokens=setup.max_tokens, stop=(turns.STOP, turns.KNOWLEDGE_OPEN))
 

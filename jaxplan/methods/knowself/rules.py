@@ -17,7 +17,7 @@ from jaxplan.methods.knowself.probe import Case, ProbedEpisode
 
 @dataclasses.dataclass(frozen=True)
 class Rule:
-    """Agents see only `text`. The rest is what it was learned from.
+    """One rule. Agents see only its `text`, and the rest is what it was learned from.
 
     That is the expert's cues and remedies at those steps, and the verbs of the wrong actions.
     """
@@ -30,7 +30,7 @@ class Rule:
 
 
 class RuleWriter(Protocol):
-    """Each call returns the whole new list of rules."""
+    """Writes and merges rules. Each call returns the whole new list."""
 
     async def learn(self, rules: list[Rule], failure: Case) -> list[Rule]:
         """Writes a rule, or updates one."""
@@ -66,7 +66,7 @@ async def build_rules(
 
 
 def _varied_failures(episodes: Sequence[ProbedEpisode]) -> list[Case]:
-    """One of each kind before a second of any, the commonest kinds first."""
+    """Orders the failures so that each kind comes once before any twice, the commonest first."""
     by_cue = collections.defaultdict(list)
     for case in (case for episode in episodes for case in episode.cases()):
         if case.label.situation != "fast":

@@ -31,7 +31,7 @@ HELP: dict[str, dict[Situation, Situation]] = {
 
 
 def with_help(episode: ProbedEpisode, kind: str) -> ProbedEpisode:
-    """A staged mistake was not the agent's, so without reflection its step counts as fast."""
+    """Relabels an episode for an ablation. Without reflection, a staged mistake is fast."""
 
     def taught(label: Label) -> Label:
         own = "fast" if label.staged and "slow" in HELP[kind] else label.situation

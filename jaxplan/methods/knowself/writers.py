@@ -42,7 +42,7 @@ class InducedWriter:
 
 
 class LlmWriter:
-    """A reply that is not in the asked form never becomes a rule."""
+    """Has a teacher write the rules. A reply that is not in the asked form is never used."""
 
     def __init__(self, teacher: LanguageModel) -> None:
         self._teacher = teacher

@@ -41,7 +41,7 @@ class Reflexion:
         return Turn(turn.text, "slow", self.lessons[-1] if is_first else None)
 
     async def retry(self, lost: Episode) -> Self | None:
-        """With no new lesson, a greedy attempt would only repeat the last."""
+        """Returns the agent with one more lesson. None if it has no attempt or no new lesson."""
         if self.attempts_left == 1:
             return None
         prompt = _REFLECT.format(episode=lost, lessons=numbered(self.lessons))

@@ -42,7 +42,7 @@ class Explorer:
 
     @contextlib.contextmanager
     def tracing(self, seed: str) -> Iterator[list[Trace]]:
-        """Gets all that this task generates inside."""
+        """Yields a list that collects the tokens that this task generates inside."""
         traces: list[Trace] = []
         token = _episode.set((random.Random(seed), traces))
         try:

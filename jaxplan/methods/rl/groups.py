@@ -43,7 +43,7 @@ class Rollout:
 
 
 def with_advantages(rollouts: Sequence[Rollout]) -> list[tuple[Rollout, float]]:
-    """Without the groups whose rewards are all equal, which have no gradient to give.
+    """Gives each rollout its advantage, and drops the groups whose rewards are all equal.
 
     If that is all of them, one episode stays, so that the step has tokens to divide by. An episode
     that its environment broke says nothing of the policy, and is no part of its group.

@@ -19,7 +19,7 @@ _WORDS = 60
 
 
 async def shortened(teacher: LanguageModel, manual: Manual, names: Sequence[str]) -> Edit:
-    """No tool is called."""
+    """Has the teacher shorten these tools' descriptions, without calling any tool."""
     progress = Progress("descriptions", len(names))
 
     async def shorten(name: str) -> str | None:

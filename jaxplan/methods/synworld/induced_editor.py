@@ -16,7 +16,7 @@ _GUESSES, _LOSSES_PER_WIN = 3, 2
 
 @dataclasses.dataclass(frozen=True)
 class InducedEditor:
-    """Orderings go into the workflow and formats into descriptions, if it may edit both."""
+    """Edits by rule: orderings go into the workflow and formats into descriptions, if allowed."""
 
     descriptions: bool = True
     workflow: bool = True
@@ -71,7 +71,7 @@ def _guesses(
     tried: Sequence[Tried],
     rng: random.Random,
 ) -> Iterator[Note]:
-    """A tool that works, in episodes that are mostly lost, may need another call after it."""
+    """Guesses that a tool needs a call after it, if it works in episodes that are mostly lost."""
     known = [*cured, *(note for name in manual.tools for note in notes_in(manual.notes_on(name)))]
     openers = {note.value for note in known if note.topic == FIRST}
     offered = {name for episode in episodes for name in listed_in(episode.instruction)}

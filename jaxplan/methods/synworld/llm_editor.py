@@ -65,7 +65,7 @@ class LlmEditor:
 async def rewritten(
     teacher: LanguageModel, prompt: str, words: int, about: str, seed: int | None = None
 ) -> str | None:
-    """A text that is too long is asked for again, and never cut."""
+    """Asks the teacher for a text of at most so many words. A longer one is asked for again."""
     parse = functools.partial(_within, words)
     return await ask(teacher, prompt, parse, about=about, max_tokens=3 * words, seed=seed)
 

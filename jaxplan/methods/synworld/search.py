@@ -31,7 +31,7 @@ class Tried:
 
 
 class Editor(Protocol):
-    """It sees what the agent saw, and the scores. It is never given an environment."""
+    """Proposes an edit of a manual from episodes and scores. It never gets the environment."""
 
     async def __call__(
         self, manual: Manual, episodes: Sequence[Episode], tried: Sequence[Tried], seed: int
@@ -40,7 +40,7 @@ class Editor(Protocol):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Search:
-    """With a `width` of 1 and no `memory` of earlier edits, this is Self-Refine's chain."""
+    """Searches for a better manual. With a `width` of 1 and no `memory`, it is Self-Refine."""
 
     iterations: int = 15
     width: int = 3

@@ -15,7 +15,7 @@ TREE_FILE = "tree.json"
 
 @dataclasses.dataclass
 class Node:
-    """`score` is None until it is evaluated. `gains` sums what its `visits` brought back."""
+    """One version of the manual. `gains` sums the changes in score over its `visits`."""
 
     parent: int | None
     edit: Edit
@@ -27,7 +27,7 @@ class Node:
 
 @dataclasses.dataclass
 class Tree:
-    """Node n is made in iteration n, and node 0 is the original manual."""
+    """The search tree. Node n is made in iteration n, and node 0 is the original manual."""
 
     nodes: list[Node] = dataclasses.field(default_factory=lambda: [Node(None, Edit())])
 
@@ -65,14 +65,14 @@ class Tree:
         return [n for n, node in enumerate(self.nodes) if node.parent == index]
 
     def path(self, index: int) -> list[int]:
-        """From the root to the node."""
+        """The indices of the nodes from the root to this one."""
         path = [index]
         while (parent := self.nodes[path[-1]].parent) is not None:
             path.append(parent)
         return path[::-1]
 
     def walk(self) -> Iterator[int]:
-        """Depth first."""
+        """Yields the nodes' indices, depth first."""
         pending = [0]
         while pending:
             yield (index := pending.pop())

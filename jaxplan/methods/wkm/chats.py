@@ -13,14 +13,14 @@ after each of its steps a short summary of where things stand."""
 
 
 def agent_chat(history: History, task_knowledge: str) -> list[Message]:
-    """The agent reads the task knowledge, and never the state knowledge."""
+    """The chat that the agent reads, which has the task knowledge and no state knowledge."""
     return with_task_notes(history, task_knowledge and f"Task knowledge: {task_knowledge}")
 
 
 def knowledge_chat(history: History, knowledge: Sequence[str | None]) -> list[Message]:
-    """`knowledge` has what was written before each step. If it is one short, that is asked for.
+    """The chat that the knowledge model reads, with the `knowledge` written before each step.
 
-    A step whose knowledge is None is told together with the next.
+    If that is one short, the chat asks for it. A step with None is told together with the next.
     """
     history = instructed(history, _KNOWLEDGE_ROLE)
     chat, (opening, *steps) = history[: turns.task_start(history)], turns.after_instruction(history)
@@ -37,7 +37,7 @@ def knowledge_chat(history: History, knowledge: Sequence[str | None]) -> list[Me
 
 
 def with_knowledge(turn: str, knowledge: str) -> str:
-    """An episode keeps the knowledge in its turns, so the agent needs no memory of its own."""
+    """Puts the knowledge into a turn, so that the agent needs no memory of its own."""
     return replies.prefixed(turns.knowledge_opening(knowledge), turn)
 
 

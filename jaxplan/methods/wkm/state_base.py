@@ -20,7 +20,7 @@ class Transition:
 
 
 class StateBase:
-    """A lookup retrieves a `share` of the base, the states nearest to the one given."""
+    """The expert's transitions. A lookup retrieves the `share` whose states are nearest."""
 
     def __init__(self, transitions: Sequence[Transition], share: float) -> None:
         by_state = collections.defaultdict(list)

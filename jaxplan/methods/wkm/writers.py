@@ -51,7 +51,7 @@ class Demonstrated:
 
 
 class KnowledgeWriter(Protocol):
-    """None stands for a reply that could not be used."""
+    """Writes task and state knowledge. It returns None for a reply that could not be used."""
 
     async def task(self, expert: Demonstrated, explored: Episode) -> str | None: ...
 
@@ -78,7 +78,7 @@ class LlmWriter:
 
 
 class InducedWriter:
-    """For a model that can't follow a prompt."""
+    """Writes knowledge from the expert's actions and reasons, with no LLM."""
 
     async def task(self, expert: Demonstrated, explored: Episode) -> str | None:
         """The expert's steps in the task's own words, and the first that a loser left out."""

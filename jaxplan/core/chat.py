@@ -65,7 +65,7 @@ class ChatFormat:
         self._control = _any_of(control)
         self._not_for_replies = _any_of(token for token in control if token not in _REPLY_TOKENS)
         # Histories repeat from turn to turn, so only their new text is tokenised.
-        cache = cachetools.LRUCache(_CACHED_TOKENS, getsizeof=lambda ids: len(ids) + _ENTRY_TOKENS)
+        cache: Any = cachetools.LRUCache(_CACHED_TOKENS, lambda ids: len(ids) + _ENTRY_TOKENS)
         self._encode_piece = cachetools.cached(cache, key=str)(self._encode_piece_uncached)
         self._header = self._pieces(self._template.prompt)[-1]
         self.end_of_turn = self._encode_piece(self._template.end_of_turn)[0]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from jaxplan.core.errors import InputError, require_known
 from jaxplan.envs.downloads import default_folder, install_archives
 from jaxplan.envs.grids.level_files import blocks_in, checked_level
-from jaxplan.envs.grids.moves import Rows
+from jaxplan.envs.grids.moves import Board
 from jaxplan.envs.grids.sokoban import Sokoban
 
 _FOLDERS = {
@@ -33,7 +33,7 @@ class Boxoban(Sokoban):
         files = self._files(split)
         return [f"{split}/{file.stem}/{number}" for file in files for number in blocks_in(file)]
 
-    def level(self, task: str) -> Rows:
+    def level(self, task: str) -> Board:
         split, stem, number = [*task.split("/", 2), "", ""][:3]
         file = self._folder / _FOLDERS.get(split, "") / f"{stem}.txt"
         if split not in _FOLDERS or not file.is_file() or number not in blocks_in(file):

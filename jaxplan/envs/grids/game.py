@@ -10,7 +10,7 @@ from jaxplan.core import images, turns
 from jaxplan.core.records import Outcome
 from jaxplan.core.simulations import plan_thought
 from jaxplan.envs import levels
-from jaxplan.envs.grids.moves import MOVES, Rows
+from jaxplan.envs.grids.moves import MOVES, Board
 from jaxplan.envs.grids.picture import drawn
 from jaxplan.envs.planner import FORM, Solvable
 
@@ -28,20 +28,20 @@ class GridGame(Solvable):
     look: str
 
     @abc.abstractmethod
-    def draw_level(self, rng: random.Random, split: str) -> Rows | None:
+    def draw_level(self, rng: random.Random, split: str) -> Board | None:
         """Draws a level. None if it is too easy, can't be won, or belongs to another split."""
 
     @abc.abstractmethod
-    def start(self, level: Rows, task: str) -> None: ...
+    def start(self, level: Board, task: str) -> None: ...
 
     @abc.abstractmethod
     def move(self, move: str) -> Outcome | None:
         """Makes a move, and returns the outcome if that ends the game."""
 
     @abc.abstractmethod
-    def board(self) -> Rows: ...
+    def board(self) -> Board: ...
 
-    def level(self, task: str) -> Rows:
+    def level(self, task: str) -> Board:
         return levels.first_drawn(task, lambda rng: self.draw_level(rng, task.partition("/")[0]))
 
     def tasks(self, split: str) -> Sequence[str]:

@@ -8,7 +8,7 @@ import gymnasium
 
 from jaxplan.core.records import Outcome
 from jaxplan.envs.grids.game import GridGame
-from jaxplan.envs.grids.moves import Rows, cells, routes
+from jaxplan.envs.grids.moves import Board, cells, routes
 from jaxplan.envs.levels import split_of
 
 _GYMNASIUM_MOVES = ("left", "down", "right", "up")
@@ -21,7 +21,7 @@ class FrozenLake(GridGame):
     legend = "On the board, @ is you, G the goal, H a hole and _ ice."
     look = "In the picture, you are the blue disc, the goal is green and the holes are black."
 
-    def draw_level(self, rng: random.Random, split: str) -> Rows | None:
+    def draw_level(self, rng: random.Random, split: str) -> Board | None:
         places = [(y, x) for y in range(_SIDE) for x in range(_SIDE)]
         start, goal, *holes = rng.sample(places, 2 + _HOLES)
         if split_of([[goal], holes]) != split:
@@ -31,7 +31,7 @@ class FrozenLake(GridGame):
         rows = tuple("".join(signs.get((y, x), "F") for x in range(_SIDE)) for y in range(_SIDE))
         return rows if _SHORTEST <= len(route) <= _LONGEST else None
 
-    def start(self, level: Rows, task: str) -> None:
+    def start(self, level: Board, task: str) -> None:
         ice = {"is_slippery": self.grip < 1, "success_rate": self.grip}
         lake = gymnasium.make("FrozenLake-v1", desc=list(level), **ice)
         self._level, self._lake = level, lake.unwrapped
@@ -44,7 +44,7 @@ class FrozenLake(GridGame):
         said = "You reach the goal." if reward else "You fall into a hole."
         return Outcome(said, float(reward), done=True, success=bool(reward))
 
-    def board(self) -> Rows:
+    def board(self) -> Board:
         signs = list("".join(self._level).translate(str.maketrans("SF", "__")))
         signs[self._lake.s] = "@"
         return tuple("".join(signs[at : at + _SIDE]) for at in range(0, len(signs), _SIDE))

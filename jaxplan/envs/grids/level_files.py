@@ -5,7 +5,7 @@ import re
 
 from jaxplan.core.errors import InputError
 from jaxplan.core.file_cache import file_cache
-from jaxplan.envs.grids.moves import MOVES, Rows, cells, moved, routes
+from jaxplan.envs.grids.moves import MOVES, Board, cells, moved, routes
 
 
 @file_cache(maxsize=32)
@@ -28,7 +28,7 @@ def blocks_in(file: pathlib.Path) -> dict[str, tuple[int, Board]]:
     return {name: (first, tuple(rows)) for name, (first, rows) in blocks.items()}
 
 
-def checked_level(file: pathlib.Path, first: int, written: Rows) -> Rows:
+def checked_level(file: pathlib.Path, first: int, written: Board) -> Board:
     for number, row in enumerate(written, start=first):
         if odd := re.search(r"[^#@+$*. ]", row):
             raise InputError(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 Cell = tuple[int, int]
-Rows = tuple[str, ...]
+Board = tuple[str, ...]
 
 MOVES: dict[str, Cell] = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
 

@@ -7,7 +7,7 @@ from typing import Self
 
 from jaxplan.core.records import Outcome
 from jaxplan.envs.grids.game import GridGame
-from jaxplan.envs.grids.moves import Cell, Rows, cells, pushed
+from jaxplan.envs.grids.moves import Board, Cell, cells, pushed
 from jaxplan.envs.grids.solver import Boxes, Room, solve
 from jaxplan.envs.levels import SIZES, number_of, split_of
 
@@ -26,11 +26,11 @@ class Sokoban(GridGame):
     )
     look = "In the picture, you are the blue disc, boxes are orange and targets are red rings."
 
-    def level(self, task: str) -> Rows:
+    def level(self, task: str) -> Board:
         split, number = task.partition("/")[0], number_of(task)
         return super().level(task) if split == "train" else _held_out(type(self), split)[number]
 
-    def draw_level(self, rng: random.Random, split: str) -> Rows | None:
+    def draw_level(self, rng: random.Random, split: str) -> Board | None:
         inside = [(y, x) for y in range(1, _SIDE - 1) for x in range(1, _SIDE - 1)]
         player, box, target, *walls = rng.sample(inside, 3 + rng.randint(1, _MOST_WALLS))
         if split_of([[target], walls]) != split:
@@ -40,7 +40,7 @@ class Sokoban(GridGame):
             return None
         return _rows(room, player, boxes, (_SIDE, _SIDE))
 
-    def start(self, level: Rows, task: str) -> None:
+    def start(self, level: Board, task: str) -> None:
         self._room = Room(frozenset(cells(level, "_@+$*.")), frozenset(cells(level, ".*+")))
         self._player, self._boxes = cells(level, "@+")[0], frozenset(cells(level, "$*"))
         self._size = len(level), len(level[0])
@@ -54,7 +54,7 @@ class Sokoban(GridGame):
             return Outcome("Every box is on a target.", 1.0, done=True, success=True)
         return None if self._boxes <= self._room.live else Outcome("A box is stuck.", done=True)
 
-    def board(self) -> Rows:
+    def board(self) -> Board:
         return _rows(self._room, self._player, self._boxes, self._size)
 
     def solution(self) -> tuple[str, ...]:
@@ -70,17 +70,17 @@ class SokobanInPictures(Sokoban):
 
 
 @functools.cache
-def _held_out(kind: type[Sokoban], split: str) -> list[Rows]:
+def _held_out(kind: type[Sokoban], split: str) -> list[Board]:
     """Draws all of a held-out split's levels together, since one by one they would repeat."""
     game, rng = kind(), random.Random(split)
-    found: dict[Rows, None] = {}
+    found: dict[Board, None] = {}
     while len(found) < SIZES[split]:
         if level := game.draw_level(rng, split):
             found[level] = None
     return list(found)
 
 
-def _rows(room: Room, player: Cell, boxes: Boxes, size: tuple[int, int]) -> Rows:
+def _rows(room: Room, player: Cell, boxes: Boxes, size: tuple[int, int]) -> Board:
     def sign(cell: Cell) -> str:
         signs = "@+" if cell == player else "$*" if cell in boxes else "_."
         return signs[cell in room.targets] if cell in room.floor else "#"

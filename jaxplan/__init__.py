@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxplan.agents.setup import AgentSetup
 from jaxplan.core.errors import InputError, JaxplanError
+from jaxplan.core.help import Help
 from jaxplan.core.protocols import Completion, Environment, Expert, LanguageModel, Sampling
 from jaxplan.core.records import Advice, Episode, Message, Outcome, Slip, Step, Turn
 from jaxplan.notebook import (
@@ -42,6 +43,7 @@ __all__ = [
     "Environment",
     "Episode",
     "Expert",
+    "Help",
     "InputError",
     "JaxplanError",
     "LanguageModel",

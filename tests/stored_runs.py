@@ -3,6 +3,7 @@
 import random
 
 from jaxplan.core import files
+from jaxplan.core.help import Help
 from jaxplan.core.records import Episode, Step
 from jaxplan.pipeline.config import base_config
 from jaxplan.pipeline.servers import Servers
@@ -14,7 +15,7 @@ def episode(number, *, won, text="Action: look", steps=2):
     rng = random.Random(number)
     taken = [Step(f"You see {rng.random()} things.", text, "look") for _ in range(steps)]
     if number % 5 == 0:
-        taken[0] = Step(text, text, "look", "knowledgeable", rule=f"Rule {number}: {text}")
+        taken[0] = Step(text, text, "look", help=[Help("knowledge", "", f"Rule {number}: {text}")])
     kind, ending = ("heat", "cool")[number % 2], "done" if won else "step_limit"
     return Episode("rooms", "test", f"task/{number}", kind, float(won), won, tuple(taken), ending)
 

@@ -1,4 +1,4 @@
-"""An episode as a GIF: the real world on the left, and each simulated branch beside it."""
+"""An episode as a GIF: the real world on the left, and each request for help beside it."""
 
 import dataclasses
 import io
@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from jaxplan.core import images, simulations, turns
-from jaxplan.core.records import Episode, Simulation, Step
+from jaxplan.core import images, turns
+from jaxplan.core.help import Help, WorldModelCall
+from jaxplan.core.records import Episode, Step
 from jaxplan.core.terminal import printable
 from jaxplan.envs.grids import picture as boards
 
@@ -36,12 +37,13 @@ def gif(episode: Episode) -> bytes:
 
 
 def _scenes(episode: Episode) -> Iterator[list[_Panel]]:
-    """A branch at a time, and then the action. An observation with no picture keeps the last."""
+    """A request at a time, and then the action. An observation with no picture keeps the last."""
     picture = None
     for number, step in enumerate(episode.steps, 1):
         picture, words = _shown(step.observation, picture)
         real = _Panel(f"Step {number}", picture, words)
-        branches = [_branch(n, call, step) for n, call in enumerate(step.simulations, 1)]
+        shown = (request for request in step.help if request.query or request.answer)
+        branches = [_branch(n, request, step) for n, request in enumerate(shown, 1)]
         yield from ([real, *branches[:count]] for count in range(1, len(branches) + 1))
         said = turns.without_asides(step.text).strip()
         action = f"Action: {step.action}" if step.action else f"No action: {said}"
@@ -54,13 +56,14 @@ def _scenes(episode: Episode) -> Iterator[list[_Panel]]:
     yield [_Panel(f"{verdict.title()} ({episode.ending})", picture, words, _COLOURS[verdict])]
 
 
-def _branch(number: int, call: Simulation, step: Step) -> _Panel:
-    """Where a prediction is only words, the board shows the moves that were asked about."""
-    colour = _COLOURS.get(call.forecast, _GREY)
-    trail = boards.board_in(step.observation, call.actions[: call.taken], colour)[0]
-    picture, words = _shown(call.result, trail)
-    caption = f"{simulations.written(call.actions)}\n{words}"
-    return _Panel(f"Simulation {number}: {call.forecast}", picture, caption, colour)
+def _branch(number: int, request: Help, step: Step) -> _Panel:
+    title, colour, trail = f"{request.kind.capitalize()} {number}", _INK, None
+    if isinstance(request, WorldModelCall):
+        # Where a prediction is only words, the board shows the moves that were asked about.
+        title, colour = f"{title}: {request.forecast}", _COLOURS.get(request.forecast, _GREY)
+        trail = boards.board_in(step.observation, request.actions[: request.taken], colour)[0]
+    picture, words = _shown(request.answer or "", trail)
+    return _Panel(title, picture, f"{request.query}\n{words}", colour)
 
 
 def _shown(text: str, otherwise: Image.Image | None) -> tuple[Image.Image | None, str]:

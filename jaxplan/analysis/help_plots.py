@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxplan.analysis.plots import captioned
+from jaxplan.rollout.metrics import help_figure
 
 Row = Mapping[str, Any]
 
@@ -15,8 +16,7 @@ _BLUE, _ORANGE, _GREY = "#0072B2", "#E69F00", "#777777"
 
 def price_figure(results: Sequence[Row], priced: Sequence[str]) -> Figure:
     def calls(row: Row) -> float:
-        others = (row[f"{kind}_rate"] * row["steps"] for kind in priced if kind != "simulation")
-        return sum(others) + row["simulations"] * ("simulation" in priced)
+        return sum(help_figure(row, kind, "calls") for kind in priced)
 
     figure, panels = _panels(results, "After RL at each price of a call")
     for axes, rows in panels:

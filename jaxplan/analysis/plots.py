@@ -67,10 +67,10 @@ def calibration_figure(rows: Sequence[Mapping[str, Any]]) -> Figure:
     return figure
 
 
-def budget_figure(points: Mapping[str, tuple[float, Estimate]]) -> Figure:
-    """Plots each run's success against the share of its steps that had a rule."""
+def budget_figure(points: Mapping[str, tuple[float, Estimate]], kind: str) -> Figure:
+    """Plots each run's success against the share of its steps that used one kind of help."""
     figure = Figure(figsize=(9, max(4, 0.22 * len(points))), layout="constrained")
-    axes = figure.add_subplot(xlabel="share of steps with a rule")
+    axes = figure.add_subplot(xlabel=f"share of steps with {kind}")
     for number, (name, (rate, (won, low, high))) in enumerate(points.items()):
         bar = None if low is None or high is None else [[won - low], [high - won]]
         marker = "os^Dv"[number // 10 % 5]

@@ -16,12 +16,12 @@ from jaxplan.analysis.tables import Cell, Table
 from jaxplan.core.differences import Difference, reward_change, success_change
 from jaxplan.core.errors import unknown
 from jaxplan.core.records import Episode, Step
-from jaxplan.methods.rl.rewards import HELP
-from jaxplan.rollout.metrics import scored, tokens_in
+from jaxplan.rollout.metrics import kinds_in, scored, tokens_in
 
 _INTERVALS = "Intervals are 95%, and allow for the tasks and, where there are several, the seeds."
-_RATES: dict[str, Callable[[Step], object]] = {**HELP, "invalid": lambda step: not step.valid}
 _COUNTS = dict.fromkeys(("seeds", "tasks", "errors", "helped", "hurt"), ",d")
+_FIGURES = {"success": ".1%", "reward": ".3f", "invalid": ".1%", "steps": ".1f", "tokens": ",.0f"}
+_HEADINGS = ("setting", "run", "env", "split", *_COUNTS, *_FIGURES)
 _ERRORS = "An error is a fault outside the agent. A task that has one counts in no other figure."
 
 
@@ -97,9 +97,17 @@ class Series:
         values = self.grid(figure)
         return estimates.ratio(values, np.ones_like(values))
 
-    def rate(self, kind: str) -> estimates.Estimate:
-        counts = self.grid(lambda episode: sum(map(bool, map(_RATES[kind], episode.steps))))
+    def share(self, of_steps: Callable[[Step], object]) -> estimates.Estimate:
+        counts = self.grid(lambda episode: sum(map(bool, map(of_steps, episode.steps))))
         return estimates.ratio(counts, self.grid(_length), most=1)
+
+    def rate(self, kind: str) -> estimates.Estimate:
+        """The share of steps that used one kind of help."""
+        return self.share(lambda step: step.requests(kind))
+
+
+def kinds_of_help(series: Iterable[Series]) -> list[str]:
+    return kinds_in(own[t] for each in series for own in each.played.values() for t in each.tasks)
 
 
 def series_in(findings: Sequence[Findings]) -> list[Series]:
@@ -134,29 +142,30 @@ def tables(findings: Sequence[Findings], against: str | None = None) -> list[Tab
 
 
 def _results(series: Sequence[Series], columns: Sequence[Column]) -> Table:
-    kinds = [kind for kind in _RATES if any(s.tasks and s.rate(kind).value for s in series)]
     graded = _is_graded(series)
+    has_invalid = any(each.tasks and each.share(_is_invalid).value for each in series)
+    kinds = {f"{k} (help)" if k in _HEADINGS else k: k for k in kinds_of_help(series)}
 
     def figures(each: Series) -> dict[str, Cell]:
         cells: dict[str, Callable[[], Cell]] = {
             "success": each.success,
             **({"reward": lambda: each.mean(_reward)} if graded else {}),
-            **{kind: functools.partial(each.rate, kind) for kind in kinds},
+            **{heading: functools.partial(each.rate, kind) for heading, kind in kinds.items()},
+            **({"invalid": lambda: each.share(_is_invalid)} if has_invalid else {}),
             "steps": lambda: each.mean(_length).value,
             "tokens": lambda: each.mean(tokens_in).value,
         }
         counts = {"seeds": len(each.seeds), "tasks": len(each.episodes), "errors": each.errors}
         return {**counts, **{name: cell() if each.tasks else None for name, cell in cells.items()}}
 
-    formats = _COUNTS | dict.fromkeys(("success", *kinds), ".1%")
-    formats |= {"reward": ".3f", "steps": ".1f", "tokens": ",.0f"}
+    formats = _COUNTS | _FIGURES | dict.fromkeys(kinds, ".1%")
     note = (
         f"{_INTERVALS} {_ERRORS} Help and invalid actions are shares of all steps. Steps and "
         "tokens are for an episode."
     )
     rows = [each.names | figures(each) for each in series]
     stored = [row for each in series for row in each.rows]
-    for heading, column in figure_columns(columns, stored, taken=rows[0] if rows else ()).items():
+    for heading, column in figure_columns(columns, stored, (*_HEADINGS, *kinds)).items():
         formats[heading] = column.format
         for each, row in zip(series, rows, strict=True):
             row[heading] = column.mean(each.rows)
@@ -300,6 +309,10 @@ def _reward(episode: Episode) -> float:
 
 def _failed(episode: Episode) -> bool:
     return episode.ending == "error"
+
+
+def _is_invalid(step: Step) -> bool:
+    return not step.valid
 
 
 def _is_graded(series: Sequence[Series]) -> bool:

@@ -10,9 +10,12 @@ from rich.table import Table
 from jaxplan.analysis.columns import Column, figure_columns
 from jaxplan.analysis.notes import is_graded, notes_on, split_of
 from jaxplan.core import hosts
+from jaxplan.core.help import in_order
 from jaxplan.core.terminal import printable
+from jaxplan.rollout.metrics import help_figure
 
 _WIDE_ENOUGH = 400  # A table keeps its own width, and a narrow terminal never cuts a figure.
+_VERBS = {"simulation": "simulate", "knowledge": "know", "reflection": "reflect"}
 
 
 def say(line: object) -> None:
@@ -22,29 +25,36 @@ def say(line: object) -> None:
 
 
 def print_results(runs: Sequence[dict[str, Any]], columns: Sequence[Column] = ()) -> None:
-    rates = {"know": "knowledge_rate", "reflect": "reflection_rate", "invalid": "invalid_rate"}
-    if any(run.get("simulations") or "mode" in run for run in runs):
-        rates = {"simulate": "simulation_rate"} | rates
-    forms = {"games": "{episodes}", "errors": "{errors}"}
-    forms |= {"reward": "{reward:.3f}"} if is_graded(runs) else {}
+    """Prints rows of `results.json` as a table, with a method's `columns`, and the notes."""
+    forms = {"reward": "{reward:.3f}"} if is_graded(runs) else {}
     forms |= {"won": "{success:.1%}", "95% CI": "{ci95[0]:.0%}-{ci95[1]:.0%}"}
-    forms |= {heading: f"{{{key}:.1%}}" for heading, key in rates.items()}
-    forms |= {"steps": "{steps:.1f}"}
-    added = figure_columns(columns, runs, taken=("run", "split", *forms, "tokens"))
+    kinds = _kinds_to_show(runs)
+    headings = ["games", "errors", *forms, *(_VERBS.get(kind, kind) for kind in kinds)]
+    headings += ["invalid", "steps", "tokens"]
+    added = figure_columns(columns, runs, taken=("run", "split", *headings))
 
     def cells(run: dict[str, Any]) -> list[str]:
-        shown = len(forms) if run["episodes"] > run["errors"] else 2
-        figures = [
-            form.format(**run) if n < shown else "-" for n, form in enumerate(forms.values())
-        ]
-        tokens = f"{run['tokens']:,.0f}" if run.get("tokens") else "-"
+        figures = [str(run["episodes"]), str(run["errors"])]
+        if run["episodes"] > run["errors"]:
+            figures += (form.format(**run) for form in forms.values())
+            figures += (f"{help_figure(run, kind, 'rate'):.1%}" for kind in kinds)
+            figures += [f"{run['invalid_rate']:.1%}", f"{run['steps']:.1f}"]
+            figures += [f"{run['tokens']:,.0f}" if run.get("tokens") else "-"]
+        figures += ["-"] * (len(headings) - len(figures))
         own = ("-" if (v := c.value(run)) is None else format(v, c.format) for c in added.values())
-        return [run["name"], split_of(run, runs), *figures, tokens, *own]
+        return [run["name"], split_of(run, runs), *figures, *own]
 
     rows = sorted(map(cells, runs), key=lambda row: row[1])
-    print_table(("run", "split"), (*forms, "tokens", *added), rows)
+    print_table(("run", "split"), (*headings, *added), rows)
     for note in notes_on(runs, columns):
         say(note)
+
+
+def _kinds_to_show(runs: Sequence[dict[str, Any]]) -> list[str]:
+    """Simulations are shown where a world model was on offer, even if no agent called it."""
+    kinds = {"knowledge", "reflection", *(kind for run in runs for kind in run.get("help", ()))}
+    simulates = any(run.get("simulations") or "mode" in run for run in runs)
+    return in_order(kinds | {"simulation"} if simulates else kinds - {"simulation"})
 
 
 def print_lens(rows: Sequence[dict[str, Any]]) -> None:

@@ -9,7 +9,7 @@ from jaxplan.rollout.episodes import episodes_by_task
 
 
 def watch(arguments: argparse.Namespace) -> None:
-    """Write an episode as a GIF, with the branches that it simulated."""
+    """Write an episode as a GIF, with the help that it asked for."""
     from jaxplan.analysis.animation import gif
 
     try:
@@ -25,7 +25,7 @@ def watch(arguments: argparse.Namespace) -> None:
     if arguments.task and arguments.task not in episodes:
         raise unknown("task", arguments.task, episodes)
     task = arguments.task or max(
-        episodes, key=lambda task: sum(len(step.simulations) for step in episodes[task].steps)
+        episodes, key=lambda task: sum(len(step.help) for step in episodes[task].steps)
     )
     files.write_bytes(arguments.out, gif(episodes[task]))
     say(f"{task}: {arguments.out}")

@@ -10,7 +10,8 @@ from typing import Protocol, Self, runtime_checkable
 from jaxplan.core import replies, turns
 from jaxplan.core.action_knowledge import ANY_TYPE, ActionKnowledge
 from jaxplan.core.errors import InputError
-from jaxplan.core.records import Advice, Consultation, Episode, History, Outcome, Slip, Turn
+from jaxplan.core.help import WorldModelTurn
+from jaxplan.core.records import Advice, Episode, History, Outcome, Slip, Turn
 
 # How the name of a built-in environment's practice task starts.
 PRACTICE = "practice/"
@@ -189,9 +190,9 @@ class AsyncEnvironment(Protocol):
 
 @runtime_checkable
 class Simulating(Protocol):
-    """An environment that lends its agent a world model."""
+    """An environment whose agent may call a world model."""
 
-    async def consult(self, text: str, earlier: Sequence[Consultation]) -> Consultation | None:
+    async def simulate(self, text: str, earlier: Sequence[WorldModelTurn]) -> WorldModelTurn | None:
         """The answer to a turn, after the step's `earlier` ones. None if it is to be acted on."""
 
 

@@ -5,13 +5,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
 from jaxplan.core import images
+from jaxplan.core.errors import InputError
+from jaxplan.core.help import Help, WorldModelCall, WorldModelTurn, rule_in
 
 Role = Literal["system", "user", "assistant", "tool"]
 Situation = Literal["fast", "slow", "knowledgeable"]
 Ending = Literal["done", "step_limit", "context_limit", "error"]
-# What a call of a world model predicted, or why it predicted nothing.
-Forecast = Literal["won", "lost", "open", "malformed", "failed", "refused"]
 SITUATIONS: tuple[Situation, ...] = ("fast", "slow", "knowledgeable")
+# The situation of a step that used this kind of help. The first that applies counts.
+SITUATION_OF: dict[str, Situation] = {"knowledge": "knowledgeable", "reflection": "slow"}
 
 
 # A tool's schema, as OpenAI and `transformers` take it: {"type": "function", "function": {...}}.
@@ -176,72 +178,87 @@ class Slip:
 
 @dataclasses.dataclass(frozen=True)
 class Turn:
-    """What an agent said at one step, and the kind of thinking that it used."""
+    """What an agent said, and the `help` that it had in saying it."""
 
     text: str
-    situation: Situation = "fast"
-    rule: str | None = None
+    help: Sequence[Help] = ()
 
-
-@dataclasses.dataclass(frozen=True)
-class Simulation:
-    """One call of a world model. `result` is what the agent was told, after `taken` actions."""
-
-    actions: tuple[str, ...]
-    result: str
-    forecast: Forecast
-    taken: int = 0
-
-
-@dataclasses.dataclass(frozen=True)
-class Consultation:
-    """A turn in which the agent simulated and did not act. `note` follows the results."""
-
-    text: str
-    calls: tuple[Simulation, ...]
-    note: str = ""
-
-    @property
-    def reply(self) -> str:
-        return "\n".join(filter(None, [*(call.result for call in self.calls), self.note]))
-
-    @classmethod
-    def from_json(cls, row: dict[str, Any]) -> Self:
-        calls = (Simulation(**call | {"actions": tuple(call["actions"])}) for call in row["calls"])
-        return cls(row["text"], tuple(calls), row["note"])
+    def __post_init__(self) -> None:
+        is_list = isinstance(self.help, list | tuple)
+        if not (is_list and all(isinstance(request, Help) for request in self.help)):
+            raise InputError(f"A turn's help must be a list of jaxplan.Help, not {self.help!r}.")
+        vars(self).update(help=tuple(self.help))
 
 
 @dataclasses.dataclass(frozen=True)
 class Step:
-    """What the agent saw, asked a world model, and then said. `action` is None if it gave none.
+    """What the agent saw, the help that it had, and what it said. `action` is None if it gave none.
 
+    `consultations` are the turns before `text` that called a world model. Those calls are in `help`
+    too, before the agent's own requests, and `situation` and `rule` follow from `help`.
     `reasoning` is the thinking block that came before `text`, and `tool_calls` are those in it.
     """
 
     observation: str
     text: str
     action: str | None
-    situation: Situation = "fast"
+    _: dataclasses.KW_ONLY
     valid: bool = True
-    rule: str | None = None
-    consultations: tuple[Consultation, ...] = ()
+    help: Sequence[Help] = ()
+    consultations: tuple[WorldModelTurn, ...] = ()
     reasoning: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
+    # These are fields, and not properties, so that a table of `vars(step)` has them.
+    situation: Situation = dataclasses.field(init=False)
+    rule: str | None = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        vars(self).update(help=(*self.simulations, *self.own_help))
+        situation = next((s for kind, s in SITUATION_OF.items() if self.requests(kind)), "fast")
+        vars(self).update(situation=situation, rule=rule_in(self.help))
 
     @property
-    def simulations(self) -> list[Simulation]:
+    def simulations(self) -> list[WorldModelCall]:
         return [call for each in self.consultations for call in each.calls]
+
+    @property
+    def own_help(self) -> list[Help]:
+        """The requests that the agent reported, as against those that a world model answered."""
+        return [request for request in self.help if not isinstance(request, WorldModelCall)]
+
+    def requests(self, kind: str) -> list[Help]:
+        """The help of one kind that this step used."""
+        return [request for request in self.help if request.kind == kind and request.used]
+
+    def to_json(self) -> dict[str, Any]:
+        """A world model's calls, which may hold images, are stored only in `consultations`."""
+        return vars(self) | {
+            "help": list(map(dataclasses.asdict, self.own_help)),
+            "consultations": [each.to_json() for each in self.consultations],
+            "tool_calls": list(map(dataclasses.asdict, self.tool_calls)),
+        }
 
     @classmethod
     def from_json(cls, row: dict[str, Any]) -> Self:
-        asked = tuple(map(Consultation.from_json, row.get("consultations", ())))
-        calls = tuple(ToolCall(**call) for call in row.get("tool_calls", ()))
-        return dataclasses.replace(cls(**row), consultations=asked, tool_calls=calls)
+        own = {key: value for key, value in row.items() if key not in ("situation", "rule")}
+        own["help"] = [Help(**each) for each in row["help"]] if "help" in row else _help_in_v1(row)
+        own["consultations"] = tuple(map(WorldModelTurn.from_json, row.get("consultations", ())))
+        own["tool_calls"] = tuple(ToolCall(**call) for call in row.get("tool_calls", ()))
+        return cls(**own)
 
     def __str__(self) -> str:
         asked = (f"{each.text}\n{each.reply}" for each in self.consultations)
         thinking = [f"(Thinking: {self.reasoning})"] if self.reasoning else []
         return "\n".join([self.observation, *asked, *thinking, self.text])
+
+
+def _help_in_v1(step: dict[str, Any]) -> list[Help]:
+    """Format version 1 stored only a step's situation and its rule."""
+    rule = step.get("rule")
+    for kind, situation in SITUATION_OF.items():
+        if step.get("situation") == situation:
+            return [Help(kind, answer=rule)]
+    return [] if rule is None else [Help("knowledge", answer=rule, used=False)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -265,7 +282,10 @@ class Episode:
     other_attempts: tuple["Episode", ...] = ()
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        return vars(self) | {
+            "steps": [step.to_json() for step in self.steps],
+            "other_attempts": [attempt.to_json() for attempt in self.other_attempts],
+        }
 
     @classmethod
     def from_json(cls, row: dict[str, Any]) -> Self:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from jaxplan.core import decoration, marks, replies, turns
-from jaxplan.core.records import Consultation, Episode, History, Message, Step
+from jaxplan.core.help import WorldModelTurn
+from jaxplan.core.records import Episode, History, Message, Step
 
 PREDICTION = "Prediction"
 # Models like to go on and write the prediction too.
@@ -48,7 +49,7 @@ def plan_in(text: str) -> tuple[str, ...]:
     return _actions(found[1]) if found else ()
 
 
-def exchanged(consultations: Iterable[Consultation]) -> list[Message]:
+def exchanged(consultations: Iterable[WorldModelTurn]) -> list[Message]:
     return [
         message
         for each in consultations

@@ -9,7 +9,6 @@ from ml_collections import ConfigDict, FieldReference
 from jaxplan.core.errors import InputError, require_known, unknown
 from jaxplan.methods.knowself import training_data
 from jaxplan.methods.knowself.selectors import SELECTORS
-from jaxplan.methods.rl.rewards import HELP
 from jaxplan.model.architecture import PROJECTIONS
 from jaxplan.pipeline.config import base_config
 from jaxplan.pipeline.config_files import built_in_recipes
@@ -31,7 +30,6 @@ _CHOICES = {
     "similarity": ("rouge", "tfidf"),
     "mode": ("invisible", "normal", "forced"),
     "kind": ("clone", "learned", "image", "video"),
-    "priced": tuple(HELP),
 }
 _MESH_SIZES = {"mesh.data", "mesh.fsdp", "mesh.tensor"}  # `make_mesh` checks these together.
 _SHARES = {

@@ -9,17 +9,9 @@ from etils import epath
 
 from jaxplan.core import files, replies, turns, usage
 from jaxplan.core.errors import ContextOverflowError, OutsideFaultError, in_environment
+from jaxplan.core.help import Help, WorldModelTurn
 from jaxplan.core.protocols import Agent, Environment, MakeEnvironment, Retrying, Simulating
-from jaxplan.core.records import (
-    Consultation,
-    Ending,
-    Episode,
-    History,
-    Message,
-    Outcome,
-    Step,
-    Turn,
-)
+from jaxplan.core.records import SITUATION_OF, Ending, Episode, History, Message, Outcome, Step
 from jaxplan.core.rows import Row
 from jaxplan.core.simulations import exchanged
 from jaxplan.core.terminal import well_formed
@@ -87,15 +79,18 @@ def _as_an_error(episode: Episode, cause: str) -> Episode:
 
 async def _turn(
     agent: Agent, world: Simulating | None, history: History
-) -> tuple[Turn, replies.ParsedReply, tuple[Consultation, ...]]:
-    """The turn that is acted on, as written and as parsed, and the simulations before it."""
-    asked: list[Consultation] = []
+) -> tuple[replies.ParsedReply, list[Help], tuple[WorldModelTurn, ...]]:
+    """The reply that is acted on, the agent's own requests, and the turns that simulated."""
+    asked: list[WorldModelTurn] = []
+    help: list[Help] = []
     while True:
         turn = await agent((*history, *exchanged(asked)))
         said = replies.parse_turn(well_formed(turn.text))
-        if not (world and (answer := await world.consult(said.text, asked))):
-            return turn, said, tuple(asked)
+        if not (world and (answer := await world.simulate(said.text, asked))):
+            return said, [*help, *turn.help], tuple(asked)
         asked.append(answer)
+        # A step has one situation, which is that of the turn that acts.
+        help += (request for request in turn.help if request.kind not in SITUATION_OF)
 
 
 async def _attempt(
@@ -122,10 +117,17 @@ async def _attempt(
         history = turns.opening(instruction, seen)
         world = env if isinstance(env, Simulating) else None  # Too slow to ask at each step.
         for _ in range(max_steps or env.max_steps):
-            turn, said, consultations = await _turn(agent, world, history)
+            said, help, consultations = await _turn(agent, world, history)
             action, outcome = await act(said.text)
-            how = (turn.situation, outcome.valid, turn.rule, consultations)
-            steps.append(Step(seen, said.text, action, *how, said.reasoning, said.tool_calls))
+            step = Step(
+                *(seen, said.text, action),
+                valid=outcome.valid,
+                help=help,
+                consultations=consultations,
+                reasoning=said.reasoning,
+                tool_calls=said.tool_calls,
+            )
+            steps.append(step)
             seen = await view(outcome.observation)
             if outcome.done:
                 ending = "done"

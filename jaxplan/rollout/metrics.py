@@ -2,13 +2,14 @@
 
 import collections
 import statistics
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
 from jaxplan.core.action_knowledge import ActionKnowledge, Verdict, graph_for
 from jaxplan.core.differences import success_change
+from jaxplan.core.help import BUILT_IN_KINDS, in_order
 from jaxplan.core.intervals import ratio_interval, wilson_interval
 from jaxplan.core.protocols import Environment
 from jaxplan.core.records import Episode
@@ -17,7 +18,10 @@ _MEANS = (
     *("success", "reward", "ci95", "steps", "tokens", "attempts", "first_attempt_success"),
     *("knowledge_rate", "reflection_rate", "invalid_rate", "simulation_rate", "simulations"),
 )
-_GROUPS = ("forecasts", "success_by_type", "reward_by_type", "metrics", "counts", "intervals")
+_GROUPS = (
+    *("help", "forecasts", "success_by_type", "reward_by_type"),
+    *("metrics", "counts", "intervals"),
+)
 
 
 def scored(episodes: Sequence[Episode]) -> list[Episode]:
@@ -42,8 +46,8 @@ def _figures(episodes: Sequence[Episode]) -> dict[str, Any]:
     wins = sum(episode.success for episode in episodes)
     ones, lengths = [1] * len(episodes), [len(episode.steps) for episode in episodes]
     tokens = list(map(tokens_in, episodes))
-    advised = [sum(step.situation == "knowledgeable" for step in e.steps) for e in episodes]
-    simulated = [sum(bool(step.consultations) for step in e.steps) for e in episodes]
+    kinds = in_order([*BUILT_IN_KINDS, *kinds_in(episodes)])
+    help = {kind: _help(episodes, kind) for kind in kinds}
     forecasts = collections.Counter(call.forecast for step in steps for call in step.simulations)
     invalid = [sum(not step.valid for step in e.steps) for e in episodes]
     by_type = collections.defaultdict(list)
@@ -52,11 +56,10 @@ def _figures(episodes: Sequence[Episode]) -> dict[str, Any]:
     return {
         "success": wins / len(episodes),
         "reward": statistics.fmean(episode.reward for episode in episodes),
-        "knowledge_rate": _share([step.situation == "knowledgeable" for step in steps]),
-        "reflection_rate": _share([step.situation == "slow" for step in steps]),
+        "help": help,
+        **{f"{kind}_rate": help[kind]["rate"] for kind in BUILT_IN_KINDS},
         "invalid_rate": _share([not step.valid for step in steps]),
-        "simulation_rate": _share([bool(step.consultations) for step in steps]),
-        "simulations": forecasts.total() / len(episodes),
+        "simulations": help["simulation"]["calls"],
         "forecasts": dict(forecasts),
         "ci95": wilson_interval(wins, len(episodes)),
         "steps": len(steps) / len(episodes),
@@ -79,11 +82,40 @@ def _figures(episodes: Sequence[Episode]) -> dict[str, Any]:
             "reward": ratio_interval([episode.reward for episode in episodes], ones),
             "steps": ratio_interval(lengths, ones),
             "tokens": ratio_interval(tokens, ones),
-            "knowledge_rate": ratio_interval(advised, lengths),
+            "knowledge_rate": help["knowledge"]["interval"],
             "invalid_rate": ratio_interval(invalid, lengths),
-            "simulation_rate": ratio_interval(simulated, lengths),
+            "simulation_rate": help["simulation"]["interval"],
         },
     }
+
+
+def _help(episodes: Sequence[Episode], kind: str) -> dict[str, Any]:
+    """The share of steps that used one kind of help, and its calls and their cost an episode."""
+    helped = [sum(bool(step.requests(kind)) for step in episode.steps) for episode in episodes]
+    lengths = [len(episode.steps) for episode in episodes]
+    costs = [call.cost for e in episodes for step in e.steps for call in step.requests(kind)]
+    return {
+        "rate": sum(helped) / max(sum(lengths), 1),
+        "interval": ratio_interval(helped, lengths),
+        "calls": len(costs) / len(episodes),
+        "cost": sum(costs) / len(episodes),
+    }
+
+
+def kinds_in(episodes: Iterable[Episode]) -> list[str]:
+    """The kinds of help that these episodes used."""
+    requests = (request for episode in episodes for step in episode.steps for request in step.help)
+    return in_order(request.kind for request in requests if request.used)
+
+
+def help_figure(row: Mapping[str, Any], kind: str, figure: Literal["rate", "calls"]) -> float:
+    """A figure for one kind of help from a row of results, which is 0 if its run used none."""
+    if "help" in row:
+        return row["help"].get(kind, {}).get(figure, 0.0)
+    # Format version 1 had only the keys for the built-in kinds.
+    rate = row.get(f"{kind}_rate", 0.0)
+    calls = row["simulations"] if kind == "simulation" else rate * row["steps"]
+    return rate if figure == "rate" else calls
 
 
 def tokens_in(episode: Episode) -> int:

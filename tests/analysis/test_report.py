@@ -118,16 +118,16 @@ def test_ten_thousand_episodes_are_filtered_and_read_and_their_text_stays_text(t
     assert "75.0% (74.1% to 75.8%)" in find("#results")[0].text
     assert find("#count")[0].text == "1 to 20 of 10000"
     assert choose("outcome", "lost") == "1 to 20 of 2500"
-    assert choose("help", "knowledgeable") == "1 to 20 of 500"
+    assert choose("help", "knowledge") == "1 to 20 of 500"
     assert choose("type", "cool") == "No episode matches."
     choose("type", "any")
     find("#next")[0].click()
     assert find("#list button span")[0].text == "task/400"
     find("[name=task]")[0].send_keys("9980")
     find("#list button")[0].click()
-    (rule,) = WebDriverWait(browser, 30).until(lambda _: find("#episode .rule"))
-    assert rule.text == f"Rule: Rule 9980: {MARKUP}"
-    assert [mark.text for mark in find("#episode .mark")] == ["knowledgeable", "fast"]
+    (rule,) = WebDriverWait(browser, 30).until(lambda _: find("#episode .help"))
+    assert rule.text == f"knowledge: \nRule 9980: {MARKUP}"
+    assert [mark.text for mark in find("#episode .mark")] == ["knowledge"]
 
     assert not find("b, i, u, #episode img")
     assert browser.title == "jaxplan: <i>w"

@@ -171,7 +171,7 @@ def test_a_world_model_moves_the_camera_and_tells_nothing_of_the_answer(tmp_path
     every_move = env.imagined(0).admissible_actions()
     plans = (["A"], ["B"], ["turn right"], env.example_plan, every_move)
     wrong, right, *moved = (
-        asyncio.run(env.consult(simulations.query(plan), [])).calls[0] for plan in plans
+        asyncio.run(env.simulate(simulations.query(plan), [])).calls[0] for plan in plans
     )
     assert (wrong.result, wrong.forecast) == (right.result, "malformed")
     assert [(call.forecast, call.taken) for call in moved] == [("open", n) for n in (1, 2, 8)]

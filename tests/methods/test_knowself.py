@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from jaxplan.core.help import Help
 from jaxplan.core.protocols import Completion
 from jaxplan.core.records import Message, Slip, Turn
 from jaxplan.envs.alfworld.env import Households
@@ -212,7 +213,10 @@ def test_a_slow_pair_scores_the_first_attempt_on_both_sides_so_that_it_cancels(e
         (["Action: a\nObservation: x"], Turn("Action: a")),
         (
             ["Action: a\n[Reflection]r\nAction: b"],
-            Turn("Action: a\n[Reflection]r\nAction: b", "slow"),
+            Turn(
+                "Action: a\n[Reflection]r\nAction: b",
+                [Help("reflection", "Action: a\n[Reflection]", "r\nAction: b")],
+            ),
         ),
         (["Thought: [Knowledge]<knowledge>my own rule"], Turn("Thought: [Knowledge]")),
     ],
@@ -228,7 +232,7 @@ def test_the_agent_is_given_a_rule_that_it_did_not_write_by_a_selector_that_sees
     model, selector = Scripted("[Knowledge]<knowledge>my own rule", "\nAction: look"), OneRule()
     turn = asyncio.run(knowself_agent(model, selector, max_tokens=9)(chat("task")))
     opening = "[Knowledge]<knowledge>When lost, look.</knowledge>"
-    assert turn == Turn(f"{opening}\nAction: look", "knowledgeable", "When lost, look.")
+    assert turn == Turn(f"{opening}\nAction: look", [Help("knowledge", answer="When lost, look.")])
     assert model.prompts[1] == list(chat("task", opening))
     assert selector.labels == [None]
 
@@ -242,7 +246,7 @@ def test_a_thinking_agent_asks_for_a_rule_only_in_its_answer():
     agent = knowself_agent(model, OneRule(), max_tokens=9)
     fast, helped = (asyncio.run(agent(chat("task"))) for _ in range(2))
     opening = "[Knowledge]<knowledge>When lost, look.</knowledge>"
-    assert (fast.situation, helped.situation) == ("fast", "knowledgeable")
+    assert (fast.help, helped.help) == ((), (Help("knowledge", answer="When lost, look."),))
     assert helped.text == f"<think>\nI am lost.\n</think>\n\n{opening}\nAction: look"
     assert model.prompts[-1][-1] == Message("assistant", opening, reasoning="I am lost.")
 

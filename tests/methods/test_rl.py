@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxplan import Completion, Message, Sampling
+from jaxplan import Completion, Help, Message, Sampling
 from jaxplan.core.records import Step
 from jaxplan.data.batch import PackingConfig, forest_batch
 from jaxplan.data.examples import Example
@@ -115,7 +115,8 @@ def test_an_episode_that_its_environment_broke_is_not_blamed_on_the_policy(won):
 
 
 def test_rewards_by_hand(won):
-    helped = (Step("", "a", "up", "knowledgeable", rule="Look."), Step("", "b", "up", "slow"))
+    rule, thought = Help("knowledge", answer="Look."), Help("reflection")
+    helped = (Step("", "a", "up", help=[rule]), Step("", "b", "up", help=[thought]))
     episode = dataclasses.replace(won, steps=won.steps + helped)
     assert Reward(price=0.1)(episode) == pytest.approx(1 - 0.5)
     assert Reward(price=0.1, priced=["knowledge"])(episode) == pytest.approx(1 - 0.1)

@@ -215,5 +215,6 @@ def test_knowself_is_given_the_notes_on_the_tool_that_failed_and_only_when_it_as
     )
     first = asyncio.run(agent(opening))
     stuck = [*opening, Message("assistant", first.text), turns.observed("Error: Not ready.")]
-    assert first.rule is None
-    assert asyncio.run(agent(stuck)).rule == "pay: Takes dollars. Call login before pay."
+    assert first.help == ()
+    (rule,) = asyncio.run(agent(stuck)).help
+    assert rule.answer == "pay: Takes dollars. Call login before pay."

@@ -8,6 +8,8 @@ import pytest
 
 import jaxplan
 from jaxplan.cli.main import main
+from jaxplan.rollout.episodes import read_episodes
+from jaxplan.rollout.metrics import help_figure, summarise
 from tests.helpers import logged
 from tests.releases import programs
 from tests.releases.commands import ERRANDS, GUESS, PLAY, TRAIN, command, halving_server
@@ -111,6 +113,19 @@ def test_an_agent_and_its_knowledge_play_their_stored_episodes_again(method, env
     assert [(e.task, e.steps[0].text, e.steps[0].rule) for e in played] == [
         (row["task"], row["steps"][0]["text"], row["steps"][0]["rule"]) for row in stored
     ]
+
+
+@pytest.mark.parametrize("name", ["knowself", "wkm", "knowagent", "eval"])
+def test_episodes_keep_every_key_of_a_step_and_give_their_stored_rates_of_help(name):
+    for row in results(name):
+        episodes = read_episodes(path := f"{name}/episodes/{row['name']}.jsonl")
+        for episode, stored in zip(episodes, rows(path), strict=True):
+            steps = json.loads(json.dumps(episode.to_json()))["steps"]
+            assert all(a.items() >= b.items() for a, b in zip(steps, stored["steps"], strict=True))
+        now = summarise([episode for episode in episodes if episode.split == row["split"]])
+        for kind in ("knowledge", "reflection", "simulation"):
+            assert now[f"{kind}_rate"] == row[f"{kind}_rate"] == help_figure(row, kind, "rate")
+            assert help_figure(row, kind, "calls") == pytest.approx(now["help"][kind]["calls"])
 
 
 def test_workdirs_are_reported_and_their_episodes_replayed(capsys):

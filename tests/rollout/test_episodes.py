@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from jaxplan.core.errors import ContextOverflowError, UnfinishedError
+from jaxplan.core.help import Help
 from jaxplan.core.intervals import wilson_interval
 from jaxplan.core.protocols import Environment, Expert
 from jaxplan.core.records import Advice, Outcome, Turn
@@ -42,7 +43,7 @@ class Doors(Environment):
 
 async def obedient(history):
     await asyncio.sleep(0)
-    return Turn(f"Action: {history[2].content}", "slow")
+    return Turn(f"Action: {history[2].content}", [Help("reflection")])
 
 
 def play(agent, tasks=("good", "bad", "trap", "wall"), **options):

@@ -32,14 +32,21 @@ function observed(parts) {
   return element("pre", "seen", ...parts.map((part, place) => (place % 2 ? picture(part) : part)));
 }
 
+// Help that was in the prompt all along has nothing to show but its mark.
+function helpView([kind, query, answer]) {
+  if (!query && !answer.join("")) return "";
+  return element("div", "help", element("pre", "", `${kind}: ${query}`), observed(answer));
+}
+
 function stepView(step, number) {
-  const marks = [step.situation, ...(step.valid ? [] : ["invalid"])];
-  return element("div", `step ${step.situation}`,
+  const marks = step.kinds.map((kind) => element("span", "mark", kind));
+  if (!step.valid) marks.push(element("span", "mark invalid", "invalid"));
+  return element("div", "step",
     observed(step.seen),
-    element("p", "", `Step ${number + 1} `, ...marks.map((m) => element("span", `mark ${m}`, m))),
+    element("p", "", `Step ${number + 1} `, ...marks),
     ...step.asked.map(([text, reply]) =>
-      element("div", "simulated", element("pre", "", text), observed(reply))),
-    step.rule === null ? "" : element("pre", "rule", `Rule: ${step.rule}`),
+      element("div", "help", element("pre", "", text), observed(reply))),
+    ...step.help.map(helpView),
     step.reasoning ? element("pre", "note reasoning", `Thinking: ${step.reasoning}`) : "",
     element("pre", "said", step.text),
     ...step.calls.map((call) => element("pre", "call", `Calls ${call}`)));

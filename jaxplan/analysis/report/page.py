@@ -12,10 +12,12 @@ from typing import Any
 import jinja2
 
 from jaxplan.analysis import plots
-from jaxplan.analysis.results import Findings, Series, by_setting, series_in
+from jaxplan.analysis.results import Findings, Series, by_setting, kinds_of_help, series_in
 from jaxplan.analysis.tables import Table
 from jaxplan.core import images
+from jaxplan.core.help import in_order
 from jaxplan.core.records import Episode, Step
+from jaxplan.rollout.metrics import kinds_in
 
 # The page unpacks only the bundle of the episode that is opened, which is what keeps it quick.
 _BUNDLE = 50
@@ -29,7 +31,7 @@ def html(findings: Sequence[Findings], tables: Sequence[Table]) -> str:
         title=", ".join(by_setting(findings)),
         tables=tables,
         galleries={
-            "Success against knowledge rate": list(_budgets(findings)),
+            "Success against the rate of help": list(_budgets(findings)),
             "Training curves": list(_curves(findings)),
             **_stored_pictures(findings),
         },
@@ -46,10 +48,11 @@ def _budgets(findings: Sequence[Findings]) -> Iterator[tuple[str, str]]:
         return f"{each.label} (errors: {each.errors})" if each.errors else each.label
 
     played = (each for each in series_in(findings) if each.tasks)
-    for name, own in itertools.groupby(played, lambda s: f"{s.env} {s.split}"):
-        points = {label(each): (each.rate("knowledge").value, each.success()) for each in own}
-        if len({rate for rate, _ in points.values()}) > 1:
-            yield name, _base64(plots.png(plots.budget_figure(points)))
+    for name, (*own,) in itertools.groupby(played, lambda s: f"{s.env} {s.split}"):
+        for kind in kinds_of_help(own):
+            points = {label(each): (each.rate(kind).value, each.success()) for each in own}
+            if len({rate for rate, _ in points.values()}) > 1:
+                yield f"{name}: {kind}", _base64(plots.png(plots.budget_figure(points, kind)))
 
 
 def _curves(findings: Sequence[Findings]) -> Iterator[tuple[str, str]]:
@@ -84,12 +87,10 @@ def _packed(findings: Sequence[Findings]) -> tuple[dict[str, Any], list[str]]:
 
 
 def _listed(episode: Episode) -> list[Any]:
-    helps = {step.situation for step in episode.steps if step.situation != "fast"}
-    simulated = ["simulated"] * any(step.consultations for step in episode.steps)
     lost = "lost" if episode.ending == "done" else episode.ending.replace("_", " ")
     return [
         *(f"{episode.env} {episode.split}", episode.task_type, episode.task),
-        *("won" if episode.success else lost, len(episode.steps), [*sorted(helps), *simulated]),
+        *("won" if episode.success else lost, len(episode.steps), kinds_in([episode])),
     ]
 
 
@@ -103,16 +104,16 @@ def _shown(episode: Episode) -> dict[str, Any]:
 
 
 def _step(step: Step) -> dict[str, Any]:
-    asked = [[each.text, images.split(each.reply)] for each in step.consultations]
-    said: dict[str, Any] = {
+    return {
+        "seen": images.split(step.observation),
+        "kinds": in_order(request.kind for request in step.help if request.used),
+        "asked": [[each.text, images.split(each.reply)] for each in step.consultations],
+        "help": [[r.kind, r.query, images.split(r.answer or "")] for r in step.own_help],
+        "reasoning": step.reasoning,
         "text": step.text,
-        "situation": step.situation,
-        "rule": step.rule,
+        "calls": [f"{call.name} {json.dumps(call.arguments)}" for call in step.tool_calls],
         "valid": step.valid,
     }
-    said |= {"reasoning": step.reasoning}
-    said |= {"calls": [f"{call.name} {json.dumps(call.arguments)}" for call in step.tool_calls]}
-    return {"seen": images.split(step.observation), "asked": asked} | said
 
 
 def _resource(name: str) -> str:

@@ -5,7 +5,8 @@ from typing import Any
 
 from jaxplan.core import files, simulations, turns
 from jaxplan.core.errors import InputError
-from jaxplan.core.records import Consultation, Conversation, Episode, Message
+from jaxplan.core.help import WorldModelTurn
+from jaxplan.core.records import Conversation, Episode, Message
 from jaxplan.core.rows import Row
 from jaxplan.data.layouts import marks
 from jaxplan.data.layouts.values import decoded, filled, text_of
@@ -48,13 +49,13 @@ def _chat(steps: Iterable[tuple[str, Sequence[Message]]], instruction: str) -> C
 def _stored_step(step: Any) -> tuple[str, list[Message]]:
     seen, text = text_of(step, "observation"), text_of(step, "text")
     try:
-        asked = list(map(Consultation.from_json, step.get("consultations") or ()))
+        asked = list(map(WorldModelTurn.from_json, step.get("consultations") or ()))
     except (KeyError, TypeError):
         raise InputError('each of "consultations" needs "text", "calls" and "note".') from None
     said = _said(asked, text, text_of(step, "reasoning") if step.get("reasoning") else "")
     return seen, said if marks.allows(filled(step)) else [message.unlearned() for message in said]
 
 
-def _said(asked: Iterable[Consultation], text: str, reasoning: str) -> list[Message]:
+def _said(asked: Iterable[WorldModelTurn], text: str, reasoning: str) -> list[Message]:
     """A step's text already holds its tool calls, as the agent wrote them."""
     return [*simulations.exchanged(asked), Message("assistant", text, reasoning=reasoning)]

@@ -1,1 +1,1 @@
-"""World models, and how an environment lends one to its agent."""
+"""World models, and the wrapper through which an agent calls one."""

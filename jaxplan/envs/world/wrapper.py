@@ -1,4 +1,4 @@
-"""Lends an agent a world model (Qian et al. 2026, arXiv 2601.03905)."""
+"""A wrapper that lets an agent call a world model (Qian et al. 2026, arXiv 2601.03905)."""
 
 import asyncio
 import dataclasses
@@ -8,9 +8,10 @@ from typing import Literal
 
 from jaxplan.core import simulations, turns, usage
 from jaxplan.core.errors import InputError, JaxplanError, OutsideFaultError, ServiceError
+from jaxplan.core.help import Forecast, WorldModelCall, WorldModelTurn
 from jaxplan.core.progress import warn_once
 from jaxplan.core.protocols import Environment, MakeEnvironment, Query, WorldModel
-from jaxplan.core.records import Consultation, Forecast, Outcome, Simulation
+from jaxplan.core.records import Outcome
 from jaxplan.core.simulations import PREDICTION
 from jaxplan.envs.wrapper import Wrapper
 
@@ -43,9 +44,9 @@ class WorldModelWrapper:
 
 
 class WithWorldModel(Wrapper):
-    def __init__(self, inner: Environment, lending: WorldModelWrapper) -> None:
+    def __init__(self, inner: Environment, config: WorldModelWrapper) -> None:
         super().__init__(inner)
-        self._lending = lending
+        self._config = config
 
     def reset(self, task: str) -> str:
         opening = super().reset(task)
@@ -54,22 +55,22 @@ class WithWorldModel(Wrapper):
         return opening
 
     def instruction(self) -> str:
-        offer, example = _OFFERS[self._lending.mode], simulations.query(self.example_plan)
-        how = _HOW.format(offer=offer, example=example, calls=self._lending.calls)
+        offer, example = _OFFERS[self._config.mode], simulations.query(self.example_plan)
+        how = _HOW.format(offer=offer, example=example, calls=self._config.calls)
         # Next to the first observation, the example's moves would leak into a small model's plan.
         return f"{how} {self.simulation_note()}".rstrip() + f"\n{super().instruction()}"
 
     def step(self, action: str) -> Outcome:
-        if self._lending.mode == "forced" and not self._has_simulated:
+        if self._config.mode == "forced" and not self._has_simulated:
             return dataclasses.replace(self._last, observation=SIMULATE_FIRST, valid=False)
         outcome = super().step(action)
         self._steps, self._has_simulated = self._steps + 1, False
         self._last = outcome if outcome.valid else self._last
         return outcome
 
-    async def consult(self, text: str, earlier: Sequence[Consultation]) -> Consultation | None:
+    async def simulate(self, text: str, earlier: Sequence[WorldModelTurn]) -> WorldModelTurn | None:
         text = simulations.before_prediction(text)
-        used, most = sum(len(each.calls) for each in earlier), self._lending.calls
+        used, most = sum(len(each.calls) for each in earlier), self._config.calls
         self._has_simulated = any(call.actions for each in earlier for call in each.calls)
         if used >= most or not (plans := simulations.queries(text)):
             return None
@@ -80,9 +81,9 @@ class WithWorldModel(Wrapper):
             for number, plan in enumerate(plans, used)
         ]
         note = simulations.NONE_LEFT if used + len(calls) >= most else ""
-        return Consultation(text, tuple(calls), note)
+        return WorldModelTurn(text, tuple(calls), note)
 
-    async def _call(self, plan: Sequence[str], number: int) -> Simulation:
+    async def _call(self, plan: Sequence[str], number: int) -> WorldModelCall:
         actions = tuple(self.parse_action(f"Action: {action}") or action for action in plan)
         if not actions:
             return _failed(actions, "malformed", "it names no action")
@@ -92,8 +93,8 @@ class WithWorldModel(Wrapper):
         query = Query(now, actions, seed, self.inner.imagined, self.inner.instruction())
         try:
             with usage.apart("world_"):
-                predicting = self._lending.world.predict(query)
-                outcomes = await asyncio.wait_for(predicting, self._lending.timeout)
+                predicting = self._config.world.predict(query)
+                outcomes = await asyncio.wait_for(predicting, self._config.timeout)
             last = outcomes[-1]
         except (InputError, OutsideFaultError, ServiceError):
             raise
@@ -102,12 +103,12 @@ class WithWorldModel(Wrapper):
             return _failed(actions, "failed", "the world model gave no answer")
         except Exception as error:
             slow = isinstance(error, TimeoutError)
-            cause = f"took over world.timeout={self._lending.timeout} s" if slow else repr(error)
+            cause = f"took over world.timeout={self._config.timeout} s" if slow else repr(error)
             raise OutsideFaultError(f"The world model failed: {cause}") from error
         taken = len(outcomes) if last.done or not last.valid else len(actions)
         seen = self.agent_view(last.observation)
         result = f"{PREDICTION} after {taken} of {len(actions)} actions: {seen}"
-        return Simulation(actions, result, _forecast(last), taken)
+        return WorldModelCall.of(actions, result, _forecast(last), taken)
 
 
 def _forecast(last: Outcome) -> Forecast:
@@ -116,5 +117,5 @@ def _forecast(last: Outcome) -> Forecast:
     return "open" if last.valid else "malformed"
 
 
-def _failed(actions: Sequence[str], forecast: Forecast, cause: str) -> Simulation:
-    return Simulation(tuple(actions), f"{PREDICTION} failed: {cause}.", forecast)
+def _failed(actions: Sequence[str], forecast: Forecast, cause: str) -> WorldModelCall:
+    return WorldModelCall.of(actions, f"{PREDICTION} failed: {cause}.", forecast)

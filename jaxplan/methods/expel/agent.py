@@ -11,6 +11,7 @@ from jaxplan.agents.plain import plain_agent
 from jaxplan.agents.setup import AgentSetup, environment, knowledge_file
 from jaxplan.core import files, hosts, replies, turns
 from jaxplan.core.asking import ask, numbered
+from jaxplan.core.help import Help
 from jaxplan.core.progress import Progress, logger
 from jaxplan.core.protocols import Agent, LanguageModel
 from jaxplan.core.records import Episode, History, Message, Turn
@@ -58,7 +59,7 @@ def expel_agent(setup: AgentSetup) -> Agent:
         similarities = index.similarities(turns.task_line(turns.task_of(history)))
         ranked = (successes[n] for n in np.argsort(-similarities, kind="stable"))
         nearest = of_other_tasks(ranked, turns.task_of(history))[:count]
-        return Turn((await plain(primed(history, nearest, notes))).text, "knowledgeable")
+        return Turn((await plain(primed(history, nearest, notes))).text, [Help("knowledge")])
 
     return act
 

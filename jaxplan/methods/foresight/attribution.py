@@ -4,8 +4,9 @@ import re
 from typing import Literal
 
 from jaxplan.core import asking, simulations, turns
+from jaxplan.core.help import WorldModelCall
 from jaxplan.core.protocols import LanguageModel
-from jaxplan.core.records import Episode, Simulation
+from jaxplan.core.records import Episode
 from jaxplan.methods.foresight import prompts
 
 Cause = Literal["no_call", "world_model", "query", "reading", "action", "unjudged"]
@@ -48,7 +49,7 @@ def _plain_cause(episode: Episode) -> Cause | None:
     return "world_model" if forecasts == {"failed"} else None
 
 
-def _was_played(episode: Episode, number: int, call: Simulation) -> bool:
+def _was_played(episode: Episode, number: int, call: WorldModelCall) -> bool:
     """Whether the agent went on just as the simulation had, to its end or to the episode's."""
     played = tuple(step.action for step in episode.steps[number : number + call.taken])
     is_whole = len(played) == call.taken or episode.ending == "done"
@@ -56,7 +57,7 @@ def _was_played(episode: Episode, number: int, call: Simulation) -> bool:
 
 
 def _by_stated_plan(
-    episode: Episode, number: int, call: Simulation, *, same: Cause, other: Cause
+    episode: Episode, number: int, call: WorldModelCall, *, same: Cause, other: Cause
 ) -> Cause:
     """Picks a cause by whether the agent's stated plan is the one that it simulated."""
     if not (stated := simulations.plan_in(episode.steps[number].text)[: call.taken]):

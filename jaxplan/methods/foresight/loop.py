@@ -7,6 +7,7 @@ import re
 
 from jaxplan.agents.setup import AgentSetup
 from jaxplan.core import images, replies, simulations, turns
+from jaxplan.core.help import Help
 from jaxplan.core.protocols import Agent
 from jaxplan.core.records import History, Turn
 from jaxplan.methods.foresight import prompts
@@ -33,9 +34,10 @@ def loop_agent(setup: AgentSetup) -> Agent:
             text = await voice.say(told(history, f"{memory}\n{prompts.TEST}"), turns.SIMULATION)
         else:
             text = await voice.say(told(history, f"{memory}\n{prompts.TEST_OR_ACT}"))
-        if not note:
+        if not question:
             return Turn(text)
-        return Turn(replies.prefixed(turns.reflection(note), text), "slow")
+        text = replies.prefixed(turns.reflection(note), text)
+        return Turn(text, [Help("reflection", question, note)])
 
     return act
 

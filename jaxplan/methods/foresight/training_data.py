@@ -7,8 +7,9 @@ import random
 from collections.abc import AsyncIterator, Callable, Sequence
 
 from jaxplan.core import replies, simulations, turns
+from jaxplan.core.help import WorldModelTurn
 from jaxplan.core.protocols import Agent, Environment, Simulating
-from jaxplan.core.records import Consultation, Conversation, History, Message, Pair
+from jaxplan.core.records import Conversation, History, Message, Pair
 from jaxplan.methods.foresight.labels import LabelledEpisode, LabelledStep, wins
 from jaxplan.methods.foresight.voice import Plan
 
@@ -91,11 +92,11 @@ async def _simulated(env: Environment, plans: Sequence[Plan], right: Plan) -> li
 
     The agent draws its later plans from the step's start too.
     """
-    asked: list[Consultation] = []
+    asked: list[WorldModelTurn] = []
     messages = []
     for number, plan in enumerate(plans):
         text = simulations.query(plan)
-        if not (isinstance(env, Simulating) and (answer := await env.consult(text, asked))):
+        if not (isinstance(env, Simulating) and (answer := await env.simulate(text, asked))):
             break
         asked.append(answer)
         start = 0 if right in plans[:number] else len(turns.SIMULATION)

@@ -10,6 +10,7 @@ from jaxplan.agents.setup import AgentSetup, environment
 from jaxplan.core import files, replies, turns, usage
 from jaxplan.core.action_knowledge import ActionKnowledge, graph_for, load_action_knowledge
 from jaxplan.core.errors import InputError
+from jaxplan.core.help import Help
 from jaxplan.core.progress import logger
 from jaxplan.core.protocols import Agent, Environment
 from jaxplan.core.records import History, Message, Turn
@@ -44,7 +45,7 @@ def knowagent_agent(setup: AgentSetup) -> Agent:
         text = (await plain(prompt(history))).text
         if knowledge and PATH not in replies.parse_turn(text).text:
             usage.add(turns_without_a_path=1)
-        return Turn(text, "knowledgeable" if knowledge else "fast")
+        return Turn(text, [Help("knowledge")] if knowledge else [])
 
     return act
 

@@ -7,6 +7,7 @@ from jaxplan.agents.plain import next_turn
 from jaxplan.agents.setup import AgentSetup
 from jaxplan.core import turns
 from jaxplan.core.errors import InputError
+from jaxplan.core.help import Help
 from jaxplan.core.protocols import Agent, LanguageModel, Sampling
 from jaxplan.core.records import History, Turn
 from jaxplan.core.replies import ParsedReply
@@ -35,13 +36,17 @@ def knowself_agent(
             return without_a_rule(said)
         rule = (await selector.select(history)).text
         opening = ParsedReply(turns.knowledge_opening(rule), said.reasoning)
-        return Turn(str(await next_turn(model, history, sampling, opening)), "knowledgeable", rule)
+        said = await next_turn(model, history, sampling, opening)
+        return Turn(str(said), [Help("knowledge", answer=rule)])
 
     return act
 
 
 def without_a_rule(said: ParsedReply) -> Turn:
-    return Turn(str(said), "slow" if turns.REFLECTION in said.text else "fast")
+    """A reflection's query is the first try, up to the token that asks for it."""
+    first_try, asks, rest = said.text.partition(turns.REFLECTION)
+    thought = rest.partition(turns.REFLECTION_CLOSE)[0].strip().removeprefix(turns.REFLECTION_OPEN)
+    return Turn(str(said), [Help("reflection", first_try + asks, thought)] if asks else [])
 
 
 def stored_agent(setup: AgentSetup) -> Agent:

@@ -4,6 +4,7 @@ from jaxplan.agents.few_shot import examples_for, primed
 from jaxplan.agents.plain import next_turn
 from jaxplan.agents.setup import AgentSetup
 from jaxplan.core import replies, turns
+from jaxplan.core.help import Help
 from jaxplan.core.protocols import Agent, Sampling
 from jaxplan.core.records import History, Message, Turn
 from jaxplan.methods.knowself import prompts
@@ -27,6 +28,6 @@ def prompted_agent(setup: AgentSetup) -> Agent:
         given = Message("user", prompts.GIVE_RULE.format(rule=rule))
         rest = await setup.model.generate([*prompt, asked, given], sampling)
         text = replies.prefixed(turns.knowledge_opening(rule), rest.text)
-        return Turn(text, "knowledgeable", rule)
+        return Turn(text, [Help("knowledge", answer=rule)])
 
     return act

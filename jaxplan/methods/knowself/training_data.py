@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 
 from jaxplan.core import replies, turns
+from jaxplan.core.help import rule_in
 from jaxplan.core.protocols import Agent, Environment
 from jaxplan.core.records import Message, Pair, Situation
 from jaxplan.methods.knowself.probe import Label, ProbedEpisode
@@ -78,8 +79,8 @@ async def collect_pairs(
         text = replies.parse_turn(turn.text).text  # The chosen turn has no thinking either.
         if not label.advice.accepts(parse_action(text)):
             rejected = Message("assistant", text)
-            if turn.rule is not None:
-                rejected = knowledgeable_turn(text, turn.rule, scored)
+            if (rule := rule_in(turn.help)) is not None:
+                rejected = knowledgeable_turn(text, rule, scored)
             chosen = episode.messages[label.index]
             if label.situation == "slow" and text.startswith(label.attempt):
                 # The same attempt is scored in the rejected turn. Scored here too, it cancels.

@@ -6,6 +6,7 @@ from typing import Self
 from jaxplan.agents.setup import AgentSetup
 from jaxplan.core import turns
 from jaxplan.core.asking import ask, numbered, prose
+from jaxplan.core.help import Help
 from jaxplan.core.protocols import Agent, LanguageModel
 from jaxplan.core.records import Episode, History, Turn
 from jaxplan.methods.react.agent import react_agent
@@ -38,7 +39,7 @@ class Reflexion:
         reminder = _LESSONS.format(lessons=numbered(self.lessons), opening=turns.task_of(history))
         turn = await self.actor(turns.with_task(history, reminder))
         is_first = turns.task_start(history) == len(history) - 1
-        return Turn(turn.text, "slow", self.lessons[-1] if is_first else None)
+        return Turn(turn.text, [Help("reflection", answer=self.lessons[-1] if is_first else None)])
 
     async def retry(self, lost: Episode) -> Self | None:
         """Returns the agent with one more lesson. None if it has no attempt or no new lesson."""

@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from jaxplan.methods.rl.rewards import HELP
+from jaxplan.core.help import BUILT_IN_KINDS
 from jaxplan.pipeline.agent_config import from_scratch
 from jaxplan.pipeline.config import base_config
 
@@ -23,7 +23,7 @@ def rl_config(*, env: str, method: str, splits: tuple[str, ...]) -> ConfigDict:
         "clip": 0.2,
         "kl": 0.0,
         "prices": (0.01,),
-        "priced": tuple(HELP),
+        "priced": BUILT_IN_KINDS,
         "variety": 0.0,
         "information": 0.0,
     }

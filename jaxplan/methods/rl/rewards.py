@@ -8,37 +8,53 @@ import statistics
 from collections.abc import Callable, Hashable, Sequence
 
 from jaxplan.core import replies, simulations, turns
-from jaxplan.core.errors import ContextOverflowError
+from jaxplan.core.errors import ContextOverflowError, unknown
+from jaxplan.core.help import BUILT_IN_KINDS, Help
+from jaxplan.core.progress import warn_once
 from jaxplan.core.protocols import LanguageModel, Sampling
 from jaxplan.core.records import Episode, History, Message, Step
+from jaxplan.rollout.metrics import kinds_in
 
-# For each kind of help, a step's calls of it. Two calls are equal if they ask the same.
-HELP: dict[str, Callable[[Step], list[Hashable]]] = {
-    "simulation": lambda step: [(step.observation, call.actions) for call in step.simulations],
-    "knowledge": lambda step: [step.rule] * (step.situation == "knowledgeable"),
-    "reflection": lambda step: [step.text] * (step.situation == "slow"),
-}
 _SAMPLES = 4
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Reward:
-    """reward - price * calls + variety * (share of calls that are new) + information * gain"""
+    """reward - price * cost + variety * (share of calls that are new) + information * gain
+
+    The calls are the requests for help of the `priced` kinds, and `cost` is the sum of theirs.
+    """
 
     price: float = 0.0
-    priced: Sequence[str] = tuple(HELP)
+    priced: Sequence[str] = BUILT_IN_KINDS
     variety: float = 0.0
     information: float = 0.0
 
-    def calls(self, episode: Episode) -> list[Hashable]:
-        return [call for kind in self.priced for step in episode.steps for call in HELP[kind](step)]
+    def calls(self, episode: Episode) -> list[tuple[Help, Step]]:
+        steps = episode.steps
+        return [(call, s) for kind in self.priced for s in steps for call in s.requests(kind)]
 
     def __call__(self, episode: Episode, gain: float = 0.0) -> float:
         """An episode with no call has repeated none, so variety alone never pays for a call."""
         calls = self.calls(episode)
-        new = len(set(calls)) / len(calls) if calls else 1.0
+        new = len({_identity(*call) for call in calls}) / len(calls) if calls else 1.0
         extras = self.variety * new + self.information * gain
-        return episode.reward - self.price * len(calls) + extras
+        return episode.reward - self.price * sum(call.cost for call, _ in calls) + extras
+
+    def warn_of_unknown_kinds(self, episodes: Sequence[Episode]) -> None:
+        """An agent may bring any kind of help, so a misspelt one shows only once it has played."""
+        known = {*BUILT_IN_KINDS, *kinds_in(episodes)}
+        for kind in sorted(set(self.priced) - known):
+            warn_once(f"rl.priced: {unknown('kind of help', kind, known)} No episode asked for it.")
+
+
+def _identity(request: Help, step: Step) -> Hashable:
+    """What a request must share with an earlier one to repeat it."""
+    if request.kind == "reflection":  # It is a part of the turn.
+        return request.kind, step.text
+    # A world model may answer the same plan from the same state in different ways.
+    context = step.observation if request.kind == "simulation" else request.answer
+    return request.kind, request.query, context
 
 
 def advantages(rewards: Sequence[float]) -> list[float]:

@@ -94,6 +94,7 @@ class Rounds:
         run_jobs(play, members, label="episodes", concurrency=in_play, path=path)
 
     def _report(self, number: int, rollouts: Sequence[Rollout], useful: int) -> None:
+        self.reward.warn_of_unknown_kinds([rollout.episode for rollout in rollouts])
         won = statistics.fmean(rollout.episode.success for rollout in rollouts)
         calls = statistics.fmean(len(self.reward.calls(rollout.episode)) for rollout in rollouts)
         logger.info(

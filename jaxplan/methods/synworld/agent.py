@@ -4,6 +4,7 @@ from jaxplan.agents.plain import plain_agent
 from jaxplan.agents.setup import AgentSetup
 from jaxplan.core import tools, turns
 from jaxplan.core.errors import InputError
+from jaxplan.core.help import Help
 from jaxplan.core.protocols import Agent
 from jaxplan.core.records import History, Turn
 from jaxplan.knowledge.manual import Manual
@@ -19,9 +20,8 @@ def manual_agent(setup: AgentSetup, manual: Manual) -> Agent:
                 "of a SynWorld run on this environment."
             )
         instruction = tools.redescribed(shown, descriptions, manual.workflow)
-        return Turn(
-            (await plain(turns.with_instruction(history, instruction))).text, "knowledgeable"
-        )
+        turn = await plain(turns.with_instruction(history, instruction))
+        return Turn(turn.text, [Help("knowledge")])
 
     return act
 

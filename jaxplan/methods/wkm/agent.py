@@ -12,8 +12,9 @@ from jaxplan.agents.setup import AgentSetup, knowledge_file
 from jaxplan.core import replies, turns, usage
 from jaxplan.core.continuation import action_lines
 from jaxplan.core.errors import InputError, JaxplanError
+from jaxplan.core.help import Help
 from jaxplan.core.protocols import LanguageModel, Sampling
-from jaxplan.core.records import Episode, History, Message, Situation, Turn
+from jaxplan.core.records import Episode, History, Message, Turn
 from jaxplan.core.replies import ParsedReply
 from jaxplan.core.waiting import wait_for
 from jaxplan.methods.wkm import chats, storage
@@ -81,13 +82,15 @@ class WkmAgent:
                 next_turn(self._model, chat, self._sampling), self._write(plain, knowledge)
             )
             turn = await self._steer(chat, str(reply), state)
-            return Turn(chats.with_knowledge(turn, state), _situation(shown or state), state)
+            request = Help("knowledge", answer=state, used=bool(shown or state))
+            return Turn(chats.with_knowledge(turn, state), [request])
         turn = str(await next_turn(self._model, chat, self._sampling))
         if knowledge:
-            return Turn(turn, _situation(shown))
+            return Turn(turn, [Help("knowledge")] if shown else [])
         if self._reads_plan and not plan:
             usage.add(missing_plans=1)
-        return Turn(chats.with_knowledge(turn, plan), _situation(shown), plan)
+        request = Help("knowledge", answer=plan, used=bool(shown))
+        return Turn(chats.with_knowledge(turn, plan), [request])
 
     def audit(self, episodes: Sequence[Episode]) -> None:
         def total(name: str) -> int:
@@ -116,10 +119,6 @@ def task_only_agent(setup: AgentSetup) -> WkmAgent:
 
 def state_only_agent(setup: AgentSetup) -> WkmAgent:
     return WkmAgent(setup, reads_plan=False)
-
-
-def _situation(knowledge: str) -> Situation:
-    return "knowledgeable" if knowledge else "fast"
 
 
 def _steering(setup: AgentSetup, sampling: Sampling) -> Steering:

@@ -4,7 +4,7 @@ import statistics
 
 import pytest
 
-from jaxplan import AgentSetup, Completion, InputError, Message
+from jaxplan import AgentSetup, Completion, InputError, JaxplanError, Message
 from jaxplan.core import simulations, turns, usage
 from jaxplan.core.errors import ContextOverflowError
 from jaxplan.core.protocols import Query
@@ -207,7 +207,7 @@ class Liar:
     ("texts", "world", "cause"),
     [
         ([turn(FALLS)], None, "no_call"),
-        (["[Simulation] up", turn(FALLS)], Broken(OSError()), "world_model"),
+        (["[Simulation] up", turn(FALLS)], Broken(JaxplanError("no answer")), "world_model"),
         ([f"[Simulation] {FALLS}", turn(FALLS)], Liar(), "world_model"),
         (["[Simulation] somewhere", turn(FALLS)], None, "query"),
         (["[Simulation] up", turn(FALLS)], None, "query"),

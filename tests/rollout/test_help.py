@@ -64,15 +64,35 @@ def test_a_users_kind_goes_from_the_turn_to_the_workdir_the_terminal_and_the_rep
     assert '["search"]' in (tmp_path / "r.html").read_text()
 
 
-def test_a_users_kind_is_priced_by_its_cost_if_the_config_names_it():
-    episode = played(searcher(), Pond)
-    priced = jaxplan.recipe_config("foresight_rl_tiny", {"rl.priced": "search"}).rl.priced
+def sampling_searcher(setup):
+    """RL needs tokens that the policy drew."""
+
+    async def act(history):
+        await setup.model.generate([jaxplan.Message("user", "go")], jaxplan.Sampling(max_tokens=2))
+        return await searcher()(history)
+
+    return act
+
+
+@pytest.mark.slow
+def test_rl_charges_for_a_users_kind_that_the_config_names(model, tmp_path):
+    jaxplan.save_model(model, tmp_path / "model")
+    config = {"model.source": str(tmp_path / "model"), "env": "tests.lakes:Pond"}
+    config |= {"mesh.data": 1, "mesh.fsdp": 1, "eval.episodes": 1}
+    config |= {"rl.method": f"{__name__}:sampling_searcher", "rl.priced": "search"}
+    config |= {"rl.prices": "0.1", "rl.rounds": 1, "rl.tasks": 1, "rl.group": 2, "rl.updates": 1}
+    jaxplan.run("foresight_rl_tiny", tmp_path / "w", config=config)
+    rollouts = files.read_jsonl(tmp_path / "w/data/rl/round_1.jsonl")
+    assert [each["reward"] for each in rollouts] == pytest.approx([1 - 0.1 * 2.5] * 2)
+
+
+def test_a_users_kind_is_priced_by_its_cost_and_only_if_it_is_named():
+    episode, priced = played(searcher(), Pond), ["search"]
     assert Reward(price=0.1, priced=priced)(episode) == pytest.approx(1 - 0.25)
     assert Reward(price=0.1)(episode) == 1
     row = {"name": "rl", "env": "pond", "price": 0.1} | summarise([episode])
     assert list(help_plots.price_figure([row], priced).axes[0].lines[0].get_xdata()) == [2]
-    repeated = with_help(*SEARCHES, *SEARCHES)
-    assert Reward(variety=1, priced=priced)(repeated) == 1 + 2 / 4
+    assert Reward(variety=1, priced=priced)(with_help(*SEARCHES, *SEARCHES)) == 1 + 2 / 4
 
 
 def test_a_priced_kind_that_nobody_asked_for_is_warned_of(caplog):

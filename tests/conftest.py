@@ -44,7 +44,7 @@ def logs_reach_pytest():
 
 @pytest.fixture(scope="session")
 def real_data():
-    """A folder of the publishers' data, laid out as docs/architecture.md says."""
+    """A folder of the publishers' data, laid out as docs/reference/architecture.md says."""
     if not (folder := os.environ.get("JAXPLAN_TEST_DATA")):
         pytest.skip("set JAXPLAN_TEST_DATA to test on real data")
     return pathlib.Path(folder)

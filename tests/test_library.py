@@ -181,8 +181,9 @@ def test_a_wrong_option_of_load_model_is_an_error_with_its_cause(folder, options
 
 
 def test_the_manuals_loop_runs(folder, tmp_path, monkeypatch):
-    page = (pathlib.Path(__file__).parents[1] / "docs/library.md").read_text()
-    (block,) = re.findall(r"```python\n(.*?)```", page, re.S)
+    page = (pathlib.Path(__file__).parents[1] / "docs/guides/notebook.md").read_text()
+    blocks = re.findall(r"```python\n(.*?)```", page, re.S)
+    block = "".join(each for each in blocks if "runs/" not in each)  # The rest need a whole recipe.
     monkeypatch.chdir(tmp_path)
     exec(re.sub(r'"HuggingFaceTB/.*"', repr(str(folder)), block), {})
     assert abs(their_logits("tuned") - their_logits(folder)).max() > 0.01

@@ -1,4 +1,4 @@
-"""The manual's examples run, and its tables name every config key."""
+"""The manual's examples run, its links lead somewhere, and it leaves out no public name."""
 
 import pathlib
 import re
@@ -16,15 +16,40 @@ from jaxplan.rollout.demonstrate import DemonstrationSpec, demonstrate
 from jaxplan.rollout.episodes import play_episodes
 from tests.helpers import branching_examples
 
-DOCS = pathlib.Path(__file__).parents[1] / "docs"
+ROOT = pathlib.Path(__file__).parents[1]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
+
+
+def python_block(page, defining):
+    blocks = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.S)
+    (block,) = (block for block in blocks if defining in block)
+    return block
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.S | re.M)
+
+
+def links(page):
+    """Each relative link, as the file that it leads to and its anchor."""
+    for target in re.findall(r"\]\((?!https?://)([^)]+)\)", prose(page)):
+        path, _, anchor = target.partition("#")
+        yield ((page.parent / path).resolve() if path else page), anchor
+
+
+def anchors(page):
+    """The anchors that GitHub gives to a page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.fixture(scope="module")
 def examples():
     names = {"jaxplan": jaxplan}
-    pages = "".join((DOCS / name).read_text() for name in ("python.md", "new-environment.md"))
-    for block in re.findall(r"```python\n(.*?)```", pages, re.S)[1:]:
-        exec(block, names)
+    exec(python_block("guides/own-agent.md", "class Guess"), names)
+    exec(python_block("reference/python.md", "def best_of_three"), names)
+    exec(python_block("reference/python.md", "def hinge"), names)
     return names
 
 
@@ -54,17 +79,49 @@ def test_the_example_loss(examples):
 
 
 def test_the_example_config_file(tmp_path):
-    (block,) = re.findall(r"```python\n(.*?)```", (DOCS / "commands.md").read_text(), re.S)
-    (tmp_path / "mine.py").write_text(block)
+    (tmp_path / "mine.py").write_text(python_block("reference/commands.md", "def get_config"))
     config = jaxplan.recipe_config(tmp_path / "mine.py")
     assert (config.env, config.lora.rank) == ("alfworld", 16)
 
 
-def test_every_public_name_and_config_key_is_documented():
-    manual = "".join(page.read_text() for page in DOCS.glob("*.md"))
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    broken = [
+        (path, anchor)
+        for path, anchor in links(page)
+        if not path.exists() or (anchor and anchor not in anchors(path))
+    ]
+    assert broken == []
+
+
+def test_the_readme_links_to_every_page():
+    readme, *others = PAGES
+    assert {page.resolve() for page in others} <= {path for path, _ in links(readme)}
+
+
+def test_every_page_that_the_code_names_exists():
+    patterns = (
+        "jaxplan/**/*.py",
+        "configs/**/*.py",
+        "examples/**/*.py",
+        "launch/*",
+        "notebooks/*.ipynb",
+    )
+    code = "".join(path.read_text() for pattern in patterns for path in ROOT.glob(pattern))
+    named = set(re.findall(r"docs/[\w/-]+\.md", code))
+    assert named
+    assert [page for page in named if not (ROOT / page).exists()] == []
+
+
+def test_every_public_name_is_in_the_reference():
+    reference = (DOCS / "reference/python.md").read_text()
     for name in jaxplan.__all__:
         assert getattr(jaxplan, name).__name__ == name
-        assert name in manual
+        assert re.search(rf"`{name}\b", reference), name
+
+
+def test_every_config_key_is_documented():
+    manual = (DOCS / "reference/config.md").read_text()
     for path in (DOCS.parent / "configs").glob("*.py"):
         for key, _ in flatten(configured(recipe_config(path.stem), {}).to_dict()):
             assert re.search(rf"[`.]{key.rpartition('.')[2]}`", manual), key

@@ -31,7 +31,7 @@ def test_each_extra_that_is_imported_is_installed_by_its_own_packages():
 
 
 def test_nothing_says_to_install_jaxplan_by_name():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("notebooks/*.ipynb")]
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*/*.md"), *ROOT.glob("notebooks/*.ipynb")]
     advised = re.compile(r"jaxplan\[|pip install (-\S+ )*jaxplan")
     assert [path.name for path in (*SOURCES, *pages) if advised.search(path.read_text())] == []
 

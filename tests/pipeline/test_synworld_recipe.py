@@ -16,7 +16,8 @@ from jaxplan.core import files
 from tests.helpers import chat_server, flags, write_rows
 from tests.llama_server import KEY_VARIABLE
 
-PAGE = (pathlib.Path(__file__).parents[2] / "docs/own-tools.md").read_text()
+GUIDE = (pathlib.Path(__file__).parents[2] / "docs/guides/own-agent.md").read_text()
+PAGE = GUIDE.partition("## With your tools")[2]
 HINT = "Takes a code from find."
 GOALS = ["How many kettles are left?", "Count the toaster units", "Is one kettle there for me"]
 SMALL = flags(synworld={"scenarios": 2, "held_out": 1, "iterations": 2})

@@ -174,7 +174,7 @@ def test_a_built_in_recipe_takes_another_model_and_may_drop_its_adapter(name):
 
 
 def test_the_manuals_commands_set_no_key_in_vain():
-    pages = "\n".join(page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
+    pages = "\n".join(page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*/*.md")))
     shell = "".join(re.findall(r"```sh\n(.*?)```", pages, re.S)).replace("\\\n", " ")
     commands = re.findall(r"(?:jaxplan|--) +(?:run +)?(\w+) (.*--config\..*)", shell)
     known = [(what, rest) for what, rest in commands if what in (*RECIPES, "sft", "rpo", "eval")]

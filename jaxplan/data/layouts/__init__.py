@@ -1,4 +1,4 @@
-"""Turns rows into examples. A row's layout is told from its keys, as docs/layouts.md lists them."""
+"""Turns rows into examples. A row's keys tell its layout, as docs/reference/data.md lists them."""
 
 import dataclasses
 import itertools
@@ -114,7 +114,7 @@ def _layout(given: Row, row: Row) -> Callable[[Row], Record]:
         advice = "jaxplan trains on chats, so split the text into a prompt and its completion."
     raise InputError(
         'a row needs "messages", "prompt" and "completion", "chosen" and "rejected", or another '
-        f"layout of docs/layouts.md. This one has {sorted(row)}. {advice}".rstrip()
+        f"layout of docs/reference/data.md. This one has {sorted(row)}. {advice}".rstrip()
     )
 
 

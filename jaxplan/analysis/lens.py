@@ -117,7 +117,7 @@ def _watched(model: Model, plain_turns: Iterable[str]) -> np.ndarray:
     knowledge, reflection = (
         chat.encode(token)[-1] for token in (turns.KNOWLEDGE, turns.REFLECTION)
     )
-    newline = chat.encode(f"\n{turns.REFLECTION}")[-2]
+    newline = chat.encode(f"\n{turns.REFLECTION}", opens_turn=False)[-2]
     config = model.spec.config
     watched = np.zeros((len(POSITIONS), config.padded_vocab_size, len(CHOICES)), np.float32)
     watched[0, sorted(openers), 0] = watched[1, chat.end_of_turn, 0] = 1

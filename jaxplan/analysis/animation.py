@@ -37,7 +37,7 @@ def gif(episode: Episode) -> bytes:
 
 
 def _scenes(episode: Episode) -> Iterator[list[_Panel]]:
-    """A request at a time, and then the action. An observation with no picture keeps the last."""
+    """Yields each frame's panels. An observation with no picture keeps the one before."""
     picture = None
     for number, step in enumerate(episode.steps, 1):
         picture, words = _shown(step.observation, picture)

@@ -36,7 +36,7 @@ def noise_figure(results: Sequence[Row]) -> Figure:
 
 
 def _panels(results: Sequence[Row], title: str) -> tuple[Figure, list[tuple[Axes, list[Row]]]]:
-    """One for each environment, on the last split."""
+    """Makes a figure with a panel for each environment, on the last split."""
     last = [row for row in results if row["split"] == results[-1]["split"]]
     names = list(dict.fromkeys(row["env"] for row in last))
     figure = Figure(figsize=(5.2 * len(names), 4.2), layout="constrained")

@@ -17,7 +17,7 @@ def is_graded(runs: Sequence[dict[str, Any]]) -> bool:
 
 
 def split_of(run: dict[str, Any], runs: Sequence[dict[str, Any]]) -> str:
-    """With its environment, if the runs have several."""
+    """Names a run's split, with its environment if the runs have several."""
     is_mixed = any(other["env"] != run["env"] for other in runs)
     return f"{run['env']} {run['split']}" if is_mixed else run["split"]
 

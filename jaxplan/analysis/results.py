@@ -63,7 +63,7 @@ class Series:
 
     @property
     def episodes(self) -> Mapping[str, Episode]:
-        """The first seed's. Every seed plays the same tasks."""
+        """The first seed's episodes, by task. Every seed plays the same tasks."""
         return next(iter(self.seeds.values()))
 
     @functools.cached_property
@@ -73,7 +73,7 @@ class Series:
 
     @functools.cached_property
     def tasks(self) -> list[str]:
-        """Those that all these seeds played to an end."""
+        """The tasks that every seed in `played` finished without an error."""
         seeds = self.played.values()
         return [t for t in self.episodes if seeds and not any(_failed(own[t]) for own in seeds)]
 
@@ -111,7 +111,7 @@ def kinds_of_help(series: Iterable[Series]) -> list[str]:
 
 
 def series_in(findings: Sequence[Findings]) -> list[Series]:
-    """By environment and split, and otherwise in the order given."""
+    """Groups the episodes into series, sorted by environment and split."""
     found: dict[tuple[str, str, str, str], dict[int, dict[str, Episode]]] = {}
     rows = collections.defaultdict(list)
     for each in findings:
@@ -133,7 +133,7 @@ def series_in(findings: Sequence[Findings]) -> list[Series]:
 
 
 def tables(findings: Sequence[Findings], against: str | None = None) -> list[Table]:
-    """Those that have rows."""
+    """Makes the report's tables, and leaves out those with no rows."""
     series = series_in(findings)
     columns = [column for each in findings for column in each.columns]
     made = [_results(series, columns), _notes(findings), _paired(series, against)]

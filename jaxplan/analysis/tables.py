@@ -23,7 +23,7 @@ _LATEX = str.maketrans(
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """`formats` has a format for each column of figures. The other columns are text."""
+    """One table of a report. A column in `formats` holds figures, and any other holds text."""
 
     name: str
     title: str
@@ -42,7 +42,7 @@ class Table:
         return [[_one_line(text) for text in line] for line in (columns, *cells)]
 
     def records(self) -> list[dict[str, str | float | None]]:
-        """Unrounded, with an interval's ends in columns of their own."""
+        """Returns the rows unrounded, with an interval's ends in columns of their own."""
         flat: list[dict[str, str | float | None]] = [{} for _ in self.rows]
         for row, record in zip(self.rows, flat, strict=True):
             for column, cell in row.items():

@@ -19,7 +19,7 @@ _VERBS = {"simulation": "simulate", "knowledge": "know", "reflection": "reflect"
 
 
 def say(line: object) -> None:
-    """Of several hosts, only the lead prints."""
+    """Prints a line. Of several hosts, only the first does."""
     if hosts.current().index == 0:
         print(printable(str(line)))
 
@@ -51,7 +51,7 @@ def print_results(runs: Sequence[dict[str, Any]], columns: Sequence[Column] = ()
 
 
 def _kinds_to_show(runs: Sequence[dict[str, Any]]) -> list[str]:
-    """Simulations are shown where a world model was on offer, even if no agent called it."""
+    """The kinds of help that get a column. A world model on offer gets one even if unused."""
     kinds = {"knowledge", "reflection", *(kind for run in runs for kind in run.get("help", ()))}
     simulates = any(run.get("simulations") or "mode" in run for run in runs)
     return in_order(kinds | {"simulation"} if simulates else kinds - {"simulation"})

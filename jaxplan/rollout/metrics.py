@@ -25,12 +25,12 @@ _GROUPS = (
 
 
 def scored(episodes: Sequence[Episode]) -> list[Episode]:
-    """Without the errors, which say nothing of the agent."""
+    """Leaves out the episodes that ended in an error, which say nothing of the agent."""
     return [episode for episode in episodes if episode.ending != "error"]
 
 
 def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
-    """An error counts in no mean or rate. If all are errors, those are None."""
+    """Makes a row of results. Errors count in no mean or rate, which is None if all are errors."""
     own = scored(episodes)
     return {
         "split": episodes[0].split,
@@ -41,7 +41,7 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
 
 
 def _figures(episodes: Sequence[Episode]) -> dict[str, Any]:
-    """The rates are shares of all steps."""
+    """Computes the means over episodes, and the rates as shares of all steps."""
     steps = [step for episode in episodes for step in episode.steps]
     wins = sum(episode.success for episode in episodes)
     ones, lengths = [1] * len(episodes), [len(episode.steps) for episode in episodes]
@@ -134,7 +134,7 @@ def by_part_and_split(
 
 
 def compared(episodes: Sequence[Episode], others: Sequence[Episode]) -> dict[str, Any] | None:
-    """On the tasks where neither met an error, if any: those that only one of them won."""
+    """Compares two runs task by task, where neither met an error. None if there is no such task."""
     theirs = {other.task: other.success for other in scored(others)}
     changes = [e.success - theirs[e.task] for e in scored(episodes) if e.task in theirs]
     if not changes:
@@ -168,7 +168,7 @@ def judged(episode: Episode, knowledge: ActionKnowledge, env: Environment) -> li
 
 
 def _mean_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
-    """An episode with none, such as one that never acted, scores 0 on each."""
+    """Averages each metric. An episode with none, such as one that never acted, scores 0."""
     names = sorted({name for episode in episodes for name in episode.metrics})
     scores = [episode.metrics or dict.fromkeys(names, 0.0) for episode in episodes]
     return {n: statistics.fmean(own[n] for own in scores if n in own) for n in names}

@@ -11,7 +11,7 @@ from jaxplan.core.records import Outcome
 
 @dataclasses.dataclass(frozen=True)
 class Clone:
-    """`noise` is the chance that it plays some other admissible action in place of each one."""
+    """Plays a plan on a copy. `noise` is the chance that it swaps an action for another."""
 
     noise: float = 0.0
 

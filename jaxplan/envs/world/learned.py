@@ -32,7 +32,7 @@ _STRAY_RATE = 0.4
 
 @dataclasses.dataclass(frozen=True)
 class LearnedWorld:
-    """It is shown the last observation alone, so it suits those that tell the whole state."""
+    """Predicts from the last observation alone, so that must show the whole state."""
 
     model: LanguageModel
     max_tokens: int = 256
@@ -60,7 +60,7 @@ class LearnedWorld:
 
 
 def transitions(env: Environment, task: str, seed: int) -> Iterator[Conversation]:
-    """Examples to learn it from: the expert's steps, and beside some of them a random one."""
+    """Yields a world model's training examples: the expert's steps, and some random ones."""
     rng, seen = random.Random(f"transitions {task} {seed}"), env.agent_view(env.reset(task))
     expert = env.expert()
 

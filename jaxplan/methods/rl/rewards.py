@@ -20,8 +20,9 @@ _SAMPLES = 4
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Reward:
-    """reward - price * cost + variety * (share of calls that are new) + information * gain
+    """Scores an episode for RL.
 
+    score = reward - price * cost + variety * (share of calls that are new) + information * gain
     The calls are the requests for help of the `priced` kinds, and `cost` is the sum of theirs.
     """
 
@@ -58,7 +59,7 @@ def _identity(request: Help, step: Step) -> Hashable:
 
 
 def advantages(rewards: Sequence[float]) -> list[float]:
-    """Not divided by the spread, which would make any small price count as much as a win."""
+    """Centres a group's rewards. Scaling them too would make a small price count like a win."""
     if min(rewards) == max(rewards):
         return [0.0] * len(rewards)
     mean = statistics.fmean(rewards)

@@ -7,7 +7,7 @@ replies attend to: a longer episode is more work for each token. It needs Linux.
 """
 
 import argparse
-import functools
+import asyncio
 import gc
 import json
 import pathlib
@@ -16,25 +16,14 @@ import tempfile
 import time
 from typing import NamedTuple
 
-from ml_collections import ConfigDict
-
+import jaxplan
 from benchmarks.apart import apart
+from benchmarks.command import command
 from benchmarks.peers.job import peak_bytes
-from jaxplan.core.progress import show_progress
-from jaxplan.core.protocols import Sampling
-from jaxplan.core.records import Conversation, Message
-from jaxplan.core.rows import Row
-from jaxplan.data.examples import batches
-from jaxplan.inference.engine import Engine
-from jaxplan.pipeline import models, training
-from jaxplan.pipeline.config import base_config
-from jaxplan.pipeline.finetune import finetune
-from jaxplan.pipeline.overrides import configured
-from jaxplan.rollout.jobs import run_jobs
 from jaxplan.train.cost import work_in
 
 WORDS = [a + b for a in "abcdefghij" for b in "klmnopqrst"]
-REPLY_TOKENS = 16
+REPLY_TOKENS, CONTEXT, BATCH = 16, 8192, 8
 
 
 class Measured(NamedTuple):
@@ -47,70 +36,63 @@ def text(rng: random.Random, words: int) -> str:
     return " ".join(rng.choices(WORDS, k=words))
 
 
-def conversation(seed: int, turns: int, words: int = 15) -> Conversation:
-    rng, instruction = random.Random(seed), Message("user", text(random.Random(-1), 200))
-    said = (
-        Message("user" if n % 2 else "assistant", text(rng, words)) for n in range(2 * turns - 1)
-    )
-    return Conversation((instruction, *said))
+def conversation(seed: int, turns: int, words: int = 15) -> list[dict[str, str]]:
+    rng = random.Random(seed)
+    texts = [text(random.Random(-1), 200), *(text(rng, words) for _ in range(2 * turns - 1))]
+    return [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(texts)]
 
 
-def config(**overrides: object) -> ConfigDict:
-    return configured(base_config(), {"model.context": 8192, "train.epochs": 1} | overrides)
+def sft(data: str, workdir: str, **train: int) -> None:
+    config = {"model.context": CONTEXT} | {f"train.{key}": value for key, value in train.items()}
+    command("sft", "--model=tiny", f"--data={data}", f"--workdir={workdir}", config=config)
 
 
 def train(episodes: int, turns: int) -> Measured:
     """A whole `jaxplan sft`, from reading the file to the checkpoint."""
-    talks, settings = [conversation(seed, turns) for seed in range(episodes)], config()
+    rows = [{"messages": conversation(seed, turns)} for seed in range(episodes)]
     with tempfile.TemporaryDirectory() as folder:
         data = pathlib.Path(folder, "talks.jsonl")
-        data.write_text("".join(json.dumps(talk.to_json()) + "\n" for talk in talks))
+        data.write_text("".join(json.dumps(row) + "\n" for row in rows))
         for workdir in (f"{folder}/compiles", f"{folder}/timed"):
             started = time.perf_counter()
-            finetune("sft", settings, model=models.TINY, data=data, workdir=workdir)
-        seconds, model = time.perf_counter() - started, models.open_model(workdir, settings)
-    each = batches(
-        training.examples_for(model, talks, settings), batch_size=8, shuffle="none", seed=0
-    )
-    flops = sum(work_in(next(each), model.spec.config).flops for _ in range(episodes // 8))
+            sft(str(data), workdir, epochs=1, batch_size=BATCH)
+        seconds, model = time.perf_counter() - started, jaxplan.load_model(workdir)
+    examples, starts = jaxplan.make_examples(model, rows), range(0, episodes, BATCH)
+    flops = sum(work_in(examples[n : n + BATCH], model.spec.config).flops for n in starts)
     return Measured(flops, seconds, peak_bytes())
 
 
 def roll_out(episodes: int, turns: int) -> Measured:
     """All episodes at once."""
-    settings = config(**{"eval.concurrency": episodes})
-    model = models.starting_model(models.TINY, settings, [text(random.Random(0), 5000)])
-    model.chat.stop_ids = (model.spec.config.padded_vocab_size,)  # Never written.
+    model = jaxplan.tiny_model([text(random.Random(0), 5000)], context=CONTEXT)
 
-    async def episode(engine: Engine, seed: int) -> Row:
-        script, attended = conversation(seed, turns + 1).messages, 0
+    async def episode(engine: jaxplan.Engine, seed: int) -> None:
+        script = [jaxplan.Message.from_json(turn) for turn in conversation(seed, turns + 1)]
         for turn in range(1, turns + 1):
-            await engine.generate(script[: 2 * turn + 1], Sampling(max_tokens=REPLY_TOKENS))
-            attended += REPLY_TOKENS * (200 + 34 * turn)
-        return {"attended": attended}
+            await engine.generate(script[: 2 * turn + 1], jaxplan.Sampling(max_tokens=REPLY_TOKENS))
+
+    async def play_all() -> None:
+        engine = jaxplan.Engine(model, slots=episodes, ignore_eos=True)
+        await asyncio.gather(*(episode(engine, seed) for seed in range(episodes)))
 
     for _ in range(2):  # The first time compiles.
         gc.collect()
-        started, job = (
-            time.perf_counter(),
-            functools.partial(episode, models.engine(model, settings)),
-        )
-        rows = run_jobs(job, range(episodes), label="episodes", concurrency=episodes)
-        del job
-    return Measured(sum(r["attended"] for r in rows), time.perf_counter() - started, peak_bytes())
+        started = time.perf_counter()
+        asyncio.run(play_all())
+    attended = episodes * sum(REPLY_TOKENS * (200 + 34 * turn) for turn in range(1, turns + 1))
+    return Measured(attended, time.perf_counter() - started, peak_bytes())
 
 
 def train_on_a_large_file(gigabytes: float) -> Measured:
     """Checks and tokenises all of it, and trains for 20 steps. Each row is one step's history."""
-    show_progress()
     with tempfile.TemporaryDirectory(dir=".") as folder:
         with open(data := f"{folder}/talks.jsonl", "w") as file:
             while (size := file.tell()) < gigabytes * 1e9:
-                turns = [turn.to_json() for turn in conversation(size, 20, words=150).messages]
+                turns = conversation(size, 20, words=150)
                 for end in range(2, len(turns) + 1, 2):
                     print(json.dumps({"messages": turns[:end]}), file=file)
-        started, settings = time.perf_counter(), config(**{"train.steps": 20})
-        finetune("sft", settings, model=models.TINY, data=data, workdir=f"{folder}/run")
+        started = time.perf_counter()
+        sft(data, f"{folder}/run", steps=20)
         return Measured(size, time.perf_counter() - started, peak_bytes())
 
 

@@ -5,7 +5,8 @@
     python -m benchmarks.train_step HuggingFaceTB/SmolLM2-135M-Instruct --batch 8 --tokens 1024
 
 The first two download nothing. Weights and tokens are random, nothing is shared, and every token is
-scored. Decoding tries no drafts, because a random model's loops would flatter them.
+scored. Decoding tries no drafts, because a random model's loops would flatter them. The model
+runs through the public functions, and the other imports only count its operations and memory.
 """
 
 import argparse
@@ -25,86 +26,60 @@ import optax
 
 import jaxplan
 from benchmarks.train_step_torch import DECODE_PROMPT, DECODE_ROWS, DECODE_TOKENS
-from jaxplan.core.chat import ChatFormat, ScoredTokens
-from jaxplan.core.protocols import Sampling
-from jaxplan.core.records import Message
-from jaxplan.data.batch import PackingConfig, forest_batch
-from jaxplan.data.examples import Example
-from jaxplan.inference.engine import Engine
-from jaxplan.model import devices
-from jaxplan.model.architecture import PROJECTIONS, Adapter, Compute, DecoderConfig
+from jaxplan.data.batch import PackingConfig
+from jaxplan.model.from_scratch import config_named
 from jaxplan.model.hardware import GIB, peak_flops
-from jaxplan.model.huggingface.shapes import SHAPES
-from jaxplan.model.model import Model, ModelSpec
-from jaxplan.model.sharding import make_mesh
-from jaxplan.model.sources import open_source
-from jaxplan.model.tokenizer import train_tokenizer
 from jaxplan.train import memory
 from jaxplan.train.cost import Work, work_in
 
 OPTIMIZER = optax.adamw(2e-5, weight_decay=0.0)
 
 
-def random_model(spec: ModelSpec) -> Model:
-    def filled(shape: jax.ShapeDtypeStruct) -> jax.Array:
-        def draw() -> jax.Array:
-            key = jax.random.key(0, impl="rbg")
-            noise = 0.02 * jax.random.normal(key, shape.shape, shape.dtype)
-            return noise + (noise.size <= spec.config.layers * spec.config.width)  # norms
-
-        return jax.jit(draw, out_shardings=shape.sharding)()
-
-    return Model(spec, jax.tree.map(filled, spec.shapes()), ChatFormat(train_tokenizer([])))
-
-
-def sequences(config: DecoderConfig, count: int, length: int) -> list[Example]:
-    tokens = np.random.default_rng(0).integers(config.vocab_size, size=(count, length), dtype="i")
-    weights = (np.arange(length) > 0).astype(np.float32)
-    return [Example(((ScoredTokens(own, weights),),), n) for n, own in enumerate(tokens)]
-
-
 def time_training(
-    model: Model, examples: list[Example], packing: PackingConfig, steps: int
-) -> tuple[Model, list[float]]:
-    spec, seconds = model.spec, []
+    model: jaxplan.Model, rows: list[dict[str, Any]], row_tokens: int, steps: int
+) -> tuple[jaxplan.Model, list[float]]:
     step = jaxplan.make_train_step(model, jaxplan.sft_loss, OPTIMIZER, clip_norm=1.0, donate=True)
-    state = jaxplan.init_train_state(model, OPTIMIZER)
-    batch = forest_batch(examples, packing, mesh=spec.mesh, slots=len(examples))
+    state, seconds = jaxplan.init_train_state(model, OPTIMIZER), []
+    batch = jaxplan.make_batch(model, rows, row_tokens=[row_tokens], batch_size=len(rows))
     for _ in range(1 + steps):
         started = time.perf_counter()
         state, metrics = step(state, batch)
         loss = float(metrics["loss"])
         seconds.append(time.perf_counter() - started)
     print(f"first step, with its compile: {seconds[0]:.0f} s; last loss {loss:.3f}")
-    if stats := jax.local_devices()[0].memory_stats():
-        planned = memory.state_memory(spec, OPTIMIZER)
-        planned |= memory.micro_batch_memory(spec, packing, jax.default_backend())
-        used = stats["peak_bytes_in_use"]
-        print(f"GiB: planned {sum(planned.values()) / GIB:.1f}, used {used / GIB:.1f}")
     return model.with_params(state.params), seconds[1:]
 
 
-def decode_rate(model: Model) -> float:
+def decode_rate(model: jaxplan.Model) -> float:
     """New tokens a second, once the prompts are in the cache."""
-    model.chat.stop_ids = (model.spec.config.padded_vocab_size,)  # Never written.
-    engine, rng = Engine(model, slots=DECODE_ROWS), np.random.default_rng(0)
-    engine.shapes = engine.shapes._replace(decode=((DECODE_ROWS, 1),))
-    texts = ["".join(rng.choice(list("abcdef"), DECODE_PROMPT)) for _ in range(DECODE_ROWS)]
+    engine = jaxplan.Engine(model, slots=DECODE_ROWS, drafts=False, ignore_eos=True)
+    letters = np.random.default_rng(0).choice(list("abcdef"), (DECODE_ROWS, DECODE_PROMPT))
+    chats = [[jaxplan.Message("user", "".join(row))] for row in letters]
 
-    async def seconds(tokens: int) -> float:
-        started, sampling = time.perf_counter(), Sampling(max_tokens=tokens)
-        await asyncio.gather(*(engine.generate([Message("user", t)], sampling) for t in texts))
+    async def seconds() -> float:
+        started, sampling = time.perf_counter(), jaxplan.Sampling(max_tokens=DECODE_TOKENS)
+        await asyncio.gather(*(engine.generate(chat, sampling) for chat in chats))
         return time.perf_counter() - started
 
-    asyncio.run(seconds(DECODE_TOKENS))
-    return DECODE_ROWS * DECODE_TOKENS / asyncio.run(seconds(DECODE_TOKENS))
+    asyncio.run(seconds())
+    return DECODE_ROWS * DECODE_TOKENS / asyncio.run(seconds())
 
 
-def with_pytorch(config: DecoderConfig, options: argparse.Namespace) -> dict[str, Any] | None:
+def report_memory(model: jaxplan.Model, row_tokens: int) -> None:
+    """Holds the estimate of `jaxplan plan` against what an accelerator says was used."""
+    if stats := jax.local_devices()[0].memory_stats():
+        packing = PackingConfig(row_tokens=row_tokens)
+        planned = memory.state_memory(model.spec, OPTIMIZER)
+        planned |= memory.micro_batch_memory(model.spec, packing, jax.default_backend())
+        used = stats["peak_bytes_in_use"]
+        print(f"GiB: planned {sum(planned.values()) / GIB:.1f}, used {used / GIB:.1f}")
+
+
+def with_pytorch(shape: dict[str, Any], options: argparse.Namespace) -> dict[str, Any] | None:
     """In a process that ends before JAX takes the device."""
     if options.alone or not importlib.util.find_spec("torch"):
         return None
-    job = json.dumps(dataclasses.asdict(config) | {"options": vars(options)})
+    job = json.dumps(shape | {"options": vars(options)})
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks.train_step_torch", job], stdout=subprocess.PIPE
     )
@@ -127,7 +102,7 @@ def report(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", help=f"{', '.join(SHAPES)}, or any that jaxplan imports")
+    parser.add_argument("model", help="a Hub id or a folder")
     parser.add_argument("--batch", type=int, default=16)
     parser.add_argument("--tokens", type=int, default=2048, help="in each example")
     parser.add_argument("--row-tokens", type=int, default=4096, help="in each micro-batch")
@@ -137,24 +112,25 @@ def main() -> None:
     parser.add_argument("--remat", choices=("none", "matmuls", "full"), default="none")
     parser.add_argument("--alone", action="store_true", help="leave PyTorch out")
     options = parser.parse_args()
-    config, rank = SHAPES.get(options.model) or open_source(options.model).config, options.lora_rank
-    baseline = with_pytorch(config, options)
+    config = config_named(options.model)
+    baseline = with_pytorch(dataclasses.asdict(config), options)
 
-    devices.start()
-    compute = Compute(
-        dtype=options.dtype or devices.default_dtype(config.width),
+    model = jaxplan.random_model(
+        options.model,
+        lora=options.lora_rank,
+        dtype=options.dtype or "auto",
         remat=options.remat,
-        attention=devices.default_attention(),
-        narrow_weights=jax.default_backend() != "cpu",
+        context=max(2048, options.tokens),
     )
-    spec = ModelSpec(config, compute, make_mesh(data=1, fsdp=-1)).changed(
-        context=2048, adapter=rank and Adapter(rank=rank, alpha=2.0 * rank, targets=PROJECTIONS)
-    )
-    device, examples = jax.devices()[0], sequences(config, options.batch, options.tokens)
-    print(f"{spec.mesh.size} x {device.device_kind}, jax {jax.__version__}, {vars(options)}")
-    packing, work = PackingConfig(row_tokens=options.row_tokens), work_in(examples, spec.config)
-    model, seconds = time_training(random_model(spec), examples, packing, options.steps)
-    report(work, "jaxplan", compute.dtype, spec.mesh.size, seconds, decode_rate(model))
+    devices, dtype = model.mesh.size, model.spec.compute.dtype
+    print(f"{devices} x {jax.devices()[0].device_kind}, jax {jax.__version__}, {vars(options)}")
+    shape = (options.batch, options.tokens)
+    tokens = np.random.default_rng(0).integers(config.vocab_size, size=shape, dtype="i")
+    rows = [{"input_ids": ids} for ids in tokens]
+    work = work_in(jaxplan.make_examples(model, rows), model.spec.config)
+    model, seconds = time_training(model, rows, options.row_tokens, options.steps)
+    report_memory(model, options.row_tokens)
+    report(work, "jaxplan", dtype, devices, seconds, decode_rate(model))
     if baseline:
         report(work, **baseline)
 

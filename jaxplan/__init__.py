@@ -25,7 +25,8 @@ from jaxplan.notebook import (
 
 if TYPE_CHECKING:
     from jaxplan.analysis.marked_chats import lens
-    from jaxplan.data.from_rows import make_batch
+    from jaxplan.data.from_rows import make_batch, make_examples
+    from jaxplan.inference.engine import Engine
     from jaxplan.inference.texts import generate
     from jaxplan.model.from_scratch import random_model, tiny_model
     from jaxplan.model.loading import with_lora
@@ -40,6 +41,7 @@ __all__ = [
     "Advice",
     "AgentSetup",
     "Completion",
+    "Engine",
     "Environment",
     "Episode",
     "Expert",
@@ -66,6 +68,7 @@ __all__ = [
     "load_model",
     "make_batch",
     "make_env",
+    "make_examples",
     "make_train_step",
     "play",
     "random_model",
@@ -83,7 +86,8 @@ __all__ = [
 # These import JAX, so each is loaded when it is first used.
 _LAZY = {
     "jaxplan.analysis.marked_chats": ("lens",),
-    "jaxplan.data.from_rows": ("make_batch",),
+    "jaxplan.data.from_rows": ("make_batch", "make_examples"),
+    "jaxplan.inference.engine": ("Engine",),
     "jaxplan.inference.texts": ("generate",),
     "jaxplan.model.from_scratch": ("random_model", "tiny_model"),
     "jaxplan.model.loading": ("with_lora",),

@@ -1,5 +1,6 @@
 """The public functions, against `transformers` and PyTorch, and the loops in `examples`."""
 
+import asyncio
 import math
 import pathlib
 import re
@@ -120,14 +121,107 @@ def test_generation_is_that_of_transformers_and_copies_of_a_chat_are_sampled_apa
     assert len(set(samples[0])) == 4
 
 
+def test_a_steps_loss_has_the_gradient_that_the_step_follows(loaded):
+    state, batch = jaxplan.init_train_state(loaded, SGD), jaxplan.make_batch(loaded, ROWS)
+    step = jaxplan.make_train_step(loaded, jaxplan.sft_loss, SGD)
+
+    def metric(params, name):
+        return step(state._replace(params=params), batch)[1][name]
+
+    gradient, after = jax.grad(metric)(state.params, "loss"), step(state, batch)[0].params
+    for d, old, new in zip(*map(jax.tree.leaves, (gradient, state.params, after)), strict=True):
+        np.testing.assert_allclose(old - 0.1 * d, new, atol=1e-5)
+    with pytest.raises(InputError, match="only the loss can be differentiated"):
+        jax.grad(metric)(state.params, "grad_norm")
+
+
+@pytest.mark.parametrize("axes", [("batch", "model"), ("model", "x")])
+def test_a_loop_inside_the_callers_explicit_mesh_gives_what_it_does_outside(
+    folder, loaded, axes, tmp_path
+):
+    def loop(model, tokens):
+        model = jaxplan.with_lora(model, 4)
+        step = jaxplan.make_train_step(model, jaxplan.rpo_loss(), SGD)
+        batch = jaxplan.make_batch(model, PAIRS, reference=model)
+        model = model.with_params(step(jaxplan.init_train_state(model, SGD), batch)[0].params)
+        texts = jaxplan.generate(model, [ROWS[0]["messages"][:1]], max_tokens=4)
+        return model, np.asarray(model.logits(model.params, tokens)), texts
+
+    _, expected, expected_texts = loop(loaded, TOKENS[:2])
+    with jax.set_mesh(mesh := jax.make_mesh((2, 2), axes)):
+        tokens = jax.device_put(TOKENS[:2], jax.P(axes[0]))
+        model, logits, texts = loop(jaxplan.load_model(folder, dtype="float32", mesh=mesh), tokens)
+        saved = jaxplan.save_model(model, tmp_path / "saved")
+    assert texts == expected_texts
+    np.testing.assert_allclose(logits, expected, atol=2e-3)
+    np.testing.assert_allclose(their_logits(saved)[:2], expected, atol=2e-3)
+    assert abs(expected - their_logits(folder)[:2]).max() > 0.01
+
+
+def test_token_ids_have_the_loss_of_transformers(folder, loaded):
+    labels, mask = np.where(TOKENS % 3, TOKENS, -100), np.ones_like(TOKENS)
+    labels[0, 40:], mask[0, 40:] = -100, 0
+    columns = {"input_ids": TOKENS, "labels": labels, "attention_mask": mask}
+    expected = load_in_torch(folder)[0](**{k: torch.tensor(v) for k, v in columns.items()}).loss
+    rows = [{key: column[n].tolist() for key, column in columns.items()} for n in range(3)]
+    batch = jaxplan.make_batch(loaded, rows, row_tokens=[128])
+    assert stepped(loaded, jaxplan.sft_loss, batch) == pytest.approx(expected.item(), rel=1e-4)
+
+
+def test_examples_that_were_tokenised_before_make_the_same_batch(loaded):
+    given = (PAIRS, jaxplan.make_examples(loaded, PAIRS))
+    batches = (jaxplan.make_batch(loaded, rows, reference=loaded) for rows in given)
+    jax.tree.map(np.testing.assert_array_equal, *batches)
+
+
+def test_a_tiny_model_learns_its_rows_and_leaves_its_twin_as_it_was(tmp_path):
+    texts, shape = [text for talk in TALKS for text in talk], {"width": 32, "layers": 2}
+    model, twin = (jaxplan.tiny_model(texts, mesh=ONE, context=128, **shape) for _ in range(2))
+    before, optimizer = (
+        jax.tree.map(np.array, model.params),
+        optax.contrib.schedule_free_adamw(1e-2),
+    )
+    first = state = jaxplan.init_train_state(model, optimizer)
+    step = jaxplan.make_train_step(model, jaxplan.sft_loss, optimizer, donate=True)
+    for _ in range(60):
+        state, _ = step(state, batch := jaxplan.make_batch(model, ROWS))
+    chats = [row["messages"][:1] for row in ROWS]
+    with pytest.raises(InputError, match="weights of `model` were donated"):
+        jaxplan.generate(model, chats)
+    with pytest.raises(InputError, match="state was donated"):
+        step(first, batch)
+    jax.tree.map(np.testing.assert_array_equal, twin.params, before)
+    trained = twin.with_params(jax.device_get(state.params))
+    again = jaxplan.load_model(jaxplan.save_model(trained, tmp_path / "tiny"), mesh=ONE)
+    for each in (trained, again):
+        assert jaxplan.generate(each, chats) == [answer for _, answer in TALKS]
+
+    def first_reply(**options):
+        engine, sampling = jaxplan.Engine(trained, **options), jaxplan.Sampling(max_tokens=20)
+        return asyncio.run(engine.generate([Message("user", "go")], sampling))
+
+    assert (first_reply().cut, first_reply(ignore_eos=True).cut) == (False, True)
+
+
+def test_a_random_model_has_the_shapes_of_the_real_one(folder):
+    real, made = (
+        make(str(folder), lora=2, mesh=ONE) for make in (jaxplan.load_model, jaxplan.random_model)
+    )
+    assert jax.tree.map(jnp.shape, made.params["layers"]) == jax.tree.map(
+        jnp.shape, real.params["layers"]
+    )
+    assert made.params["embedding"].shape == real.params["embedding"].shape
+
+
 def test_rows_that_are_marked_bad_are_left_out_of_a_batch(loaded):
     marked = [ROWS[1] | {"label": False}, ROWS[2] | {"success": False}]
     batches = (jaxplan.make_batch(loaded, rows) for rows in (ROWS[:1], ROWS[:1] + marked))
     jax.tree.map(np.testing.assert_array_equal, *batches)
 
 
-def stepped(model, loss, batch):
-    jaxplan.make_train_step(model, loss, SGD)(jaxplan.init_train_state(model, SGD), batch)
+def stepped(model, loss, batch, optimizer=SGD):
+    state = jaxplan.init_train_state(model, optimizer)
+    return jaxplan.make_train_step(model, loss, SGD)(state, batch)[1]["loss"]
 
 
 @pytest.mark.parametrize(
@@ -144,6 +238,23 @@ def stepped(model, loss, batch):
         (lambda m: jaxplan.make_batch(m, [ROWS[0], {"text": "a"}]), r"rows\[1\]: a row needs"),
         (lambda m: jaxplan.make_batch(m, ROWS + PAIRS), r"rows\[3\].*not both"),
         (lambda m: jaxplan.make_batch(m, PAIRS), "need a reference"),
+        (lambda m: m.logits(m.params, [[1], [1, 2]]), "differ in length"),
+        (lambda m: jaxplan.make_batch("org/name", ROWS), "what `load_model` returns, not str"),
+        (lambda m: jaxplan.make_batch(m, ROWS, reference=m), "Only pairs"),
+        (lambda m: jaxplan.make_batch(m, ROWS, row_tokens=[100]), "multiples of 128"),
+        (lambda m: jaxplan.make_batch(m, ROWS, batch_size=2), "batch_size.*at least 3"),
+        (lambda m: jaxplan.make_batch(m, [{"input_ids": [1, 9999]}]), r"rows\[0\]: token ids"),
+        (lambda m: jaxplan.make_batch(m, [{"input_ids": [1, 2], "labels": [2]}]), "equally long"),
+        (lambda m: jaxplan.make_batch(m, [{"input_ids": [1, 2], "labels": [2, 3]}]), "shifted"),
+        (lambda m: jaxplan.make_batch(m, [{"input_ids": [1]}]), "no scored token"),
+        (lambda m: jaxplan.tiny_model("go"), "list of strings"),
+        (lambda m: jaxplan.tiny_model(ROWS), "list of strings"),
+        (lambda m: jaxplan.tiny_model([], layers=0), "layers must be a whole number"),
+        (lambda m: jaxplan.with_lora(m, {"rank": 2, "targets": "query"}), "must be a list"),
+        (lambda m: stepped(m, jaxplan.sft_loss, None, optax.adam(1)), "own model and optimizer"),
+        (lambda m: stepped(m, lambda x, _: x.sum(), jaxplan.make_batch(m, ROWS)), "LossSums"),
+        (lambda m: jaxplan.generate(m, [[Message("user", "go " * 600)]]), r"chats\[0\].*is 512"),
+        (lambda m: jaxplan.save_model(m, "out", knowledge="none"), "must be a folder"),
         (lambda m: jaxplan.init_train_state(m, optax.adamw), "optax optimizer"),
         (lambda m: jaxplan.make_train_step(m, jaxplan.rpo_loss, SGD), r"rpo_loss\(beta"),
         (lambda m: jaxplan.rpo_loss(beta=-1), "beta must be a number of at least 0"),
@@ -170,6 +281,7 @@ def test_a_wrong_argument_is_an_error_with_its_cause(loaded, call, cause):
     [
         ({"dtype": "float16"}, "dtype must be one of"),
         ({"mesh": {"model": 2}}, "sizes of the axes"),
+        ({"mesh": {"data": 0.5}}, "mesh.data must be a whole number"),
         ({"lora": 0}, "rank must be a whole number"),
         ({"lora": {"r": 8}}, "one of rank, alpha, targets"),
         ({"lora": {"rank": 8, "targets": ["q_proj"]}}, "one of query"),

@@ -97,9 +97,13 @@ def measure(model: Model, steps: Steps, packing: PackingConfig) -> Lens:
     return Lens(read, steps.situations, steps.episodes)
 
 
-def read_positions(rows: MicroBatch) -> tuple[Int[Array, "rows 1 1"], Int[Array, "rows slots 2"]]:
+def read_positions(
+    micro_batch: MicroBatch,
+) -> tuple[Int[Array, "rows 1 1"], Int[Array, "rows slots 2"]]:
     """An index into hidden states, of the position that is read on each side of each example."""
-    parents = rows.sum_by_side(jnp.take_along_axis(rows.parents, rows.predictions, axis=1))
+    parents = micro_batch.sum_by_side(
+        jnp.take_along_axis(micro_batch.parents, micro_batch.predictions, axis=1)
+    )
     return jnp.arange(len(parents))[:, None, None], parents.astype(int)
 
 
@@ -144,12 +148,14 @@ def _positions(model: Model, step: LabelledStep) -> Sides:
 
 
 def _read(
-    spec: ModelSpec, params: Params, rows: MicroBatch, watched: Float[Array, "2 vocab 3"]
+    spec: ModelSpec, params: Params, micro_batch: MicroBatch, watched: Float[Array, "2 vocab 3"]
 ) -> Float[Array, "rows slots layers 2 3"]:
-    positions = read_positions(rows)
+    positions = read_positions(micro_batch)
 
     def read_layer(hidden: Array) -> Array:
         logits = spec.bind(params).logits(hidden[positions])
         return jnp.einsum("rspv,pvc->rspc", jax.nn.softmax(logits), watched)
 
-    return jnp.moveaxis(jax.lax.map(read_layer, run_forest(spec, params, rows).by_layer), 0, 2)
+    return jnp.moveaxis(
+        jax.lax.map(read_layer, run_forest(spec, params, micro_batch).by_layer), 0, 2
+    )

@@ -61,9 +61,9 @@ def _apart(steps: Steps, pairs: Sequence[StepPair]) -> list[list[StepPair]]:
 
 
 def _read(
-    spec: ModelSpec, params: Params, rows: MicroBatch, asking: Float[Array, " vocab"]
+    spec: ModelSpec, params: Params, micro_batch: MicroBatch, asking: Float[Array, " vocab"]
 ) -> Float[Array, "rows slots layers"]:
-    row, positions = read_positions(rows)
+    row, positions = read_positions(micro_batch)
     row, own, source = row[..., 0], positions[..., 0], positions[..., 1]
 
     def with_patch(patched_layer: Array) -> Array:
@@ -72,7 +72,7 @@ def _read(
             changed = hidden.at[row, own].set(hidden[row, source])
             return jnp.where(layer == patched_layer, changed, hidden)
 
-        hidden = run_forest(spec, params, rows, edit).hidden
+        hidden = run_forest(spec, params, micro_batch, edit).hidden
         return jax.nn.softmax(spec.bind(params).logits(hidden[row, own])) @ asking
 
     return jnp.moveaxis(jax.lax.map(with_patch, jnp.arange(spec.config.layers)), 0, 2)

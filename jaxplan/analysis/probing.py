@@ -15,11 +15,11 @@ _RIDGE = 0.1
 
 
 def read_states(
-    spec: ModelSpec, params: Params, rows: MicroBatch
+    spec: ModelSpec, params: Params, micro_batch: MicroBatch
 ) -> Float[Array, "rows slots 2 layers width"]:
     """Each layer's output at the two positions of each step."""
-    by_layer = run_forest(spec, params, rows).by_layer
-    return by_layer.transpose(1, 2, 0, 3)[read_positions(rows)]
+    by_layer = run_forest(spec, params, micro_batch).by_layer
+    return by_layer.transpose(1, 2, 0, 3)[read_positions(micro_batch)]
 
 
 def held_out_scores(

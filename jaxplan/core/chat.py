@@ -39,13 +39,13 @@ _REPLY_TOKENS = (
 class ScoredTokens:
     """A token sequence and the weight of each token in the loss: 0 for those only read.
 
-    For a policy gradient, `credit` has a row for each scored token: its advantage, and its
+    For a policy gradient, `policy_inputs` has a row for each scored token: its advantage, and its
     log-probability under the policy that wrote it and under the reference.
     """
 
     tokens: np.ndarray
     weights: np.ndarray
-    credit: np.ndarray | None = None
+    policy_inputs: np.ndarray | None = None
 
 
 class ChatFormat:

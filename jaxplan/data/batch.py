@@ -18,7 +18,7 @@ from jaxplan.data.packing import SCORED_PER_TOKEN, choose_lengths, pack
 from jaxplan.model.attention.mask import BLOCK
 from jaxplan.model.sharding import ROWS, row_shards
 
-SIDES, _CREDITS = 2, 3
+SIDES = 2
 _MIN_MICRO_BATCHES = 8
 _SAMPLED_BATCHES = 32
 
@@ -33,6 +33,10 @@ class PackingConfig:
     row_tokens: int = 1024
     rows_per_device: int = 1
     lengths: tuple[int, ...] = ()
+
+    @property
+    def row_lengths(self) -> tuple[int, ...]:
+        return self.lengths or (max(self.row_tokens // BLOCK, 1) * BLOCK,)
 
     def height(self, mesh: Mesh) -> int:
         return row_shards(mesh) * self.rows_per_device
@@ -49,7 +53,10 @@ class PackingConfig:
 
 
 class MicroBatch(NamedTuple):
-    """A micro-batch. Each row is a forest that holds whole examples."""
+    """What the devices work on at once. Each row is a forest that holds whole examples.
+
+    A slot is a place for one example in a row, and a side is a pair's chosen or rejected half.
+    """
 
     tokens: Int[Array, "rows tokens"]
     positions: Int[Array, "rows tokens"]
@@ -65,8 +72,11 @@ class MicroBatch(NamedTuple):
     # Each slot's index in the batch (-1 if it is empty), and its reference log-probabilities.
     examples: Int[Array, "rows slots"]
     reference: Float[Array, "rows slots 2"]
-    # Each scored token's `ScoredTokens.credit`.
-    credit: Float[Array, "rows scored 3"]
+    # For a policy gradient: each scored token's advantage, and its log-probability under the
+    # policy that wrote it and under the reference.
+    advantages: Float[Array, "rows scored"]
+    old_logprobs: Float[Array, "rows scored"]
+    reference_logprobs: Float[Array, "rows scored"]
 
     def sum_by_side(self, values: Float[Array, "rows scored"]) -> Float[Array, "rows slots 2"]:
         """Weighted sums over each example's scored tokens: chosen or only side, then rejected."""
@@ -81,24 +91,24 @@ class MicroBatch(NamedTuple):
 class Batch(NamedTuple):
     """Micro-batches stacked on a first axis. Only the first `used` of them are computed."""
 
-    rows: MicroBatch
+    micro_batches: MicroBatch
     used: np.ndarray
     has_pairs: np.ndarray
 
     def micro_batch(self, index: int | Array) -> MicroBatch:
-        return jax.tree.map(lambda array: array[index], self.rows)
+        return jax.tree.map(lambda array: array[index], self.micro_batches)
 
 
 def forest_batch(
     examples: Sequence[Example], packing: PackingConfig, *, mesh: Mesh, slots: int
 ) -> Batch:
-    """`slots` is the most examples that any batch will have, so that all have the same shape.
+    """Packs examples into rows of forests, and puts those on the mesh.
 
-    Every host makes the same plan, and then lays out only the rows of its own devices.
+    `slots` is the most examples that any batch will have, so that all have the same shape. Every
+    host makes the same plan, and then lays out only the rows of its own devices.
     """
     height = packing.height(mesh)
-    lengths = packing.lengths or [packing.row_tokens // BLOCK * BLOCK]
-    length, plan = pack(examples, lengths, rows_at_once=height)
+    length, plan = pack(examples, packing.row_lengths, rows_at_once=height)
     count = -(-len(plan) // height)
     capacity = max(_MIN_MICRO_BATCHES, 1 << (count - 1).bit_length())
     sharding = NamedSharding(mesh, P(None, ROWS))
@@ -123,8 +133,8 @@ def batch_shapes(packing: PackingConfig, *, mesh: Mesh, slots: int) -> Batch:
     """A batch of full rows, as shapes."""
     leading = (_MIN_MICRO_BATCHES, packing.height(mesh))
     empty = _row([], [], packing.row_tokens, slots)
-    rows = MicroBatch._make(jax.ShapeDtypeStruct((*leading, *a.shape), a.dtype) for a in empty)
-    return Batch(rows, np.array(1, np.int32), np.array(True))
+    shapes = MicroBatch._make(jax.ShapeDtypeStruct((*leading, *a.shape), a.dtype) for a in empty)
+    return Batch(shapes, np.array(1, np.int32), np.array(True))
 
 
 def _row(
@@ -140,14 +150,14 @@ def _row(
     forest = grow([sequence.tokens for _, sequence in sequences], length)
     parent_of = np.zeros(length, np.int32)
     nodes, segments = np.zeros((2, SCORED_PER_TOKEN * length), np.int32)
-    weights, credit = np.zeros(len(nodes), np.float32), np.zeros((len(nodes), _CREDITS), np.float32)
+    weights, policy_inputs = np.zeros(len(nodes), np.float32), np.zeros((len(nodes), 3), np.float32)
     used = 0
     for (segment, sequence), path in zip(sequences, forest.paths, strict=True):
         parent_of[path[1:]] = path[:-1]
         scored = np.flatnonzero(sequence.weights)
         span = slice(used, used + len(scored))
         nodes[span], segments[span], weights[span] = path[scored], segment, sequence.weights[scored]
-        credit[span] = 0 if sequence.credit is None else sequence.credit
+        policy_inputs[span] = 0 if sequence.policy_inputs is None else sequence.policy_inputs
         used = span.stop
     distinct, predictions = np.unique(nodes[:used], return_inverse=True)
     reference = np.zeros((slots, SIDES), np.float32)
@@ -158,7 +168,7 @@ def _row(
         *(_padded(parent_of[distinct], length), _padded(forest.tokens[distinct], length)),
         np.array(len(distinct), np.int32),
         *(_padded(predictions, len(nodes)), segments, weights),
-        *(_padded(members, slots, fill=-1), reference, credit),
+        *(_padded(members, slots, fill=-1), reference, *policy_inputs.T),
     )
 
 

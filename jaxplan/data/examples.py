@@ -21,10 +21,10 @@ Sides = tuple[tuple[ScoredTokens, ...], ...]
 
 @dataclasses.dataclass(frozen=True)
 class Example:
-    """One side for SFT, or two for a pair, chosen first. A side's score sums its sequences'.
+    """A tokenised conversation, which has one side, or a pair, which has two, chosen first.
 
-    Examples of one `episode` share most of their tokens. `reference` holds each side's
-    log-probability under the reference model, for the losses that need it.
+    A side's score is the sum of its sequences'. Examples of one `episode` share most of their
+    tokens. `reference` holds each side's log-probability under the reference model.
     """
 
     sides: Sides
@@ -59,9 +59,9 @@ def tokenise(
     skip_bad_rows: bool = False,
     shows_progress: bool = True,
 ) -> Examples:
-    """Refuses, by its source, an example that is too long or that scores nothing."""
+    """Turns records into examples, and refuses one that is too long or that scores nothing."""
     progress, episodes = Progress("tokenising", len(records)), _Episodes()
-    spool: DiskList[Sides] = DiskList()
+    tokenised: DiskList[Sides] = DiskList()
     bad = BadRows(skip=skip_bad_rows)
     for record in records:
         if shows_progress:
@@ -69,16 +69,16 @@ def tokenise(
         try:
             sides = _sides(record, chat, observation_weight)
             for side in sides:
-                _check(side, context)
+                check_side(side, context)
         except InputError as error:
             bad.add(InputError(f"{record.source}: {error}"))
             continue
-        spool.append(sides)
+        tokenised.append(sides)
         episodes.add(record)
     bad.report(len(records) - bad.count)
     if bad.count and bad.count == len(records):
         raise InputError("Every row was skipped, so there is nothing to train on.")
-    return Examples(spool, episodes.numbers())
+    return Examples(tokenised, episodes.numbers())
 
 
 def batches(
@@ -112,7 +112,8 @@ def _sides(record: Conversation | Pair, chat: ChatFormat, observation_weight: fl
     )
 
 
-def _check(side: tuple[ScoredTokens, ...], context: int) -> None:
+def check_side(side: tuple[ScoredTokens, ...], context: int) -> None:
+    """Refuses sequences that score nothing, or that the model's context can't hold."""
     if not any(sequence.weights.any() for sequence in side):
         raise InputError("it has no scored token. Give it an assistant turn to learn.")
     if (length := max(len(sequence.tokens) for sequence in side)) > context:
@@ -123,9 +124,10 @@ def _check(side: tuple[ScoredTokens, ...], context: int) -> None:
 
 
 class _Episodes:
-    """A pair's episode is its opening, up to the task: where those that open like it part ways.
+    """Works out which records come from the same episode, so that they can share a forest.
 
-    A conversation is an episode in itself. Only hashes of the turns are kept.
+    A conversation is an episode in itself. A pair's episode is its opening up to the task, which
+    is where the pairs that open like it part ways. Only hashes of the turns are kept.
     """
 
     def __init__(self) -> None:

@@ -17,32 +17,32 @@ from jaxplan.data.examples import Example
 from jaxplan.model.decoder import Activations, Edit, Params
 from jaxplan.model.logprobs import target_logprobs
 from jaxplan.model.model import Model, ModelSpec
-from jaxplan.model.sharding import ROWS, replicated
+from jaxplan.model.sharding import ROWS, replicated, without_ambient_mesh
 
-# (spec, params, rows, *more) -> a value for each slot of each row
+# (spec, params, micro_batch, *more) -> a value for each slot of each row
 Reader = Callable[..., Float[Array, "rows slots ..."]]
 
 _EXAMPLES_AT_ONCE = 64
 
 
 def run_forest(
-    spec: ModelSpec, params: Params, rows: MicroBatch, edit: Edit | None = None
+    spec: ModelSpec, params: Params, micro_batch: MicroBatch, edit: Edit | None = None
 ) -> Activations:
-    return spec.forward(params, rows.tokens, rows.positions, rows.ends, edit)
+    return spec.forward(params, micro_batch.tokens, micro_batch.positions, micro_batch.ends, edit)
 
 
 def token_logprobs(
-    spec: ModelSpec, params: Params, rows: MicroBatch
+    spec: ModelSpec, params: Params, micro_batch: MicroBatch
 ) -> Float[Array, "rows scored"]:
     """A token that several examples score is predicted once."""
-    decoder, hidden = spec.bind(params), run_forest(spec, params, rows).hidden
-    parents = decoder.final_norm(jnp.take_along_axis(hidden, rows.parents[..., None], axis=1))
-    distinct = target_logprobs(
-        spec.mesh, decoder.output_head(), parents, rows.targets, rows.prediction_count.max()
-    )
-    return jnp.take_along_axis(distinct, rows.predictions, axis=1)
+    decoder, hidden = spec.bind(params), run_forest(spec, params, micro_batch).hidden
+    parents = jnp.take_along_axis(hidden, micro_batch.parents[..., None], axis=1)
+    states, count = decoder.final_norm(parents), micro_batch.prediction_count.max()
+    distinct = target_logprobs(spec.mesh, decoder.output_head(), states, micro_batch.targets, count)
+    return jnp.take_along_axis(distinct, micro_batch.predictions, axis=1)
 
 
+@without_ambient_mesh()
 def read_examples_with(
     reader: Reader,
     model: Model,
@@ -102,18 +102,18 @@ def _micro_batches(
             progress.advance(len(some))
 
 
-def _with_slots(spec: ModelSpec, params: Params, rows: MicroBatch) -> tuple[Array, Array]:
-    slots = jnp.where(rows.weights > 0, rows.segments // SIDES, -1)
-    return token_logprobs(spec, params, rows), slots
+def _with_slots(spec: ModelSpec, params: Params, micro_batch: MicroBatch) -> tuple[Array, Array]:
+    slots = jnp.where(micro_batch.weights > 0, micro_batch.segments // SIDES, -1)
+    return token_logprobs(spec, params, micro_batch), slots
 
 
-def _side_sums(spec: ModelSpec, params: Params, rows: MicroBatch) -> Array:
-    return rows.sum_by_side(token_logprobs(spec, params, rows))
+def _side_sums(spec: ModelSpec, params: Params, micro_batch: MicroBatch) -> Array:
+    return micro_batch.sum_by_side(token_logprobs(spec, params, micro_batch))
 
 
 @functools.lru_cache(maxsize=16)
 def _compiled(reader: Reader, spec: ModelSpec) -> Callable[..., tuple[Array, Array]]:
-    def read(params: Params, rows: MicroBatch, *more: Any) -> tuple[Array, Array]:
-        return reader(spec, params, rows, *more), rows.examples
+    def read(params: Params, micro_batch: MicroBatch, *more: Any) -> tuple[Array, Array]:
+        return reader(spec, params, micro_batch, *more), micro_batch.examples
 
     return jax.jit(read, out_shardings=replicated(spec.mesh))

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxplan.core import markup, usage
 from jaxplan.core.chat import ScoredTokens
-from jaxplan.core.errors import ContextOverflowError
+from jaxplan.core.errors import ContextOverflowError, require_number
 from jaxplan.core.protocols import Completion, Sampling
 from jaxplan.core.records import History, ToolSchema
 from jaxplan.data.batch import PackingConfig
@@ -21,12 +21,13 @@ from jaxplan.data.examples import Example
 from jaxplan.data.scoring import score_examples
 from jaxplan.inference import cache, kernels
 from jaxplan.inference.slots import Placement, Prompt, Slots
-from jaxplan.model.model import Model
+from jaxplan.model.model import Model, require_model
 from jaxplan.model.replica import for_generation
+from jaxplan.model.sharding import without_ambient_mesh
 
 
 class _Shapes(NamedTuple):
-    """Each is (rows, tokens) of one compiled program."""
+    """The (rows, tokens) of each program that an engine compiles."""
 
     prefill: tuple[int, int]
     decode: tuple[tuple[int, int], ...]
@@ -49,15 +50,27 @@ class _Request:
 
 
 class Engine:
-    """Runs on this host's own copy of the model, so all hosts must make their engines together.
+    """A model as a `LanguageModel`, whose concurrent calls share batches and a cache.
 
+    `slots` is the most chats in progress at once. `drafts` turns on speculative decoding, which
+    changes no text. With `ignore_eos`, no token ends a reply, as a benchmark needs. The engine runs
+    on this host's own copy of the model, so all hosts must make their engines together.
     `prefilled_tokens` counts the prompt tokens that were computed, not found in the cache.
     """
 
-    def __init__(self, model: Model, *, slots: int = 64) -> None:
+    @without_ambient_mesh()
+    def __init__(
+        self, model: Model, *, slots: int = 64, drafts: bool = True, ignore_eos: bool = False
+    ) -> None:
+        require_model(model)
+        require_number("slots", slots, least=1)
         self.model = for_generation(model)
-        on_a_cpu = self.model.spec.mesh.devices.flat[0].platform == "cpu"
+        on_a_cpu = self.model.mesh.devices.flat[0].platform == "cpu"
         self.shapes = CPU_SHAPES if on_a_cpu else ACCELERATOR_SHAPES
+        if not drafts:
+            one_token = tuple((min(rows, slots), 1) for rows, _ in self.shapes.decode)
+            self.shapes = self.shapes._replace(decode=one_token)
+        self._stop_ids = (kernels.NO_TOKEN,) if ignore_eos else model.chat.stop_ids
         self._pool_sizes = cache.pool_sizes(self.model.spec, slots)
         self.prefilled_tokens = 0
         self._slot_count = slots
@@ -70,6 +83,7 @@ class Engine:
     async def generate(
         self, messages: History, sampling: Sampling, tools: Sequence[ToolSchema] = ()
     ) -> Completion:
+        """The model's next turn, or the rest of a last message that is the assistant's."""
         prompt = Prompt(np.array(self.model.chat.prompt(messages, tools), np.int32))
         self._require_room(len(prompt) + 1)
         max_new_tokens = min(sampling.max_tokens, self.model.context - len(prompt))
@@ -90,7 +104,7 @@ class Engine:
         return completion
 
     async def score(self, messages: History, continuations: Sequence[str]) -> list[float]:
-        """The texts branch off their prompt in one forest, with those of all who ask just now."""
+        """The log-probability of each continuation. Concurrent calls share one forest."""
         prompt, endings = self.model.chat.continued(messages, continuations)
         examples = []
         for ending in endings:
@@ -130,8 +144,9 @@ class Engine:
     async def _serve(self) -> None:
         try:
             while self._waiting or self._active:
-                self._prefill(self._admit())
-                self._decode()
+                with without_ambient_mesh():
+                    self._prefill(self._admit())
+                    self._decode()
                 await asyncio.sleep(0)  # Agents that were answered act now, and ask again.
         except BaseException as error:
             for request in [*self._waiting, *self._active]:
@@ -185,7 +200,7 @@ class Engine:
         for group in self._groups(self._active, shapes[-1][0]):
             rows, width = next(shape for shape in shapes if shape[0] >= len(group))
             self._cache, written = kernels.decode(
-                *(model.spec, model.chat.stop_ids, width),
+                *(model.spec, self._stop_ids, width),
                 *(model.params, self._cache, self._decoding(group, rows)),
             )
             bursts.append((group, written))
@@ -217,7 +232,7 @@ class Engine:
     def _receive(self, request: _Request, tokens: list[int]) -> None:
         self._slots.append(request.slot, tokens)
         request.generated += tokens
-        ended = tokens[-1] in self.model.chat.stop_ids
+        ended = tokens[-1] in self._stop_ids
         written = request.generated[:-1] if ended else request.generated
         text = self.model.chat.decode(written, opens_turn=not request.continues)
         # A model that ends its turn and never closes the prompt's thinking block has answered.

@@ -52,8 +52,8 @@ def prefill(
 
     Padding leaves junk after a prompt's tokens, which is overwritten before anything reads it.
     """
-    reading = PagedAttentionMetadata(pages, starts[:, None] + jnp.arange(tokens.shape[1]))
-    return _extend(spec, params, cache, tokens, reading).cache
+    paged = PagedAttentionMetadata(pages, starts[:, None] + jnp.arange(tokens.shape[1]))
+    return _extend(spec, params, cache, tokens, paged).cache
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2), donate_argnums=4)
@@ -77,11 +77,11 @@ def decode(
     def advance(state: State) -> State:
         step, cache, group, written = state
         tried = _with_draft(group.recent, width)
-        reading = PagedAttentionMetadata(group.pages, group.position[:, None] + offsets, shared)
-        hidden, _, cache = _extend(spec, params, cache, tried, reading)
+        paged = PagedAttentionMetadata(group.pages, group.position[:, None] + offsets, shared)
+        hidden, _, cache = _extend(spec, params, cache, tried, paged)
         logits, rows = spec.bind(params).logits(hidden), jnp.arange(len(tried))
         logits = logits.at[rows, 0, group.favoured].add(jnp.where(step == 0, group.bias, 0))
-        chosen = _sample(logits, reading.positions, group)
+        chosen = _sample(logits, paged.positions, group)
         stops = jnp.isin(chosen, jnp.array(stop_ids))
         goes_on = (chosen[:, :-1] == tried[:, 1:]) & ~stops[:, :-1]
         count = jnp.minimum(1 + goes_on.cumprod(1).sum(1), group.max_new_tokens)
@@ -143,12 +143,12 @@ def _argmax(logits: Float[Array, "*batch vocab"]) -> Int[Array, " *batch"]:
 
 
 def _extend(
-    spec: ModelSpec, params: Params, cache: Cache, tokens: Array, reading: PagedAttentionMetadata
+    spec: ModelSpec, params: Params, cache: Cache, tokens: Array, paged: PagedAttentionMetadata
 ) -> Activations:
     decoder, cap = spec.bind(params), spec.config.attention_cap
 
     def attend(q: Array, k: Array, v: Array, layer: Array, cache: Cache) -> tuple[Array, Cache]:
-        cache = reading.write(cache, layer, k, v)
-        return reading.attend(cache, layer, q, decoder.window(layer), cap), cache
+        cache = paged.write(cache, layer, k, v)
+        return paged.attend(cache, layer, q, decoder.window(layer), cap), cache
 
-    return decoder(tokens, reading.positions, attend, cache)
+    return decoder(tokens, paged.positions, attend, cache)

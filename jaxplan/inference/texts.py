@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Sequence
 
-from jaxplan.core.errors import InputError, require_number
+from jaxplan.core.errors import ContextOverflowError, InputError, require_number
 from jaxplan.core.protocols import Sampling
 from jaxplan.core.records import Conversation
 from jaxplan.core.waiting import wait_for
@@ -29,7 +29,8 @@ def generate(
     """
     require_number("max_tokens", max_tokens, least=1)
     require_number("temperature", temperature, least=0.0)
-    if isinstance(stop, str) or not all(stop):
+    require_number("seed", seed, least=0)
+    if not isinstance(stop, list | tuple) or not all(s and isinstance(s, str) for s in stop):
         raise InputError(f"`stop` must be a list of strings that are not empty, not {stop!r}.")
     prompts = [parse_prompt(chat, f"chats[{n}]") for n, chat in enumerate(chats)]
     engine = Engine(model)
@@ -38,7 +39,10 @@ def generate(
         sampling = Sampling(
             max_tokens=max_tokens, temperature=temperature, stop=tuple(stop), seed=seed + index
         )
-        return (await engine.generate(prompt.messages, sampling, prompt.tools)).text
+        try:
+            return (await engine.generate(prompt.messages, sampling, prompt.tools)).text
+        except (ContextOverflowError, InputError) as error:
+            raise InputError(f"chats[{index}]: {error}") from None
 
     async def complete_all() -> list[str]:
         return await asyncio.gather(*(complete(n, prompt) for n, prompt in enumerate(prompts)))

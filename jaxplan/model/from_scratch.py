@@ -12,6 +12,7 @@ from jaxplan.model.architecture import DecoderConfig
 from jaxplan.model.huggingface.shapes import SHAPES
 from jaxplan.model.loading import Lora, adapter_to_train, model_spec
 from jaxplan.model.model import Model, new_model
+from jaxplan.model.sharding import without_ambient_mesh
 from jaxplan.model.sources import open_source
 from jaxplan.model.tokenizer import train_tokenizer
 
@@ -36,6 +37,7 @@ def tiny_config(vocab_size: int, **shape: int) -> DecoderConfig:
     )
 
 
+@without_ambient_mesh()
 def tiny_model(
     texts: Iterable[str] | PreTrainedTokenizerFast,
     *,
@@ -61,13 +63,14 @@ def tiny_model(
     return new_model(spec, tokenizer, seed=seed, copying_heads=copying_heads)
 
 
+@without_ambient_mesh()
 def random_model(name: str, *, lora: Lora | None = None, **options: Any) -> Model:
     """Makes a model of a real one's shape with random weights, to measure speed and memory.
 
     `name` is a Hub id or a folder, of which only the config is read. The tokenizer spells in
     bytes. The `options` are those of `load_model`.
     """
-    config = SHAPES.get(name) or open_source(name).config
+    config = config_named(name)
     spec = model_spec(config, **options).changed(adapter=adapter_to_train(config, lora))
 
     def drawn(shape: jax.ShapeDtypeStruct) -> jax.Array:
@@ -81,6 +84,11 @@ def random_model(name: str, *, lora: Lora | None = None, **options: Any) -> Mode
         return jax.jit(draw, out_shardings=shape.sharding)()
 
     return Model(spec, jax.tree.map(drawn, spec.shapes()), ChatFormat(train_tokenizer([])))
+
+
+def config_named(name: str) -> DecoderConfig:
+    """The architecture of a model. At most its `config.json` is downloaded."""
+    return SHAPES.get(name) or open_source(name).config
 
 
 def _strings(texts: Iterable[Any]) -> Iterable[str]:

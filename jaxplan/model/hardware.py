@@ -14,7 +14,7 @@ from jaxplan.model.matmul import einsum
 GIB = 1 << 30
 # A TPU's runtime keeps some memory. On a GPU jaxplan sets this share, as JAX would take only 75%.
 USABLE_SHARE = {"tpu": 0.96, "gpu": 0.92}
-_PRODUCTS = 6
+_MATMULS = 6
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -107,7 +107,7 @@ def peak_flops(device: jax.Device, dtype: str) -> float:
         def once(_: int, x: jax.Array) -> jax.Array:
             return einsum("mk,kn->mn", x, matrix, dtype) * size**-0.5
 
-        return jax.lax.fori_loop(0, _PRODUCTS, once, matrix)
+        return jax.lax.fori_loop(0, _MATMULS, once, matrix)
 
     seconds = timeit.repeat(lambda: multiply(matrix).block_until_ready(), number=1, repeat=7)
-    return _PRODUCTS * 2 * size**3 / min(seconds)
+    return _MATMULS * 2 * size**3 / min(seconds)

@@ -13,8 +13,8 @@ from jaxplan.model import devices
 from jaxplan.model.architecture import PROJECTIONS, Adapter, Compute, DecoderConfig
 from jaxplan.model.attention import Kernel
 from jaxplan.model.lora import with_adapter, with_untrained_rows
-from jaxplan.model.model import Model, ModelSpec
-from jaxplan.model.sharding import AnyMesh, as_mesh
+from jaxplan.model.model import Model, ModelSpec, require_model
+from jaxplan.model.sharding import AnyMesh, as_mesh, without_ambient_mesh
 from jaxplan.model.sources import Source, read_model
 
 # A rank, or a dictionary with `rank` and optionally `alpha` and `targets`.
@@ -58,6 +58,7 @@ def source_spec(source: Source, **options: Any) -> ModelSpec:
     return spec
 
 
+@without_ambient_mesh()
 def load_source(
     source: Source, *, lora: Lora | None = None, seed: int = 0, **options: Any
 ) -> Model:
@@ -67,11 +68,13 @@ def load_source(
     return with_lora(model, lora, seed=seed)
 
 
+@without_ambient_mesh()
 def with_lora(model: Model, lora: Lora | None, *, seed: int = 0) -> Model:
     """The model under a new LoRA adapter, which is then all that trains.
 
     A model that has an adapter keeps that one. `seed` draws a new one's first weights.
     """
+    require_model(model)
     require_number("seed", seed, least=0)
     adapter = adapter_to_train(model.spec.config, lora)
     if adapter and not model.spec.config.adapter:

@@ -28,7 +28,15 @@ from jaxplan.model.decoder import (
     initial_params,
     param_shapes,
 )
-from jaxplan.model.sharding import ROWS, name_of, placed_shapes, row_shards, shardings
+from jaxplan.model.sharding import (
+    ROWS,
+    name_of,
+    placed_shapes,
+    replicated,
+    row_shards,
+    shardings,
+    without_ambient_mesh,
+)
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerFast
@@ -131,9 +139,14 @@ class Model:
         return self.spec.config.context
 
     @property
+    def mesh(self) -> Mesh:
+        return self.spec.mesh
+
+    @property
     def tokenizer(self) -> "PreTrainedTokenizerFast":
         return self.chat.tokenizer
 
+    @without_ambient_mesh()
     def logits(
         self, params: Params, tokens: Int[ArrayLike, "rows tokens"]
     ) -> Float[Array, "rows tokens vocab"]:
@@ -141,12 +154,17 @@ class Model:
 
         `params` may be a part of the model's, such as its adapter's. Pad rows on the right.
         """
-        return _logits(self.spec, self._merged(params), self._checked(tokens))
+        ids = jax.device_put(self._checked(tokens), replicated(self.mesh))
+        return _logits(self.spec, self._merged(params), ids)
 
     def with_params(self, params: Params) -> Self:
-        """The same model with these weights, which may be a part of them, such as an adapter's."""
+        """The same model with these weights, which may be a part of them, such as an adapter's.
+
+        They may be NumPy's or on any devices, and are put where the model's own are.
+        """
+        merged = jax.device_put(self._merged(params), shardings(self.params, self.mesh))
         base = self.base if self.spec.config.adapter else None
-        return dataclasses.replace(self, params=self._merged(params), base=base)
+        return dataclasses.replace(self, params=merged, base=base)
 
     def _merged(self, params: Params) -> Params:
         if not isinstance(params, dict):
@@ -163,7 +181,10 @@ class Model:
     def _checked(self, tokens: ArrayLike) -> Array:
         """JAX would clamp an id that is out of range, and give logits without a word."""
         is_traced, config = isinstance(tokens, jax.core.Tracer), self.spec.config
-        ids: Any = tokens if isinstance(tokens, jax.Array) else np.asarray(tokens)
+        try:
+            ids: Any = tokens if isinstance(tokens, jax.Array) else np.asarray(tokens)
+        except ValueError:
+            raise InputError("The rows of `tokens` differ in length. Pad on the right.") from None
         if ids.ndim != 2 or not ids.size or not jnp.issubdtype(ids.dtype, jnp.integer):
             raise InputError(
                 f"`tokens` must be integers of shape [rows, tokens], not {ids.dtype}{[*ids.shape]}."
@@ -178,11 +199,20 @@ class Model:
         return ids
 
 
-def require_model(model: Any, name: str = "model") -> None:
+def require_model(model: Any, name: str = "model", *, weights: bool = True) -> None:
+    """Refuses what is no model, and if its `weights` are needed, one whose weights were donated."""
     if not isinstance(model, Model):
+        raise InputError(f"`{name}` must be what `load_model` returns, not {type(model).__name__}.")
+    if weights and is_donated(model.params):
         raise InputError(
-            f"`{name}` must be what `load_model` returns, not a {type(model).__name__}."
+            f"The weights of `{name}` were donated to a train step. Give "
+            "`model.with_params(state.params)`, or make the step with donate=False."
         )
+
+
+def is_donated(tree: Any) -> bool:
+    arrays = (x for x in jax.tree.leaves(tree) if not isinstance(x, jax.core.Tracer))
+    return any(isinstance(x, jax.Array) and x.is_deleted() for x in arrays)
 
 
 @functools.partial(jax.jit, static_argnums=0)

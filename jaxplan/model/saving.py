@@ -9,11 +9,13 @@ from jaxplan.core import files, hosts
 from jaxplan.core.errors import InputError, require_choice
 from jaxplan.core.progress import logger
 from jaxplan.model.huggingface.export import write_adapter, write_model
-from jaxplan.model.model import Model
+from jaxplan.model.model import Model, require_model
+from jaxplan.model.sharding import without_ambient_mesh
 from jaxplan.model.sources import open_source
 from jaxplan.model.storage import Checkpoint
 
 
+@without_ambient_mesh()
 def save_model(
     model: Model,
     folder: epath.PathLike,
@@ -27,6 +29,7 @@ def save_model(
     A LoRA adapter is merged into the weights. With `adapter`, it is written alone, for PEFT.
     The files in the folder `knowledge` go with the model, where `load_agent` finds them.
     """
+    require_model(model)
     require_choice("dtype", dtype, ("float32", "bfloat16"))
     out, own = new_local_folder(folder), model.spec.config.adapter
     if adapter and not own:
@@ -36,6 +39,8 @@ def save_model(
             f"This adapter's base is {model.base.location}, which PEFT can't load. Export that "
             "too, and load the adapter onto the export."
         )
+    if knowledge and not epath.Path(knowledge).is_dir():
+        raise InputError(f"`knowledge` must be a folder, and {knowledge} is none.")
     known = {f.name: f.read_bytes() for f in epath.Path(knowledge).iterdir()} if knowledge else {}
     temporary = pathlib.Path(files.temporary_name(epath.Path(out)))
 

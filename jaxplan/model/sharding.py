@@ -1,16 +1,17 @@
 """The device mesh, and the one table that says how each parameter is split over it."""
 
+import contextlib
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jaxplan.core.errors import InputError
+from jaxplan.core.errors import InputError, require_number
 
 AnyMesh = Mesh | Mapping[str, int] | None
 
@@ -69,10 +70,24 @@ def as_mesh(mesh: AnyMesh) -> Mesh:
         sizes = {"fsdp": -1} if mesh is None else mesh
         if not (isinstance(sizes, Mapping) and sizes.keys() <= set(AXES)):
             raise InputError(f"`mesh` must be a Mesh, or sizes of the axes {AXES}, not {mesh!r}.")
+        for axis, size in sizes.items():
+            require_number(f"mesh.{axis}", size, least=-1)
         return make_mesh(**dict.fromkeys(AXES, 1) | dict(sizes))
     places = np.array([AXES.index(_AXIS_NAMES.get(name, "fsdp")) for name in mesh.axis_names])
     shape = [np.prod(mesh.devices.shape, where=places == n) for n in range(len(AXES))]
     return mesh_of(list(mesh.devices.transpose(places.argsort(stable=True)).flat), shape)
+
+
+@contextlib.contextmanager
+def without_ambient_mesh() -> Iterator[None]:
+    """Suspends a caller's `jax.set_mesh`, under which JAX refuses arrays on any other mesh."""
+    suspended: contextlib.AbstractContextManager[Any]
+    try:
+        suspended = jax.set_mesh(None)
+    except ValueError:  # Under a transformation, only the abstract mesh can be set.
+        suspended = jax.sharding.use_abstract_mesh(AbstractMesh((), ()))
+    with suspended:
+        yield
 
 
 def by_host(devices: Sequence[jax.Device]) -> list[jax.Device]:

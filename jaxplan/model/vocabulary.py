@@ -12,8 +12,8 @@ from jaxplan.core.chat import ChatFormat
 from jaxplan.core.turns import MARKERS, SITUATION_TOKENS
 from jaxplan.model.architecture import Adapter, DecoderConfig
 from jaxplan.model.decoder import Params
-from jaxplan.model.model import Model
-from jaxplan.model.sharding import replicated
+from jaxplan.model.model import Model, require_model
+from jaxplan.model.sharding import replicated, without_ambient_mesh
 
 # For each token, the old tokens whose mean row it starts from.
 Spellings = Mapping[int, Sequence[int]]
@@ -25,11 +25,13 @@ def situation_ids(chat: ChatFormat) -> list[int]:
     return [added[marker] for marker in MARKERS if marker in added]
 
 
+@without_ambient_mesh()
 def with_situation_tokens(model: Model, wanted: Sequence[str] = SITUATION_TOKENS) -> Model:
     """Makes each situation marker one token, whose rows start as the mean of its old spelling's.
 
     They are not special tokens, because decoders and servers strip those.
     """
+    require_model(model)
     tokenizer = model.chat.tokenizer
     markers = [marker for marker in wanted if marker not in tokenizer.get_added_vocab()]
     if not markers:

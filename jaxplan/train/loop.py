@@ -15,8 +15,9 @@ from jaxplan.core import hosts
 from jaxplan.core.errors import DivergedError
 from jaxplan.core.progress import Progress, logger
 from jaxplan.core.signals import Terminated, deferred_signals
-from jaxplan.data.batch import Batch, PackingConfig, forest_batch
+from jaxplan.data.batch import Batch, PackingConfig
 from jaxplan.data.examples import Example, batches
+from jaxplan.data.from_rows import make_batch
 from jaxplan.model import lora
 from jaxplan.model.model import Model
 from jaxplan.model.storage import Checkpoint, as_started, save_description
@@ -76,6 +77,8 @@ def steps_for_tokens(examples: Sequence[Example], settings: TrainSettings, token
 
 
 class _Run:
+    """The state of one training run, with its checkpoints and its log."""
+
     def __init__(
         self,
         model: Model,
@@ -108,11 +111,11 @@ class _Run:
         self._progress = Progress("step", total, self.step)
 
     def model(self) -> Model:
-        """Valid until the next step."""
+        """The model so far. The next step deletes its weights."""
         return self._start.with_params(self._state.params)
 
     def take_steps(self, some_batches: Iterator[list[Example]], packing: PackingConfig) -> None:
-        """Saves after the last of them, and after the one during which a signal arrives."""
+        """Trains on the batches. It saves after the last, and when a signal arrives."""
         prepared = (self._prepare(examples, packing) for examples in some_batches)
         upcoming, started, stop = next(prepared, None), time.monotonic(), False
         with deferred_signals() as terminated:
@@ -141,9 +144,14 @@ class _Run:
             raise Terminated
 
     def _prepare(self, examples: list[Example], packing: PackingConfig) -> tuple[Batch, Work]:
-        spec, settings = self._spec, self._settings
-        batch = forest_batch(examples, packing, mesh=spec.mesh, slots=settings.batch_size)
-        return batch, work_in(examples, spec.config)
+        batch = make_batch(
+            self._start,
+            examples,
+            row_tokens=packing.row_lengths,
+            rows_per_device=packing.rows_per_device,
+            batch_size=self._settings.batch_size,
+        )
+        return batch, work_in(examples, self._spec.config)
 
 
 def _batches(

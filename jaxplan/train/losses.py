@@ -13,7 +13,10 @@ from jaxplan.data.batch import MicroBatch
 
 
 class LossSums(NamedTuple):
-    """Sums, not means: the step adds them over all micro-batches and then divides once."""
+    """What a loss returns for one micro-batch.
+
+    These are sums: the step adds them over all micro-batches, and then divides once by `divisor`.
+    """
 
     loss: Float[Array, ""]
     divisor: Float[Array, ""]
@@ -23,9 +26,9 @@ class LossSums(NamedTuple):
 Loss = Callable[[Float[Array, "rows scored"], MicroBatch], LossSums]
 
 
-def sft_loss(logprobs: Float[Array, "rows scored"], rows: MicroBatch) -> LossSums:
+def sft_loss(logprobs: Float[Array, "rows scored"], micro_batch: MicroBatch) -> LossSums:
     """The negative log-likelihood, averaged over the batch's scored tokens."""
-    return LossSums(-(logprobs * rows.weights).sum(), rows.weights.sum(), {})
+    return LossSums(-(logprobs * micro_batch.weights).sum(), micro_batch.weights.sum(), {})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,11 +51,12 @@ class RpoLoss:
         require_number("beta", self.beta, least=0.0)
         require_number("alpha", self.alpha, least=0.0)
 
-    def __call__(self, logprobs: Float[Array, "rows scored"], rows: MicroBatch) -> LossSums:
-        policy = rows.sum_by_side(logprobs)
-        gain = policy - rows.reference
+    def __call__(self, logprobs: Float[Array, "rows scored"], micro_batch: MicroBatch) -> LossSums:
+        policy = micro_batch.sum_by_side(logprobs)
+        gain = policy - micro_batch.reference
         margin = self.beta * (gain[..., 0] - gain[..., 1])
-        length = jnp.maximum(rows.tokens_by_side()[..., 0], 1) if self.length_normalise else 1
+        chosen_tokens = micro_batch.tokens_by_side()[..., 0]
+        length = jnp.maximum(chosen_tokens, 1) if self.length_normalise else 1
         terms = {
             "dpo": -jax.nn.log_sigmoid(margin),
             "nll": -policy[..., 0] / length,
@@ -61,7 +65,7 @@ class RpoLoss:
             "chosen_logprob": policy[..., 0],
             "rejected_logprob": policy[..., 1],
         }
-        real = (rows.examples >= 0).astype(jnp.float32)
+        real = (micro_batch.examples >= 0).astype(jnp.float32)
         sums = {name: (term * real).sum() for name, term in terms.items()}
         return LossSums(sums["dpo"] + self.alpha * sums["nll"], real.sum(), sums)
 
@@ -85,15 +89,16 @@ class PolicyLoss:
     clip: float = 0.2
     kl: float = 0.0
 
-    def __call__(self, logprobs: Float[Array, "rows scored"], rows: MicroBatch) -> LossSums:
-        advantage, old, reference = jnp.moveaxis(rows.credit, -1, 0)
-        logprobs = jnp.where(rows.weights > 0, logprobs, 0)  # Padding could overflow `exp`.
-        ratio, gap = jnp.exp(logprobs - old), reference - logprobs
+    def __call__(self, logprobs: Float[Array, "rows scored"], micro_batch: MicroBatch) -> LossSums:
+        weights, advantage = micro_batch.weights, micro_batch.advantages
+        logprobs = jnp.where(weights > 0, logprobs, 0)  # Padding could overflow `exp`.
+        ratio = jnp.exp(logprobs - micro_batch.old_logprobs)
+        gap = micro_batch.reference_logprobs - logprobs
         free, bounded = ratio * advantage, ratio.clip(1 - self.clip, 1 + self.clip) * advantage
         terms = {
             "policy": -jnp.minimum(free, bounded),
             "kl": jnp.expm1(gap) - gap,
             "clipped": bounded < free,
         }
-        sums = {name: (term * rows.weights).sum() for name, term in terms.items()}
-        return LossSums(sums["policy"] + self.kl * sums["kl"], rows.weights.sum(), sums)
+        sums = {name: (term * weights).sum() for name, term in terms.items()}
+        return LossSums(sums["policy"] + self.kl * sums["kl"], weights.sum(), sums)

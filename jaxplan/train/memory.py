@@ -38,11 +38,11 @@ def micro_batch_memory(spec: ModelSpec, packing: PackingConfig, platform: str) -
     narrow = np.dtype(spec.compute.dtype).itemsize
     tokens = packing.row_tokens * packing.rows_per_device
     # Bytes for each token in each layer.
-    products = narrow * sum(outputs for _, outputs in config.projections.values())
+    matmuls = narrow * sum(outputs for _, outputs in config.projections.values())
     stream, mlp = _FLOAT32 * config.width, _FLOAT32 * config.mlp_width
     streams, mlps = 8 if config.post_norms else 5, 4 if config.activation == "silu" else 7
-    everything = products + streams * stream + mlps * mlp
-    needed = products - (0 if config.post_norms else narrow * config.width)
+    everything = matmuls + streams * stream + mlps * mlp
+    needed = matmuls - (0 if config.post_norms else narrow * config.width)
     attended = config.heads * (narrow * config.head_dim + _FLOAT32)
     kept = {"full": stream, "matmuls": stream + needed, "none": stream + needed + attended}
 

@@ -19,33 +19,33 @@ class MetricsLog:
 
     def __init__(self, workdir: epath.Path, stage: str) -> None:
         path = workdir / "metrics.jsonl"
-        self._path, self._stage, self._board_folder = path, stage, workdir / "tensorboard" / stage
+        self._path, self._stage, self._writer_folder = path, stage, workdir / "tensorboard" / stage
         self._rows = hosts.on_lead(lambda: files.read_jsonl(path) if path.exists() else [])
         self._saver = Saver(self.write, _SECONDS_BETWEEN_WRITES)
-        self._board: TensorBoardWriter | None = None
+        self._writer: TensorBoardWriter | None = None
 
     def start_after(self, step: int, profiled: range) -> None:
         """Forgets the steps that a killed run logged after its last checkpoint."""
         self._rows = [r for r in self._rows if r["stage"] != self._stage or r["step"] <= step]
         if hosts.current().index == 0:
-            self._board = TensorBoardWriter(self._board_folder, step + 1, profiled)
+            self._writer = TensorBoardWriter(self._writer_folder, step + 1, profiled)
 
     def add(self, step: int, metrics: dict[str, Any]) -> None:
         self._rows.append({"step": step} | metrics | {"stage": self._stage})
-        if self._board:
-            self._board.add(step, metrics)
+        if self._writer:
+            self._writer.add(step, metrics)
         self._saver.save_if_due()
 
     def total(self, name: str) -> float:
         return sum(row[name] for row in self._rows if row["stage"] == self._stage)
 
     def write(self) -> None:
-        if self._board:
+        if self._writer:
             with hosts.alone():
                 files.write_jsonl(self._path, self._rows)
-            self._board.flush()
+            self._writer.flush()
 
     def close(self) -> None:
         self.write()
-        if self._board:
-            self._board.close()
+        if self._writer:
+            self._writer.close()

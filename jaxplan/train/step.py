@@ -1,12 +1,13 @@
 """The one train step: pure, sharded over the mesh, and the same for every loss."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
+from jax.custom_derivatives import SymbolicZero
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array
@@ -16,8 +17,8 @@ from jaxplan.data.batch import Batch, MicroBatch, batch_shapes
 from jaxplan.data.scoring import token_logprobs
 from jaxplan.model import lora
 from jaxplan.model.decoder import Params
-from jaxplan.model.model import Model, ModelSpec
-from jaxplan.model.sharding import ROWS, placed_shapes, replicated, shardings
+from jaxplan.model.model import Model, ModelSpec, is_donated, require_model
+from jaxplan.model.sharding import ROWS, placed_shapes, replicated, shardings, without_ambient_mesh
 from jaxplan.train.losses import Loss, LossSums, RpoLoss, rpo_loss, sft_loss
 from jaxplan.train.settings import TrainSettings
 
@@ -25,7 +26,7 @@ Metrics = dict[str, Array]
 
 
 class TrainState(NamedTuple):
-    """`params` are those that train: all of a model's, or its adapter's."""
+    """What a step changes: the optimizer's state, and a model's or its adapter's weights."""
 
     params: Params
     optimizer: optax.OptState
@@ -34,18 +35,19 @@ class TrainState(NamedTuple):
 TrainStep = Callable[..., tuple[TrainState, Metrics]]
 
 
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def summed_gradient(
     spec: ModelSpec, loss: Loss, params: Params, frozen: Params, batch: Batch
 ) -> tuple[LossSums, Params]:
-    """Sums over all micro-batches. Neither result is divided by the batch's count yet."""
+    """The loss and its gradient, summed over all micro-batches and not yet divided."""
 
-    def summed(params: Params, rows: MicroBatch) -> tuple[Array, LossSums]:
-        sums = loss(token_logprobs(spec, lora.join(params, frozen), rows), rows)
+    def summed(params: Params, micro_batch: MicroBatch) -> tuple[Array, LossSums]:
+        sums = loss(token_logprobs(spec, lora.join(params, frozen), micro_batch), micro_batch)
         return sums.loss, sums
 
     def accumulate(index: Array, totals: tuple[Params, LossSums]) -> tuple[Params, LossSums]:
-        rows = batch.micro_batch(index)
-        _, pull_back, sums = jax.vjp(lambda params: summed(params, rows), params, has_aux=True)
+        on_this = functools.partial(summed, micro_batch=batch.micro_batch(index))
+        _, pull_back, sums = jax.vjp(on_this, params, has_aux=True)
         # Each layer's gradient is added in place, so there is only ever one copy of the whole.
         running = jax.tree.map(jax.new_ref, totals[0])
         pull_back.with_refs(running)(1.0)  # type: ignore[attr-defined]
@@ -53,16 +55,41 @@ def summed_gradient(
         placed = jax.lax.with_sharding_constraint(gradients, shardings(params, spec.mesh))
         return placed, jax.tree.map(jnp.add, totals[1], sums)
 
-    rows = batch.micro_batch(0)
-    zeros = jax.tree.map(jnp.zeros_like, (params, jax.eval_shape(loss, rows.weights, rows)))
+    first = batch.micro_batch(0)
+    if not isinstance(shapes := jax.eval_shape(loss, first.weights, first), LossSums):
+        raise InputError("A loss must return jaxplan.LossSums(loss, divisor, metrics).")
+    zeros = jax.tree.map(jnp.zeros_like, (params, shapes))
     gradients, sums = jax.lax.fori_loop(0, batch.used, accumulate, zeros)
     return sums, gradients
 
 
+def _forward(spec: ModelSpec, loss: Loss, *arguments: Any) -> tuple[Any, Params]:
+    """JAX can't differentiate the loop over micro-batches, and the gradient is known anyway."""
+    values = jax.custom_derivatives.custom_vjp_primal_tree_values(arguments)
+    sums, gradient = summed_gradient(spec, loss, *values)
+    return (sums, gradient), gradient
+
+
+def _backward(spec: ModelSpec, loss: Loss, gradient: Params, cotangents: Any) -> tuple[Any, ...]:
+    d_sums, d_gradient = cotangents
+    others = jax.tree.leaves((d_sums.metrics, d_gradient))
+    if not all(isinstance(each, SymbolicZero) for each in others):
+        raise InputError(
+            "Of a step's results, only the loss can be differentiated by the weights that went in. "
+            "For anything else, write the loss with `model.logits`."
+        )
+    d_loss = 0.0 if isinstance(d_sums.loss, SymbolicZero) else d_sums.loss
+    return optax.tree.scale(d_loss, gradient), None, None
+
+
+summed_gradient.defvjp(_forward, _backward, symbolic_zeros=True)
+
+
+@without_ambient_mesh()
 def init_train_state(model: Model, optimizer: optax.GradientTransformation) -> TrainState:
     """The weights that train, and the optimizer's first state, which is split as they are."""
-    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-        raise InputError(f"Give an optax optimizer, such as optax.adamw(1e-4), not {optimizer!r}.")
+    require_model(model)
+    _require_optimizer(optimizer)
     spec = model.spec
     params = lora.split(spec, model.params)[0]
     placement = shardings(state_shapes(spec, optimizer).optimizer, spec.mesh)
@@ -83,13 +110,19 @@ def make_train_step(
     gradient's norm without another pass over memory. With `donate`, a step reuses the memory of the
     state that it is given, and so deletes it. The first state holds the model's own weights.
     """
+    require_model(model, weights=False)
+    _require_optimizer(optimizer)
+    if not isinstance(loss, Hashable):
+        raise InputError("A loss must be hashable: a function, or a dataclass with frozen=True.")
     if not callable(loss) or loss is rpo_loss:
         raise InputError(f"Give a loss, such as sft_loss or rpo_loss(beta=0.5), not {loss!r}.")
     require_number("clip_norm", clip_norm, least=0.0)
     compiled = _compiled_step(model.spec, loss, optimizer, clip_norm, donate)
-    frozen = lora.split(model.spec, model.params)[1]
+    frozen, shapes = lora.split(model.spec, model.params)[1], state_shapes(model.spec, optimizer)
 
+    @without_ambient_mesh()
     def step(state: TrainState, batch: Batch, **extra_args: Any) -> tuple[TrainState, Metrics]:
+        _require_state(state, shapes)
         _require_batch_for(loss, batch)
         return compiled(state, frozen, batch, extra_args)
 
@@ -131,9 +164,12 @@ def _compiled_step(
         norm = optax.tree.norm(total) / sums.divisor
         clipping = clip_norm / jnp.maximum(norm, clip_norm) if clip_norm else 1.0
         gradients = optax.tree.scale(clipping / sums.divisor, total)
+
+        def mean_loss(params: Params) -> Array:
+            return summed_gradient(spec, loss, params, frozen, batch)[0].loss / sums.divisor
+
         # Optimizers that watch the loss or search along a line ask for these.
-        offered = {"value": means["loss"], "grad": gradients}
-        offered["value_fn"] = _mean_loss(spec, loss, frozen, batch)
+        offered = {"value": means["loss"], "grad": gradients, "value_fn": mean_loss}
         updates, moments = optax.with_extra_args_support(optimizer).update(
             gradients, state.optimizer, state.params, **offered | extra_args
         )
@@ -153,18 +189,22 @@ def _compiled_step(
     )
 
 
-def _mean_loss(
-    spec: ModelSpec, loss: Loss, frozen: Params, batch: Batch
-) -> Callable[[Params], Array]:
-    """JAX can't differentiate the loop over micro-batches, so this brings its own gradient."""
+def _require_optimizer(optimizer: Any) -> None:
+    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise InputError(f"Give an optax optimizer, such as optax.adamw(1e-4), not {optimizer!r}.")
 
-    def with_gradient(params: Params) -> tuple[Array, Params]:
-        sums, total = summed_gradient(spec, loss, params, frozen, batch)
-        return sums.loss / sums.divisor, optax.tree.scale(1 / sums.divisor, total)
 
-    mean = jax.custom_vjp(lambda params: with_gradient(params)[0])
-    mean.defvjp(with_gradient, lambda gradient, d_loss: (optax.tree.scale(d_loss, gradient),))
-    return mean
+def _require_state(state: TrainState, shapes: TrainState) -> None:
+    if jax.tree.structure(state) != jax.tree.structure(shapes) or any(
+        jnp.shape(leaf) != wanted.shape
+        for leaf, wanted in zip(jax.tree.leaves(state), jax.tree.leaves(shapes), strict=True)
+    ):
+        raise InputError(
+            "A step takes a state from `init_train_state`, made with the step's own model and "
+            "optimizer, and then a batch."
+        )
+    if is_donated(state):
+        raise InputError("This state was donated to a step. Give the state that the step returned.")
 
 
 def _require_batch_for(loss: Loss, batch: Batch) -> None:

@@ -33,10 +33,10 @@ def test_every_example_is_laid_out_once_with_all_of_its_weight(seed, row_tokens,
     batch = forest_batch(
         examples, PackingConfig(row_tokens=row_tokens), mesh=make_mesh(data=shards), slots=9
     )
-    placed = batch.rows.examples[: batch.used]
+    placed = batch.micro_batches.examples[: batch.used]
     assert sorted(placed[placed >= 0]) == list(range(9))
     weight = sum(s.weights.sum() for e in examples for side in e.sides for s in side)
-    assert batch.rows.weights[: batch.used].sum() == weight
+    assert batch.micro_batches.weights[: batch.used].sum() == weight
 
 
 def episode_pairs(model, steps):
@@ -51,7 +51,7 @@ def test_an_episodes_pairs_share_one_row(model):
     batch = forest_batch(examples, PackingConfig(row_tokens=512), mesh=make_mesh(data=1), slots=6)
     separate = sum(len(side[0].tokens) for example in examples for side in example.sides)
     assert batch.used == 1
-    assert separate > 4 * batch.rows.tokens.shape[-1]
+    assert separate > 4 * batch.micro_batches.tokens.shape[-1]
 
 
 def test_an_example_scores_the_same_alone_and_in_a_batch(model):

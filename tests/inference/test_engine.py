@@ -112,15 +112,14 @@ def test_episodes_that_share_pages_each_get_their_own_text(model):
 def test_drafts_save_steps_and_change_no_token(model, temperature):
     """A random model soon loops, so its drafts are often right."""
 
-    def replies(width):
-        engine, rng = Engine(model, slots=3), random.Random(1)
-        engine.shapes = engine.shapes._replace(decode=((8, width),))
+    def replies(drafts):
+        engine, rng = Engine(model, slots=3, drafts=drafts), random.Random(1)
         sampling = Sampling(max_tokens=61, temperature=temperature)
         asked = (engine.generate(chat(sentence(rng, 30)), sampling) for _ in range(3))
         with mock.patch.object(kernels, "decode", wraps=kernels.decode) as decode:
             return together(*asked), decode.call_count
 
-    (plain, plain_bursts), (drafted, bursts) = replies(1), replies(4)
+    (plain, plain_bursts), (drafted, bursts) = replies(False), replies(True)
     assert drafted == plain
     assert bursts < plain_bursts
 

@@ -78,7 +78,7 @@ def test_a_group_is_one_forest_with_the_gradient_of_one_episode_at_a_time(model,
         return jnp.concatenate(terms).mean()
 
     examples = [
-        Example((rollout.credited(advantage, *rest),))
+        Example((rollout.with_advantage(advantage, *rest),))
         for (rollout, advantage), *rest in zip(kept, old, reference, strict=True)
     ]
     assert distinct_tokens(examples) == 20 + 5 * 9
@@ -94,7 +94,7 @@ def test_a_group_is_one_forest_with_the_gradient_of_one_episode_at_a_time(model,
 def test_equal_rewards_give_no_gradient_and_no_nan(model, won):
     ((rollout, advantage),) = with_advantages(group(won, [0.1] * 3))
     (now,) = score_tokens(model, [Example((rollout.scored(),))], LAYOUT)
-    example = Example((rollout.credited(advantage, now, now),))
+    example = Example((rollout.with_advantage(advantage, now, now),))
     batch = forest_batch([example], LAYOUT, mesh=model.spec.mesh, slots=4)
     sums, gradient = forest_gradient(model.spec, PolicyLoss(kl=0.1), model.params, {}, batch)
     assert sums.divisor == 5

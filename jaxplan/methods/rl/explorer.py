@@ -20,10 +20,10 @@ class Trace:
     tokens: list[int]
     written: list[int]
 
-    def scored(self, credit: np.ndarray | None = None) -> ScoredTokens:
+    def scored(self, policy_inputs: np.ndarray | None = None) -> ScoredTokens:
         weights = np.zeros(len(self.tokens), np.float32)
         weights[self.written] = 1
-        return ScoredTokens(np.array(self.tokens, np.int32), weights, credit)
+        return ScoredTokens(np.array(self.tokens, np.int32), weights, policy_inputs)
 
 
 _episode: contextvars.ContextVar[tuple[random.Random, list[Trace]]] = contextvars.ContextVar(

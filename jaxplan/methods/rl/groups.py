@@ -34,12 +34,12 @@ class Rollout:
     def scored(self) -> tuple[ScoredTokens, ...]:
         return tuple(trace.scored() for trace in self.traces)
 
-    def credited(
+    def with_advantage(
         self, advantage: float, old: Sequence[float], reference: Sequence[float]
     ) -> tuple[ScoredTokens, ...]:
-        credit = np.column_stack([np.full(len(old), advantage), old, reference]).astype(np.float32)
+        inputs = np.column_stack([np.full(len(old), advantage), old, reference]).astype(np.float32)
         cuts = np.cumsum([len(trace.written) for trace in self.traces])[:-1]
-        return tuple(map(Trace.scored, self.traces, np.split(credit, cuts)))
+        return tuple(map(Trace.scored, self.traces, np.split(inputs, cuts)))
 
 
 def with_advantages(rollouts: Sequence[Rollout]) -> list[tuple[Rollout, float]]:

@@ -58,7 +58,9 @@ class Rounds:
             )
         # A group's examples are one `episode`, so they stay together and grow one forest.
         return [
-            Example((rollout.credited(advantage, row["old"], row["reference"]),), rollout.group)
+            Example(
+                (rollout.with_advantage(advantage, row["old"], row["reference"]),), rollout.group
+            )
             for (rollout, advantage), row in zip(kept, files.read_jsonl(path), strict=True)
         ]
 

@@ -66,7 +66,7 @@ class Steps:
 
 @dataclasses.dataclass(frozen=True)
 class Lens:
-    """`probabilities` is indexed by step, layer, `POSITIONS` and `CHOICES`."""
+    """What the lens read. `probabilities` is indexed by step, layer, `POSITIONS` and `CHOICES`."""
 
     probabilities: Float[np.ndarray, "steps layers 2 3"]
     situations: np.ndarray
@@ -108,7 +108,7 @@ def read_positions(
 
 
 def _standard_error(values: np.ndarray, episodes: np.ndarray) -> np.ndarray:
-    """The steps of an episode are alike, so their deviations add up before they are squared."""
+    """The standard error of the mean, clustered by episode, since its steps are alike."""
     deviations = values - values.mean(0)
     sums = [deviations[episodes == episode].sum(0) for episode in np.unique(episodes)]
     return np.linalg.norm(sums, axis=0) / len(values)

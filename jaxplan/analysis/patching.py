@@ -20,7 +20,7 @@ StepPair = tuple[int, int]
 
 
 def pairs_of(steps: Steps, into: str, source: str, count: int) -> list[StepPair]:
-    """Up to `count`, each from two episodes, with no step used twice."""
+    """Draws up to `count` pairs of steps, each from two episodes, with no step used twice."""
     rng = random.Random(0)
     own, others = (
         rng.sample(found := np.flatnonzero(steps.situations == kind).tolist(), len(found))

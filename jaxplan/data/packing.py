@@ -50,7 +50,7 @@ class _Packer:
         self._alone = [self.extended(_Row(), [index]) for index in range(len(examples))]
 
     def possible(self, lengths: Sequence[int]) -> list[int]:
-        """Those that hold each example."""
+        """The lengths at which each example fits in a row."""
         return [n for n in lengths if all(row.fits(n) for row in self._alone)]
 
     def extended(self, row: _Row, examples: list[int]) -> _Row:
@@ -62,7 +62,7 @@ class _Packer:
         return _Row(row.examples + examples, sequences, tokens, scored)
 
     def rows(self, length: int) -> list[_Row]:
-        """First fit, largest first. An episode is split only if it is larger than a row."""
+        """Packs by first fit, largest first. Only an episode larger than a row is split."""
         parts: list[_Row] = []
         for examples in self._episodes.values():
             parts.append(_Row())

@@ -34,7 +34,7 @@ def run_forest(
 def token_logprobs(
     spec: ModelSpec, params: Params, micro_batch: MicroBatch
 ) -> Float[Array, "rows scored"]:
-    """A token that several examples score is predicted once."""
+    """The log-probability of each scored token. One that examples share is predicted once."""
     decoder, hidden = spec.bind(params), run_forest(spec, params, micro_batch).hidden
     parents = jnp.take_along_axis(hidden, micro_batch.parents[..., None], axis=1)
     states, count = decoder.final_norm(parents), micro_batch.prediction_count.max()

@@ -23,7 +23,7 @@ _FIRST_SHARE_OF_A_DEVICE = 1 / 8
 
 
 class Cache(NamedTuple):
-    """Each page is contiguous. To read any other slice, a TPU copies the whole cache."""
+    """The keys and values, in contiguous pages. To read any other slice, a TPU copies them all."""
 
     keys: UInt[Array, "layers pages kv_heads block head_dim"]
     values: UInt[Array, "layers pages kv_heads block head_dim"]
@@ -34,7 +34,7 @@ class Cache(NamedTuple):
 
 
 def most_pages(spec: ModelSpec, slots: int) -> int:
-    """Enough for every slot at the full context, with nothing shared."""
+    """The pages that hold every slot at the full context, with nothing shared."""
     return 1 + slots * -(-spec.config.context // BLOCK)
 
 
@@ -62,7 +62,7 @@ def empty_cache(spec: ModelSpec, pages: int) -> Cache:
 
 
 def enlarged(cache: Cache, pages: int) -> Cache:
-    """Deletes each half of the old cache once it is copied, to keep the peak low."""
+    """Grows the cache. Each old half is deleted once it is copied, to keep the peak low."""
 
     def padded(part: Array) -> Array:
         room = ((0, 0), (0, pages - cache.pages), (0, 0), (0, 0), (0, 0))
@@ -105,7 +105,7 @@ class PagedAttentionMetadata(NamedTuple):
         window: Array,
         cap: float,
     ) -> Float[Array, "rows tokens heads head_dim"]:
-        """Only the blocks that some row reaches are read, and shared ones once for all rows."""
+        """Attends to the cache. It reads the blocks that some row reaches, and shared ones once."""
         (rows, tokens, _, head_dim), kv_heads = queries.shape, cache.keys.shape[2]
         grouped = queries.reshape(rows, tokens, kv_heads, -1, head_dim).transpose(2, 0, 3, 1, 4)
         tall = grouped.reshape(kv_heads, rows, -1, head_dim)

@@ -175,7 +175,7 @@ class Engine:
             self._cache = cache.copy_page(self._cache, *copy)
 
     def _prefill(self, requests: list[_Request]) -> None:
-        """Chunks go in order of position, so those of one call read about as far as each other."""
+        """Caches new prompt tokens. Chunks go by position, so those of one call read as far."""
         (rows, size), slots, model = self.shapes.prefill, self._slots, self.model
         chunks = sorted(
             (start, request.slot)
@@ -195,7 +195,7 @@ class Engine:
             )
 
     def _decode(self) -> None:
-        """All groups are sent off first, so the host reads one while the device runs the next."""
+        """Decodes a burst. All groups are sent first, so the host and the device overlap."""
         model, shapes, bursts = self.model, self.shapes.decode, []
         for group in self._groups(self._active, shapes[-1][0]):
             rows, width = next(shape for shape in shapes if shape[0] >= len(group))
@@ -248,6 +248,6 @@ class Engine:
                 request.answer.set_result(Completion(kept, not ended, tuple(request.generated)))
 
     def _groups(self, requests: Iterable[_Request], size: int) -> Iterator[list[_Request]]:
-        """Rows of like length go together, because a group reads as far as its longest row."""
+        """Groups rows of like length, because a group reads as far as its longest row."""
         ordered = sorted(requests, key=lambda request: -self._slots.cached[request.slot])
         return (ordered[start : start + size] for start in range(0, len(ordered), size))

@@ -48,8 +48,9 @@ def prefill(
     tokens: Int[Array, "rows chunk"],
     starts: Int[Array, " rows"],
 ) -> Cache:
-    """Rows may be chunks of one prompt, because each layer writes all rows before it reads any.
+    """Writes chunks of prompts to the cache.
 
+    Rows may be chunks of one prompt, because each layer writes all rows before it reads any.
     Padding leaves junk after a prompt's tokens, which is overwritten before anything reads it.
     """
     paged = PagedAttentionMetadata(pages, starts[:, None] + jnp.arange(tokens.shape[1]))
@@ -65,7 +66,7 @@ def decode(
     cache: Cache,
     group: Decoding,
 ) -> tuple[Cache, Int[Array, "burst rows width"]]:
-    """`BURST` steps without leaving the device. `NO_TOKEN` pads each to `width` tokens."""
+    """Decodes `BURST` steps on the device. `NO_TOKEN` pads each to `width` tokens."""
     State = tuple[Array, Cache, Decoding, Array]
     alike = (group.pages == group.pages[0]) | (group.max_new_tokens == 0)[:, None]
     shared, offsets = alike.all(0).cumprod().sum(), jnp.arange(width)
@@ -121,7 +122,7 @@ def _slices(rows: Array, starts: Array, size: int) -> Array:
 def _sample(
     logits: Float[Array, "rows width vocab"], positions: Array, group: Decoding
 ) -> Int[Array, "rows width"]:
-    """The noise depends on the seed and the position, and not on who else is in the group."""
+    """Samples with noise that depends on the seed and the position, and not on the group."""
 
     def noise(seed: Array, position: Array) -> Array:
         key = jax.random.fold_in(jax.random.key(seed), position)

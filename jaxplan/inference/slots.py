@@ -33,9 +33,10 @@ class Prompt:
 
 
 class Slots:
-    """Slot s holds or is about to hold `tokens(s)`, of which `cached[s]` are computed.
+    """Keeps track of the chats that are in the cache, one in each slot.
 
-    Slots with a common prefix share its whole pages. `peak_pages` is the most ever in use.
+    Slot s holds or is about to hold `tokens(s)`, of which `cached[s]` are computed. Slots with a
+    common prefix share its whole pages. `peak_pages` is the most ever in use.
     """
 
     def __init__(self, count: int, context: int) -> None:
@@ -124,7 +125,7 @@ class Slots:
         return int(candidates.argmax()) if candidates.any() else None
 
     def _for_newcomer(self, prompt: Prompt, wanted: np.ndarray) -> Placement | None:
-        """A `wanted` slot alone holds the start of a waiting prompt. Only that may take it."""
+        """Places a new chat. A `wanted` slot is kept for the waiting prompt whose start it has."""
         matches = self.matches(prompt)  # Each slot taken since the first look may have changed it.
         ready = np.minimum(matches, self.cached)
         if matches.max() >= ready.max() + _WORTH_SHARING:

@@ -79,7 +79,7 @@ class Decoder(nnx.Module):
         place: Callable[[Hidden], Hidden] = lambda x: x,
         edit: Edit | None = None,
     ) -> Activations:
-        """`place` says how the residual stream is split over devices."""
+        """Runs the layers. `place` says how the residual stream is split over devices."""
         angles = positions[..., None, None] * _frequencies(self.config)
         rotation, dtype = (jnp.cos(angles), jnp.sin(angles)), self.compute.dtype
         structure, stacked = nnx.split(self.layers)
@@ -102,7 +102,7 @@ class Decoder(nnx.Module):
         return Activations(hidden, by_layer, cache)
 
     def window(self, layer: Array) -> Int[Array, ""]:
-        """A token attends to those fewer than this many positions before it."""
+        """The layer's sliding window: a token attends to those fewer positions back than this."""
         return jnp.array(self.config.windows or (NO_WINDOW,) * self.config.layers)[layer]
 
     def output_head(self) -> Head:
@@ -154,7 +154,7 @@ def _frequencies(config: DecoderConfig) -> np.ndarray:
 
 @jax.custom_vjp
 def _project(x: Array, table: Array) -> Array:
-    """Logits come out in float32, and yet the backward pass multiplies in the compute type."""
+    """Computes logits in float32, with a backward pass that multiplies in the compute type."""
     return einsum("tw,vw->tv", x, table)
 
 

@@ -21,7 +21,7 @@ _NARROWEST_IN_BFLOAT16 = 512
 
 
 def start(cpu_devices: int | None = None) -> None:
-    """Call this before JAX is first used. Calling it again changes nothing."""
+    """Sets JAX up and joins any other hosts. Call it before JAX is first used."""
     if not {"XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"} & set(os.environ):
         os.environ["XLA_CLIENT_MEM_FRACTION"] = str(USABLE_SHARE["gpu"])
     _keep_compiled_programs()
@@ -37,7 +37,7 @@ def start(cpu_devices: int | None = None) -> None:
 
 
 def default_dtype(width: int) -> Literal["float32", "bfloat16"]:
-    """bfloat16 where the hardware has it. On a CPU, casts cost a narrow model too much."""
+    """Chooses bfloat16 where the hardware has it, but not for a narrow model on a CPU."""
     if jax.default_backend() == "cpu":
         return "bfloat16" if width >= _NARROWEST_IN_BFLOAT16 and _cpu_has_bfloat16() else "float32"
     return "bfloat16" if jax.default_backend() == "tpu" or _cuda_version() >= 8 else "float32"
@@ -56,7 +56,7 @@ def default_attention() -> Kernel:
 
 
 def _cpu_has_bfloat16() -> bool:
-    """Hosts must agree, and theirs may differ."""
+    """Whether to count on bfloat16. Several hosts don't, because their CPUs may differ."""
     info = pathlib.Path("/proc/cpuinfo")
     return jax.process_count() == 1 and info.exists() and "avx512_bf16" in info.read_text()
 

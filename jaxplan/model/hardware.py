@@ -19,7 +19,7 @@ _MATMULS = 6
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Accelerator:
-    """`kind` matches JAX's `device_kind`. `flops` is dense bfloat16 operations a second."""
+    """One kind of chip. `kind` matches JAX's `device_kind`, and `flops` is for dense bfloat16."""
 
     kind: str
     platform: str
@@ -67,13 +67,13 @@ class Machine:
 
     @property
     def per_host(self) -> int:
-        """Up to eight v5e or v6e chips are one host. Larger slices have four to a host."""
+        """The chips on a host. Up to eight v5e or v6e chips are one host, and more have four."""
         one_host = self.devices <= 8 and self.accelerator.cores == 1
         return self.devices if one_host else min(self.devices, self.accelerator.per_host)
 
 
 def machine(name: str) -> Machine:
-    """From a name such as `v6e-8` or `h100-16`. Without a number it is one chip."""
+    """Parses a name such as `v6e-8` or `h100-16`. Without a number it is one chip."""
     parts = re.fullmatch(r"(.*?)(?:[-x]([1-9]\d*))?", name.lower(), re.DOTALL)
     kind, size = parts.groups() if parts else ("", None)
     if not (accelerator := ACCELERATORS.get(_ALIASES.get(kind, kind))):
@@ -91,7 +91,7 @@ def machine(name: str) -> Machine:
 
 @functools.cache
 def peak_flops(device: jax.Device, dtype: str) -> float:
-    """The maker's figure in bfloat16, and otherwise the best rate of a matrix multiply here."""
+    """A device's peak rate: its maker's figure in bfloat16, or else the best one measured here."""
     for accelerator in ACCELERATORS.values():
         if dtype == "bfloat16" and re.search(accelerator.kind, device.device_kind):
             return accelerator.flops

@@ -110,7 +110,7 @@ def _rms_norm(x: Array, scale: Array, eps: float) -> Array:
 
 
 def _rms_norm_backward(eps: float, saved: tuple[Array, Array], d_y: Array) -> tuple[Array, Array]:
-    """Both sums are over one array. Those that autodiff writes take a CPU twenty times as long."""
+    """The norm's gradients, from one array. Autodiff's sums take a CPU twenty times as long."""
     x, scale = saved
     inverse = _inverse_rms(x, eps)
     both = (d_y * x * inverse).reshape(-1, len(scale))

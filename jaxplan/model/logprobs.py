@@ -30,7 +30,7 @@ def target_logprobs(
     targets: Int[Array, "rows tokens"],
     count: Int[Array, ""],
 ) -> Float[Array, "rows tokens"]:
-    """Only the chunks that hold a row's first `count` tokens are computed. The others give 0."""
+    """The log-probability of each target. Chunks after a row's first `count` tokens give 0."""
     return _forward(mesh, head, states, targets, count)[0]
 
 
@@ -88,7 +88,7 @@ def _chosen(mesh: Mesh, logits: Array, targets: Array) -> Array:
 
 
 def _gathered(mesh: Mesh, head: Head) -> Head:
-    """Once for all chunks."""
+    """Gathers the head over `fsdp`, once for all chunks."""
     return _placed(mesh, head, P("tensor"))
 
 

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 
 
 def einsum(pattern: str, left: Array, right: Array, dtype: str = "float32") -> Array:
-    """Sums in float32, and gives `dtype`. On a CPU, `left`'s last axis should be the summed one."""
+    """An einsum that sums in float32. On a CPU, `left`'s last axis should be the summed one."""
     # Accelerators would otherwise round float32 operands.
     precision = "highest" if left.dtype == jnp.float32 else None
     product = functools.partial(jnp.einsum, pattern, precision=precision)
@@ -34,7 +34,7 @@ def row_major(x: Array) -> Array:
 
 
 def row_sums(x: Float[Array, "*rows n"]) -> Float[Array, " *rows"]:
-    """A CPU would fuse a sum with the work that leads up to it, and take ten times as long."""
+    """Sums each row. A CPU would fuse a plain sum with what leads to it, ten times as slowly."""
 
     def as_product(x: Array) -> Array:
         return jnp.dot(x, jnp.ones(x.shape[-1]))
@@ -59,7 +59,7 @@ def finished(x: Array) -> Array:
 def matmul(
     x: Float[Array, "*tokens m"], matrix: Float[Array, "m n"], dtype: str, result: str
 ) -> Array:
-    """Operands and gradients are rounded to `dtype`, the product to `result`. All are float32."""
+    """Multiplies in `dtype`, forward and backward, and gives float32 rounded to `result`."""
     flat = x.reshape(-1, x.shape[-1]).astype(dtype)
     product = einsum("tm,mn->tn", flat, matrix.astype(dtype), result)
     return product.astype(jnp.float32).reshape(*x.shape[:-1], -1)

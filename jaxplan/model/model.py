@@ -179,7 +179,7 @@ class Model:
         return unflatten_dict(own | given)
 
     def _checked(self, tokens: ArrayLike) -> Array:
-        """JAX would clamp an id that is out of range, and give logits without a word."""
+        """Checks token ids on the host, since JAX would silently clamp one that is out of range."""
         is_traced, config = isinstance(tokens, jax.core.Tracer), self.spec.config
         try:
             ids: Any = tokens if isinstance(tokens, jax.Array) else np.asarray(tokens)

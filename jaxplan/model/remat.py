@@ -18,12 +18,12 @@ def rematerialised(layer: Callable, remat: str) -> Callable:
 
 
 def as_bits(x: Array) -> Array:
-    """To update a part of a bfloat16 array, a CPU converts all of it. Integers it leaves alone."""
+    """Views an array as integers. To update a part of a bfloat16 one, a CPU converts all of it."""
     return jax.lax.bitcast_convert_type(x, f"uint{8 * x.dtype.itemsize}")
 
 
 def keep_attended(x: Array) -> Array:
-    """It has no gradient, so it belongs in the forward half of a custom rule."""
+    """Marks attention's result to be kept. Call it in the forward half of a custom rule."""
     return _named(x, _ATTENDED)
 
 

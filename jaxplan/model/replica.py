@@ -12,7 +12,7 @@ from jaxplan.model.sharding import by_host, mesh_of
 
 
 def generation_devices(config: DecoderConfig, local_devices: int) -> int:
-    """As many of a host's devices as can share out the heads, and so the weights and the cache."""
+    """How many of a host's devices generate: as many as can share out the heads evenly."""
     return math.gcd(local_devices, config.kv_heads, config.mlp_width, 128)
 
 
@@ -26,7 +26,7 @@ def generation_spec(spec: ModelSpec) -> ModelSpec:
 
 
 def for_generation(model: Model) -> Model:
-    """All hosts must call this together. Arrays that are in place already are not copied."""
+    """Copies a model to this host, unless it is in place. All hosts must call this together."""
     spec = generation_spec(model.spec)
     whole, tensor = model.spec.mesh, spec.mesh.shape["tensor"]
     everywhere = mesh_of(by_host(list(whole.devices.flat)), (-1, 1, tensor))

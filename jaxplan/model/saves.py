@@ -26,7 +26,7 @@ def whole_steps(folder: epath.Path) -> list[int]:
 
 
 def cut_short(folder: epath.Path) -> list[epath.Path]:
-    """The saves that must not be loaded. Each gets a warning."""
+    """Lists the saves that were never finished, and warns of each."""
     saves = [save for save in _all_saves(folder) if not _is_whole(save)]
     for save in saves:
         warn_once(f"{save} was cut short, and is passed over.")
@@ -44,7 +44,7 @@ def unreadable(save: epath.Path, error: Exception) -> Exception:
 
 
 def _all_saves(folder: epath.Path) -> list[epath.Path]:
-    """Orbax writes to `<step>.<suffix>` and renames that, or in a bucket marks it as done."""
+    """Lists every save. Orbax names one `<step>.<suffix>` until it is done, but not in a bucket."""
     children = folder.iterdir() if folder.exists() else ()
     return [path for path in children if _SAVE.fullmatch(path.name)]
 
@@ -69,6 +69,6 @@ def _is_whole(save: epath.Path) -> bool:
 
 
 def _sizes(save: epath.Path) -> dict[str, int]:
-    """Orbax writes its stamps last, and rewrites them."""
+    """The sizes of a save's files, but for the stamps that Orbax writes last and rewrites."""
     sizes = files.sizes_under(save)
     return {name: size for name, size in sizes.items() if name not in (ORBAX_STAMP, _SIZES_FILE)}

@@ -91,7 +91,7 @@ def without_ambient_mesh() -> Iterator[None]:
 
 
 def by_host(devices: Sequence[jax.Device]) -> list[jax.Device]:
-    """In this order `tensor`, the last axis and the busiest, stays within a host."""
+    """Orders devices so that `tensor`, the last axis and the busiest, stays within a host."""
     return sorted(devices, key=lambda d: (getattr(d, "slice_index", 0), d.process_index, d.id))
 
 

@@ -22,7 +22,7 @@ _in_memory: weakref.WeakValueDictionary[Any, jax.Array] = weakref.WeakValueDicti
 
 
 def open_source(location: epath.PathLike) -> Source:
-    """Reads no weights yet."""
+    """Finds the model at a location, and reads its config but no weights."""
     folder = files.absolute(location)
     if (folder / MODEL_FILE).exists():
         return Checkpoint(folder)
@@ -35,7 +35,7 @@ def open_source(location: epath.PathLike) -> Source:
 
 
 def read_model(source: Source, spec: ModelSpec, *, frozen: bool) -> Model:
-    """`spec` has the source's config, on any mesh. A `frozen` model can't be trained in full."""
+    """Reads a source's weights onto the spec's mesh. If `frozen`, only an adapter can train."""
     chat = source.chat()
     if isinstance(source, Pretrained) or not source.config.adapter:
         params = _shared_weights(source, spec) if frozen else source.read(spec.shapes())

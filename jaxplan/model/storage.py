@@ -79,7 +79,7 @@ def is_final(folder: epath.Path) -> bool:
 
 
 class Checkpoint:
-    """The latest whole save in a folder. An adapter's holds only that, and names a `base`."""
+    """A model that jaxplan trained, as of its last whole save. An adapter's names its `base`."""
 
     def __init__(self, folder: epath.Path) -> None:
         self.folder, file = folder, folder / MODEL_FILE
@@ -94,7 +94,7 @@ class Checkpoint:
 
     @functools.cached_property
     def reference(self) -> Reference:
-        """Orbax stamps each save with its time, which tells it from others wherever it is moved."""
+        """Identifies the weights, wherever they are moved, by Orbax's time stamp."""
         return Reference(str(self.folder), files.sha256(self._save / saves.ORBAX_STAMP))
 
     @property

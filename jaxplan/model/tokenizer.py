@@ -39,7 +39,7 @@ _MAX_CHARACTERS = 10_000_000
 def train_tokenizer(
     texts: Iterable[str], max_words: int = 4096, *, apart: Collection[str] = ()
 ) -> PreTrainedTokenizerFast:
-    """The words in `apart` join no phrase, so that a text can be scored or go on from them."""
+    """Makes a tokenizer for these texts. The words in `apart` join no phrase."""
     pieces = _first_pieces(texts)
     words = collections.Counter(
         {
@@ -106,7 +106,7 @@ def _first_pieces(texts: Iterable[str]) -> collections.Counter[str]:
 
 
 def _merges(words: Iterable[str]) -> list[tuple[str, str]]:
-    """BPE's, over distinct words. A rare word in a few pieces is easier to copy than in bytes."""
+    """BPE's merges for distinct words. A rare word is easier to copy in pieces than in bytes."""
     speller = tokenizers.Tokenizer(models.BPE())
     speller.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     speller.train_from_iterator(words, trainers.BpeTrainer(vocab_size=_PIECES, show_progress=False))

@@ -24,7 +24,7 @@ BYTE_ORDER_MARK = "\ufeff"
 
 
 def fingerprints(folder: epath.Path, eos_ids: list[int]) -> dict[str, str]:
-    """Stands for all that turns a chat into ids, and that ends a reply.
+    """Identifies all that turns a chat into ids and ends a reply, so that a change is noticed.
 
     It goes by the files, which an upgrade of `transformers` leaves as they are. Their indentation
     as JSON and their line endings make no difference. The template is kept whole, so that an edit

@@ -14,7 +14,7 @@ from jaxplan.train.step import TrainState
 
 
 class Checkpoints:
-    """The step number is also the position in the data, whose order follows from the seed."""
+    """A run's saves. A step's number is also the place in the data, whose order the seed sets."""
 
     def __init__(self, folder: epath.Path, *, keep: int) -> None:
         self._folder, self._saving = folder, 0
@@ -29,7 +29,7 @@ class Checkpoints:
         return self._manager.latest_step() or 0
 
     def require_room(self, shapes: TrainState) -> None:
-        """Orbax would find out too, but late, and with hundreds of lines of its own."""
+        """Refuses a disk that is too full. Orbax would find out late, and at great length."""
         needed = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
         if not files.in_bucket(self._folder):
             free = hosts.on_lead(lambda: shutil.disk_usage(self._folder).free)
@@ -41,7 +41,7 @@ class Checkpoints:
                 )
 
     def save(self, step: int, state: TrainState) -> None:
-        """Returns once the state may be donated. The write goes on in the background."""
+        """Starts a save in the background, and returns once the state may be donated."""
         parts = {name: ocp.args.StandardSave(part) for name, part in state._asdict().items()}
         self.wait()
         self.require_room(state)
@@ -74,7 +74,7 @@ class Checkpoints:
         return files.naming_a_full_disk(f"a checkpoint in {self._folder}")
 
     def _clear_remains(self) -> None:
-        """Their steps will be saved again."""
+        """Deletes the saves that were cut short, whose steps will be saved again."""
         for save in saves.cut_short(self._folder):
             save.rmtree()
 

@@ -14,7 +14,7 @@ from jaxplan.model.model import ModelSpec
 
 
 class Work(NamedTuple):
-    """`tokens` counts each shared one once, and `unshared` as often as it occurs."""
+    """A batch's cost. `tokens` counts a shared token once, and `unshared` each time it occurs."""
 
     tokens: int
     unshared: int
@@ -40,7 +40,7 @@ def distinct_tokens(batch: Sequence[Example]) -> int:
 
 
 def work_in(batch: Sequence[Example], config: DecoderConfig) -> Work:
-    """Counts only what the gradient needs: no padding, repeated trunk or recomputation."""
+    """Counts what a batch's gradient needs, with no padding, repeated prefix or recomputation."""
     sequences = [s for example in batch for side in example.sides for s in side]
     forest = grow([s.tokens for s in sequences], distinct_tokens(batch))
     scored = [path[s.weights > 0] for s, path in zip(sequences, forest.paths, strict=True)]

@@ -12,9 +12,10 @@ _SECONDS_BETWEEN_WRITES = 10
 
 
 class MetricsLog:
-    """All stages share the file, which is rewritten whole: a bucket can't be appended to.
+    """Logs one stage's metrics, in a file that all stages share.
 
-    Every host keeps the rows, and the lead writes them.
+    The file is rewritten whole, since a bucket can't be appended to. Every host keeps the rows, and
+    the lead writes them.
     """
 
     def __init__(self, workdir: epath.Path, stage: str) -> None:

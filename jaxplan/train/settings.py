@@ -15,9 +15,10 @@ from jaxplan.model.decoder import Params
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainSettings:
-    """`steps`, if given, overrides `epochs`. `warmup` is a share of the steps.
+    """The settings of one training run.
 
-    With `even_batches`, the `steps` share out the examples, and `batch_size` is only their most.
+    `steps`, if given, overrides `epochs`. `warmup` is a share of the steps. With `even_batches`,
+    the `steps` share out the examples, and `batch_size` is only their most.
     """
 
     learning_rate: float
@@ -42,7 +43,7 @@ class TrainSettings:
         return self.steps or math.ceil(self.epochs * math.ceil(examples / self.batch_size))
 
     def learning_rate_at(self, step: int, total_steps: int) -> float:
-        """For steps counted from 1. No step has a rate of 0."""
+        """The schedule's rate at a step, counted from 1. It is never 0."""
         warmup = math.ceil(self.warmup * total_steps)
         if step <= warmup:
             return self.learning_rate * step / warmup
@@ -51,7 +52,7 @@ class TrainSettings:
         return self.learning_rate * decay[self.schedule]
 
     def make_optimizer(self) -> optax.GradientTransformationExtraArgs:
-        """Its `update` takes the `learning_rate`, so one compiled step serves every schedule."""
+        """The optimizer. `update` takes the `learning_rate`, so all schedules share a compile."""
         return _optimizer(self.optimizer, self.weight_decay, self.table_rate)
 
 

@@ -18,13 +18,13 @@ _STEPS_BEFORE_PROFILE, _PROFILED_STEPS = 3, 3
 
 
 def steps_to_profile(done: int, total: int) -> range:
-    """The first steps are passed over if they can be, because they compile."""
+    """Chooses steps to profile. The first ones compile, so they are passed over if possible."""
     first = max(done, min(done + _STEPS_BEFORE_PROFILE, total - 1)) + 1
     return range(first, first + _PROFILED_STEPS)
 
 
 class TensorBoardWriter:
-    """Writes with no thread of its own, which a full disk would kill unnoticed."""
+    """Writes TensorBoard's events, with no thread that a full disk would kill unnoticed."""
 
     def __init__(self, folder: epath.Path, first_step: int, profiled: range) -> None:
         self._folder, self._profiled, self._trace = folder, profiled, contextlib.ExitStack()

@@ -13,5 +13,5 @@ Kernel = Literal["blockwise", "gpu", "tpu"]
 
 
 def forest_attention(kernel: Kernel) -> Callable[..., Array]:
-    """Pallas is slow to import, so only the kernel in use is."""
+    """The attention function of a kernel. Pallas is slow to import, so no other is loaded."""
     return importlib.import_module(f"{__name__}.{kernel}").attention

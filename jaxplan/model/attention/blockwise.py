@@ -52,7 +52,7 @@ def attention(
     *,
     cap: float = 0.0,
 ) -> Float[Array, "rows tokens heads head_dim"]:
-    """Queries come already scaled. With a `cap`, a score s becomes cap * tanh(s / cap)."""
+    """Attends within forests. Queries come scaled, and `cap` makes a score cap * tanh(s / cap)."""
     rows, tokens, heads, head_dim = queries.shape
     block = math.gcd(tokens, _TILE)
     kv_heads, blocks = keys.shape[2], rows * tokens // block

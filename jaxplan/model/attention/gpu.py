@@ -37,7 +37,7 @@ def attention(
     cap: float = 0.0,
     interpret: bool = False,
 ) -> Float[Array, "rows tokens heads head_dim"]:
-    """Queries come already scaled. With a `cap`, a score s becomes cap * tanh(s / cap)."""
+    """Attends within forests. Queries come scaled, and `cap` makes a score cap * tanh(s / cap)."""
     head_dim = queries.shape[-1]
     # Triton's arrays have sides that are powers of two.
     padding = [(0, 0)] * 3 + [(0, max(pl.next_power_of_2(head_dim), _NARROWEST_HEAD) - head_dim)]
@@ -47,7 +47,7 @@ def attention(
 
 
 def _tiling(kind: type[Sum], queries: Array) -> Tiling:
-    """All fit an A100's shared memory. The last was the fastest of 16 on an H100."""
+    """Chooses tiles that fit an A100's shared memory. The last was an H100's fastest of 16."""
     if queries.dtype == jnp.float32:
         # Full precision bypasses the tensor cores, and its unrolled products compile slowly.
         return Tiling(32, 16, 8, 1)

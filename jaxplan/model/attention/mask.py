@@ -23,7 +23,7 @@ class ForestMask(NamedTuple):
     def needed_blocks(
         self, query_block: int = BLOCK, key_block: int = BLOCK
     ) -> Bool[Array, "rows query_blocks key_blocks"]:
-        """False only where no query of one block attends to any key of the other."""
+        """Whether a block of queries may attend to a block of keys. The rest are skipped."""
         rows, tokens = self.ends.shape
         first_query = jnp.arange(0, tokens, query_block)[:, None]
         first_key = jnp.arange(0, tokens, key_block)

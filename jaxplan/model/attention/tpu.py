@@ -39,7 +39,7 @@ def attention(
     cap: float = 0.0,
     interpret: bool = False,
 ) -> Float[Array, "rows tokens heads head_dim"]:
-    """Queries come already scaled. With a `cap`, a score s becomes cap * tanh(s / cap)."""
+    """Attends within forests. Queries come scaled, and `cap` makes a score cap * tanh(s / cap)."""
     tokens = queries.shape[1]
     blocks = pl.cdiv(tokens, _LARGEST_BLOCK)
     block = pl.cdiv(tokens, blocks * BLOCK) * BLOCK

@@ -51,7 +51,7 @@ _ROPE_FIELDS = {
 
 
 def decoder_config(stored: Json) -> DecoderConfig:
-    """Refuses whatever it could not compute as `transformers` does."""
+    """Reads a `config.json`, and refuses what we could not compute as `transformers` does."""
     fields = _with_defaults(stored)
     family = fields["model_type"]
     for name, fix in _MUST_BE_OFF.items():

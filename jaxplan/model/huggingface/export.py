@@ -29,7 +29,7 @@ _SHARD_BYTES = 2 << 30
 def write_model(
     model: Model, folder: pathlib.Path, dtype: str, shard_bytes: int = _SHARD_BYTES
 ) -> None:
-    """Any adapter is merged. The host holds one file's worth of tensors at a time."""
+    """Writes the model with any adapter merged, holding one file's tensors at a time."""
     model = lora.merged(model)
     places: dict[str, str] = {}
     shard: dict[str, np.ndarray] = {}
@@ -129,7 +129,7 @@ def _portable_settings(settings: Json) -> Json:
 
 
 def _plain_markers(backend: Json) -> Json:
-    """KnowSelf's released models have the markers as special tokens, which servers would strip."""
+    """Makes the markers ordinary tokens. In KnowSelf's released models, servers strip them."""
     for token in backend["added_tokens"]:
         token["special"] &= token["content"] not in MARKERS
     return backend

@@ -11,12 +11,12 @@ _MODEL_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(.+))?")
 
 
 def is_model_id(location: str) -> bool:
-    """`publisher/name`, or `publisher/name@revision`."""
+    """Whether it has the form `publisher/name` or `publisher/name@revision`."""
     return bool(_MODEL_ID.fullmatch(location))
 
 
 def fetch(location: str, names: list[str]) -> pathlib.Path:
-    """The cache's folder, named for its commit, with those of these files that the model has."""
+    """Downloads those of these files that the model has, and returns their commit's folder."""
     import huggingface_hub
     from huggingface_hub import errors, utils
 

@@ -33,7 +33,7 @@ _LEAVES = {
 
 
 def tensor_names(config: DecoderConfig, path: tuple[str, ...]) -> list[str]:
-    """One name, or for a stacked parameter one for each layer, whose tensors are transposed."""
+    """A parameter's name in `transformers`, or for a stacked one its name in each layer."""
     match path:
         case ("layers", module, leaf):
             theirs = (MODULES | (_WITH_POST_NORMS if config.post_norms else {}))[module]

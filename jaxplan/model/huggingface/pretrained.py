@@ -29,7 +29,7 @@ WEIGHTS_FILE, INDEX_FILE = "model.safetensors", "model.safetensors.index.json"
 
 
 class Pretrained:
-    """Each file is downloaded when it is first needed, and all come from one commit."""
+    """A Hugging Face model. Its files are fetched when first needed, all from one commit."""
 
     def __init__(self, location: str) -> None:
         self._folder = pathlib.Path(location).expanduser().resolve()

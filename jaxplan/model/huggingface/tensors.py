@@ -22,7 +22,7 @@ _ROWS_AT_ONCE = 4096
 
 
 class Tensors:
-    """A file is open only while a slice is read, so its pages don't pile up in memory."""
+    """A model's safetensors files. Each is open only while it is read, to keep memory low."""
 
     def __init__(self, paths: Sequence[pathlib.Path]) -> None:
         self._folder = paths[0].parent
@@ -44,14 +44,14 @@ class Tensors:
                 self._paths[name], self._shapes[name] = path, tuple(tensor.get_shape())
 
     def fingerprint(self) -> bytes:
-        """Training changes every row of a matrix, so its first stands for it."""
+        """A hash of the weights. Training changes every row of a matrix, so one is enough."""
         digest = hashlib.sha256()
         for name, shape in sorted(self._shapes.items()):
             digest.update(self._slice(name, (slice(0, 1 if len(shape) > 1 else None),)).tobytes())
         return digest.digest()
 
     def read(self, config: DecoderConfig, shapes: Params) -> Params:
-        """The host holds one device's part of one parameter at a time."""
+        """Reads the parameters. The host holds one device's part of one of them at a time."""
         targets = flatten_dict(shapes)
         self._check(config, targets)
         progress, params = Progress("loading weights", len(targets)), {}

@@ -106,6 +106,7 @@ def require_choice(name: str, value: Any, choices: Collection[str]) -> None:
 def require_number(name: str, value: Any, *, least: float) -> None:
     """Refuses a value that is no number or is below `least`. It must be whole if `least` is."""
     is_whole = isinstance(least, int)
-    if not (isinstance(value, numbers.Integral if is_whole else numbers.Real) and value >= least):
+    is_number = isinstance(value, numbers.Integral if is_whole else numbers.Real)
+    if not (is_number and value >= least):
         kind = "a whole number" if is_whole else "a number"
         raise InputError(f"{name} must be {kind} of at least {least}, not {value!r}.")

@@ -95,7 +95,7 @@ def adapter_to_train(config: DecoderConfig, lora: Lora | None) -> Adapter | None
 
 
 def _new_adapter(lora: Lora) -> Adapter:
-    given = lora if isinstance(lora, Mapping) else {"rank": lora}
+    given: Mapping[str, Any] = lora if isinstance(lora, Mapping) else {"rank": lora}
     for key in given:
         require_choice("A key of lora", key, ("rank", "alpha", "targets"))
     require_number("lora's rank", given.get("rank"), least=1)

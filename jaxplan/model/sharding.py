@@ -74,7 +74,7 @@ def as_mesh(mesh: AnyMesh) -> Mesh:
             require_number(f"mesh.{axis}", size, least=-1)
         return make_mesh(**dict.fromkeys(AXES, 1) | dict(sizes))
     places = np.array([AXES.index(_AXIS_NAMES.get(name, "fsdp")) for name in mesh.axis_names])
-    shape = [np.prod(mesh.devices.shape, where=places == n) for n in range(len(AXES))]
+    shape = [int(np.prod(mesh.devices.shape, where=places == n)) for n in range(len(AXES))]
     return mesh_of(list(mesh.devices.transpose(places.argsort(stable=True)).flat), shape)
 
 

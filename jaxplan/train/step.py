@@ -195,10 +195,11 @@ def _require_optimizer(optimizer: Any) -> None:
 
 
 def _require_state(state: TrainState, shapes: TrainState) -> None:
-    if jax.tree.structure(state) != jax.tree.structure(shapes) or any(
-        jnp.shape(leaf) != wanted.shape
-        for leaf, wanted in zip(jax.tree.leaves(state), jax.tree.leaves(shapes), strict=True)
-    ):
+    def outline(tree: Any) -> tuple[Any, ...]:
+        leaves, structure = jax.tree.flatten(tree)
+        return structure, [getattr(leaf, "shape", ()) for leaf in leaves]
+
+    if outline(state) != outline(shapes):
         raise InputError(
             "A step takes a state from `init_train_state`, made with the step's own model and "
             "optimizer, and then a batch."

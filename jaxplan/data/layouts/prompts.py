@@ -17,7 +17,7 @@ def parse_prompt(prompt: Prompt, where: str) -> Conversation:
         raise InputError(
             f'{where} must be a list of messages: [{{"role": "user", "content": ...}}].'
         )
-    messages = tuple(given)
+    messages: tuple[Any, ...] = tuple(given)
     try:
         if not all(isinstance(each, Message) for each in messages):
             turns = [each.to_json() if isinstance(each, Message) else each for each in messages]

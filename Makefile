@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: quickstart install install-tests test test-slow lint format
+.PHONY: quickstart install install-tests test test-quick test-slow lint format
 
 quickstart: install
 	$(BIN)/jaxplan run quickstart --workdir runs/quickstart
@@ -15,6 +15,9 @@ install-tests: $(VENV)/.installed-dev
 
 test: install-tests lint
 	$(PYTEST) -m 'not slow'
+
+test-quick: install-tests
+	$(PYTEST) -m quick --durations 5
 
 test-slow: install-tests
 	$(PYTEST) -m slow

@@ -20,10 +20,29 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 SLOWEST_FILES = ("test_knowself_recipe", "test_official_games", "test_step", "test_hosts")
+# `make test-quick` runs the tests in these folders that need no model, real data or other program,
+# and any that are marked `quick`. The other folders are about running models and whole recipes.
+QUICK_FOLDERS = {
+    "analysis",
+    "cli",
+    "core",
+    "data",
+    "envs",
+    "inference",
+    "launch",
+    "methods",
+    "rollout",
+}
+NOT_QUICK = {"model", "real_data", "needed", "smollm2_gguf", "skipif", "slow"}
 
 
+@pytest.hookimpl(tryfirst=True)  # Before `-m` reads the marks.
 def pytest_collection_modifyitems(items):
-    """A slow file that starts last would leave the other worker idle."""
+    for item in items:
+        needs = {*item.fixturenames, *(mark.name for mark in item.iter_markers())}
+        if item.path.parent.name in QUICK_FOLDERS and not needs & NOT_QUICK:
+            item.add_marker("quick")
+    # A slow file that starts last would leave the other worker idle.
     items.sort(key=lambda item: item.path.stem not in SLOWEST_FILES)
 
 

@@ -63,6 +63,7 @@ def test_logits_work_under_jit_and_grad(folder, loaded):
     np.testing.assert_allclose(ours[: len(expected)], expected, atol=1e-3 * abs(expected).max())
 
 
+@pytest.mark.quick
 def test_steps_are_pure_and_give_the_losses_and_the_saved_model_of_pytorch(
     folder, loaded, tmp_path
 ):
@@ -107,6 +108,7 @@ def test_any_optimizer_lowers_the_loss_on_several_devices(folder, optimizer):
     assert losses[-1] < losses[0]
 
 
+@pytest.mark.quick
 def test_generation_is_that_of_transformers_and_copies_of_a_chat_are_sampled_apart(folder, loaded):
     theirs, tokenizer = load_in_torch(folder)
     chats, expected = [row["messages"][:1] for row in ROWS], []
@@ -128,14 +130,17 @@ def test_a_steps_loss_has_the_gradient_that_the_step_follows(loaded):
     def metric(params, name):
         return step(state._replace(params=params), batch)[1][name]
 
-    gradient, after = jax.grad(metric)(state.params, "loss"), step(state, batch)[0].params
+    gradient = jax.jit(jax.grad(metric), static_argnums=1)(state.params, "loss")
+    after = step(state, batch)[0].params
     for d, old, new in zip(*map(jax.tree.leaves, (gradient, state.params, after)), strict=True):
         np.testing.assert_allclose(old - 0.1 * d, new, atol=1e-5)
     with pytest.raises(InputError, match="only the loss can be differentiated"):
         jax.grad(metric)(state.params, "grad_norm")
 
 
-@pytest.mark.parametrize("axes", [("batch", "model"), ("model", "x")])
+@pytest.mark.parametrize(
+    "axes", [("model", "x"), pytest.param(("batch", "model"), marks=pytest.mark.slow)]
+)
 def test_a_loop_inside_the_callers_explicit_mesh_gives_what_it_does_outside(
     folder, loaded, axes, tmp_path
 ):

@@ -44,7 +44,7 @@ def one_at_a_time(loss, config, params, examples):
     [
         *((sft_loss, seed) for seed in (0, 1)),
         *((RpoLoss(beta=0.01, alpha=0.7), seed) for seed in (2, 3)),
-        (RpoLoss(beta=0.02, length_normalise=False), 1),
+        pytest.param(RpoLoss(beta=0.02, length_normalise=False), 1, marks=pytest.mark.quick),
     ],
 )
 def test_forests_give_the_loss_and_gradient_of_one_sequence_at_a_time(model, loss, seed):

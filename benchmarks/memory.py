@@ -17,15 +17,14 @@ from jax.experimental import topologies
 from jaxplan.inference import kernels
 from jaxplan.inference.cache import cache_shapes, most_pages
 from jaxplan.inference.engine import ACCELERATOR_SHAPES
+from jaxplan.methods import REGISTRY
 from jaxplan.model import hardware
 from jaxplan.model.attention.mask import BLOCK
 from jaxplan.model.model import ModelSpec
 from jaxplan.model.replica import generation_devices
 from jaxplan.model.sharding import mesh_of
-from jaxplan.pipeline.config_files import recipe_config
-from jaxplan.pipeline.overrides import configured
 from jaxplan.pipeline.plan import decoder_of, make_plan
-from jaxplan.pipeline.training import settings
+from jaxplan.pipeline.training import train_settings
 from jaxplan.train.losses import RpoLoss
 from jaxplan.train.memory import reported_memory
 from jaxplan.train.step import compiled_from_shapes
@@ -54,7 +53,7 @@ def main() -> None:
     parser.add_argument("--topology")
     arguments = parser.parse_intermixed_args()
     overrides = dict(pair.split("=") for pair in arguments.overrides)
-    config = configured(recipe_config(arguments.recipe), overrides)
+    config = REGISTRY.recipe_config(arguments.recipe, overrides)
     machine = hardware.machine(arguments.devices)
     jax.config.update("jax_num_cpu_devices", machine.devices)
     plan = make_plan(config, decoder_of(config), machine)
@@ -64,7 +63,7 @@ def main() -> None:
         devices = topologies.get_topology_desc(arguments.topology, "tpu").devices
         compute = dataclasses.replace(compute, attention="tpu")
     spec = ModelSpec(plan.spec.config, compute, mesh_of(devices, plan.spec.mesh.axis_sizes))
-    step = compiled_from_shapes(spec, RpoLoss(), settings(config))
+    step = compiled_from_shapes(spec, RpoLoss(), train_settings(config.train))
     compare("training", sum(plan.training.values()), reported_memory(step, devices[0].platform))
 
     if arguments.topology:

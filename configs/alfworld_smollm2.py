@@ -2,12 +2,13 @@
 
 from ml_collections import ConfigDict
 
-from jaxplan.methods.knowself.config import knowself_config
+import jaxplan
 
 
 def get_config() -> ConfigDict:
-    config = knowself_config(env="alfworld", model="HuggingFaceTB/SmolLM2-135M-Instruct")
-    config.model.context = 4096
+    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    config = jaxplan.default_config("knowself", env="alfworld", model=model)
+    config.model.context, config.eval.splits = 4096, ("valid_seen", "valid_unseen")
     # A model this small can't follow the instruction, or write and select rules, so it gets a warm
     # start and the parts that need no LLM.
     config.expert.update(tasks=80, warm_share=0.7)

@@ -1,12 +1,13 @@
-"""KnowSelf on the official ALFWorld games, with a tiny model trained from scratch on a CPU."""
+"""KnowSelf on the official ALFWorld games, with a tiny model. The argument `best` skips `base`."""
 
 from ml_collections import ConfigDict
 
-from jaxplan.methods.knowself.config import tiny_knowself_config
+import jaxplan
 
 
-def get_config() -> ConfigDict:
-    config = tiny_knowself_config(env="alfworld")
-    config.expert.practice, config.knowself.round_tasks = 2.0, 1800
-    config.warm.epochs = 1.5
+def get_config(variant: str = "") -> ConfigDict:
+    config = jaxplan.default_config("knowself", env="alfworld", model="tiny")
+    config.expert.practice, config.knowself.round_tasks, config.warm.epochs = 2.0, 1800, 1.5
+    config.eval.splits = ("valid_seen", "valid_unseen")
+    config.knowself.base = {"": True, "best": False}[variant]
     return config

@@ -2,8 +2,11 @@
 
 from ml_collections import ConfigDict
 
-from jaxplan.methods.foresight.config import study_config
+import jaxplan
 
 
 def get_config() -> ConfigDict:
-    return study_config(env="frozenlake-image+sokoban-image+navigation-image+tabletop-image")
+    env = "frozenlake-image+sokoban-image+navigation-image+tabletop-image"
+    config = jaxplan.default_config("foresight_study", env=env)
+    config.agent.update(prefill=False, afresh=False)
+    return config

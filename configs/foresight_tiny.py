@@ -2,8 +2,10 @@
 
 from ml_collections import ConfigDict
 
-from jaxplan.methods.foresight.config import GRIDS, tiny_foresight_config
+import jaxplan
 
 
 def get_config() -> ConfigDict:
-    return tiny_foresight_config(env=GRIDS)
+    config = jaxplan.default_config("foresight", env="frozenlake+sokoban", model="tiny")
+    config.eval.splits = ("test",)
+    return config

@@ -2,11 +2,11 @@
 
 from ml_collections import ConfigDict
 
-from jaxplan.methods.knowself.config import tiny_knowself_config
+import jaxplan
 
 
 def get_config() -> ConfigDict:
-    config = tiny_knowself_config(env="office")
+    config = jaxplan.default_config("knowself", env="office", model="tiny")
     config.model.source = "runs/synworld"
     config.knowself.rules = "runs/synworld/knowledge/manual.json"
     config.knowself.update(selector="tool", experts_notes=True)

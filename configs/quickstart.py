@@ -2,12 +2,12 @@
 
 from ml_collections import ConfigDict
 
-from jaxplan.methods.knowself.config import tiny_knowself_config
+import jaxplan
 
 
 def get_config() -> ConfigDict:
-    config = tiny_knowself_config(env="households")
-    config.expert.tasks = 1200
-    config.knowself.slip_rate = 0.1
+    config = jaxplan.default_config("knowself", env="households", model="tiny")
+    config.expert.tasks, config.knowself.slip_rate = 1200, 0.1
+    config.eval.splits = ("valid_seen", "valid_unseen")
     config.eval.episodes = config.lens.episodes = 60
     return config

@@ -1,11 +1,12 @@
-"""SynWorld on your own tools, at tools.source, with the agent behind --endpoint."""
+"""SynWorld with the agent behind --endpoint. The argument is the environment of the tools."""
 
 from ml_collections import ConfigDict
 
-from jaxplan.methods.synworld.config import synworld_config
+import jaxplan
 
 
-def get_config() -> ConfigDict:
-    config = synworld_config(env="tools")
-    config.synworld.update(scenarios=30, held_out=10, iterations=9)
+def get_config(env: str = "tools") -> ConfigDict:
+    config = jaxplan.default_config("synworld", env=env)
+    if env == "tools":  # A user's own tools are few.
+        config.synworld.update(scenarios=30, held_out=10, iterations=9)
     return config

@@ -2,8 +2,8 @@
 
 from ml_collections import ConfigDict
 
-from jaxplan.methods.synworld.config import tiny_synworld_config
+import jaxplan
 
 
 def get_config() -> ConfigDict:
-    return tiny_synworld_config()
+    return jaxplan.default_config("synworld", env="office", model="tiny")

@@ -2,11 +2,12 @@
 
 from ml_collections import ConfigDict
 
-from jaxplan.methods.wkm.config import tiny_wkm_config
+import jaxplan
 
 
 def get_config() -> ConfigDict:
-    config = tiny_wkm_config(env="scienceworld")
+    config = jaxplan.default_config("wkm", env="scienceworld", model="tiny")
+    config.eval.update(splits=("dev", "test"), tuning_split="dev")
     config.eval.update(episodes=50, tuning_episodes=30, max_steps=30)
     config.model.context, config.expert.tasks = 8192, 300
     config.wkm.update(tasks=150, gammas=(0.5, 0.8))

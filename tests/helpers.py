@@ -229,3 +229,20 @@ def chat_server(reply):
         return 200, {"choices": [choice], "usage": usage}
 
     return local_server(respond)
+
+
+def recipe_of(name, changes, workdir="unused"):
+    """A recipe that has not been checked or run."""
+    from jaxplan.methods import REGISTRY
+    from jaxplan.pipeline.workdir import Workdir
+
+    return REGISTRY.make_recipe(REGISTRY.recipe_config(name, changes), Workdir(workdir))
+
+
+def undeclared_files(workdir):
+    """The files that stages wrote without declaring them, which a study would not copy."""
+    markers = (json.loads(path.read_text()) for path in workdir.glob("stages/*.json"))
+    made = tuple(path for marker in markers for path in marker["made"])
+    own = ("config.json", "results.json", "metrics.jsonl", ".lock", "stages/", "replies/", "tfds/")
+    found = (str(path.relative_to(workdir)) for path in workdir.rglob("*") if path.is_file())
+    return [path for path in found if not path.startswith(made + own)]

@@ -5,12 +5,13 @@ import functools
 import os
 import threading
 
+import jaxplan
 from jaxplan import Environment, Outcome
 from jaxplan.core import files
 from jaxplan.core.progress import logger
 from jaxplan.core.records import Turn
-from jaxplan.pipeline import base, comparisons, evaluation
-from jaxplan.pipeline.config import base_config
+from jaxplan.methods.foresight.attribution import record_causes
+from jaxplan.pipeline import comparisons
 
 HOSTILE = "\x1b[2J\x9b\u202e[bold]:smile:"
 played = []
@@ -53,39 +54,38 @@ class Parity(Environment):
         return {"even": even, "right": right}
 
 
-class Recipe(base.Recipe):
-    def __init__(self, config, data_dir):
-        super().__init__(config, data_dir)
-        self.test_on(["test"])
+class Recipe(jaxplan.Recipe):
+    def check(self):
         logger.warning("There is no expert.")
 
-    def own_stages(self):
-        tests = [(f"eval_{run}", functools.partial(self._test, run)) for run in ("even", "right")]
-        return [("prepare", self._prepare), *tests, ("plot", self._plot)]
+    def stages(self):
+        tests = [
+            jaxplan.Stage.evaluation(run, functools.partial(self._test, run))
+            for run in ("even", "right")
+        ]
+        return [jaxplan.Stage("prepare", self._prepare), *tests, jaxplan.Stage("plot", self._plot)]
 
     def _prepare(self):
         logger.warning("The numbers are small.")
 
     def _test(self, run):
         agent, workdir = Parity().baselines()[run], self.workdir
-        evaluation.record_run(workdir, run, agent, self.make_env, self.test_tasks, self.config)
+        self.evaluate(run, agent)
         if run == "right":
             comparisons.record_comparison(workdir, run, "even")
         else:
-            comparisons.record_causes(workdir, run, None, 1)
+            record_causes(workdir, run, None, self.limits)
 
     def _plot(self):
         files.write_json(self.workdir.plots / "wins.json", {"runs": self.workdir.results()})
 
 
+AGENT = jaxplan.AgentSpec(jaxplan.plain_agent, reads_knowledge=True)
+METHOD = jaxplan.Method(agents={"parity": AGENT}, recipes={"parity": Recipe})
+
+
 def get_config():
-    config = base_config()
-    config.recipe, config.env, config.model.source = (
-        "tests.outages:Recipe",
-        "tests.outages:Parity",
-        "",
-    )
-    return config.lock()
+    return jaxplan.default_config("tests.outages:METHOD", env="tests.outages:Parity")
 
 
 def get_cells(config):

@@ -2,11 +2,10 @@
 
 import random
 
+import jaxplan
 from jaxplan.core import files
 from jaxplan.core.help import Help
 from jaxplan.core.records import Episode, Step
-from jaxplan.pipeline.config import base_config
-from jaxplan.pipeline.servers import Servers
 from jaxplan.pipeline.workdir import Workdir
 
 
@@ -26,9 +25,7 @@ def store(workdir, run, episodes):
 
 
 def stored(path, runs, *, seed=0):
-    config = base_config()
-    config.seed = seed
-    with Workdir.start(path, config, command={"name": "run"}, data={}) as workdir:
+    with (workdir := Workdir(path)).opened(Config(seed=seed), command={"name": "run"}, data={}):
         for run, episodes in runs.items():
             store(workdir, run, episodes)
         steps = ({"stage": "sft", "step": n, "loss": 1 / n, "tokens": 10} for n in range(1, 4))
@@ -36,29 +33,27 @@ def stored(path, runs, *, seed=0):
     return str(path)
 
 
-class Recipe:
+class Config(jaxplan.RecipeConfig):
+    reads = (*jaxplan.RecipeConfig.reads, "train.")
+
+
+class Recipe(jaxplan.Recipe):
     """Wins `train.batch_size` and its seed of 20 tasks."""
 
-    final_model = None
+    config: Config
 
-    def __init__(self, config, data_dir):
-        self.wins, self.servers = config.train.batch_size + config.seed, Servers(config)
+    def stages(self):
+        episodes = [
+            episode(n, won=n < self.config.train.batch_size + self.config.seed) for n in range(20)
+        ]
+        return [jaxplan.Stage.evaluation("toy", lambda: store(self.workdir, "toy", episodes))]
 
-    def fingerprints(self):
-        return {}
 
-    def stages(self, workdir):
-        episodes = [episode(n, won=n < self.wins) for n in range(20)]
-        return [("eval_toy", lambda: store(workdir, "toy", episodes))]
-
-    def close(self):
-        pass
+METHOD = jaxplan.Method(recipes={"toy": Recipe})
 
 
 def get_config():
-    config = base_config()
-    config.recipe = "tests.stored_runs:Recipe"
-    return config.lock()
+    return jaxplan.default_config("tests.stored_runs:METHOD", env="tests.errands:Errands")
 
 
 def get_cells(config):

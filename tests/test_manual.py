@@ -2,6 +2,7 @@
 
 import pathlib
 import re
+import runpy
 
 import jax.numpy as jnp
 import pytest
@@ -10,8 +11,6 @@ import jaxplan
 from jaxplan.data.batch import PackingConfig, forest_batch
 from jaxplan.inference.engine import Engine
 from jaxplan.model.sharding import make_mesh
-from jaxplan.pipeline.config_files import recipe_config
-from jaxplan.pipeline.overrides import configured, flatten
 from jaxplan.rollout.demonstrate import DemonstrationSpec, demonstrate
 from jaxplan.rollout.episodes import play_episodes
 from tests.helpers import branching_examples
@@ -116,12 +115,10 @@ def test_every_page_that_the_code_names_exists():
 def test_every_public_name_is_in_the_reference():
     reference = (DOCS / "reference/python.md").read_text()
     for name in jaxplan.__all__:
-        assert getattr(jaxplan, name).__name__ == name
+        assert getattr(jaxplan, name)
         assert re.search(rf"`{name}\b", reference), name
 
 
-def test_every_config_key_is_documented():
-    manual = (DOCS / "reference/config.md").read_text()
-    for path in (DOCS.parent / "configs").glob("*.py"):
-        for key, _ in flatten(configured(recipe_config(path.stem), {}).to_dict()):
-            assert re.search(rf"[`.]{key.rpartition('.')[2]}`", manual), key
+def test_the_config_reference_is_current():
+    page = runpy.run_path(str(DOCS / "make_config_reference.py"))["page"]()
+    assert (DOCS / "reference/config.md").read_text() == page, "Run `make format`."

@@ -10,6 +10,7 @@ from jaxplan.core.protocols import Sampling
 from jaxplan.data.batch import PackingConfig
 from jaxplan.inference.engine import Engine
 from jaxplan.rollout.jobs import run_jobs
+from jaxplan.rollout.limits import Limits
 from jaxplan.train.loop import train
 from jaxplan.train.losses import sft_loss
 from jaxplan.train.metrics import MetricsLog
@@ -74,8 +75,8 @@ def test_generation_compiles_nothing_for_new_prompts_lengths_or_numbers_of_episo
             history += chat("", "go", " box" * rng.randint(1, 60))[1:]
         return {}
 
-    run_jobs(episode, range(40), label="first", concurrency=40)
+    run_jobs(episode, range(40), label="first", limits=Limits(concurrency=40))
     with lowered_programs() as names:
         for count in (1, 13, 70):
-            run_jobs(episode, range(count), label="later", concurrency=count)
+            run_jobs(episode, range(count), label="later", limits=Limits(concurrency=count))
     assert names == []

@@ -8,19 +8,20 @@ from jaxplan.core import markup, replies, simulations, turns
 from jaxplan.core.protocols import Agent
 from jaxplan.core.records import History, Message, Turn
 from jaxplan.data.layouts.prompts import Prompt, parse_prompt
-from jaxplan.methods import METHODS
 
 
 class LoadedAgent:
     """Hands a method's agent each chat in the layout of an episode, which its prompts rely on.
 
-    `instruction` gives the one for a chat that has none. A model behind `plain` or a user's own
-    method may have learned any layout, so it gets each chat as it is.
+    `instruction` gives the one for a chat that has none. Without `wants_episodes`, the agent gets
+    each chat as it is, because its model may have learned any layout.
     """
 
-    def __init__(self, agent: Agent, method: str, instruction: Callable[[], str]) -> None:
+    def __init__(
+        self, agent: Agent, instruction: Callable[[], str], *, wants_episodes: bool
+    ) -> None:
         self._agent, self._instruction = agent, functools.cache(instruction)
-        self._wants_episodes = method in METHODS and method != "plain"
+        self._wants_episodes = wants_episodes
 
     async def __call__(self, history: Prompt) -> Turn:
         chat: History = list(parse_prompt(history, "The agent's history").messages)

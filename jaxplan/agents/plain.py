@@ -8,6 +8,7 @@ from jaxplan.core.replies import ParsedReply
 
 
 def plain_agent(setup: AgentSetup) -> Agent:
+    """Makes the agent whose turn is just the model's reply to the history."""
     sampling = Sampling(max_tokens=setup.max_tokens, stop=(turns.STOP,))
 
     async def act(history: History) -> Turn:

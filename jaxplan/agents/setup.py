@@ -2,12 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from etils import epath
 
+from jaxplan.core.config import Section
 from jaxplan.core.errors import InputError
-from jaxplan.core.protocols import Environment, LanguageModel, MakeEnvironment
+from jaxplan.core.protocols import Agent, Environment, LanguageModel, MakeEnvironment
+from jaxplan.rollout.limits import DEFAULT_LIMITS, Limits
+
+Options = TypeVar("Options", bound=Section)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,7 +29,31 @@ class AgentSetup:
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
     make_env: MakeEnvironment | None = None
     max_steps: int | None = None
+    limits: Limits = DEFAULT_LIMITS
     open_model: Callable[[epath.PathLike], LanguageModel] | None = None
+
+    def options_as(self, kind: type[Options]) -> Options:
+        """The options that a `Section` declares, checked, and with its defaults for the others."""
+        return kind().changed({k: v for k, v in self.options.items() if k in kind.model_fields})
+
+
+MakeAgent = Callable[[AgentSetup], Agent]
+
+
+@dataclasses.dataclass(frozen=True)
+class AgentSpec:
+    """An agent as a method registers it. `options` declares the `agent.*` keys that it reads.
+
+    `prepare` gathers knowledge into a folder before an evaluation, if `eval.knowledge` gives none.
+    `details` gives further fields for the rows of results of `jaxplan eval`.
+    """
+
+    make: MakeAgent
+    options: type[Section] = Section
+    _: dataclasses.KW_ONLY
+    reads_knowledge: bool = False
+    prepare: Callable[[AgentSetup, epath.Path], None] | None = None
+    details: Callable[[AgentSetup], Mapping[str, Any]] = lambda _: {}
 
 
 def environment(setup: AgentSetup) -> Environment:

@@ -5,18 +5,17 @@ import importlib.metadata
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from jaxplan.cli import data, environments, learning, studies, tools, watching
+from jaxplan.cli import configs, data, environments, learning, studies, tools, watching
 from jaxplan.core.errors import InputError
 from jaxplan.data.datasets import KINDS
 from jaxplan.envs import DOWNLOADS, ENVIRONMENTS
 from jaxplan.knowledge.manual import SCHEMA_STYLES
-from jaxplan.methods import METHODS
 
 if TYPE_CHECKING:
-    Commands = argparse._SubParsersAction[argparse.ArgumentParser]
+    Commands = argparse._SubParsersAction["_Parser"]
 
 _CONFIG = "--config."
-_RECIPE = "a name such as quickstart or alfworld_llama8b, or the path of a config"
+_RECIPE = "a name that `jaxplan recipes` lists, or a config file as FILE.py[:ARGUMENT]"
 _FLAGS = {"profile": "train.profile", "skip_bad_rows": "data.skip_bad_rows", "field": "data.field"}
 _OPTIONS = {
     "--workdir": "where everything is stored; the same command on it resumes",
@@ -25,6 +24,14 @@ _OPTIONS = {
     "data set; PATH:SPLIT for one split",
     "--env": f"{', '.join(ENVIRONMENTS)}, gymnasium:ID, one+other, or your package:Class",
 }
+
+
+class _Parser(argparse.ArgumentParser):
+    def format_help(self) -> str:
+        """Config keys are listed only on demand, because finding them imports JAX."""
+        if not self.get_default("configurable"):
+            return super().format_help()
+        return f"{super().format_help()}\n{configs.keys_help(self.prog.split()[1])}"
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -47,7 +54,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="jaxplan",
         description="Train and study language agents that know when to ask for help.",
     )
@@ -55,6 +62,11 @@ def _parser() -> argparse.ArgumentParser:
         "--version", action="version", version=importlib.metadata.version("jaxplan")
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    _command(commands, "recipes", configs.recipes)
+    _command(commands, "config", configs.config, configurable=True).add_argument(
+        "recipe", help=_RECIPE
+    )
 
     run = _command(commands, "run", learning.run, "--workdir", configurable=True)
     run.add_argument("recipe", help=_RECIPE)
@@ -82,7 +94,10 @@ def _parser() -> argparse.ArgumentParser:
     source.add_argument("--endpoint", help="the URL of an OpenAI-compatible server, ending in /v1")
     evaluate.add_argument("--split", required=True, help="such as valid_seen or valid_unseen")
     evaluate.add_argument(
-        "--method", required=True, help=f"{', '.join(METHODS)}, first_result or package:function"
+        "--method",
+        required=True,
+        help="an agent such as plain, react, knowself or wkm, a scripted baseline, "
+        "or your package:attribute",
     )
 
     export = _command(commands, "export", learning.export, configurable=True)
@@ -148,9 +163,9 @@ def _study_commands(commands: "Commands") -> argparse.ArgumentParser:
     study.add_argument("--recipe", default="knowself_tiny", help="by default knowself_tiny")
     study.add_argument("--seeds", default="0,1,2", help="by default 0,1,2")
     study.add_argument("--cell", action="append", default=[], help="only this; may be repeated")
-    how = study.add_mutually_exclusive_group()
-    how.add_argument("--list", action="store_true", help="print the cells, and run none")
-    how.add_argument("--launch", metavar="COMMAND", help="a launcher to hand each cell to")
+    mode = study.add_mutually_exclusive_group()
+    mode.add_argument("--list", action="store_true", help="print the cells, and run none")
+    mode.add_argument("--launch", metavar="COMMAND", help="a launcher to hand each cell to")
     return study
 
 
@@ -190,7 +205,6 @@ def _command(
         name,
         help=function.__doc__,
         description=function.__doc__,
-        epilog=f"Set any config key with {_CONFIG}KEY=VALUE." if configurable else None,
         allow_abbrev=False,
     )
     command.set_defaults(command=function, configurable=configurable)

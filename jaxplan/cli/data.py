@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 from rich.text import Text
 
+from jaxplan.cli.configs import command_config
 from jaxplan.core.errors import InputError
 from jaxplan.core.terminal import printable
 from jaxplan.envs import environment_maker
 from jaxplan.knowledge import rule_files
 
 if TYPE_CHECKING:
-    from ml_collections import ConfigDict
-
     from jaxplan.core.chat import ChatFormat, ScoredTokens
     from jaxplan.data.layouts import Record
     from jaxplan.data.readers import ExampleFile
     from jaxplan.data.survey import Contents
+    from jaxplan.pipeline.config import Config
 
 _ANY_LENGTH = 1 << 62
 _MARKS = "⟦⟧"
@@ -59,7 +59,7 @@ def _findings(arguments: argparse.Namespace) -> Iterator[str]:
         more = ", and others" if len(calls) > _TOOLS_SHOWN else ""
         yield f"Tool calls: {calls.total():,} ({commonest}{more})"
     if learned := records.without_lost():
-        yield from _cost(learned, chat, arguments.model, config)
+        yield from _cost(learned, chat, config)
     first = f", the first at {contents.first_duplicate}" if contents.duplicates else ""
     yield f"Duplicates: {contents.duplicates:,}{first}"
     if contents.origins["alfworld"] or (arguments.env or "").startswith("alfworld"):
@@ -68,22 +68,20 @@ def _findings(arguments: argparse.Namespace) -> Iterator[str]:
     yield from _overlap(contents, arguments.env, arguments.data_dir)
 
 
-def _cost(
-    records: "ExampleFile", chat: "ChatFormat", model: str | None, config: "ConfigDict"
-) -> Iterator[str]:
+def _cost(records: "ExampleFile", chat: "ChatFormat", config: "Config") -> Iterator[str]:
     import numpy as np
 
     from jaxplan.data import survey
     from jaxplan.data.examples import tokenise
-    from jaxplan.pipeline.finetune import context_for
+    from jaxplan.pipeline.finetune import context_of
 
-    train, context = config.train, context_for(model, config)
+    train, context = config.train, context_of(config.model)
     examples = tokenise(records, chat, context=_ANY_LENGTH, skip_bad_rows=config.data.skip_bad_rows)
     lengths = survey.lengths_of(
         examples, batch_size=train.batch_size, shuffle=train.shuffle, seed=config.seed
     )
     least, median, high, most = np.percentile(lengths.longest, (0, 50, 95, 100), method="lower")
-    tokenizer = model or "a tiny model made from this file"
+    tokenizer = config.model.source or "a tiny model made from this file"
     yield f"Tokens: {lengths.tokens:,}, of which {lengths.scored:,} are scored, for {tokenizer}"
     yield f"Length: least {least:,}, median {median:,}, 95% within {high:,}, most {most:,}"
     if too_long := np.count_nonzero(lengths.longest > context):
@@ -179,27 +177,27 @@ def build(arguments: argparse.Namespace) -> None:
             raise InputError(
                 f"Two files are given for {split}. Put them in a folder, and give that."
             )
-        how = {"field": arguments.field, "skip_bad_rows": arguments.skip_bad_rows}
-        sources[split] = ExampleFile(path, **how)
+        options = {"field": arguments.field, "skip_bad_rows": arguments.skip_bad_rows}
+        sources[split] = ExampleFile(path, **options)
         if not splits.is_held_out(split):
             sources[split].check_for_training()
     print(builders.build(arguments.kind, sources, arguments.out))
 
 
-def _opened(arguments: argparse.Namespace) -> tuple["ConfigDict", "ExampleFile", "ChatFormat"]:
+def _opened(arguments: argparse.Namespace) -> tuple["Config", "ExampleFile", "ChatFormat"]:
     from jaxplan.data.readers import ExampleFile
-    from jaxplan.pipeline.config import base_config
-    from jaxplan.pipeline.overrides import configured
+    from jaxplan.pipeline.finetune import chat_for
 
-    config = configured(base_config(), arguments.overrides, "data", model=arguments.model)
+    config = command_config("data", arguments)
     records = ExampleFile(
         arguments.file, field=config.data.field, skip_bad_rows=config.data.skip_bad_rows
     )
 
-    # A bad row is better found before this slow import.
-    from jaxplan.pipeline.finetune import chat_for
-
-    return config, records, chat_for(arguments.model, records.without_lost() or records, config)
+    return (
+        config,
+        records,
+        chat_for(arguments.model, records.without_lost() or records, config.tiny.words),
+    )
 
 
 def _counts(counts: Mapping[str, int], *, shares: bool = False) -> str:

@@ -4,26 +4,26 @@ import argparse
 import contextlib
 import json
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
+import jaxplan
 from jaxplan.cli import tables, tools
-from jaxplan.core.errors import InputError, UnfinishedError
+from jaxplan.cli.configs import command_config
+from jaxplan.core.errors import UnfinishedError
+from jaxplan.envs import environment_maker
+
+if TYPE_CHECKING:
+    from jaxplan.pipeline.workdir import Workdir
 
 
 def run(arguments: argparse.Namespace) -> None:
     """Run a recipe from start to end."""
-    from jaxplan.pipeline.config_files import recipe_config
-    from jaxplan.pipeline.overrides import configured
+    from jaxplan.pipeline.workdir import Workdir
 
-    config, overrides = recipe_config(arguments.recipe), arguments.overrides
-    if arguments.endpoint and "url" not in config.endpoint:
-        raise InputError(f"{arguments.recipe} trains its agent, so it takes no --endpoint.")
     endpoint = {"endpoint.url": arguments.endpoint} if arguments.endpoint else {}
-    config = configured(config, overrides | endpoint, "run")
-
-    from jaxplan.pipeline.run import run_recipe
-
-    with _printing_results(arguments.workdir):
-        workdir = run_recipe(config, arguments.workdir, arguments.data_dir)
+    with _printing_results(workdir := Workdir(arguments.workdir)):
+        config = arguments.overrides | endpoint
+        jaxplan.run(arguments.recipe, workdir.path, data_dir=arguments.data_dir, config=config)
     for plot in workdir.path.glob("lens/*.png"):
         tables.say(f"Layer lens: {plot}")
     for plot in sorted(workdir.plots.glob("*.png")):
@@ -43,59 +43,52 @@ def rpo(arguments: argparse.Namespace) -> None:
 
 
 def _finetune(objective: str, arguments: argparse.Namespace) -> None:
-    from jaxplan.pipeline.config import PAPER_RPO, base_config
-    from jaxplan.pipeline.overrides import configured
-
-    config = base_config()
-    config.train.update(PAPER_RPO if objective == "rpo" else {})
-    config = configured(config, arguments.overrides, objective, model=arguments.model)
-
     from jaxplan.pipeline.finetune import finetune
+    from jaxplan.pipeline.workdir import Workdir
 
-    workdir = finetune(
-        objective, config, model=arguments.model, data=arguments.data, workdir=arguments.workdir
-    )
+    workdir = Workdir(arguments.workdir)
+    finetune(objective, command_config(objective, arguments), arguments.data, workdir)
     tables.say(f"Model: {workdir.path}")
 
 
 def score(arguments: argparse.Namespace) -> None:
     """Print the log-probability of each example's scored tokens."""
     from jaxplan.pipeline import finetune
-    from jaxplan.pipeline.config import base_config
-    from jaxplan.pipeline.overrides import configured
 
-    config = configured(base_config(), arguments.overrides, "score")
-    for row in finetune.score(config, model=arguments.model, data=arguments.data):
+    for row in finetune.score(command_config("score", arguments), arguments.data):
         tables.say(json.dumps(row))
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
     """Evaluate an agent on a split."""
+    from jaxplan.methods import REGISTRY
     from jaxplan.pipeline import eval_command
-    from jaxplan.pipeline.config import base_config, limits_in
-    from jaxplan.pipeline.overrides import configured
-    from jaxplan.rollout.limits import limited
+    from jaxplan.pipeline.workdir import Workdir
 
-    names = ("model", "endpoint", "env", "split", "method", "workdir", "data_dir")
-    options = {"endpoint": arguments.endpoint, "method": arguments.method}
-    config = configured(base_config(), arguments.overrides, "eval", **options)
-    # An agent's worked examples are played before its workdir is opened.
-    with _printing_results(arguments.workdir), limited(limits_in(config)):
-        eval_command.evaluate(config, **{name: getattr(arguments, name) for name in names})
+    make_env = environment_maker(arguments.env, arguments.data_dir)
+    is_scripted = (
+        arguments.method not in REGISTRY.agents and arguments.method in make_env().baselines()
+    )
+    method = "plain" if is_scripted else arguments.method  # It reads as few keys.
+    config = command_config("eval", arguments, endpoint=arguments.endpoint, method=method)
+    names = {name: getattr(arguments, name) for name in ("env", "split", "method")}
+    with _printing_results(workdir := Workdir(arguments.workdir)):
+        eval_command.evaluate(REGISTRY, config, make_env, workdir, **names)
 
 
 @contextlib.contextmanager
-def _printing_results(path: str) -> Iterator[None]:
-    """Also if errors leave the run unfinished, so that the table shows them."""
-    from jaxplan.pipeline.workdir import Workdir
+def _printing_results(workdir: "Workdir") -> Iterator[None]:
+    """It prints them also if errors leave the run unfinished, so that the table shows those."""
+    from jaxplan.methods import REGISTRY
+    from jaxplan.pipeline.reporting import columns_of
 
     try:
         yield
     except UnfinishedError:
-        if results := Workdir(path).results():
-            tables.print_results(results)
+        if results := workdir.results():
+            tables.print_results(results, columns_of(workdir, REGISTRY))
         raise
-    tables.print_results(Workdir(path).results())
+    tables.print_results(workdir.results(), columns_of(workdir, REGISTRY))
 
 
 def export(arguments: argparse.Namespace) -> None:
@@ -104,30 +97,31 @@ def export(arguments: argparse.Namespace) -> None:
         return tools.export_schemas(arguments)
 
     from jaxplan.pipeline import export
-    from jaxplan.pipeline.config import base_config
-    from jaxplan.pipeline.overrides import configured
 
     options = {name: getattr(arguments, name) for name in ("model", "out", "dtype", "adapter")}
-    tables.say(export.export(configured(base_config(), arguments.overrides, "export"), **options))
+    tables.say(export.export(command_config("export", arguments), **options))
 
 
 def plan(arguments: argparse.Namespace) -> None:
     """Say how much memory a recipe needs on some devices, and what would fit."""
     from jaxplan.cli.plans import print_plan
-    from jaxplan.pipeline.config_files import recipe_config
-    from jaxplan.pipeline.overrides import configured
+    from jaxplan.methods import REGISTRY
+    from jaxplan.pipeline.config import require_used
 
-    config = configured(recipe_config(arguments.recipe), arguments.overrides, "plan")
+    config = REGISTRY.read_config(arguments.recipe, arguments.overrides)
+    require_used(arguments.overrides, [config])
     print_plan(config, arguments.devices)
 
 
 def lens(arguments: argparse.Namespace) -> None:
     """Print and plot the probability of each situation token at each layer."""
-    from jaxplan.methods.knowself.lens import lens_config, write_lens
+    from jaxplan.methods import REGISTRY
+    from jaxplan.methods.knowself.lens import as_trained, write_lens
+    from jaxplan.pipeline.models import Loader
     from jaxplan.pipeline.workdir import Workdir
 
-    for path in arguments.workdirs:
-        workdir = Workdir(path)
-        rows, plot = write_lens(workdir, arguments.run, lens_config(workdir, arguments.overrides))
+    for workdir in map(Workdir, arguments.workdirs):
+        config = REGISTRY.command_config("lens", as_trained(workdir) | arguments.overrides)
+        rows, plot = write_lens(workdir, arguments.run, Loader.of(config), config.train.packing)
         tables.print_lens(rows)
         tables.say(f"Layer lens: {plot}")

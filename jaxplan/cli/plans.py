@@ -3,7 +3,6 @@
 import math
 
 import jax
-from ml_collections import ConfigDict
 
 from jaxplan.cli.tables import print_table
 from jaxplan.core.errors import InputError
@@ -12,10 +11,11 @@ from jaxplan.model.architecture import DecoderConfig
 from jaxplan.model.decoder import param_shapes
 from jaxplan.model.hardware import GIB, Machine
 from jaxplan.model.sharding import row_shards
+from jaxplan.pipeline.config import RecipeConfig
 from jaxplan.pipeline.plan import Plan, changes_that_fit, decoder_of, fits_one_host, make_plan
 
 
-def print_plan(config: ConfigDict, devices: str) -> None:
+def print_plan(config: RecipeConfig, devices: str) -> None:
     jax.config.update("jax_platforms", "cpu")  # A run may be using this machine's accelerators.
     machine, decoder = hardware.machine(devices), decoder_of(config)
     try:
@@ -59,7 +59,7 @@ def _print_parts(plan: Plan) -> None:
     )
 
 
-def _advice(config: ConfigDict, decoder: DecoderConfig, machine: Machine) -> str:
+def _advice(config: RecipeConfig, decoder: DecoderConfig, machine: Machine) -> str:
     changes = changes_that_fit(config, decoder, machine)
     if changes is None and not fits_one_host(config, decoder, machine):
         return (

@@ -12,15 +12,16 @@ from jaxplan.core.errors import InputError
 
 def study(arguments: argparse.Namespace) -> None:
     """Run a grid of recipes and seeds, and report on it."""
+    from jaxplan.methods import REGISTRY
+    from jaxplan.pipeline.stages import ErrorsInResultsError
     from jaxplan.pipeline.studies.cells import cells_of
     from jaxplan.pipeline.studies.study import Study
-    from jaxplan.pipeline.workdir import ErrorsInResultsError
 
     if not all(seed.isdecimal() for seed in arguments.seeds.split(",")):
         raise InputError(f"--seeds must be whole numbers, as in 0,1,2, not {arguments.seeds!r}.")
     seeds = list(map(int, arguments.seeds.split(",")))
-    grid = cells_of(arguments.name, arguments.recipe, seeds, arguments.overrides)
-    opened = Study(arguments.name, arguments.workdir, grid)
+    grid = cells_of(REGISTRY, arguments.name, arguments.recipe, seeds, arguments.overrides)
+    opened = Study(REGISTRY, arguments.name, arguments.workdir, grid)
     cells = opened.chosen(arguments.cell)
     if arguments.launch:
         for cell in opened.launch(cells, arguments.launch, _repeated(arguments)):
@@ -50,9 +51,10 @@ def report(arguments: argparse.Namespace) -> None:
 
 def _report(paths: Sequence[epath.PathLike], out: epath.Path, against: str | None) -> None:
     from jaxplan.analysis import results
+    from jaxplan.methods import REGISTRY
     from jaxplan.pipeline import reporting
 
-    findings = reporting.read_findings(paths)
+    findings = reporting.read_findings(paths, REGISTRY)
     made = results.tables(findings, against)
     reporting.write_report(findings, made, out)
     for table in (table for table in made if table.name in ("results", "paired")):

@@ -1,12 +1,13 @@
 """What a decoder is, and how it is run. One config covers every model family."""
 
 import dataclasses
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from jaxplan.core.errors import InputError
 from jaxplan.model.attention import Kernel
 
-PROJECTIONS = ("query", "key", "value", "output", "gate", "up", "down")
+Projection = Literal["query", "key", "value", "output", "gate", "up", "down"]
+PROJECTIONS = get_args(Projection)
 NO_WINDOW = 1 << 30
 
 _VOCABULARY_MULTIPLE = 128

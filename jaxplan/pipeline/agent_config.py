@@ -1,63 +1,53 @@
-"""The config that the recipes share, and its forms for each size of model and each environment."""
+"""The config of the recipes that train an agent on an expert's episodes."""
 
 from ml_collections import ConfigDict
-from ml_collections.config_dict import placeholder
+from pydantic import NonNegativeFloat, PositiveInt
 
-from jaxplan.pipeline.config import base_config, stage_section
-
-# For each environment the splits that are reported, and the one that settings are chosen on.
-_SPLITS = {
-    "webshop": (("test",), "train"),
-    "webshop-small": (("valid", "test"), "valid"),
-    "scienceworld": (("dev", "test"), "dev"),
-    "hotpotqa": (("easy", "medium", "hard"), "train"),
-}
-_SEEN_AND_UNSEEN = (("valid_seen", "valid_unseen"), "valid_seen")
+from jaxplan.core.config import Section, Share
+from jaxplan.pipeline.config import TRAINING, RecipeConfig, RecipeEvalConfig
+from jaxplan.pipeline.sections import StageTrainConfig
 
 
-def agent_config(recipe: str, *, env: str, model: str) -> ConfigDict:
-    config = base_config()
-    config.recipe, config.env, config.model.source = recipe, env, model
-    config.eval.splits = _SEEN_AND_UNSEEN[0]
-    config.expert = {"tasks": placeholder(int), "practice": 0.0, "data": placeholder(str)}
-    config.expert.task_types, config.eval.task_types = placeholder(tuple), placeholder(tuple)
-    config.data.tfds = False
-    config.warm = stage_section()
-    return config
+class ExpertConfig(Section):
+    tasks: PositiveInt | None = None
+    """How many training tasks the expert plays. By default it plays all."""
+    practice: NonNegativeFloat = 0.0
+    """How many made-up tasks to add for each of those, if the environment can make them."""
+    data: str | None = None
+    """A file of trajectories to learn from, in place of the environment's expert."""
+    task_types: tuple[str, ...] | None = None
+    """The types of task to train on and to choose settings on. By default those are all."""
 
 
-def tuned_config(recipe: str, *, env: str, model: str) -> ConfigDict:
-    """For a recipe that chooses a setting by playing."""
-    config = agent_config(recipe, env=env, model=model)
-    config.eval.splits, config.eval.tuning_split = _SPLITS.get(env, _SEEN_AND_UNSEEN)
-    config.eval.tuning_episodes, config.eval.exploration_steps = 140, placeholder(int)
-    return config
+class WarmStartExpertConfig(ExpertConfig):
+    warm_share: Share = 0.0
+    """The share of the tasks for a warm start by plain SFT. The agent is labelled on the rest."""
 
 
-def for_accelerators(config: ConfigDict) -> ConfigDict:
-    # The papers cut examples at 4,096 tokens. Ours are never cut, and 40 steps need more.
-    config.model.update(context=8192, remat="full")
-    config.eval.concurrency, config.data.tfds = 32, True
-    return config
+class ExploringEvalConfig(RecipeEvalConfig):
+    tuning_split: str = "train"
+    """The split that settings are chosen on. `train` holds out up to a tenth of its tasks."""
+    tuning_episodes: PositiveInt = 140
+    """The most tasks that settings are chosen on."""
+    exploration_steps: PositiveInt | None = None
+    """The step limit when the agent plays training tasks, if not `eval.max_steps`."""
 
 
-def from_scratch(config: ConfigDict) -> ConfigDict:
-    """A million parameters from scratch, on a CPU."""
-    config.mesh.update(data=-1, fsdp=1, cpu_devices=2)
-    config.train.update(optimizer="muon", schedule="linear", warmup=0.03, weight_decay=0.05)
-    config.train.update(learning_rate=3e-3, epochs=2.0, batch_size=8, observation_weight=0.1)
-    config.eval.max_tokens = 96
-    return config
+class AgentConfig(RecipeConfig):
+    """The config of an `AgentRecipe`."""
+
+    reads = (*RecipeConfig.reads, *TRAINING, "data.")
+
+    expert: ExpertConfig = ExpertConfig()
+    warm: StageTrainConfig = StageTrainConfig()
+
+    @classmethod
+    def for_a_tiny_model(cls, config: ConfigDict) -> None:
+        super().for_a_tiny_model(config)
+        config.warm.update(learning_rate=4e-3, epochs=2.0)
 
 
-def for_a_tiny_model(config: ConfigDict) -> ConfigDict:
-    """From scratch, by way of a warm start."""
-    config.warm.update(learning_rate=4e-3, epochs=2.0, batch_size=None)
-    return from_scratch(config)
+class ExploringConfig(AgentConfig):
+    """The config of an `ExploringRecipe`."""
 
-
-def on_few_games(config: ConfigDict) -> ConfigDict:
-    """The budget at which tiny models are compared. With twice the games, SFT wins nearly all."""
-    config.expert.update(tasks=600, practice=0.0)
-    config.warm.epochs = 3.0
-    return config
+    eval: ExploringEvalConfig = ExploringEvalConfig()

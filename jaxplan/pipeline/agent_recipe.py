@@ -1,175 +1,175 @@
 """What the recipes that train an agent share, which is what puts their methods on equal terms."""
 
+import functools
 import itertools
 import random
 import statistics
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
 
-from ml_collections import ConfigDict
-
-from jaxplan.core import files
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
 from jaxplan.core.protocols import Agent, Environment
 from jaxplan.core.records import Episode, History, Message
 from jaxplan.data.examples import Examples
 from jaxplan.model.model import Model
-from jaxplan.pipeline import agents, evaluation, models, training
-from jaxplan.pipeline.base import Recipe
-from jaxplan.pipeline.expert_data import teaching
-from jaxplan.pipeline.stage_models import StageModels
-from jaxplan.pipeline.workdir import Stage, Workdir
+from jaxplan.pipeline.agent_config import AgentConfig, ExploringConfig
+from jaxplan.pipeline.config import TINY
+from jaxplan.pipeline.expert_data import DemonstrationSource, demonstration_source
+from jaxplan.pipeline.recipe import Recipe
+from jaxplan.pipeline.sections import StageTrainConfig
+from jaxplan.pipeline.stages import Stage
+from jaxplan.pipeline.training import train_settings
 from jaxplan.rollout.demonstrate import store_demonstrations
-from jaxplan.rollout.episodes import at_once, play_for_data, read_episodes
+from jaxplan.rollout.episodes import Tasks, play_for_data, read_episodes
 from jaxplan.rollout.metrics import scored
 from jaxplan.rollout.tasks import of_types, shuffled_tasks, some_tasks
 from jaxplan.train.loop import steps_for_tokens
-from jaxplan.train.metrics import MetricsLog
 
 TOKENIZER_EPISODES = 500
 _MOST_HELD_OUT = 0.1
 
 
 class AgentRecipe(Recipe):
-    """A model is named for its stage."""
+    """A recipe that learns from an expert. It also tests the environment's scripted agents."""
 
-    final_model: str
+    config: AgentConfig
 
-    def __init__(self, config: ConfigDict, data_dir: str | None, *, held_out: int = 0) -> None:
-        super().__init__(config, data_dir)
-        self.test_on(config.eval.splits)
-        self.tuning_tasks = _tuning_tasks(self.make_env(), config.eval, config.expert.task_types)
-        self.teaching = teaching(config, self.make_env, held_out=held_out)
-        self.expert_tasks = self._expert_tasks()
-        if config.train.loss:
-            raise InputError("This recipe has its own losses. train.loss is for `sft` and `rpo`.")
-        self.teacher = self.servers.teacher
-        if config.model.source != models.TINY:
-            models.check_model(config.model.source, config)
+    def check(self) -> None:
+        super().check()
+        _ = self.expert_tasks
+        if not (source := self.config.model.source):
+            raise InputError("This recipe trains a model. Set model.source to one, or to tiny.")
+        if source != TINY:
+            self.loader.check(source)
 
     def fingerprints(self) -> dict[str, str]:
-        return super().fingerprints() | {"train": self.teaching.fingerprint}
+        return super().fingerprints() | {"train": self.demonstrations.fingerprint}
 
-    def stages(self, workdir: Workdir) -> list[Stage]:
-        self.models = StageModels(workdir, self.config)
-        return super().stages(workdir)
+    @property
+    def tuning_tasks(self) -> Tasks:
+        """The tasks that settings are chosen on, which no model trains on."""
+        return {}
 
-    def training_tasks(self, env: Environment, count: int | None) -> list[str]:
-        """The same for every method. None is one that settings are chosen on."""
-        tuning = set(self.tuning_tasks.get("train", ()))
-        tuning |= self.teaching.recordings_of(tuning)
-        tasks = shuffled_tasks(env, "train", self.config.expert.task_types)
-        chosen = set([task for task in tasks if task not in tuning][:count])
-        return [task for task in env.tasks("train") if task in chosen]
+    @property
+    def held_out_recordings(self) -> int:
+        """How many trajectories of `expert.data` the recipe wants kept out of training."""
+        return 0
 
-    def demonstrate(self, name: str, tasks: Sequence[str]) -> None:
-        store_demonstrations(self.teaching.make_env, tasks, self.workdir.data(name))
-
-    def demonstrated(self, name: str) -> dict[str, History]:
-        rows = files.read_jsonl(self.workdir.data(name))
-        return {row["task"]: list(map(Message.from_json, row["messages"])) for row in rows}
-
-    def new_model(self, data: str, texts: Iterable[str] = (), apart: Collection[str] = ()) -> Model:
-        """`model.source`. A tiny model's tokenizer is made from `data` and further `texts`."""
-        own = (message.content for chat in self.demonstrated(data).values() for message in chat)
-        source, folder = self.config.model.source, self.workdir.checkpoint("warm")
-        return models.starting_model(
-            source, self.config, itertools.chain(own, texts), folder, apart
+    @functools.cached_property
+    def demonstrations(self) -> DemonstrationSource:
+        tested, config = [*self.splits, *self.tuning_tasks], self.config
+        return demonstration_source(
+            config.expert.data, config.data, self.make_env, tested, self.held_out_recordings
         )
 
-    def examples(self, model: Model, data: str, kind: str = "trajectories", **how: Any) -> Examples:
-        records = training.stage_records(self.workdir, data, kind, self.config)
-        return training.examples_for(model, records, self.config, **how)
-
-    def fit(
-        self, name: str, model: Model, examples: Examples, section: Mapping[str, Any], **more: Any
-    ) -> None:
-        how = training.settings(self.config, section)
-        trained = training.fit(self.workdir, name, model, examples, self.config, how, **more)
-        self.models.keep(name, trained)
-
-    def match_tokens(
-        self, name: str, model: Model, examples: Examples, stages: Iterable[str]
-    ) -> None:
-        """Plain SFT, for as many tokens as those stages took."""
-        steps = steps_for_tokens(examples, training.settings(self.config), self.tokens(stages))
-        self.fit(name, model, examples, {"steps": steps})
-
-    def tokens(self, stages: Iterable[str]) -> int:
-        return sum(int(MetricsLog(self.workdir.path, s).total("tokens")) for s in set(stages))
-
-    def agent(self, method: str, stage: str | None, **options: Any) -> Agent:
-        return agents.make_agent(method, self.setup(self.models.engine(stage), **options))
-
-    def explore(self, name: str, method: str, stage: str | None, tasks: Iterable[str]) -> None:
-        """Plays training tasks, and stores the episodes as data."""
-        episodes = play_for_data(
-            self.make_env,
-            self.agent(method, stage),
-            {"train": list(dict.fromkeys(tasks))},
-            max_steps=self.config.eval.exploration_steps or self.config.eval.max_steps,
-            concurrency=at_once(self.make_env, self.config.eval.concurrency),
-            path=self.workdir.data(name),
-        )
-        logger.info(f"  won {sum(e.success for e in episodes)} of {len(episodes)} training tasks")
-
-    def explored(self, name: str) -> dict[str, Episode]:
-        """By task. One that was left out for an error has no episode."""
-        return {episode.task: episode for episode in scored(read_episodes(self.workdir.data(name)))}
-
-    def evaluate(self, run: str, agent: Agent, stages: Iterable[str], **details: Any) -> None:
-        """`stages` are those that trained the agent."""
-        details = {"training_tokens": self.tokens(stages)} | details
-        evaluation.record_run(
-            self.workdir, run, agent, self.make_env, self.test_tasks, self.config, details
-        )
-
-    def tune(self, run: str, agent: Agent) -> None:
-        """A run on the tasks that settings are chosen on."""
-        evaluation.record_run(
-            self.workdir,
-            run,
-            agent,
-            self.make_env,
-            self.tuning_tasks,
-            self.config,
-            {"tuning": True},
-        )
-
-    def tuned_reward(self, run: str) -> float:
-        """A mixture of environments has a row for each."""
-        rows = [row for row in self.workdir.results() if row["name"] == run]
-        weights = [row["episodes"] - row["errors"] for row in rows]
-        return statistics.fmean([row["reward"] for row in rows], weights)
-
-    def scripted_stages(self) -> list[Stage]:
-        return evaluation.baseline_stages(self.workdir, self.make_env, self.test_tasks, self.config)
-
-    def _expert_tasks(self) -> list[str]:
-        env, expert = self.teaching.make_env(), self.config.expert
-        tasks, wanted = self.training_tasks(env, expert.tasks), expert.practice
+    @functools.cached_property
+    def expert_tasks(self) -> list[str]:
+        env, expert = self.demonstrations.make_env(), self.config.expert
+        tasks = self.training_tasks(env, expert.tasks)
         if len(tasks) < (expert.tasks or 0):
             logger.warning(f"expert.tasks is {expert.tasks}, and there are only {len(tasks)}.")
-        practice = env.practice_tasks(round(wanted * len(tasks)))
-        if wanted and not practice:
+        practice = env.practice_tasks(round(expert.practice * len(tasks)))
+        if expert.practice and not practice:
             logger.warning(f"{env.name} makes no practice tasks, so expert.practice has no effect.")
         tasks = [*tasks, *of_types(env, practice, expert.task_types)]
         random.Random(self.config.seed).shuffle(tasks)
         return tasks
 
+    def training_tasks(self, env: Environment, count: int | None) -> list[str]:
+        """They are the same for every method, and none is one that settings are chosen on."""
+        tuning = set(self.tuning_tasks.get("train", ()))
+        tuning |= self.demonstrations.recordings_of(tuning)
+        tasks = shuffled_tasks(env, "train", self.config.expert.task_types)
+        chosen = set([task for task in tasks if task not in tuning][:count])
+        return [task for task in env.tasks("train") if task in chosen]
 
-def _tuning_tasks(
-    env: Environment, how: ConfigDict, types: Sequence[str] | None
-) -> dict[str, list[str]]:
-    if not (split := how.get("tuning_split")):
-        return {}
-    if split != "train" and split in (how.splits[-1], env.splits[-1], *env.other_tests):
-        raise InputError(
-            f"eval.tuning_split is {split}, which is the test. Give a seen split, or train to "
-            "hold out some training tasks."
+    def split_tasks(self, warm_share: float) -> tuple[list[str], list[str]]:
+        """The expert's tasks for the warm start, and the rest."""
+        warm = round(warm_share * len(self.expert_tasks))
+        return self.expert_tasks[:warm], self.expert_tasks[warm:]
+
+    def demonstrate(self, data: str = "expert", tasks: Sequence[str] | None = None) -> None:
+        """Stores the episodes that the expert wins as `data`, by default on all of its tasks."""
+        tasks, path = self.expert_tasks if tasks is None else tasks, self.workdir.data(data)
+        store_demonstrations(self.demonstrations.make_env, tasks, path, self.limits)
+
+    def demonstrated(self, data: str = "expert") -> dict[str, History]:
+        rows = self.workdir.read_data(data)
+        return {row["task"]: list(map(Message.from_json, row["messages"])) for row in rows}
+
+    def model_for(self, data: str, texts: Iterable[str] = (), apart: Collection[str] = ()) -> Model:
+        """`model.source`. A tiny model's tokenizer is made from `data` and further `texts`."""
+        own = (message.content for chat in self.demonstrated(data).values() for message in chat)
+        return self.new_model("warm", itertools.chain(own, texts), apart)
+
+    def warm_start(
+        self, data: str = "expert", texts: Iterable[str] = (), apart: Collection[str] = ()
+    ) -> None:
+        """Trains the checkpoint `warm` from `model.source`, by plain SFT."""
+        model = self.model_for(data, texts, apart)
+        self.fit("warm", model, self.examples(model, data), self.config.warm)
+
+    def match_tokens(
+        self, stage: str, model: Model, examples: Examples, others: Iterable[str]
+    ) -> None:
+        """Trains a baseline by plain SFT, for as many tokens as the other stages took."""
+        settings = train_settings(self.config.train, self.config.seed)
+        steps = steps_for_tokens(examples, settings, self.tokens(others))
+        self.fit(stage, model, examples, StageTrainConfig(steps=steps))
+
+    def _all_stages(self) -> list[Stage]:
+        return self.stages() + [
+            Stage.evaluation(name, functools.partial(self.evaluate, name, agent), after=())
+            for name, agent in self.make_env().baselines().items()
+        ]
+
+
+class ExploringRecipe(AgentRecipe):
+    """A recipe whose agent also plays training tasks, and that chooses a setting by playing."""
+
+    config: ExploringConfig
+
+    @functools.cached_property
+    def tuning_tasks(self) -> Tasks:
+        env, types = self.make_env(), self.config.expert.task_types
+        split, count = self.config.eval.tuning_split, self.config.eval.tuning_episodes
+        if split == "train":
+            tasks = shuffled_tasks(env, split, types)
+            return {split: tasks[-max(1, min(count, int(_MOST_HELD_OUT * len(tasks)))) :]}
+        if split in (self.splits[-1], env.splits[-1], *env.other_tests):
+            raise InputError(
+                f"eval.tuning_split is {split}, which is the test. Give a seen split, or train to "
+                "hold out some training tasks."
+            )
+        return {split: some_tasks(env, split, count, types)}
+
+    @functools.cached_property
+    def playable(self) -> dict[str, str]:
+        """For each of the expert's tasks, the one in the environment that an agent can play."""
+        return self.demonstrations.playable(self.expert_tasks, self.make_env())
+
+    def explore(self, data: str, agent: Agent, tasks: Iterable[str]) -> None:
+        """Plays training tasks, and stores the episodes as `data`."""
+        episodes = play_for_data(
+            self.make_env,
+            agent,
+            {"train": list(dict.fromkeys(tasks))},
+            max_steps=self.config.eval.exploration_steps or self.config.eval.max_steps,
+            limits=self.limits,
+            path=self.workdir.data(data),
         )
-    if split != "train":
-        return {split: some_tasks(env, split, how.tuning_episodes, types)}
-    tasks = shuffled_tasks(env, split, types)
-    return {split: tasks[-max(1, min(how.tuning_episodes, int(_MOST_HELD_OUT * len(tasks)))) :]}
+        logger.info(f"  won {sum(e.success for e in episodes)} of {len(episodes)} training tasks")
+
+    def explored(self, data: str) -> dict[str, Episode]:
+        """The episodes by task. A task that was left out for an error has none."""
+        return {episode.task: episode for episode in scored(read_episodes(self.workdir.data(data)))}
+
+    def tune(self, run: str, agent: Agent) -> None:
+        """Plays a run on the tasks that settings are chosen on."""
+        self.evaluate(run, agent, tasks=self.tuning_tasks, tuning=True)
+
+    def tuned_reward(self, run: str) -> float:
+        """The mean over the run's rows, of which a mixture of environments has several."""
+        rows = [row for row in self.workdir.results() if row["name"] == run]
+        weights = [row["episodes"] - row["errors"] for row in rows]
+        return statistics.fmean([row["reward"] for row in rows], weights)

@@ -1,38 +1,22 @@
-"""From a method's name, a model and a config to an agent."""
+"""What an agent is given besides its model: its options, its knowledge and its instruction."""
 
 from etils import epath
-from ml_collections import ConfigDict
 
 from jaxplan.agents.setup import AgentSetup
-from jaxplan.core import files, plugins
-from jaxplan.core.protocols import Agent, LanguageModel, MakeEnvironment
+from jaxplan.core import files
+from jaxplan.core.config import Section
+from jaxplan.core.protocols import LanguageModel, MakeEnvironment
 from jaxplan.knowledge.manual import manual_in
-from jaxplan.methods import METHODS
 from jaxplan.model.storage import MODEL_FILE
 from jaxplan.pipeline import models
-from jaxplan.pipeline.servers import Servers
+from jaxplan.pipeline.config import Config
+from jaxplan.pipeline.sections import EvalConfig
 from jaxplan.pipeline.workdir import Workdir
-
-
-def stored_agent(
-    source: epath.PathLike, method: str, config: ConfigDict, make_env: MakeEnvironment | None
-) -> Agent:
-    """An agent from a stored model, with the knowledge of the workdir that it is in."""
-    plugins.resolve("method", method, METHODS)  # A wrong name fails before the weights load.
-    setup = setup_for(
-        models.open_engine(source, config),
-        config,
-        knowledge=knowledge_for(source, config),
-        teacher=Servers(config).teacher,
-        make_env=make_env,
-    )
-    return make_agent(method, setup)
 
 
 def setup_for(
     model: LanguageModel,
-    config: ConfigDict,
-    *,
+    config: Config,
     knowledge: epath.Path | None,
     teacher: LanguageModel | None,
     make_env: MakeEnvironment | None,
@@ -42,20 +26,17 @@ def setup_for(
         max_tokens=config.eval.max_tokens,
         knowledge=knowledge,
         teacher=teacher,
-        options=config.agent.to_dict() | options_in(config.world.mode),
+        options=config.agent.model_dump() | options_in(config.world.mode),
         make_env=make_env,
         max_steps=config.eval.max_steps,
-        open_model=lambda location: models.open_engine(location, config),
+        limits=config.eval.limits,
+        open_model=models.Loader.of(config).open_engine,
     )
 
 
 def options_in(mode: str) -> dict[str, float]:
-    """An agent that can be made to simulate is, where it must."""
+    """An agent that can be made to simulate is made to, in the mode where it must."""
     return {"simulation_rate": 1.0} if mode == "forced" else {}
-
-
-def make_agent(method: str, setup: AgentSetup) -> Agent:
-    return plugins.resolve("method", method, METHODS)(setup)
 
 
 def knowledge_beside(source: epath.PathLike) -> epath.Path | None:
@@ -76,19 +57,18 @@ def instruction_beside(source: epath.PathLike) -> str:
     return instructions[0] if len(instructions) == 1 else ""
 
 
-def knowledge_for(source: epath.PathLike | None, config: ConfigDict) -> epath.Path | None:
-    if config.eval.knowledge:
-        return files.absolute(config.eval.knowledge)
+def knowledge_for(source: epath.PathLike | None, config: EvalConfig) -> epath.Path | None:
+    if config.knowledge:
+        return files.absolute(config.knowledge)
     return knowledge_beside(source) if source else None
 
 
-def fingerprints(knowledge: epath.Path | None, config: ConfigDict) -> dict[str, str]:
+def fingerprints(knowledge: epath.PathLike | None, options: Section) -> dict[str, str]:
     """These stand for what an agent is given besides its model, in `config.json`."""
-    source = config.agent.knowledge_model
-    hashes = models.fingerprints(source, "knowledge_model") if source else {}
-    if knowledge is None:
+    hashes = models.fingerprints(getattr(options, "knowledge_model", None), "knowledge_model")
+    if not knowledge:
         return hashes
-    stored = [knowledge := manual_in(knowledge)]
+    stored = [knowledge := manual_in(files.absolute(knowledge))]
     if knowledge.is_dir():
         stored = sorted([*knowledge.glob("*.json*"), *knowledge.glob("*.npz")])
     return hashes | {file.name: files.sha256(files.existing(file)) for file in stored}

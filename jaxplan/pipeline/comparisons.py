@@ -1,6 +1,5 @@
-"""The foresight study's figures, added to the rows of runs that have been played."""
+"""Figures that are added to a run's rows once it has been played."""
 
-import collections
 import hashlib
 from collections.abc import Sequence
 from typing import Any
@@ -8,14 +7,13 @@ from typing import Any
 from etils import epath
 
 from jaxplan.core import files, hosts
-from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.records import Episode
 from jaxplan.core.rows import Row
-from jaxplan.methods.foresight.attribution import JUDGED, cause_by_judge, cause_by_rule
 from jaxplan.pipeline.workdir import Workdir
 from jaxplan.rollout.episodes import read_episodes
 from jaxplan.rollout.jobs import Job, run_jobs
-from jaxplan.rollout.metrics import compared, scored
+from jaxplan.rollout.limits import Limits
+from jaxplan.rollout.metrics import compared
 
 
 def record_comparison(workdir: Workdir, run: str, baseline: str) -> None:
@@ -29,29 +27,8 @@ def record_comparison(workdir: Workdir, run: str, baseline: str) -> None:
     workdir.record([row | against(row) for row in workdir.results() if row["name"] == run])
 
 
-def record_causes(workdir: Workdir, run: str, judge: LanguageModel | None, at_once: int) -> None:
-    """Adds the count of lost episodes for each cause, and stores each episode's."""
-
-    async def attribute(episode: Episode) -> Row:
-        cause = await cause_by_judge(judge, episode) if judge else cause_by_rule(episode)
-        return {"env": episode.env, "split": episode.split, "task": episode.task, "cause": cause}
-
-    lost = [
-        episode for episode in scored(read_episodes(workdir.episodes(run))) if not episode.success
-    ]
-    verdicts = verdicts_on(lost, attribute, "causes", at_once, workdir.data(f"causes_{run}"))
-
-    def causes(row: Row) -> dict[str, Any]:
-        own = (each for each in verdicts if _place(each) == _place(row))
-        counts = collections.Counter(each["cause"] for each in own)
-        was_judged = judge and counts.keys() & JUDGED
-        return {"causes": dict(counts), "causes_by": "model-labelled" if was_judged else "rule"}
-
-    workdir.record([row | causes(row) for row in workdir.results() if row["name"] == run])
-
-
 def verdicts_on(
-    episodes: Sequence[Episode], judge: Job[Episode], label: str, at_once: int, path: epath.Path
+    episodes: Sequence[Episode], judge: Job[Episode], label: str, limits: Limits, path: epath.Path
 ) -> list[Row]:
     """A row for each episode, stored at `path`. Only episodes that have none there are judged."""
 
@@ -64,7 +41,7 @@ def verdicts_on(
     # Saved rows go by their index, so each set of episodes has a file of its own.
     names = hashlib.sha256(ascii([(e.split, e.task) for e in new]).encode()).hexdigest()[:8]
     batch = path.with_name(f"{path.stem}_{names}.jsonl")
-    for row in run_jobs(judge, new, label=label, concurrency=at_once, path=batch):
+    for row in run_jobs(judge, new, label=label, limits=limits, path=batch):
         known[row["split"], row["task"]] = row
     rows = [known[key] for e in episodes if (key := (e.split, e.task)) in known]
     files.write_jsonl(path, rows)
@@ -73,8 +50,8 @@ def verdicts_on(
 
 
 def _of(row: Row, episodes: Sequence[Episode]) -> list[Episode]:
-    return [episode for episode in episodes if (episode.env, episode.split) == _place(row)]
+    return [episode for episode in episodes if (episode.env, episode.split) == place_of(row)]
 
 
-def _place(row: Row) -> tuple[str, str]:
+def place_of(row: Row) -> tuple[str, str]:
     return row["env"], row["split"]

@@ -1,121 +1,126 @@
-"""The config keys that all commands share, with their defaults."""
+"""The whole config of a command or a recipe, and which of its keys have an effect."""
 
-import dataclasses
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated, ClassVar, NamedTuple
 
 from ml_collections import ConfigDict
-from ml_collections.config_dict import placeholder
+from pydantic import Field
 
-from jaxplan.envs.tools.toolbox import Toolbox
-from jaxplan.methods.foresight.hypotheses import HYPOTHESES
-from jaxplan.model.architecture import PROJECTIONS
-from jaxplan.rollout.limits import Limits
+from jaxplan.core.config import Section
+from jaxplan.core.errors import InputError
+from jaxplan.pipeline import sections
 
+TINY = "tiny"
+TRAINING = ("lora.", "tiny.", "train.", "data.skip_bad_rows", "data.field")
+# Every command takes these, so that one machine's flags serve for all.
+_ALWAYS = (
+    *("seed", "mesh.", "train.row_tokens", "train.rows_per_device"),
+    *("model.dtype", "model.context", "model.remat", "model.attention"),
+)
+# These turn their section on, so they have an effect even when the rest of it has none.
+_SWITCHES = ("teacher.url", "endpoint.url")
 
-def _tools_section() -> dict[str, Any]:
-    defaults = {f.name: f.default for f in dataclasses.fields(Toolbox) if f.compare}
-    defaults["reference"] = None
-    return {key: placeholder(str) if value is None else value for key, value in defaults.items()}
-
-
-def base_config() -> ConfigDict:
-    """The defaults are the KnowSelf paper's, for stage 1."""
-    return ConfigDict(
-        {
-            "seed": 0,
-            "model": {"dtype": "auto", "attention": "auto", "remat": "none"}
-            | {"context": placeholder(int)},
-            "lora": {"rank": placeholder(int), "alpha": placeholder(float), "targets": PROJECTIONS},
-            "tiny": {"width": 128, "layers": 4, "heads": 4, "kv_heads": 2, "head_dim": 32}
-            | {"mlp_width": 256, "copying_heads": True, "words": 4096},
-            "mesh": {"data": 1, "fsdp": -1, "tensor": 1, "cpu_devices": placeholder(int)},
-            "train": {
-                "steps": placeholder(int),
-                "epochs": 3.0,
-                "batch_size": 8,
-                "optimizer": "adamw",
-                "learning_rate": 2e-5,
-                "schedule": "cosine",
-                "warmup": 0.0,
-                "weight_decay": 0.0,
-                "clip_norm": 1.0,
-                "table_rate": 1.0,
-                "shuffle": "episodes",
-                "observation_weight": 0.0,
-                "checkpoint_every": 200,
-                "keep_checkpoints": 2,
-                "profile": False,
-                "row_tokens": 4096,
-                "rows_per_device": 1,
-                "loss": placeholder(str),
-            },
-            "data": {"skip_bad_rows": False, "field": placeholder(str)},
-            "rpo": {"beta": 0.5, "alpha": 1.0, "length_normalise": True},
-            "eval": {
-                "episodes": placeholder(int),
-                "max_steps": placeholder(int),
-                "max_tokens": 256,
-                "concurrency": Limits.concurrency,
-                "step_timeout": Limits.step_timeout,
-                "max_errors": placeholder(int),
-                "knowledge": placeholder(str),
-            },
-            "agent": {
-                "examples": placeholder(int),
-                "attempts": 5,
-                "practice_tasks": 36,
-                "insights": 20,
-                "gamma": placeholder(float),
-                "knowledge_model": placeholder(str),
-                "knowledge_bias": 0.0,
-                "knowledge_rate": placeholder(float),
-                "simulation_rate": placeholder(float),
-                "hypotheses": HYPOTHESES,
-                "prefill": True,
-                "afresh": True,
-            },
-            "world": {"mode": "invisible", "kind": "clone", "noise": 0.0, "calls": 4}
-            | {"url": placeholder(str), "model": placeholder(str)}
-            | {"key_variable": "OPENAI_API_KEY", "timeout": 120.0, "retries": 2}
-            | {"thinking_tokens": 8192},
-            "tools": _tools_section(),
-            "endpoint": _server_section() | {"tokenizer": placeholder(str)},
-            "teacher": {"url": placeholder(str)} | _server_section(),
-        }
-    )
+# How some keys start, and why they have no effect.
+Idle = tuple[tuple[str, ...], str]
 
 
-def limits_in(config: ConfigDict) -> Limits:
-    how = config.eval
-    return Limits(how.step_timeout, how.max_errors or 0, how.concurrency)
+class Config(Section):
+    """The shared sections. `reads` says how the keys start that a subclass uses of them."""
+
+    reads: ClassVar[tuple[str, ...]] = ()
+    reader: ClassVar[str] = "this command"
+
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    """Decides a new model's weights, the order of the data, and sampling."""
+    model: sections.ModelConfig = sections.ModelConfig()
+    lora: sections.LoraConfig = sections.LoraConfig()
+    tiny: sections.TinyConfig = sections.TinyConfig()
+    mesh: sections.MeshConfig = sections.MeshConfig()
+    train: sections.TrainConfig = sections.TrainConfig()
+    data: sections.DataConfig = sections.DataConfig()
+    rpo: sections.RpoConfig = sections.RpoConfig()
+    eval: sections.EvalConfig = sections.EvalConfig()
+    agent: Section = Section()  # The registry fills in the options of all agents.
+    world: sections.WorldConfig = sections.WorldConfig()
+    tools: sections.ToolsConfig = sections.ToolsConfig()
+    endpoint: sections.EndpointConfig = sections.EndpointConfig()
+    teacher: sections.ServerConfig = sections.ServerConfig()
+
+    def is_read(self, key: str) -> bool:
+        """Whether a key can have an effect, given the right values of the others."""
+        is_own = key.partition(".")[0] not in Config.model_fields
+        return is_own or key.startswith(_ALWAYS + self.reads)
+
+    def idle(self) -> Iterator[Idle]:
+        """The keys that have no effect because of another key's value."""
+        if not self.lora.rank:
+            yield ("lora.alpha", "lora.targets"), "no adapter is added. Set lora.rank, or drop it."
+        if (source := self.model.source) not in (None, TINY):
+            yield ("tiny.",), f"it shapes a new tiny model, and the model is {source}. Drop it."
+        if not self.teacher.url:
+            yield ("teacher.",), "there is no teacher. Set teacher.url, or drop it."
+        if not self.endpoint.url:
+            yield ("endpoint.",), "no server plays. Give --endpoint, or drop it."
+        if self.train.loss:
+            yield ("rpo.",), "train.loss replaces RPO's loss. Drop one of them."
+
+    def unused(self) -> dict[str, str]:
+        """Each key that has no effect, with the reason and the fix."""
+        keys = [key for key in self.described() if not key.startswith(_ALWAYS)]
+        unread = f"{self.reader} doesn't read it. Drop it."
+        unused = {key: unread for key in keys if not self.is_read(key)}
+        for starts, reason in self.idle():
+            idle = (key for key in keys if key.startswith(starts) and key not in _SWITCHES)
+            unused = dict.fromkeys(idle, reason) | unused
+        return unused
 
 
-def _server_section() -> dict[str, Any]:
-    return {
-        "model": placeholder(str),
-        "key_variable": "OPENAI_API_KEY",
-        "concurrency": 16,
-        "timeout": 120.0,
-        "retries": 6,
-        "budget": placeholder(int),
-        "thinking_tokens": 8192,
-    }
+def require_used(keys: Iterable[str], configs: Sequence[Config]) -> None:
+    """Refuses a key that the user has set, if it would have no effect in any of the configs."""
+    unused, values = [config.unused() for config in configs], configs[0].described()
+    for key in keys:
+        if all(key in reasons for reasons in unused) and values[key].value is not None:
+            raise InputError(f"{key} would have no effect: {unused[0][key]}")
 
 
-# What the paper's stage 2 changes in `train`.
-PAPER_RPO = {
-    "learning_rate": 5e-7,
-    "schedule": "constant",
-    "warmup": 0.1,
-    "batch_size": 3,
-    "epochs": 1.0,
-}
+class RecipeEvalConfig(sections.EvalConfig):
+    splits: tuple[str, ...] | None = None
+    """The splits to test on. By default that is the environment's last."""
+    task_types: tuple[str, ...] | None = None
+    """The types of task to test on. By default it tests on all."""
 
 
-def stage_section(**values: Any) -> ConfigDict:
-    """Settings for one stage of a recipe. A key that is left at None takes `train`'s value."""
-    train = base_config().train
-    keys = ("steps", "epochs", "batch_size", "optimizer", "learning_rate", "schedule", "warmup")
-    section = ConfigDict({key: placeholder(train.get_type(key)) for key in keys})
-    section.update(values)
-    return section
+class Footprint(NamedTuple):
+    """What a recipe keeps on the devices beside one model, for `jaxplan plan`."""
+
+    has_reference: bool = False
+    plays_between_steps: bool = False
+    engines: int = 1
+
+
+class RecipeConfig(Config):
+    """The config of a recipe. `agent_key` is the key that names its agent, if a key does."""
+
+    reads: ClassVar[tuple[str, ...]] = ("model.", "eval.", "agent.", "teacher.")
+    agent_key: ClassVar[str] = ""
+
+    recipe: str = ""
+    """The method whose stages run: a built-in name, or your `package:METHOD`."""
+    env: str = ""
+    """The environment, named as for `--env`."""
+    eval: RecipeEvalConfig = RecipeEvalConfig()
+
+    def idle(self) -> Iterator[Idle]:
+        yield ("train.loss",), "a recipe has its own losses. It is for `sft` and `rpo`."
+        yield from super().idle()
+
+    def footprint(self) -> Footprint:
+        return Footprint()
+
+    @classmethod
+    def for_a_tiny_model(cls, config: ConfigDict) -> None:
+        """Changes the defaults to those for a million parameters, from scratch on a CPU."""
+        config.mesh.update(data=-1, fsdp=1, cpu_devices=2)
+        config.train.update(optimizer="muon", schedule="linear", warmup=0.03, weight_decay=0.05)
+        config.train.update(learning_rate=3e-3, epochs=2.0, batch_size=8, observation_weight=0.1)
+        config.eval.max_tokens = 96

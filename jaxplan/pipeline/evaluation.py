@@ -1,32 +1,13 @@
 """A run: an agent's episodes on some splits, and its rows of results."""
 
-import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from ml_collections import ConfigDict
-
 from jaxplan.core.protocols import Agent, Audited, MakeEnvironment
-from jaxplan.pipeline.workdir import Stage, Workdir
-from jaxplan.rollout.episodes import at_once, play_episodes
-from jaxplan.rollout.limits import current_limits
+from jaxplan.pipeline.sections import EvalConfig
+from jaxplan.pipeline.workdir import Workdir
+from jaxplan.rollout.episodes import Tasks, play_episodes
 from jaxplan.rollout.metrics import by_part_and_split, order_rates, scored, summarise
-
-
-def baseline_stages(
-    workdir: Workdir,
-    make_env: MakeEnvironment,
-    tasks: Mapping[str, Sequence[str]],
-    config: ConfigDict,
-) -> list[Stage]:
-    """A run for each of the environment's scripted agents."""
-    return [
-        (
-            f"eval_{name}",
-            functools.partial(record_run, workdir, name, agent, make_env, tasks, config),
-        )
-        for name, agent in make_env().baselines().items()
-    ]
 
 
 def record_run(
@@ -34,8 +15,8 @@ def record_run(
     name: str,
     agent: Agent,
     make_env: MakeEnvironment,
-    tasks: Mapping[str, Sequence[str]],
-    config: ConfigDict,
+    tasks: Tasks,
+    config: EvalConfig,
     details: Mapping[str, Any] | None = None,
 ) -> None:
     """Writes `episodes/<name>.jsonl`, and a row of results for each split, with `details` in it.
@@ -48,8 +29,8 @@ def record_run(
         make_env,
         agent,
         tasks,
-        max_steps=config.eval.max_steps,
-        concurrency=at_once(make_env, config.eval.concurrency),
+        max_steps=config.max_steps,
+        limits=config.limits,
         path=workdir.episodes(name),
         catalogue=catalogue,
     )
@@ -63,5 +44,5 @@ def record_run(
     errors = sum(row["errors"] for row in rows)
     if any(row["errors"] == row["episodes"] for row in rows):
         raise workdir.unplayed([name], can_go_on=False)
-    if details.get("tuning") and errors > current_limits().max_errors:
+    if details.get("tuning") and errors > config.limits.max_errors:
         raise workdir.unplayed([name])

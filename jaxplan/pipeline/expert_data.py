@@ -4,9 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import random
-from collections.abc import Collection, Iterable, Mapping
-
-from ml_collections import ConfigDict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
@@ -16,6 +14,7 @@ from jaxplan.data import overlap, readers
 from jaxplan.data.overlap import name_key
 from jaxplan.envs import origin_of
 from jaxplan.envs.recorded import Recorded, recording
+from jaxplan.pipeline.sections import DataConfig
 
 _HELD_OUT = "held_out"
 _MOST_HELD_OUT = 0.1
@@ -52,22 +51,25 @@ class DemonstrationSource:
         return found
 
 
-def teaching(
-    config: ConfigDict, make_env: MakeEnvironment, *, held_out: int
+def demonstration_source(
+    path: str | None,
+    config: DataConfig,
+    make_env: MakeEnvironment,
+    tested: Sequence[str],
+    held_out: int = 0,
 ) -> DemonstrationSource:
-    """Of recorded trajectories, up to `held_out` and a tenth are kept back."""
-    if not (path := config.expert.data):
-        if config.data.field:
+    """The environment's expert, or the trajectories at `path`, of which none may be `tested` on.
+
+    Of those, up to `held_out` and at most a tenth are kept out of training.
+    """
+    if not path:
+        if config.field:
             raise InputError(
                 "--field names a key of the rows in expert.data. Set that, or drop it."
             )
-        return DemonstrationSource(
-            make_env, config.eval.splits[0], make_env().fingerprint("train"), True
-        )
-    env, bad = make_env(), readers.BadRows(skip=config.data.skip_bad_rows)
-    data = readers.ExampleFile(
-        path, field=config.data.field, skip_bad_rows=config.data.skip_bad_rows
-    )
+        return DemonstrationSource(make_env, tested[0], make_env().fingerprint("train"), True)
+    env, bad = make_env(), readers.BadRows(skip=config.skip_bad_rows)
+    data = readers.ExampleFile(path, field=config.field, skip_bad_rows=config.skip_bad_rows)
     won = {}
     for number, chat in enumerate(data, start=1):
         if not isinstance(chat, Conversation):
@@ -75,9 +77,9 @@ def teaching(
         if not readers.is_lost(chat):
             won[f"row {number}"] = chat
     with contextlib.closing(env):
-        instruction, opening = _start(env, config.eval.splits[0])
-        leaks = _leaks(won, env, _tested_splits(config, env))
-    if leaks and not config.data.skip_bad_rows:
+        instruction, opening = _start(env, tested[0])
+        leaks = _leaks(won, env, _tested_splits(tested, env))
+    if leaks and not config.skip_bad_rows:
         raise InputError(
             f"{next(iter(leaks.values()))} Of {path}, {readers.counted(len(leaks), 'episode')} "
             "may teach held-out tasks. Give episodes of training tasks, or leave these out with "
@@ -113,9 +115,9 @@ def teaching(
     return DemonstrationSource(make, _HELD_OUT, data.fingerprint(), False, sources)
 
 
-def _tested_splits(config: ConfigDict, env: Environment) -> list[str]:
+def _tested_splits(tested: Sequence[str], env: Environment) -> list[str]:
     """Those that the run reports or tunes on, and the environment's own tests."""
-    own = (*config.eval.splits, config.eval.get("tuning_split"), env.splits[-1], *env.other_tests)
+    own = (*tested, env.splits[-1], *env.other_tests)
     held_out = (s for s in env.splits if s in own and not overlap.is_for_training(s))
     return [split for split in held_out if overlap.tasks_if_any(env, split)]
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 from etils import epath
-from ml_collections import ConfigDict
 
 from jaxplan.core import turns
 from jaxplan.core.chat import ChatFormat
@@ -17,16 +16,18 @@ from jaxplan.model.from_scratch import TINY_CONTEXT
 from jaxplan.model.tokenizer import texts_of, train_tokenizer
 from jaxplan.model.vocabulary import with_situation_tokens
 from jaxplan.pipeline import models
-from jaxplan.pipeline.training import examples_for, fit, loss_for, settings
+from jaxplan.pipeline.config import TINY, Config
+from jaxplan.pipeline.sections import ModelConfig
+from jaxplan.pipeline.stages import Stage, run_stages
+from jaxplan.pipeline.training import Trainer
 from jaxplan.pipeline.workdir import Workdir
 
 _LAYOUTS = {"sft": (Conversation, '"messages"'), "rpo": (Pair, '"prompt", "chosen" and "rejected"')}
 
 
-def finetune(
-    objective: str, config: ConfigDict, *, model: str, data: epath.PathLike, workdir: epath.PathLike
-) -> Workdir:
-    """Trains by `sft` or `rpo`. All of the data is checked before the workdir is made."""
+def finetune(objective: str, config: Config, data: epath.PathLike, workdir: Workdir) -> None:
+    """Trains `model.source` by `sft` or `rpo`. All data is checked before the workdir is made."""
+    model, trainer = config.model.source or "", Trainer.of(config, workdir)
     records = ExampleFile(data, field=config.data.field, skip_bad_rows=config.data.skip_bad_rows)
     records.check_for_training()
     kind, keys = _LAYOUTS[objective]
@@ -43,49 +44,45 @@ def finetune(
             f"Left out {counted(records.lost, 'lost episode')}, and kept {len(records)}. An "
             "episode is lost if its row says that it failed, or has a reward under 1."
         )
-    if model == models.TINY and config.lora.rank:
+    if model == TINY and config.lora.rank:
         raise InputError("LoRA needs a trained model. Give --model one, or drop lora.rank.")
-    start = models.starting_model(
-        model, config, texts_of(records), Workdir(workdir).checkpoint(objective)
+    start = models.Loader.of(config).starting(
+        model, texts_of(records), workdir.checkpoint(objective)
     )
     if any(map(_has_markers, records)):
         start = with_situation_tokens(start)
-    examples = examples_for(start, records, config)
-    loss_for(config, examples)
+    examples = trainer.examples(start, records)
+    trainer.loss_for(examples)  # A user's loss that can't be found is refused here.
     hashes = {"examples": records.fingerprint()} | models.fingerprints(model)
-    with Workdir.start(
-        workdir, config, command={"name": objective}, data=hashes, model=objective
-    ) as opened:
-        opened.run(
-            [(objective, lambda: fit(opened, objective, start, examples, config, settings(config)))]
-        )
-    return opened
+    with workdir.opened(config, command={"name": objective}, data=hashes, model=objective):
+        stage = Stage.training(objective, lambda: trainer.fit(objective, start, examples))
+        run_stages([stage], workdir)
 
 
-def score(config: ConfigDict, *, model: str, data: epath.PathLike) -> list[dict[str, Any]]:
+def score(config: Config, data: epath.PathLike) -> list[dict[str, Any]]:
     """The summed log-probability and the count of each row's scored tokens."""
-    how = config.data
-    file = ExampleFile(data, field=how.field, skip_bad_rows=how.skip_bad_rows, any_split=True)
+    skips = config.data.skip_bad_rows
+    file = ExampleFile(data, field=config.data.field, skip_bad_rows=skips, any_split=True)
     records = list(file)
-    scorer = models.open_model(model, config)
+    scorer = models.Loader.of(config).open(config.model.source or "")
     examples = tokenise(records, scorer.chat, context=scorer.context)
     rows: list[dict[str, Any]] = []
-    sums = score_examples(scorer, examples, models.packing(config), "scoring")
+    sums = score_examples(scorer, examples, config.train.packing, "scoring")
     for record, example, logprobs in zip(records, examples, sums, strict=True):
         sides = [
             {"logprob": float(logprob), "tokens": sum(int(s.weights.sum()) for s in side)}
             for side, logprob in zip(example.sides, logprobs, strict=False)
         ]
         rows.append(sides[0] if len(sides) == 1 else {"chosen": sides[0], "rejected": sides[1]})
-        if how.skip_bad_rows or file.marked_bad:  # A row's place in the output no longer tells.
+        if skips or file.marked_bad:  # A row's place in the output no longer tells.
             rows[-1]["source"] = record.source
     return rows
 
 
-def chat_for(model: str | None, records: Records, config: ConfigDict) -> ChatFormat:
+def chat_for(model: str | None, records: Records, words: int) -> ChatFormat:
     """How training would tokenise these, without loading any weights."""
-    if model in (None, models.TINY):
-        return ChatFormat(train_tokenizer(texts_of(records), config.tiny.words))
+    if model in (None, TINY):
+        return ChatFormat(train_tokenizer(texts_of(records), words))
     chat = models.source_at(model or "").chat()
     if not any(map(_has_markers, records)):
         return chat
@@ -93,10 +90,10 @@ def chat_for(model: str | None, records: Records, config: ConfigDict) -> ChatFor
     return ChatFormat(chat.tokenizer)
 
 
-def context_for(model: str | None, config: ConfigDict) -> int:
-    if model in (None, models.TINY):
-        return config.model.context or TINY_CONTEXT
-    return config.model.context or models.source_at(model or "").config.context
+def context_of(model: ModelConfig) -> int:
+    if not model.source or model.source == TINY:
+        return model.context or TINY_CONTEXT
+    return model.context or models.source_at(model.source).config.context
 
 
 def _has_markers(record: Conversation | Pair) -> bool:

@@ -1,26 +1,25 @@
-"""From a config and a `--model` to a model or an engine."""
+"""From what a `--model` names to a model or an engine."""
 
+import dataclasses
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
 from etils import epath
 from jax.sharding import Mesh
-from ml_collections import ConfigDict
 
 from jaxplan.core.errors import InputError
-from jaxplan.data.batch import PackingConfig
 from jaxplan.inference.engine import Engine
+from jaxplan.knowledge.manual import MANUAL_FILE
 from jaxplan.model import devices, loading
-from jaxplan.model.architecture import Adapter, DecoderConfig
 from jaxplan.model.from_scratch import tiny_model
 from jaxplan.model.model import Model, ModelSpec
 from jaxplan.model.replica import generation_spec
 from jaxplan.model.sharding import make_mesh
 from jaxplan.model.sources import Source, open_source, read_model
 from jaxplan.model.storage import MODEL_FILE, Checkpoint
+from jaxplan.pipeline.config import TINY, Config
+from jaxplan.pipeline.sections import LoraConfig, MeshConfig, ModelConfig, TinyConfig
 from jaxplan.pipeline.workdir import Workdir
-
-TINY = "tiny"
 
 
 def source_at(location: epath.PathLike) -> Source:
@@ -29,7 +28,7 @@ def source_at(location: epath.PathLike) -> Source:
     if not workdir.exists():
         return open_source(location)
     if not (name := workdir.description()["model"]):
-        tools = " Its tools export with --tools." if workdir.searches.exists() else ""
+        tools = " Its tools export with --tools." * (workdir.knowledge / MANUAL_FILE).exists()
         raise InputError(f"The workdir {location} trained no model. Give one that did.{tools}")
     if not workdir.finished(name):
         raise InputError(
@@ -39,10 +38,10 @@ def source_at(location: epath.PathLike) -> Source:
     return open_source(workdir.checkpoint(name))
 
 
-def fingerprints(location: str, role: str = "model") -> dict[str, str]:
+def fingerprints(location: str | None, role: str = "model") -> dict[str, str]:
     """These stand for a model in `config.json`, so that a run resumes only with the same one."""
-    if location == TINY:
-        return {role: location}
+    if not location or location == TINY:
+        return {role: location} if location else {}
     source = source_at(location)
     chat = {f"{role}_{part}": value for part, value in source.chat_fingerprints().items()}
     return {role: source.reference.fingerprint} | chat
@@ -76,76 +75,69 @@ def load_model(
     return loading.load_source(source_at(source), lora=lora, seed=seed, mesh=mesh, **options)
 
 
-def open_model(location: epath.PathLike, config: ConfigDict) -> Model:
-    """A model to read with, on the whole mesh."""
-    return read_model(*_located(location, config), frozen=True)
+@dataclasses.dataclass(frozen=True)
+class Loader:
+    """Loads models as a config says. `slots` is how many episodes an engine serves at once."""
 
+    model: ModelConfig
+    mesh: MeshConfig
+    lora: LoraConfig
+    tiny: TinyConfig
+    seed: int
+    slots: int
 
-def open_engine(location: epath.PathLike, config: ConfigDict) -> Engine:
-    source, spec = _located(location, config)
-    return engine(read_model(source, generation_spec(spec), frozen=True), config)
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        slots = config.eval.concurrency
+        return cls(config.model, config.mesh, config.lora, config.tiny, config.seed, slots)
 
+    def make_mesh(self) -> Mesh:
+        """The first call starts JAX, which settles the hosts and the devices."""
+        devices.start(self.mesh.cpu_devices)
+        return make_mesh(data=self.mesh.data, fsdp=self.mesh.fsdp, tensor=self.mesh.tensor)
 
-def check_model(location: epath.PathLike, config: ConfigDict) -> None:
-    """Refuses a model that can't be trained on this mesh, before its weights are fetched."""
-    source, spec = _located(location, config)
-    spec.changed(adapter=adapter_to_train(spec.config, config)).shapes()
-    source.chat()
+    def open(self, location: epath.PathLike) -> Model:
+        """A model to read with, on the whole mesh."""
+        return read_model(*self._located(location), frozen=True)
 
+    def open_engine(self, location: epath.PathLike) -> Engine:
+        source, spec = self._located(location)
+        return self.engine(read_model(source, generation_spec(spec), frozen=True))
 
-def starting_model(
-    location: epath.PathLike,
-    config: ConfigDict,
-    texts: Iterable[str] = (),
-    checkpoints: epath.Path | None = None,
-    apart: Collection[str] = (),
-) -> Model:
-    """The model to train: a stored one, or a new tiny one with a tokenizer made from `texts`.
+    def engine(self, model: Model) -> Engine:
+        return Engine(model, slots=self.slots)
 
-    A run that resumes keeps the tokenizer in its `checkpoints`. Another release may make another.
-    """
-    options = _options(config)
-    if location != TINY:
-        return load_model(location, lora=_lora(config), seed=config.seed, **options)
-    if checkpoints and (checkpoints / MODEL_FILE).exists():
-        texts = Checkpoint(checkpoints).chat().tokenizer
-    return tiny_model(texts, apart=apart, seed=config.seed, **config.tiny, **options)
+    def check(self, location: epath.PathLike) -> None:
+        """Refuses a model that can't be trained on this mesh, before its weights are fetched."""
+        source, spec = self._located(location)
+        spec.changed(adapter=loading.adapter_to_train(spec.config, self.lora.wanted)).shapes()
+        source.chat()
 
+    def starting(
+        self,
+        location: epath.PathLike,
+        texts: Iterable[str] = (),
+        checkpoints: epath.Path | None = None,
+        apart: Collection[str] = (),
+    ) -> Model:
+        """The model to train: a stored one, or a new tiny one with a tokenizer made from `texts`.
 
-def trainable(model: Model, config: ConfigDict) -> Model:
-    """Adds the adapter that the config asks for. A model that has one goes on training that."""
-    return loading.with_lora(model, _lora(config), seed=config.seed)
+        A run that resumes keeps the tokenizer in its `checkpoints`, since a later release may make
+        another of the same texts.
+        """
+        options: dict[str, Any] = self._options() | {"seed": self.seed}
+        if location != TINY:
+            return load_model(location, lora=self.lora.wanted, **options)
+        if checkpoints and (checkpoints / MODEL_FILE).exists():
+            texts = Checkpoint(checkpoints).chat().tokenizer
+        return tiny_model(texts, apart=apart, **self.tiny.model_dump(), **options)
 
+    def with_lora(self, model: Model) -> Model:
+        return loading.with_lora(model, self.lora.wanted, seed=self.seed)
 
-def adapter_to_train(decoder: DecoderConfig, config: ConfigDict) -> Adapter | None:
-    return loading.adapter_to_train(decoder, _lora(config))
+    def _options(self) -> dict[str, Any]:
+        return {"mesh": self.make_mesh()} | self.model.model_dump(exclude={"source"})
 
-
-def engine(model: Model, config: ConfigDict) -> Engine:
-    return Engine(model, slots=config.eval.concurrency)
-
-
-def mesh(config: ConfigDict) -> Mesh:
-    """The first call starts JAX, which settles the hosts and the devices."""
-    devices.start(config.mesh.cpu_devices)
-    return make_mesh(data=config.mesh.data, fsdp=config.mesh.fsdp, tensor=config.mesh.tensor)
-
-
-def packing(config: ConfigDict) -> PackingConfig:
-    return PackingConfig(
-        row_tokens=config.train.row_tokens, rows_per_device=config.train.rows_per_device
-    )
-
-
-def _options(config: ConfigDict) -> dict[str, Any]:
-    keys = ("dtype", "context", "remat", "attention")
-    return {"mesh": mesh(config)} | {key: config.model[key] for key in keys}
-
-
-def _lora(config: ConfigDict) -> dict[str, Any] | None:
-    return config.lora.to_dict() if config.lora.rank else None
-
-
-def _located(location: epath.PathLike, config: ConfigDict) -> tuple[Source, ModelSpec]:
-    options, source = _options(config), source_at(location)
-    return source, loading.source_spec(source, **options)
+    def _located(self, location: epath.PathLike) -> tuple[Source, ModelSpec]:
+        options, source = self._options(), source_at(location)
+        return source, loading.source_spec(source, **options)

@@ -1,6 +1,5 @@
 """Whether a recipe fits some devices, and what would. It needs neither them nor the weights."""
 
-import copy
 import dataclasses
 import itertools
 import math
@@ -8,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from jax.sharding import AbstractMesh, AxisType
-from ml_collections import ConfigDict
 
+from jaxplan.core.config import flatten
 from jaxplan.core.errors import InputError
 from jaxplan.core.turns import SITUATION_TOKENS
 from jaxplan.data.packing import ROW_LENGTHS
@@ -17,12 +16,13 @@ from jaxplan.model.architecture import Compute, DecoderConfig
 from jaxplan.model.from_scratch import TINY_SHAPE, tiny_config
 from jaxplan.model.hardware import Machine
 from jaxplan.model.huggingface.shapes import SHAPES
+from jaxplan.model.loading import adapter_to_train
 from jaxplan.model.model import ModelSpec
 from jaxplan.model.replica import generation_devices
 from jaxplan.model.sharding import AXES, bytes_per_device, mesh_shape
 from jaxplan.pipeline import models
-from jaxplan.pipeline.overrides import configured
-from jaxplan.pipeline.training import settings
+from jaxplan.pipeline.config import TINY, RecipeConfig
+from jaxplan.pipeline.training import train_settings
 from jaxplan.train import memory
 
 Changes = dict[str, Any]
@@ -50,12 +50,12 @@ class Plan:
         return sum(self.generation.values()) <= self.available
 
 
-def decoder_of(config: ConfigDict) -> DecoderConfig:
+def decoder_of(config: RecipeConfig) -> DecoderConfig:
     """The architecture of a recipe's model. At most its `config.json` is downloaded."""
-    if not (source := config.model.get("source")):
+    if not (source := config.model.source):
         raise InputError("This recipe names no model to plan for. Give its config a model.source.")
-    if source == models.TINY:
-        tiny = tiny_config(_TINY_VOCABULARY, **{key: config.tiny[key] for key in TINY_SHAPE})
+    if source == TINY:
+        tiny = tiny_config(_TINY_VOCABULARY, **config.tiny.model_dump(include=set(TINY_SHAPE)))
         return dataclasses.replace(tiny, context=config.model.context or tiny.context)
     decoder = SHAPES.get(source) or models.source_at(source).config
     return dataclasses.replace(
@@ -65,16 +65,16 @@ def decoder_of(config: ConfigDict) -> DecoderConfig:
     )
 
 
-def make_plan(config: ConfigDict, decoder: DecoderConfig, machine: Machine) -> Plan:
-    platform, packing = machine.accelerator.platform, models.packing(config)
-    sizes = {axis: config.mesh[axis] for axis in AXES}
+def make_plan(config: RecipeConfig, decoder: DecoderConfig, machine: Machine) -> Plan:
+    platform, packing = machine.accelerator.platform, config.train.packing
+    sizes, footprint = config.mesh.model_dump(include=set(AXES)), config.footprint()
     spec = ModelSpec(
-        dataclasses.replace(decoder, adapter=models.adapter_to_train(decoder, config)),
+        dataclasses.replace(decoder, adapter=adapter_to_train(decoder, config.lora.wanted)),
         _compute(config),
         _mesh(mesh_shape(machine.devices, **sizes)),
     )
-    state = memory.state_memory(spec, settings(config).make_optimizer())
-    if config.get("rl", {}).get("kl"):
+    state = memory.state_memory(spec, train_settings(config.train).make_optimizer())
+    if footprint.has_reference:
         state["reference"] = bytes_per_device(spec.shapes(frozen=True))
 
     def training(row_tokens: int) -> memory.Parts:
@@ -83,14 +83,13 @@ def make_plan(config: ConfigDict, decoder: DecoderConfig, machine: Machine) -> P
 
     lengths = (n for n in ROW_LENGTHS if sum(training(n).values()) <= machine.usable_memory)
     # The model that was just trained stays where it is, and between rounds so does its optimiser.
-    in_rounds = any(config.get(method, {}).get("rounds", 1) > 1 for method in ("knowself", "rl"))
-    stays = [part for part in state if part in ("weights", "reference", *["optimizer"] * in_rounds)]
+    kept = ("weights", "reference", *["optimizer"] * footprint.plays_between_steps)
     replica = _replica(spec.config, spec.compute, min(machine.per_host, spec.mesh.size))
-    generation: memory.Parts = {part: state[part] for part in stays}
+    generation: memory.Parts = {part: size for part, size in state.items() if part in kept}
     if replica != spec or not spec.config.adapter:
         generation["host's copy"] = bytes_per_device(replica.shapes(frozen=True))
-    engines = 2 if config.get("recipe") == "wkm" else 1  # The knowledge model has its own.
-    generation["KV cache"] = engines * memory.cache_memory(replica, config.eval.concurrency)
+    cache = memory.cache_memory(replica, config.eval.concurrency)
+    generation["KV cache"] = footprint.engines * cache
     return Plan(
         spec,
         training(packing.row_tokens),
@@ -101,30 +100,33 @@ def make_plan(config: ConfigDict, decoder: DecoderConfig, machine: Machine) -> P
 
 
 def changes_that_fit(
-    config: ConfigDict, decoder: DecoderConfig, machine: Machine
+    config: RecipeConfig, decoder: DecoderConfig, machine: Machine
 ) -> Changes | None:
     """Config overrides under which the recipe fits, those that cost least first."""
     for changes in _candidates(config, decoder, machine):
-        changed = configured(copy.deepcopy(config), changes)
+        changed = config.changed(changes)
         try:
             plan = make_plan(changed, decoder, machine)
         except InputError:  # This mesh doesn't divide the model.
             continue
         while plan.trains and not plan.generates and changed.eval.concurrency > _FEWEST_SLOTS:
-            changed.eval.concurrency = changes["eval.concurrency"] = changed.eval.concurrency // 2
-            plan = make_plan(changed, decoder, machine)
+            changes["eval.concurrency"] = changed.eval.concurrency // 2
+            plan = make_plan(changed := config.changed(changes), decoder, machine)
         if plan.trains and plan.generates:
-            return {key: value for key, value in changes.items() if value != config[key]}
+            now = flatten(config.model_dump())
+            return {key: value for key, value in changes.items() if value != now[key]}
     return None
 
 
-def fits_one_host(config: ConfigDict, decoder: DecoderConfig, machine: Machine) -> bool:
+def fits_one_host(config: RecipeConfig, decoder: DecoderConfig, machine: Machine) -> bool:
     """Whether a host of a larger slice or cluster has room for its own copy of the model."""
     replica = _replica(decoder, _compute(config), machine.accelerator.per_host)
     return bytes_per_device(replica.shapes(frozen=True)) < machine.usable_memory
 
 
-def _candidates(config: ConfigDict, decoder: DecoderConfig, machine: Machine) -> Iterator[Changes]:
+def _candidates(
+    config: RecipeConfig, decoder: DecoderConfig, machine: Machine
+) -> Iterator[Changes]:
     """All but LoRA leave the results as they are."""
     train, count = config.train, machine.devices
     ranks = [config.lora.rank, *[_SUGGESTED_RANK] * (not config.lora.rank and not decoder.adapter)]
@@ -137,7 +139,7 @@ def _candidates(config: ConfigDict, decoder: DecoderConfig, machine: Machine) ->
     tensors = [n for n in range(1, widest + 1) if math.gcd(count, decoder.kv_heads) % n == 0]
     # The fewest that leave no more rows than a batch has examples, as further rows would be empty.
     tensors.sort(key=lambda n: max(count // n - train.batch_size, 0))
-    meshes = [tuple(config.mesh[axis] for axis in AXES), *((1, -1, n) for n in tensors)]
+    meshes = [tuple(getattr(config.mesh, axis) for axis in AXES), *((1, -1, n) for n in tensors)]
     for rank, (tokens, per_device), sizes, remat in itertools.product(
         ranks, *map(dict.fromkeys, (rows, meshes, (config.model.remat, "full")))
     ):
@@ -149,7 +151,7 @@ def _candidates(config: ConfigDict, decoder: DecoderConfig, machine: Machine) ->
         }
 
 
-def _compute(config: ConfigDict) -> Compute:
+def _compute(config: RecipeConfig) -> Compute:
     wide = config.model.dtype == "float32"
     return Compute(dtype="float32" if wide else "bfloat16", remat=config.model.remat)
 

@@ -6,18 +6,22 @@ from typing import Any
 
 from etils import epath
 
-from jaxplan.analysis import results
+from jaxplan.analysis.columns import Column, stored_columns
 from jaxplan.analysis.report import page
 from jaxplan.analysis.results import Findings
 from jaxplan.analysis.tables import EXPORTS, Table
 from jaxplan.core import files
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
-from jaxplan.pipeline.identity import differing
+from jaxplan.pipeline.config import Config
+from jaxplan.pipeline.identity import differing, identity_of
+from jaxplan.pipeline.registry import Registry
 from jaxplan.pipeline.studies.folder import studies_at
 from jaxplan.pipeline.workdir import Workdir
 from jaxplan.rollout.episodes import read_episodes
 
+# Seeds of one setting differ in these. A model is told by its hash, and not by its path.
+_NO_MATTER = {"config.seed": None, "config.model.source": None}
 _PICTURES = ("lens/*.png", "plots/*.png", "searches/*.png")
 
 
@@ -35,11 +39,7 @@ def tables_beside(report: epath.Path) -> epath.Path:
     return report.with_name(f"{report.stem}_tables")
 
 
-def tables_of(paths: Sequence[epath.PathLike], against: str | None) -> list[Table]:
-    return results.tables(read_findings(paths), against)
-
-
-def read_findings(paths: Sequence[epath.PathLike]) -> list[Findings]:
+def read_findings(paths: Sequence[epath.PathLike], registry: Registry) -> list[Findings]:
     """Of workdirs and studies. Workdirs that differ only in their seed take the first's name."""
     named: list[tuple[str, Workdir]] = []
     settings: dict[str, dict[str, Any]] = {}
@@ -52,20 +52,27 @@ def read_findings(paths: Sequence[epath.PathLike]) -> list[Findings]:
         if own:
             continue
         workdir = Workdir(path)
-        identity = workdir.identity() | {"config.seed": None}
+        identity = identity_of(workdir.description(), Config()) | _NO_MATTER
         alike = (name for name, other in settings.items() if not differing(identity, other))
         is_taken = path.name in {setting for setting, _ in named}
         name = next(alike, str(path) if is_taken else path.name)
         settings[name] = identity | settings.get(name, {})
         named.append((name, workdir))
-    findings = [_findings(setting, workdir) for setting, workdir in named]
+    findings = [_findings(setting, workdir, registry) for setting, workdir in named]
     _require_distinct(findings, [workdir for _, workdir in named])
     if not any(each.episodes or each.metrics for each in findings):
         raise InputError("Nothing has been trained or played there yet, so there is no report.")
     return findings
 
 
-def _findings(setting: str, workdir: Workdir) -> Findings:
+def columns_of(workdir: Workdir, registry: Registry) -> Sequence[Column]:
+    """Format version 1 stored no columns, so its workdirs get those of their built-in method."""
+    if "columns" in (stored := workdir.description()):
+        return stored_columns(stored["columns"], workdir.config_file)
+    return registry.columns(stored["config"].get("recipe") or stored["command"].get("method", ""))
+
+
+def _findings(setting: str, workdir: Workdir, registry: Registry) -> Findings:
     description, awareness = workdir.description(), workdir.awareness_file
     # The first run is the one that the others are tested against.
     rows = sorted(workdir.results(), key=lambda row: bool(row.get("tuning")))
@@ -79,13 +86,14 @@ def _findings(setting: str, workdir: Workdir) -> Findings:
         warnings=description.get("warnings", ()),
         metrics=workdir.metrics(),
         awareness=files.read_json(awareness)["rows"] if awareness.exists() else [],
-        stages=workdir.stages(),
+        stages=workdir.markers(),
         pictures={
             f"{path.parent.name}/{path.name}": path.read_bytes()
             for pattern in _PICTURES
             for path in sorted(workdir.path.glob(pattern))
         },
         devices=description["devices"],
+        columns=columns_of(workdir, registry),
     )
 
 

@@ -2,11 +2,9 @@
 
 import hashlib
 import statistics
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 from etils import epath
-from ml_collections import ConfigDict
 
 from jaxplan.core.errors import InputError
 from jaxplan.core.intervals import wilson_interval
@@ -17,17 +15,18 @@ from jaxplan.envs.tools import judge
 from jaxplan.envs.tools.env import Equipped, ToolEnvironment
 from jaxplan.envs.tools.toolbox import Toolbox
 from jaxplan.pipeline.comparisons import verdicts_on
+from jaxplan.pipeline.sections import ToolsConfig
 from jaxplan.pipeline.workdir import Workdir
-from jaxplan.rollout.episodes import episodes_by_task, read_episodes
+from jaxplan.rollout.episodes import Tasks, episodes_by_task, read_episodes
+from jaxplan.rollout.limits import Limits
 from jaxplan.rollout.metrics import scored
 
 
-def equipped(make_env: MakeEnvironment, config: ConfigDict) -> Equipped | None:
+def equipped(make_env: MakeEnvironment, config: ToolsConfig) -> Equipped | None:
     """None for an environment with no tools."""
     if not isinstance(make_env(), ToolEnvironment):
         return None
-    settings = {key: value for key, value in config.tools.items() if key != "reference"}
-    maker = Equipped(make_env, Toolbox(**settings))
+    maker = Equipped(make_env, Toolbox(**config.model_dump(exclude={"reference"})))
     maker().check_toolbox()
     return maker
 
@@ -38,10 +37,8 @@ def tools_hash(maker: Equipped) -> str:
     return hashlib.sha256(ascii(described).encode()).hexdigest()
 
 
-def check_reference(
-    maker: Equipped, config: ConfigDict, tasks: Mapping[str, Sequence[str]]
-) -> None:
-    if not (path := config.tools.reference):
+def check_reference(maker: Equipped, path: str | None, tasks: Tasks) -> None:
+    if not path:
         return
     env, theirs = maker(), episodes_by_task(path)
     for task in (task for own in tasks.values() for task in own):
@@ -53,7 +50,7 @@ def check_reference(
 
 
 def record_win_rate(
-    workdir: Workdir, run: str, reference: epath.PathLike, model: LanguageModel, concurrency: int
+    workdir: Workdir, run: str, reference: epath.PathLike, model: LanguageModel, limits: Limits
 ) -> None:
     """Adds `win_rate` to the run's rows. A pair with no verdict is counted, and left out of it."""
     theirs = {episode.task: episode for episode in scored(read_episodes(reference))}
@@ -64,7 +61,7 @@ def record_win_rate(
         return {"split": ours.split, "task": ours.task, "won": won}
 
     path = workdir.data(f"wins_{run}")
-    verdicts = verdicts_on(episodes, compare, "comparisons", concurrency, path)
+    verdicts = verdicts_on(episodes, compare, "comparisons", limits, path)
 
     def figures(split: str) -> dict[str, Any]:
         own = [row["won"] for row in verdicts if row["split"] == split]

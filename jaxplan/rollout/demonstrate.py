@@ -18,10 +18,9 @@ from jaxplan.core.protocols import Environment, Expert, MakeEnvironment
 from jaxplan.core.records import Advice, Conversation, Message, Slip
 from jaxplan.core.rows import Row
 from jaxplan.core.terminal import well_formed
-from jaxplan.rollout.episodes import at_once
 from jaxplan.rollout.guard import Guard, Seat, overlapping
 from jaxplan.rollout.jobs import run_jobs
-from jaxplan.rollout.limits import current_limits
+from jaxplan.rollout.limits import DEFAULT_LIMITS, Limits
 
 
 @dataclasses.dataclass
@@ -90,23 +89,25 @@ class Demonstration:
 
 
 def demonstrate(
-    make_env: MakeEnvironment, scripts: Sequence[DemonstrationSpec]
+    make_env: MakeEnvironment, scripts: Sequence[DemonstrationSpec], limits: Limits = DEFAULT_LIMITS
 ) -> dict[DemonstrationSpec, Conversation]:
     """The conversation of each script that the expert wins within the step limit."""
 
     def row(script: DemonstrationSpec, chat: Conversation, cues: list[str]) -> Row:
         return {"script": script, "chat": chat}
 
-    return {won["script"]: won["chat"] for won in _won(make_env, scripts, row, None)}
+    return {won["script"]: won["chat"] for won in _won(make_env, scripts, row, None, limits)}
 
 
-def store_demonstrations(make_env: MakeEnvironment, tasks: Sequence[str], path: epath.Path) -> None:
+def store_demonstrations(
+    make_env: MakeEnvironment, tasks: Sequence[str], path: epath.Path, limits: Limits
+) -> None:
     """Writes each conversation that the expert wins, with its `task` and each step's cue."""
 
     def row(script: DemonstrationSpec, chat: Conversation, cues: list[str]) -> Row:
         return chat.to_json() | {"task": script.task, "cues": cues}
 
-    _won(make_env, list(map(DemonstrationSpec, tasks)), row, path)
+    _won(make_env, list(map(DemonstrationSpec, tasks)), row, path, limits)
 
 
 def _won(
@@ -114,8 +115,9 @@ def _won(
     scripts: Sequence[DemonstrationSpec],
     row: Callable[[DemonstrationSpec, Conversation, list[str]], Row],
     path: epath.Path | None,
+    limits: Limits,
 ) -> list[Row]:
-    guard = Guard(make_env)
+    guard = Guard(make_env, limits)
 
     async def job(script: DemonstrationSpec) -> Row:
         if not (steps := await _winning_steps(Seat(guard), script)):
@@ -123,8 +125,9 @@ def _won(
         chat = Conversation((*steps[-1].history, steps[-1].turn), source=f"episode {script}")
         return row(script, chat, [step.advice.cue for step in steps])
 
-    in_play = at_once(make_env, current_limits().concurrency)
-    won = run_jobs(job, scripts, label="expert episodes", concurrency=in_play, path=path)
+    won = run_jobs(
+        job, scripts, label="expert episodes", limits=limits.fitted_to(make_env()), path=path
+    )
     if not won:
         hosts.on_lead(lambda: path and path.unlink())
         raise InputError(f"The expert won none of {len(scripts)} episodes, so there is no data.")

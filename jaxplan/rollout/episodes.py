@@ -17,7 +17,7 @@ from jaxplan.core.simulations import exchanged
 from jaxplan.core.terminal import well_formed
 from jaxplan.rollout.guard import Guard, Seat, guarded
 from jaxplan.rollout.jobs import Job, StartAgainError, run_jobs, store_rows, try_jobs
-from jaxplan.rollout.limits import CONCURRENCY
+from jaxplan.rollout.limits import DEFAULT_LIMITS, Limits
 
 Tasks = Mapping[str, Sequence[str]]
 
@@ -29,11 +29,6 @@ class _FailedEpisodeError(OutsideFaultError):
 
     def __str__(self) -> str:
         return cause_of(self.args[0])
-
-
-def at_once(make_env: MakeEnvironment, wanted: int) -> int:
-    """How many episodes may be in play."""
-    return min(wanted, make_env().worker_limit or wanted)
 
 
 def cause_of(failed: Episode) -> str:
@@ -170,21 +165,22 @@ def play_episodes(
     tasks: Tasks,
     *,
     max_steps: int | None = None,
-    concurrency: int = CONCURRENCY,
+    limits: Limits = DEFAULT_LIMITS,
     path: epath.Path | None = None,
     catalogue: Environment | None = None,
 ) -> list[Episode]:
     """An episode for each split's tasks, in order. One that met an outside fault is an error.
 
     With a `path` they are stored, and the next call plays only the errors and what is missing.
-    A `catalogue` gives the environment's name and the task's type for an episode that never began.
+    A `catalogue` gives the worker limit, and the names for an episode that never began.
     """
     stored = read_episodes(path) if path and path.exists() else []
     if stored and all(episode.ending != "error" for episode in stored):
         return stored
     done = {n: episode.to_json() for n, episode in enumerate(stored) if episode.ending != "error"}
-    play, items = _job(make_env, agent, max_steps), _items(tasks)
-    rows, faults = try_jobs(play, items, done, label="episodes", concurrency=concurrency, path=path)
+    play, items = _job(guarded(make_env, limits), agent, max_steps), _items(tasks)
+    limits = limits.fitted_to(catalogue) if catalogue else limits
+    rows, faults = try_jobs(play, items, done, label="episodes", limits=limits, path=path)
     for index, fault in faults.items():
         failed = Episode(_UNKNOWN, *items[index], _UNKNOWN, 0.0, False, (), "error", "", str(fault))
         if isinstance(fault, _FailedEpisodeError):
@@ -203,12 +199,13 @@ def play_for_data(
     tasks: Tasks,
     *,
     max_steps: int | None,
-    concurrency: int,
+    limits: Limits,
     path: epath.Path,
 ) -> list[Episode]:
     """Episodes to learn from. None of them is an error: those fail as in `run_jobs`."""
-    play, items = _job(make_env, agent, max_steps), _items(tasks)
-    rows = run_jobs(play, items, label="episodes", concurrency=concurrency, path=path)
+    play, items = _job(guarded(make_env, limits), agent, max_steps), _items(tasks)
+    limits = limits.fitted_to(make_env())
+    rows = run_jobs(play, items, label="episodes", limits=limits, path=path)
     return [episode for episode in map(Episode.from_json, rows) if episode.ending != "error"]
 
 
@@ -216,9 +213,7 @@ def _items(tasks: Tasks) -> list[tuple[str, str]]:
     return [(split, task) for split, names in tasks.items() for task in names]
 
 
-def _job(make_env: MakeEnvironment, agent: Agent, max_steps: int | None) -> Job[tuple[str, str]]:
-    guard = guarded(make_env)
-
+def _job(guard: Guard, agent: Agent, max_steps: int | None) -> Job[tuple[str, str]]:
     async def play(item: tuple[str, str]) -> Row:
         episode = await play_episode(guard, agent, split=item[0], task=item[1], max_steps=max_steps)
         return require_no_error(episode).to_json()

@@ -28,7 +28,7 @@ from jaxplan.core.protocols import (
 )
 from jaxplan.core.records import Outcome
 from jaxplan.rollout.jobs import StartAgainError
-from jaxplan.rollout.limits import current_limits
+from jaxplan.rollout.limits import DEFAULT_LIMITS, Limits
 from jaxplan.rollout.workers import Worker, all_workers, take_worker
 
 Result = TypeVar("Result")
@@ -43,8 +43,8 @@ _WRONG_THREAD = re.compile(r"object was created in thread id (\d+)|only works in
 class Guard:
     """Makes environments whose calls have a time limit, and learns where they can be called."""
 
-    def __init__(self, make_env: MakeEnvironment) -> None:
-        self.make_env = make_env
+    def __init__(self, make_env: MakeEnvironment, limits: Limits) -> None:
+        self.make_env, self.timeout = make_env, limits.step_timeout
         self.place: Literal["own", "caller"] | Worker = "own"
         self.waited: dict[str, collections.deque[bool]] = collections.defaultdict(
             lambda: collections.deque([False], _CALLS_REMEMBERED)
@@ -57,8 +57,8 @@ class Guard:
         return env if isinstance(env, Simulating) else seat.proxy(env)
 
 
-def guarded(make_env: MakeEnvironment) -> Guard:
-    return make_env if isinstance(make_env, Guard) else Guard(make_env)
+def guarded(make_env: MakeEnvironment, limits: Limits = DEFAULT_LIMITS) -> Guard:
+    return make_env if isinstance(make_env, Guard) else Guard(make_env, limits)
 
 
 class Seat:
@@ -95,7 +95,7 @@ class Seat:
         """Other episodes go on while the call waits. `name` is the method, for errors."""
         if not self._worker or self._place != "own":
             return self.wait(name, function)
-        deadline = time.monotonic() + current_limits().step_timeout
+        deadline = time.monotonic() + self._guard.timeout
         will_wait = self._has_process or all(self._guard.waited[name])
         answer = self._worker.submit(functools.partial(self._timed, name, function))
         while not (will_wait or answer.done()) and time.monotonic() < deadline:
@@ -116,21 +116,21 @@ class Seat:
         if self._overdue and not self._overdue.done():
             raise EnvironmentFailedError("An earlier call of the environment has not returned.")
         answer = self._worker.submit(functools.partial(self._timed, name, function))
-        concurrent.futures.wait([answer], current_limits().step_timeout)
+        concurrent.futures.wait([answer], self._guard.timeout)
         return self._result(name, answer)
 
     async def step(self, env: Environment, action: str) -> Outcome:
         if not self._is_async:
             return await self.call("step", lambda: env.step(action))
         # The built-in ones wait for tools and servers, which have limits of their own.
-        limit = asyncio.timeout(None if _is_quick(env) else current_limits().step_timeout)
+        limit = asyncio.timeout(None if _is_quick(env) else self._guard.timeout)
         try:
             with in_environment():
                 async with limit:
                     return await cast(AsyncEnvironment, env).step_async(action)
         except EnvironmentFailedError:
             if limit.expired():
-                raise _too_slow("step") from None
+                raise _too_slow("step", self._guard.timeout) from None
             raise
 
     async def leave(self, close: Callable[[], object]) -> None:
@@ -173,7 +173,7 @@ class Seat:
     def _result(self, name: str, answer: concurrent.futures.Future[Result]) -> Result:
         if not answer.done():
             self._overdue = answer
-            raise _too_slow(name)
+            raise _too_slow(name, self._guard.timeout)
         error = answer.exception()
         if isinstance(error, asyncio.CancelledError):  # Of a loop that the environment runs.
             raise EnvironmentFailedError(repr(error))
@@ -209,8 +209,7 @@ def _is_quick(env: Environment) -> bool:
     return is_ours and not env.worker_limit
 
 
-def _too_slow(name: str) -> EnvironmentFailedError:
-    seconds = current_limits().step_timeout
+def _too_slow(name: str, seconds: float) -> EnvironmentFailedError:
     return EnvironmentFailedError(
         f"The environment's {name} gave no answer in eval.step_timeout={seconds:g} seconds."
     )

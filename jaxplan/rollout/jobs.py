@@ -19,7 +19,7 @@ from jaxplan.core.progress import Progress, Saver, logger
 from jaxplan.core.rows import Row
 from jaxplan.core.signals import stop_if_signalled
 from jaxplan.core.waiting import wait_for
-from jaxplan.rollout.limits import current_limits
+from jaxplan.rollout.limits import DEFAULT_LIMITS, Limits
 
 Item = TypeVar("Item")
 Part = TypeVar("Part")
@@ -38,7 +38,7 @@ def run_jobs(
     items: Sequence[Item],
     *,
     label: str,
-    concurrency: int,
+    limits: Limits = DEFAULT_LIMITS,
     path: epath.Path | None = None,
 ) -> list[Row]:
     """Each item's row, in order. They are stored at `path`, and no stored row is made again.
@@ -48,25 +48,25 @@ def run_jobs(
     """
     if path and path.exists():
         return files.read_jsonl(path)
-    rows, faults = try_jobs(job, items, {}, label=label, concurrency=concurrency, path=path)
+    rows, faults = try_jobs(job, items, {}, label=label, limits=limits, path=path)
     if faults:
         causes = [_with_its_task(str(fault), items[index]) for index, fault in faults.items()]
         what = f"{len(faults)} of {len(items)} {label}"
-        if not rows or len(faults) > current_limits().max_errors:
+        if not rows or len(faults) > limits.max_errors:
             raise unfinished(what, causes, len(faults) if rows else None)
         logger.warning(f"eval.max_errors let {what} be left out as errors.{_listed(causes)}")
     return store_rows(rows, path)
 
 
 def gathered(
-    play: Callable[[Item], Iterable[Part]], items: Sequence[Item], label: str
+    play: Callable[[Item], Iterable[Part]], items: Sequence[Item], label: str, limits: Limits
 ) -> list[Part]:
     """All that plain code yields for each item in turn, with faults handled as in `run_jobs`."""
 
     async def job(item: Item) -> Row:
         return {"parts": list(play(item))}
 
-    rows = run_jobs(job, items, label=label, concurrency=1)
+    rows = run_jobs(job, items, label=label, limits=limits.one_at_a_time())
     return [part for row in rows for part in row["parts"]]
 
 
@@ -93,7 +93,7 @@ def try_jobs(
     done: Mapping[int, Row],
     *,
     label: str,
-    concurrency: int,
+    limits: Limits,
     path: epath.Path | None,
 ) -> tuple[dict[int, Row], dict[int, OutsideFaultError]]:
     """By its index, each item's row or its fault. Those that are `done` or saved are not run.
@@ -105,7 +105,7 @@ def try_jobs(
     own = [index for index in range(len(items)) if index not in rows][host.index :: host.count]
     partial = path and path.with_name(f"{path.name}.partial{host.index or ''}")
     progress = Progress(label, len(rows) + len(own), len(rows))
-    outage = max(_FAULTS_OF_AN_OUTAGE, current_limits().max_errors + 1)
+    outage = max(_FAULTS_OF_AN_OUTAGE, limits.max_errors + 1)
 
     def save() -> None:
         if partial and rows:
@@ -143,7 +143,7 @@ def try_jobs(
     async def work_together() -> None:
         showing = asyncio.create_task(show_life())
         try:
-            await asyncio.gather(*(work() for _ in range(concurrency)))
+            await asyncio.gather(*(work() for _ in range(limits.concurrency)))
         finally:
             showing.cancel()
 

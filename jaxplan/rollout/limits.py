@@ -1,11 +1,9 @@
-"""How much a run puts up with from outside. Every rollout inside `limited` keeps to the same."""
+"""How many episodes a rollout has in play, and how much it puts up with from outside."""
 
-import contextlib
-import contextvars
 import dataclasses
-from collections.abc import Iterator
+from typing import Self
 
-CONCURRENCY = 64
+from jaxplan.core.protocols import Environment
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,20 +12,15 @@ class Limits:
 
     step_timeout: float = 120.0
     max_errors: int = 0
-    concurrency: int = CONCURRENCY
+    concurrency: int = 64
+
+    def fitted_to(self, env: Environment) -> Self:
+        """With no more episodes in play than the environment has workers for."""
+        most = env.worker_limit or self.concurrency
+        return dataclasses.replace(self, concurrency=min(self.concurrency, most))
+
+    def one_at_a_time(self) -> Self:
+        return dataclasses.replace(self, concurrency=1)
 
 
-_limits = contextvars.ContextVar[Limits]("limits")
-
-
-def current_limits() -> Limits:
-    return _limits.get(Limits())
-
-
-@contextlib.contextmanager
-def limited(limits: Limits) -> Iterator[None]:
-    token = _limits.set(limits)
-    try:
-        yield
-    finally:
-        _limits.reset(token)
+DEFAULT_LIMITS = Limits()

@@ -4,12 +4,10 @@ import contextlib
 import os
 import time
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 from etils import epath
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.proto.summary_pb2 import Summary
 
 from jaxplan.core import files
 from jaxplan.core.progress import logger
@@ -27,17 +25,19 @@ class TensorBoardWriter:
     """Writes TensorBoard's events, with no thread that a full disk would kill unnoticed."""
 
     def __init__(self, folder: epath.Path, first_step: int, profiled: range) -> None:
+        from tensorboardX.event_file_writer import EventsWriter  # It imports PyTorch if it can.
+
         self._folder, self._profiled, self._trace = folder, profiled, contextlib.ExitStack()
         with files.naming_a_full_disk(folder):
             folder.mkdir(parents=True, exist_ok=True)
             self._writer = EventsWriter(str(folder / "events"), f".{os.getpid()}")
         # TensorBoard then drops what an earlier try logged from this step on.
-        self._write(Event(step=first_step, session_log=SessionLog(status=SessionLog.START)))
+        self._write(step=first_step, session_log={"status": "START"})
         self._profile_before(first_step)
 
     def add(self, step: int, metrics: Mapping[str, float]) -> None:
-        values = [Summary.Value(tag=name, simple_value=value) for name, value in metrics.items()]
-        self._write(Event(step=step, summary=Summary(value=values)))
+        values = [{"tag": name, "simple_value": value} for name, value in metrics.items()]
+        self._write(step=step, summary={"value": values})
         self._profile_before(step + 1)
 
     def flush(self) -> None:
@@ -49,10 +49,11 @@ class TensorBoardWriter:
             self._trace.close()
             self._writer.close()
 
-    def _write(self, event: Event) -> None:
-        event.wall_time = time.time()
+    def _write(self, **fields: Any) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+
         with files.naming_a_full_disk(self._folder):
-            self._writer.write_event(event)
+            self._writer.write_event(Event(wall_time=time.time(), **fields))
 
     def _profile_before(self, step: int) -> None:
         if self._profiled and step == self._profiled.start:

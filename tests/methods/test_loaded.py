@@ -10,7 +10,7 @@ from jaxplan.core import files, markup, replies, tools, turns
 from jaxplan.core.protocols import Retrying
 from jaxplan.core.records import Advice, ToolCall
 from jaxplan.knowledge.manual import Manual
-from jaxplan.methods import METHODS
+from jaxplan.methods import REGISTRY
 from jaxplan.methods.knowself.probe import Case, Label
 from jaxplan.methods.knowself.rules import Rule, save_rules
 from jaxplan.methods.knowself.selectors import UNTRAINED
@@ -18,7 +18,7 @@ from jaxplan.methods.knowself.trained_selector import TrainedSelector
 from jaxplan.methods.wkm import storage
 from jaxplan.methods.wkm.state_base import Transition
 from jaxplan.pipeline import models
-from jaxplan.pipeline.config import base_config
+from jaxplan.pipeline.config import Config
 from jaxplan.pipeline.workdir import Workdir
 from tests.errands import episode
 from tests.helpers import Scripted, chat
@@ -72,7 +72,7 @@ class Thinker(Scripted):
 @pytest.fixture
 def load(tmp_path, monkeypatch):
     """Loads a method from a workdir that has every kind of knowledge."""
-    with Workdir.start(tmp_path, base_config(), command={}, data={}, model="last") as workdir:
+    with (workdir := Workdir(tmp_path)).opened(Config(), command={}, data={}, model="last"):
         played = episode("3 any mug", "look").to_json() | {"instruction": INSTRUCTION}
         files.write_jsonl(workdir.episodes("last"), [played])
     folder = epath.Path(workdir.knowledge)
@@ -83,7 +83,7 @@ def load(tmp_path, monkeypatch):
     storage.save_states(folder, [Transition("Action: drop mug", "drop mug", "wash mug")])
     storage.save_settings(folder, retrieved=0.5, gamma=0.1)
     model = Thinker()
-    monkeypatch.setattr(models, "open_engine", lambda *_: model)
+    monkeypatch.setattr(models.Loader, "open_engine", lambda *_: model)
 
     def loaded(method):
         if method == "synworld":
@@ -105,7 +105,7 @@ def test_a_plain_agent_shows_its_model_a_chat_as_it_is(load):
         assert list(model.prompts[-1]) == messages
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name != "plain"])
+@pytest.mark.parametrize("method", [name for name in REGISTRY.agents if name != "plain"])
 @pytest.mark.parametrize("length", [3, 5])
 def test_a_loaded_agent_acts_alike_on_any_layout(load, method, length):
     agent, model = load(method)
@@ -120,7 +120,7 @@ def test_a_loaded_agent_acts_alike_on_any_layout(load, method, length):
         assert acted(layout) == own
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", REGISTRY.agents)
 def test_every_method_plays_with_a_model_that_thinks_and_runs_on(load, method):
     agent, model = load(method)
     history = list(OWN[:3])

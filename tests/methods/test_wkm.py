@@ -11,8 +11,8 @@ from jaxplan.core import turns, usage
 from jaxplan.knowledge.similarity import TextIndex
 from jaxplan.methods.wkm import agent, chats, storage, writers
 from jaxplan.methods.wkm.state_base import StateBase, Transition
-from jaxplan.pipeline.config import base_config
 from jaxplan.pipeline.evaluation import record_run
+from jaxplan.pipeline.sections import EvalConfig
 from jaxplan.pipeline.workdir import Workdir
 from jaxplan.rollout.demonstrate import DemonstrationSpec, demonstrate
 from jaxplan.rollout.episodes import play_episodes
@@ -77,8 +77,8 @@ def test_retrieval_changes_the_action_below_the_gamma_worked_by_hand(tmp_path, g
     ("make_agent", "reads_plan", "steered"),
     [
         (agent.WkmAgent, True, True),
-        (agent.task_only_agent, True, False),
-        (agent.state_only_agent, False, True),
+        (agent.AGENTS["wkm_task"], True, False),
+        (agent.AGENTS["wkm_state"], False, True),
     ],
 )
 def test_each_form_uses_its_knowledge_and_the_agent_never_reads_a_state(
@@ -121,7 +121,7 @@ def test_a_run_in_which_the_knowledge_had_no_say_gets_no_result(tmp_path, knowle
     player = agent.WkmAgent(setup(tmp_path, gamma=0.5, knows=lambda *_: knowledge))
     workdir = Workdir(tmp_path / "run")
     with pytest.raises(JaxplanError, match=message):
-        record_run(workdir, "wkm", player, Errands, {"train": [TASK]}, base_config())
+        record_run(workdir, "wkm", player, Errands, {"train": [TASK]}, EvalConfig())
     assert workdir.results() == []
 
 

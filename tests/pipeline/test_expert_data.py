@@ -12,9 +12,9 @@ from jaxplan.core.records import Conversation
 from jaxplan.data.overlap import overlaps, row_task
 from jaxplan.data.readers import read_examples
 from jaxplan.envs.alfworld.env import AlfWorld, Households
-from jaxplan.pipeline.agent_config import agent_config
-from jaxplan.pipeline.expert_data import teaching
-from jaxplan.pipeline.overrides import configured
+from jaxplan.pipeline.config import RecipeConfig
+from jaxplan.pipeline.expert_data import demonstration_source
+from jaxplan.pipeline.sections import DataConfig
 from jaxplan.rollout.demonstrate import DemonstrationSpec, demonstrate
 from jaxplan.rollout.episodes import play_episodes
 from tests.helpers import chat, write_rows
@@ -49,9 +49,8 @@ def row(opening, **more):
 def taught(path, *rows, env=Sums, **overrides):
     """The openings of the episodes that a recipe would learn from, beside two that are sound."""
     write_rows(path, [row("2+2"), row("3+3"), *rows])
-    config = agent_config("knowself", env="", model="tiny")
-    config = configured(config, {"expert.data": path, "eval.splits": "valid"} | overrides)
-    recorded = teaching(config, env, held_out=0).make_env()
+    config = RecipeConfig().changed({"eval.splits": "valid"} | overrides)
+    recorded = demonstration_source(str(path), config.data, env, config.eval.splits).make_env()
     return [recorded.reset(task) for task in recorded.tasks("train")][2:]
 
 
@@ -99,26 +98,21 @@ def test_an_opening_that_every_task_has_raises_no_alarm(tmp_path):
 @pytest.mark.parametrize("said", ["Action: sql SELECT 1\nFROM t", "Action:\nsql SELECT 1\nFROM t"])
 def test_an_action_of_several_lines_is_taught_whole(tmp_path, said):
     data = write_rows(tmp_path / "a", [Conversation(chat("2+2", said)).to_json()] * 2)
-    config = agent_config("knowself", env="", model="tiny")
-    config = configured(config, {"expert.data": data, "eval.splits": "test"})
-    (talk,) = demonstrate(
-        teaching(config, Sums, held_out=0).make_env, [DemonstrationSpec("row 1")]
-    ).values()
+    source = demonstration_source(str(data), DataConfig(), Sums, ["test"])
+    (talk,) = demonstrate(source.make_env, [DemonstrationSpec("row 1")]).values()
     assert talk.messages[-1].content.endswith("Action: sql SELECT 1\nFROM t")
 
 
 def test_field_names_the_messages_and_is_refused_where_no_rows_are_read(tmp_path):
     rows = [{"dialogue_v2": row(opening)["messages"]} for opening in ("2+2", "3+3")]
-    config = agent_config("knowself", env="", model="tiny")
-    config = configured(config, {"data.field": "dialogue_v2", "eval.splits": "test"})
+    config = DataConfig(field="dialogue_v2")
     with pytest.raises(jaxplan.InputError, match=r"expert\.data"):
-        teaching(config, Sums, held_out=0)
+        demonstration_source(None, config, Sums, ["test"])
     readable, writable = os.pipe()
     with open(writable, "wb") as pipe, open(readable, "rb"):
         pipe.write(content := json.dumps(rows).encode())
         pipe.close()
-        config.expert.data = f"/dev/fd/{readable}"
-        taught_by = teaching(config, Sums, held_out=0)
+        taught_by = demonstration_source(f"/dev/fd/{readable}", config, Sums, ["test"])
     assert len(taught_by.make_env().tasks("train")) == 2
     assert taught_by.fingerprint == hashlib.sha256(content).hexdigest()
 

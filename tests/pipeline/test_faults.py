@@ -16,12 +16,10 @@ from jaxplan.core import files
 from jaxplan.core.errors import InputError
 from jaxplan.core.terminal import printable
 from jaxplan.pipeline.agent_recipe import AgentRecipe
-from jaxplan.pipeline.config import base_config
-from jaxplan.pipeline.config_files import recipe_config
-from jaxplan.pipeline.overrides import configured
-from jaxplan.pipeline.run import make_recipe
+from jaxplan.pipeline.config import Config
 from jaxplan.pipeline.workdir import Workdir
 from tests import outages
+from tests.helpers import recipe_of
 from tests.lakes import Puddles
 
 ENV = "tests.outages:Parity"
@@ -182,7 +180,7 @@ def test_sigterm_during_garbage_collection_as_a_stage_begins(tmp_path, command, 
 
 def test_a_hash_that_a_workdir_lacks_is_adopted_and_then_held(tmp_path):
     def start(**data):
-        with Workdir.start(tmp_path, base_config(), command={"name": "eval"}, data=data):
+        with Workdir(tmp_path).opened(Config(), command={"name": "eval"}, data=data):
             pass
 
     start(test="a" * 64)
@@ -211,10 +209,10 @@ def test_a_recipe_does_not_go_on_with_other_knowledge(tmp_path, command, capsys,
 
 
 def test_the_recipe_that_rl_starts_from_keeps_the_limits_that_were_given(tmp_path, monkeypatch):
-    def started(config, *_):
-        raise InputError(f"{config.eval.max_errors} errors in {config.eval.step_timeout:g} s")
+    def started(recipe):
+        raise InputError(f"{recipe.limits.max_errors} errors in {recipe.limits.step_timeout:g} s")
 
-    monkeypatch.setattr("jaxplan.methods.rl.recipe.run_recipe", started)
+    monkeypatch.setattr("jaxplan.methods.foresight.recipe.ForesightRecipe.run", started)
     with pytest.raises(InputError, match="3 errors in 7 s"):
         jaxplan.run(
             "foresight_rl_tiny", tmp_path, config={"eval.max_errors": 3, "eval.step_timeout": 7}
@@ -238,9 +236,9 @@ def test_a_task_that_fails_for_good_is_named_and_can_be_left_out_of_a_tokenizer(
     def new_model(recipe, data, texts, apart):
         raise InputError(f"A model of {len(texts)} texts")
 
-    monkeypatch.setattr(AgentRecipe, "new_model", new_model)
+    monkeypatch.setattr(AgentRecipe, "model_for", new_model)
     config = {"env": f"{__name__}:Flooded", "expert.tasks": 8, "foresight.whole_share": 1}
-    first = make_recipe(configured(recipe_config("foresight_tiny"), config), None).expert_tasks[0]
+    first = recipe_of("foresight_tiny", config).expert_tasks[0]
     words = ["run", "foresight_tiny", "--workdir", tmp_path]
     words += [f"--config.{key}={value}" for key, value in config.items()]
     assert command(*words, down=first)[0] == 1

@@ -8,7 +8,7 @@ from jaxplan.cli.main import main
 from jaxplan.core import files
 from jaxplan.core.errors import JaxplanError
 from jaxplan.methods.rl.explorer import Explorer
-from tests.helpers import chat_server, flags, logged
+from tests.helpers import chat_server, flags, logged, undeclared_files
 from tests.lakes import FALLS, WINS
 
 POND, PUDDLES = "tests.lakes:Pond", "tests.lakes:Puddles"
@@ -122,6 +122,7 @@ def trained(tmp_path_factory):
 @pytest.mark.slow
 def test_the_recipe_gives_each_agent_as_many_tokens_and_each_mode_its_rate(trained):
     workdir, runs = trained
+    assert undeclared_files(workdir) == []
     for control in ("invisible", "normal"):
         assert 0 <= runs[control]["training_tokens"] - runs["learned"]["training_tokens"] < 600
     assert (runs["invisible"]["simulation_rate"], runs["forced"]["simulation_rate"]) == (0, 1)
@@ -144,6 +145,7 @@ def test_rl_at_a_high_price_stops_the_calls_and_resumes_as_if_never_stopped(
     start, priced = jaxplan.run("foresight_rl_tiny", tmp_path / "whole", config=config)
     assert priced["simulations"] < start["simulations"]
     assert (tmp_path / "whole/plots/price.png").exists()
+    assert undeclared_files(tmp_path / "whole") == []
 
     tracing = Explorer.tracing
 

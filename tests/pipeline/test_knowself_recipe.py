@@ -17,7 +17,7 @@ from jaxplan.cli.main import main
 from jaxplan.core import files
 from jaxplan.model.storage import Checkpoint
 from tests import stored_runs
-from tests.helpers import chat_server
+from tests.helpers import chat_server, undeclared_files
 
 pytestmark = pytest.mark.slow
 
@@ -71,6 +71,10 @@ def test_the_results_have_every_run_and_base_has_as_many_tokens(workdir):
     assert base["training_tokens"] - knowself["training_tokens"] < 1500
     assert (knowself["selector"], knowself["episodes"]) == ("trained", 3)
     assert knowself["games"].startswith("generated households")
+
+
+def test_the_stages_declare_all_that_they_make(workdir):
+    assert undeclared_files(workdir) == []
 
 
 def test_a_tiny_recipe_splits_the_cpu_into_devices(workdir):

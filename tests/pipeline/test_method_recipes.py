@@ -9,11 +9,8 @@ import jaxplan
 from jaxplan.cli.main import main
 from jaxplan.core import files, turns
 from jaxplan.data.readers import read_examples
-from jaxplan.methods.eto.recipe import EtoRecipe
-from jaxplan.methods.knowagent.recipe import KnowAgentRecipe
 from jaxplan.pipeline.config_files import recipe_config
-from jaxplan.pipeline.overrides import configured
-from tests.helpers import chat_server, write_rows
+from tests.helpers import chat_server, recipe_of, undeclared_files, write_rows
 
 ENV = "tests.errands:Errands"
 PLAY = {"mesh.data": 1, "mesh.fsdp": 1, "eval.max_tokens": 32, "eval.concurrency": 8}
@@ -27,6 +24,7 @@ SMALL = PLAY | {
 
 def run(recipe, workdir, **changes):
     rows = jaxplan.run(recipe, workdir, config=SMALL | changes)
+    assert undeclared_files(workdir) == []
     return {row["name"]: row for row in rows}  # Of two splits, the unseen one.
 
 
@@ -120,8 +118,8 @@ def test_eto_runs_dpo_from_the_last_model_on_recorded_trajectories_and_keeps_its
         run("eto_tiny", tmp_path / "run", **how)
     write_rows(tmp_path / "data.jsonl", rows)
     changes = SMALL | how | {"eval.tuning_split": "train"}
-    recipe = EtoRecipe(configured(recipe_config("eto_tiny"), changes), None)
-    taught = recipe.teaching.playable(recipe.expert_tasks, env).values()
+    recipe = recipe_of("eto_tiny", changes)
+    taught = recipe.playable.values()
     assert sorted([*taught, *recipe.tuning_tasks["train"]]) == sorted(env.tasks("train"))
     runs = run("eto_tiny", workdir := tmp_path / "run", **how | {"dpo.steps": 3})
     for name, rate in (("eto_1", 2e-5), ("eto_2", 1e-5)):
@@ -137,7 +135,7 @@ def test_eto_runs_dpo_from_the_last_model_on_recorded_trajectories_and_keeps_its
 @pytest.mark.parametrize(
     ("recipe", "change", "message"),
     [
-        ("wkm_tiny", "wkm.gammas=0.5,1", "no say"),
+        ("wkm_tiny", "wkm.gammas=0.5,1", "and below 1"),
         ("wkm_tiny", "agent.gamma=1", "no say"),
         ("wkm_tiny", "lora.rank=None", "Set lora.rank"),
         ("wkm_tiny", "wkm.writer=llm", "Set teacher.url"),
@@ -157,7 +155,7 @@ def test_a_bad_config_is_refused_before_any_workdir(tmp_path, capsys, recipe, ch
 
 def test_tuning_on_the_train_split_holds_its_tasks_out_of_training():
     changes = SMALL | {"eval.tuning_split": "train"}
-    recipe = KnowAgentRecipe(configured(recipe_config("knowagent_tiny"), changes), None)
+    recipe = recipe_of("knowagent_tiny", changes)
     held_out = set(recipe.tuning_tasks["train"])
     assert len(held_out) == 2
     assert len(trained := {*recipe.expert_tasks, *recipe.tasks_to_explore()}) == 22

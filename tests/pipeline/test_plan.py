@@ -8,13 +8,11 @@ import jax
 import pytest
 
 from jaxplan.cli.main import main
+from jaxplan.methods import REGISTRY
 from jaxplan.model import hardware
 from jaxplan.model.decoder import param_shapes
 from jaxplan.model.huggingface.shapes import SHAPES
 from jaxplan.model.sharding import make_mesh
-from jaxplan.pipeline import models
-from jaxplan.pipeline.config_files import recipe_config
-from jaxplan.pipeline.overrides import configured
 from jaxplan.pipeline.plan import decoder_of, make_plan
 from jaxplan.train.losses import RpoLoss
 from jaxplan.train.memory import reported_memory
@@ -24,12 +22,12 @@ from tests.processes import in_process
 
 
 def compile_recipe(recipe, devices, report):
-    machine, config = hardware.machine(devices), configured(recipe_config(recipe), {})
+    machine, config = hardware.machine(devices), REGISTRY.recipe_config(recipe, {})
     jax.config.update("jax_num_cpu_devices", machine.devices)
     plan = make_plan(config, decoder_of(config), machine)
     spec = dataclasses.replace(plan.spec, mesh=make_mesh(**plan.spec.mesh.shape))
     step = compiled_from_shapes(
-        spec, RpoLoss(), TrainSettings(learning_rate=1, packing=models.packing(config))
+        spec, RpoLoss(), TrainSettings(learning_rate=1, packing=config.train.packing)
     )
     state = zip(*map(jax.tree.leaves, (step.out_info[0], step.output_shardings[0])), strict=True)
     copies = [

@@ -8,9 +8,9 @@ import pytest
 import jaxplan
 from jaxplan.cli.main import main
 from jaxplan.core.errors import JaxplanError
-from jaxplan.pipeline.studies.cells import cells_of, study_file
-from jaxplan.pipeline.studies.stage_graph import Node, StageGraph
-from jaxplan.pipeline.workdir import Workdir
+from jaxplan.methods import REGISTRY
+from jaxplan.pipeline.config_files import study_file
+from jaxplan.pipeline.studies.cells import cells_of
 from tests import stored_runs
 
 TOY = stored_runs.__file__
@@ -73,21 +73,13 @@ def test_a_cell_is_not_launched_while_another_makes_the_stages_that_it_shares(tm
     assert [job[0] for job in jobs()] == ["sft-0", "sft-1"]
 
 
-def test_a_stage_is_shared_only_if_nothing_before_it_reads_a_key_that_differs():
-    graph = StageGraph({"a": Node(), "b": Node(("a",), ("b.",)), "c": Node(("b",), ("c.",))})
-    own = {"config.b.rate": 1, "config.c.rate": 1, "config.seed": 1}
-
-    def shared(key):
-        return [stage for stage in "abc" if graph.is_shared(stage, own, own | {key: 2})]
-
-    assert list(map(shared, own)) == [["a"], ["a", "b"], []]
-
-
 @pytest.mark.parametrize("recipe", ["knowself_tiny", "alfworld_llama8b"])
 def test_each_built_in_study_has_cells_that_differ_at_any_size(recipe):
     for path in study_file("stages").parent.glob("*.py"):
-        cells = cells_of(path.stem, recipe, [0], {})
-        assert len({(cell.config.to_json(), cell.targets) for cell in cells}) == len(cells) > 0
+        cells = cells_of(REGISTRY, path.stem, recipe, [0], {})
+        assert (
+            len({(cell.config.model_dump_json(), cell.targets) for cell in cells}) == len(cells) > 0
+        )
 
 
 @pytest.mark.parametrize(
@@ -126,7 +118,7 @@ def test_cells_of_one_name_in_two_studies_stay_apart(tmp_path):
 
 @pytest.mark.parametrize("name", ["task_types", "scaling"])
 def test_a_study_keeps_the_recipes_environment_and_model(name):
-    cells = cells_of(name, "webshop_gemma2b", [0], {})
+    cells = cells_of(REGISTRY, name, "webshop_gemma2b", [0], {})
     assert {cell.config.env for cell in cells} == {"webshop"}
     assert all("gemma" in cell.config.model.source for cell in cells if cell.name != "llama8b")
 
@@ -137,10 +129,3 @@ def test_seeds_that_played_different_tasks_are_not_pooled(tmp_path):
         return stored_runs.stored(tmp_path / str(seed), {"run": episodes}, seed=seed)
 
     assert jaxplan.compare(played(0), played(1))["results"].tasks.tolist() == [3, 4]
-
-
-def test_a_stage_whose_checkpoint_was_deleted_is_not_finished(tmp_path):
-    workdir = Workdir(tmp_path)
-    workdir.run([("sft", lambda: workdir.checkpoint("sft").mkdir(parents=True)), ("eval", list)])
-    workdir.checkpoint("sft").rmdir()
-    assert list(workdir.finished_stages()) == ["eval"]

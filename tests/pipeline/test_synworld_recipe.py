@@ -13,7 +13,7 @@ import pytest
 
 from jaxplan.cli.main import main
 from jaxplan.core import files
-from tests.helpers import chat_server, flags, write_rows
+from tests.helpers import chat_server, flags, undeclared_files, write_rows
 from tests.llama_server import KEY_VARIABLE
 
 GUIDE = (pathlib.Path(__file__).parents[2] / "docs/guides/own-agent.md").read_text()
@@ -94,6 +94,7 @@ def test_comparisons_can_be_added_to_a_finished_run(shop):
     with chat_server(shopkeeper) as url:
         assert main(run := [*commands(url)[0], *SMALL]) == 0
         assert main([*run, f"--config.synworld.compare={names}"]) == 0
+    assert undeclared_files(shop / "runs/shop") == []
     runs = results(shop / "runs/shop")
     passed = [name for name in names.split(",") if runs[name]["metrics"]["pass_rate"]]
     # Self-Refine's second edit undoes its first, and a chain can't go back.

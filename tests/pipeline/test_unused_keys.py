@@ -6,21 +6,21 @@ from etils import epath
 
 import jaxplan
 from jaxplan.core.errors import InputError
-from jaxplan.pipeline.config import base_config
-from jaxplan.pipeline.config_files import recipe_config
-from jaxplan.pipeline.identity import require_same, stored_settings
-from jaxplan.pipeline.overrides import configured, require_used
+from jaxplan.methods import REGISTRY
+from jaxplan.pipeline.config import require_used
+from jaxplan.pipeline.config_files import built_in_recipes, recipe_config
+from jaxplan.pipeline.identity import require_same
 from jaxplan.pipeline.studies.cells import cells_of
 
 URL = "http://localhost:1/v1"
 ROOT = pathlib.Path(__file__).parents[2]
-RECIPES = sorted(path.stem for path in ROOT.glob("configs/*.py"))
+RECIPES = sorted(built_in_recipes())
 
 
 def checked(what, overrides, **options):
     if what in RECIPES:
-        return configured(recipe_config(what), overrides, "run")
-    return configured(base_config(), overrides, what, **options)
+        return REGISTRY.recipe_config(what, overrides)
+    return REGISTRY.command_config(what, overrides, **options)
 
 
 @pytest.mark.parametrize(
@@ -84,25 +84,23 @@ def test_a_commands_options_decide_too():
         ("agent.gamma", 0.5, "knowself", "wkm_state"),
         ("agent.simulation_rate", 0.5, "react", "foresight"),
         ("eval.knowledge", "rules.md", "react", "knowself_prompted"),
-        ("eval.knowledge", "rules.md", "plain", "mine:agent"),
+        ("eval.knowledge", "rules.md", "plain", "tests.releases.programs:best_of_three"),
     ],
 )
 def test_an_option_is_refused_by_a_method_that_does_not_read_it(key, value, ignores, reads):
-    with pytest.raises(InputError, match=f"^{key} would have no effect: the method {ignores} "):
+    with pytest.raises(InputError, match=f"^{key} would have no effect: .* the method {ignores} "):
         checked("eval", {key: value}, method=ignores)
     checked("eval", {key: value}, method=reads)
 
 
 def test_a_workdir_resumes_without_an_option_that_its_method_ignored():
-    def identity(bias):
-        config = checked("eval", {"agent.knowledge_bias": bias}).to_dict()
-        return {"command": {"name": "eval", "method": method}, "config": config, "data": {}}
+    def resume(method):
+        stored = {"config": checked("eval", {"agent.knowledge_bias": 2}).model_dump()}
+        require_same(stored, checked("eval", {}, method=method), epath.Path("run/config.json"))
 
-    method = "plain"
-    require_same(stored_settings(identity(2)), identity(0), epath.Path("run/config.json"))
-    method = "knowself"
+    resume("plain")
     with pytest.raises(InputError, match=r"knowledge_bias: was 2\.0, now 0\.0"):
-        require_same(stored_settings(identity(2)), identity(0), epath.Path("run/config.json"))
+        resume("knowself")
 
 
 def recipe_file(folder, start, *lines):
@@ -126,7 +124,7 @@ def test_a_config_file_is_refused_as_the_command_line_is(tmp_path, start, key, v
     with pytest.raises(InputError, match=f"^{key} would have no effect"):
         jaxplan.run(path, tmp_path / "run")
     with pytest.raises(InputError, match=f"^{key} would have no effect"):
-        cells_of("seeds", path, [0], {})
+        cells_of(REGISTRY, "seeds", path, [0], {})
 
 
 @pytest.mark.parametrize(
@@ -142,17 +140,19 @@ def test_a_config_file_is_refused_as_the_command_line_is(tmp_path, start, key, v
 def test_a_config_file_may_inherit_an_idle_key_or_leave_its_use_to_an_override(
     tmp_path, start, lines, overrides, command
 ):
-    config = configured(recipe_config(recipe_file(tmp_path, start, *lines)), overrides, command)
-    assert config.is_locked
+    read = REGISTRY.recipe_config if command == "run" else REGISTRY.read_config
+    assert read(recipe_file(tmp_path, start, *lines), overrides).env == recipe_config(start).env
 
 
 def test_a_study_may_not_vary_a_key_that_its_cells_ignore(tmp_path):
     (path := tmp_path / "betas.py").write_text(
         "def get_cells(config): return {f'b{b}': {'config': {'rpo.beta': b}} for b in (1, 2)}"
     )
-    assert [cell.config.rpo.beta for cell in cells_of(str(path), "eto_tiny", [0], {})] == [1, 2]
+    assert [
+        cell.config.rpo.beta for cell in cells_of(REGISTRY, str(path), "eto_tiny", [0], {})
+    ] == [1, 2]
     with pytest.raises(InputError, match=r"^rpo\.beta would have no effect"):
-        cells_of(str(path), "wkm_tiny", [0], {})
+        cells_of(REGISTRY, str(path), "wkm_tiny", [0], {})
 
 
 def test_a_loaded_agent_refuses_another_methods_option():
@@ -161,10 +161,10 @@ def test_a_loaded_agent_refuses_another_methods_option():
 
 
 def test_a_study_needs_only_one_cell_to_read_a_key():
-    cells = [recipe_config(name) for name in ("wkm_tiny", "eto_tiny")]
-    require_used(["rpo.beta"], cells, "run")
+    cells = [REGISTRY.recipe_config(name, {}) for name in ("wkm_tiny", "eto_tiny")]
+    require_used(["rpo.beta"], cells)
     with pytest.raises(InputError, match=r"rpo\.beta"):
-        require_used(["rpo.beta"], cells[:1], "run")
+        require_used(["rpo.beta"], cells[:1])
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -184,4 +184,8 @@ def test_the_manuals_commands_set_no_key_in_vain():
         options = dict(re.findall(r"--(model|endpoint|method) (\S+)", rest))
         if what in RECIPES and options:
             overrides["endpoint.url"] = options["endpoint"]
-        checked(what, overrides, **options)
+        if options.get("method") == '"$@"':  # One command line serves all that only prompt.
+            for method in ("react", "reflexion", "expel", "knowself_prompted"):
+                checked(what, overrides, **options | {"method": method})
+        else:
+            checked(what, overrides, **options)

@@ -14,7 +14,7 @@ from jaxplan.core.records import Advice, Outcome, Turn
 from jaxplan.envs.alfworld.env import Households
 from jaxplan.rollout.demonstrate import DemonstrationSpec, demonstrate
 from jaxplan.rollout.episodes import play_episodes, play_for_data
-from jaxplan.rollout.limits import Limits, limited
+from jaxplan.rollout.limits import Limits
 from jaxplan.rollout.metrics import summarise
 
 
@@ -51,7 +51,7 @@ def play(agent, tasks=("good", "bad", "trap", "wall"), **options):
 
 
 def test_an_error_counts_in_no_figure_and_only_a_win_is_a_success():
-    episodes = play(obedient, concurrency=2)
+    episodes = play(obedient, limits=Limits(concurrency=2))
     assert [episode.ending for episode in episodes] == ["done", "done", "error", "step_limit"]
     assert episodes[2].error == "RuntimeError: the floor gave way"
     summary = summarise(episodes)
@@ -84,8 +84,7 @@ def test_a_demonstration_that_raises_is_left_out_only_if_that_is_allowed(caplog)
     scripts = [DemonstrationSpec(task) for task in Doors().tasks("test")]
     with pytest.raises(UnfinishedError, match="trap: RuntimeError: the floor gave way"):
         demonstrate(Guided, scripts)
-    with limited(Limits(max_errors=1)):
-        assert list(demonstrate(Guided, scripts)) == [DemonstrationSpec("good")]
+    assert list(demonstrate(Guided, scripts, Limits(max_errors=1))) == [DemonstrationSpec("good")]
     assert "the floor gave way" in caplog.text
     assert "left out 3" in caplog.text
 
@@ -131,7 +130,7 @@ def test_an_interrupted_run_plays_only_what_is_left(tmp_path):
         return await obedient(history)
 
     with pytest.raises(ConnectionError):
-        play(flaky, ["good", "bad"], concurrency=1, path=path)
+        play(flaky, ["good", "bad"], limits=Limits(concurrency=1), path=path)
     assert not path.exists()
     assert play(flaky, ["good", "bad"], path=path) == play(obedient, ["good", "bad"])
     assert played == ["good", "bad", "bad"]
@@ -139,14 +138,20 @@ def test_an_interrupted_run_plays_only_what_is_left(tmp_path):
 
 
 def test_episodes_to_learn_from_hold_no_error(tmp_path):
-    def explore():
+    def explore(max_errors=0):
         tasks, path = {"test": ["good", "trap", "bad"]}, epath.Path(tmp_path / "data.jsonl")
-        return play_for_data(Doors, obedient, tasks, max_steps=None, concurrency=2, path=path)
+        return play_for_data(
+            Doors,
+            obedient,
+            tasks,
+            max_steps=None,
+            limits=Limits(max_errors=max_errors, concurrency=2),
+            path=path,
+        )
 
     with pytest.raises(UnfinishedError, match="trap: RuntimeError"):
         explore()
-    with limited(Limits(max_errors=1)):
-        assert [episode.task for episode in explore()] == ["good", "bad"]
+    assert [episode.task for episode in explore(1)] == ["good", "bad"]
 
 
 def test_episodes_can_be_played_where_an_event_loop_is_running():

@@ -23,7 +23,7 @@ from jaxplan.rollout.demonstrate import DemonstrationSpec, demonstrate
 from jaxplan.rollout.episodes import play_episodes, read_episodes
 from jaxplan.rollout.guard import guarded
 from jaxplan.rollout.jobs import run_jobs
-from jaxplan.rollout.limits import Limits, limited
+from jaxplan.rollout.limits import DEFAULT_LIMITS, Limits
 
 WON = Outcome("Won.", 1.0, done=True, success=True)
 
@@ -47,6 +47,9 @@ class Easy(Environment):
         return WON
 
 
+IMPATIENT = Limits(step_timeout=1.0)
+
+
 async def agent(history):
     await asyncio.sleep(0)
     return Turn("Action: go")
@@ -56,8 +59,8 @@ def play(make_env, player=agent, **options):
     return play_episodes(make_env, player, {"test": list("abcd")}, **options)
 
 
-def endings(make_env, player=agent):
-    return [episode.ending for episode in play(make_env, player)]
+def endings(make_env, player=agent, **options):
+    return [episode.ending for episode in play(make_env, player, **options)]
 
 
 def failing_on_b(method, fail):
@@ -71,8 +74,7 @@ def failing_on_b(method, fail):
 @pytest.fixture
 def hang():
     released = threading.Event()
-    with limited(Limits(step_timeout=1.0)):
-        yield released.wait
+    yield released.wait
     released.set()
 
 
@@ -107,25 +109,26 @@ def test_numpys_numbers_and_lone_surrogates_are_stored(tmp_path):
 
 @pytest.mark.parametrize("method", ["reset", "step"])
 def test_a_call_that_hangs_ends_only_its_own_episode(method, hang):
-    episodes = play(failing_on_b(method, hang))
+    episodes = play(failing_on_b(method, hang), limits=IMPATIENT)
     assert [episode.success for episode in episodes] == [True, False, True, True]
     assert f"{method} gave no answer in eval.step_timeout=1 seconds" in episodes[1].error
 
 
 def test_a_result_stands_if_close_hangs(hang):
-    assert endings(failing_on_b("close", hang)) == ["done"] * 4
+    assert endings(failing_on_b("close", hang), limits=IMPATIENT) == ["done"] * 4
 
 
-def test_an_async_step_has_the_time_limit_too(hang):
+def test_an_async_step_has_the_time_limit_too():
     class Remote(Easy):
         async def step_async(self, action):
             return await asyncio.sleep(1e6 * (self.task == "b"), WON)
 
-    assert ["step_timeout" in (e.error or "") for e in play(Remote)] == [False, True, False, False]
+    episodes = play(Remote, limits=IMPATIENT)
+    assert ["step_timeout" in (e.error or "") for e in episodes] == [False, True, False, False]
 
 
 def test_code_that_is_not_async_has_the_time_limit_too(hang):
-    env = guarded(failing_on_b("step", hang))()
+    env = guarded(failing_on_b("step", hang), IMPATIENT)()
     assert (env.reset("a"), env.step("go"), env.reset("b")) == ("a", WON, "b")
     with pytest.raises(EnvironmentFailedError, match="step_timeout"):
         env.step("go")
@@ -154,11 +157,11 @@ class Taught(Easy, Expert):
         return Advice("Easy.", "go", "always", "go")
 
 
-def demonstrated(make_env):
-    return list(demonstrate(make_env, list(map(DemonstrationSpec, "abcd"))))
+def demonstrated(make_env, limits=DEFAULT_LIMITS):
+    return list(demonstrate(make_env, list(map(DemonstrationSpec, "abcd")), limits))
 
 
-def probed(make_env):
+def probed(make_env, limits=DEFAULT_LIMITS):
     class Model:
         async def generate(self, messages, sampling):
             return Completion("Action: go")
@@ -166,8 +169,8 @@ def probed(make_env):
     async def job(task):
         return (await Probe()(Model(), guard(), DemonstrationSpec(task))).to_json()
 
-    guard = guarded(make_env)
-    return run_jobs(job, "abcd", label="probes", concurrency=4)
+    guard = guarded(make_env, limits)
+    return run_jobs(job, "abcd", label="probes", limits=limits)
 
 
 @pytest.mark.parametrize("gather", [demonstrated, probed])
@@ -185,7 +188,7 @@ def test_an_experts_step_that_hangs_gives_no_data(gather, hang):
             return hang() if self.task == "b" else WON
 
     with pytest.raises(UnfinishedError, match=r"(?s)1 of 4 .*step_timeout"):
-        gather(Stuck)
+        gather(Stuck, IMPATIENT)
 
 
 def test_steps_that_compute_take_turns():

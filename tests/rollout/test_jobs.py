@@ -6,7 +6,7 @@ from etils import epath
 from jaxplan.core import progress
 from jaxplan.core.errors import NoReplyError, UnfinishedError
 from jaxplan.rollout import jobs
-from jaxplan.rollout.limits import Limits, limited
+from jaxplan.rollout.limits import Limits
 
 
 def test_progress_shows_before_the_first_job_ends(monkeypatch, caplog):
@@ -17,7 +17,10 @@ def test_progress_shows_before_the_first_job_ends(monkeypatch, caplog):
         await asyncio.sleep(0.05)
         return {"item": item}
 
-    assert jobs.run_jobs(job, [1, 2], label="slow", concurrency=2) == [{"item": 1}, {"item": 2}]
+    assert jobs.run_jobs(job, [1, 2], label="slow", limits=Limits(concurrency=2)) == [
+        {"item": 1},
+        {"item": 2},
+    ]
     assert caplog.messages[0].startswith("  slow: 0/2, after ")
     assert caplog.messages[-1].startswith("  slow: 2/2, in ")
 
@@ -35,9 +38,11 @@ class Flaky:
         await asyncio.sleep(0)
         return {"item": item}
 
-    def run(self, count, path=None):
+    def run(self, count, path=None, max_errors=0):
         self.tried = []
-        rows = jobs.run_jobs(self, range(count), label="jobs", concurrency=64, path=path)
+        rows = jobs.run_jobs(
+            self, range(count), label="jobs", limits=Limits(max_errors=max_errors), path=path
+        )
         return [row["item"] for row in rows]
 
 
@@ -51,10 +56,9 @@ def test_a_fault_stores_no_row_and_only_its_item_is_run_again(tmp_path):
 
 
 def test_the_advised_limit_gets_past_items_that_fail_for_good_but_not_past_all(caplog):
-    with limited(Limits(max_errors=2)):
-        assert Flaky({1, 3}).run(5) == [0, 2, 4]
-        with pytest.raises(UnfinishedError):
-            Flaky({0, 1}).run(2)
+    assert Flaky({1, 3}).run(5, max_errors=2) == [0, 2, 4]
+    with pytest.raises(UnfinishedError):
+        Flaky({0, 1}).run(2, max_errors=2)
     assert "no reply for 1" in caplog.text
 
 

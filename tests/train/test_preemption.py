@@ -15,8 +15,8 @@ from jaxplan.core import lock
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Conversation
 from jaxplan.model.storage import Checkpoint
-from jaxplan.pipeline.config import base_config
-from jaxplan.pipeline.models import starting_model
+from jaxplan.pipeline.config import Config
+from jaxplan.pipeline.models import Loader
 from tests.helpers import WORDS, chat, flags, logged, opened, write_rows
 from tests.processes import in_process, run_commands, wait_until
 
@@ -102,7 +102,7 @@ def test_sigterm_saves_the_step_in_hand_and_a_second_run_is_locked_out(
 
 def test_a_resumed_run_keeps_its_tokenizer(undisturbed):
     saves = epath.Path(undisturbed.saves)
-    model = starting_model("tiny", base_config(), ["other words now"], saves)
+    model = Loader.of(Config()).starting("tiny", ["other words now"], saves)
     assert model.chat.tokenizer.get_vocab() == Checkpoint(saves).chat().tokenizer.get_vocab()
 
 

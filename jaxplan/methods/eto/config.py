@@ -1,22 +1,32 @@
-"""The config of the ETO recipe: the paper's settings, and those for a tiny model."""
+"""The config of the ETO recipe. The defaults are its authors'."""
 
 from ml_collections import ConfigDict
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from jaxplan.pipeline.agent_config import for_a_tiny_model, tuned_config
-from jaxplan.pipeline.config import stage_section
-
-
-def eto_config(*, env: str, model: str) -> ConfigDict:
-    config = tuned_config("eto", env=env, model=model)
-    config.eto = {"rounds": 3, "later_beta": 0.5, "later_learning_rate": 5e-7}
-    config.dpo = stage_section(learning_rate=1e-6, batch_size=32)
-    config.rpo.update(beta=0.1, alpha=0.0)
-    config.train.batch_size = 64
-    return config.lock()
+from jaxplan.core.config import Section
+from jaxplan.pipeline.agent_config import ExploringConfig
+from jaxplan.pipeline.sections import RpoConfig, StageTrainConfig, TrainConfig
 
 
-def tiny_eto_config(*, env: str) -> ConfigDict:
-    config = for_a_tiny_model(eto_config(env=env, model="tiny"))
-    config.dpo.update(optimizer="adamw", learning_rate=2e-5, batch_size=8, epochs=3.0)
-    config.eto.later_learning_rate = 1e-5
-    return config
+class EtoSection(Section):
+    rounds: PositiveInt = 3
+    """The most rounds. They stop early if the agent loses no task."""
+    later_beta: PositiveFloat = 0.5
+    """Takes the place of `rpo.beta` after the first round."""
+    later_learning_rate: NonNegativeFloat = 5e-7
+    """Takes the place of `dpo.learning_rate` after the first round."""
+
+
+class EtoConfig(ExploringConfig):
+    reads = (*ExploringConfig.reads, "rpo.")
+
+    train: TrainConfig = TrainConfig(batch_size=64)
+    rpo: RpoConfig = RpoConfig(beta=0.1, alpha=0.0)
+    eto: EtoSection = EtoSection()
+    dpo: StageTrainConfig = StageTrainConfig(learning_rate=1e-6, batch_size=32)
+
+    @classmethod
+    def for_a_tiny_model(cls, config: ConfigDict) -> None:
+        super().for_a_tiny_model(config)
+        config.dpo.update(optimizer="adamw", learning_rate=2e-5, batch_size=8, epochs=3.0)
+        config.eto.later_learning_rate = 1e-5

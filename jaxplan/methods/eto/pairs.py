@@ -1,4 +1,4 @@
-"""ETO's data (Song et al. 2024, arXiv 2403.02502): whole trajectories, the expert's preferred."""
+"""ETO's data: pairs of whole trajectories, of which the expert's is preferred."""
 
 from collections.abc import Iterable, Mapping
 

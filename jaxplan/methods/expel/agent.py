@@ -1,4 +1,4 @@
-"""ExpeL (Zhao et al. 2024, arXiv 2308.10144): insights from practice, and similar successes."""
+"""Gathers insights by practising, and prompts an agent with them and with similar successes."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -18,9 +18,10 @@ from jaxplan.core.records import Episode, History, Message, Turn
 from jaxplan.core.waiting import wait_for
 from jaxplan.data.layouts.episodes import chat_of
 from jaxplan.knowledge.similarity import TextIndex
+from jaxplan.methods.prompting import PromptingOptions
 from jaxplan.methods.react.agent import EXAMPLES
 from jaxplan.methods.reflexion.agent import reflexion_agent
-from jaxplan.rollout.episodes import at_once, play_for_data
+from jaxplan.rollout.episodes import play_for_data
 from jaxplan.rollout.tasks import some_tasks
 
 # The prompts are model-written.
@@ -42,7 +43,7 @@ _CONTRAST = "A failed attempt:\n{lost}\n\nA successful attempt at the same task:
 _INSIGHTS = "Insights from earlier tasks:\n{insights}"
 
 _EDITS = r"ADD|(?:EDIT|UPVOTE|DOWNVOTE) \d{1,4}"
-_FILE, _FIRST_VOTES, _SUCCESSES_AT_ONCE, _IN_PLAY = "expel.json", 2, 2, 64
+_FILE, _FIRST_VOTES, _SUCCESSES_AT_ONCE = "expel.json", 2, 2
 
 Votes = dict[str, int]
 
@@ -66,15 +67,15 @@ def expel_agent(setup: AgentSetup) -> Agent:
 
 def gather_experience(setup: AgentSetup, folder: epath.Path) -> None:
     """Practises with Reflexion on training tasks. The pool starts with the worked examples."""
-    make_env = partial(environment, setup)
-    tasks = {"train": some_tasks(make_env(), "train", setup.options["practice_tasks"])}
-    examples = expert_episodes(make_env, 1) if example_count(setup, EXAMPLES) else []
+    make_env, options = partial(environment, setup), setup.options_as(PromptingOptions)
+    tasks = {"train": some_tasks(make_env(), "train", options.practice_tasks)}
+    examples = expert_episodes(make_env, 1, setup.limits) if example_count(setup, EXAMPLES) else []
     episodes = play_for_data(
         make_env,
         reflexion_agent(setup),
         tasks,
         max_steps=setup.max_steps,
-        concurrency=at_once(make_env, _IN_PLAY),
+        limits=setup.limits,
         path=folder / "practice.jsonl",
     )
     episodes = [e for e in episodes if e.success and not e.counts.get("cut_replies")]
@@ -88,7 +89,7 @@ def gather_experience(setup: AgentSetup, folder: epath.Path) -> None:
     if not (insights := hosts.on_lead(extract)):
         logger.warning("No insight came of the practice, so ExpeL has only its similar successes.")
     chats = [[message.to_json() for message in chat] for chat in successes]
-    kept = insights[: setup.options["insights"]]
+    kept = insights[: options.insights]
     files.write_json(folder / _FILE, {"insights": kept, "successes": chats})
 
 

@@ -4,12 +4,20 @@ from collections.abc import Callable
 
 from jaxplan.agents.setup import AgentSetup
 from jaxplan.core import simulations, turns
+from jaxplan.core.config import Share
 from jaxplan.core.protocols import Agent
 from jaxplan.core.records import History, Turn
-from jaxplan.methods.foresight.voice import Voice, may_simulate, tried_plans
+from jaxplan.methods.foresight.voice import Voice, VoiceOptions, may_simulate, tried_plans
 
 # From the history at the start of a step to the chance that it is made to simulate, if it is.
 Rate = Callable[[History], float | None]
+
+
+class ForesightOptions(VoiceOptions):
+    simulation_rate: Share | None = None
+    """The chance that a step is made to simulate. The other steps are barred from it."""
+    afresh: bool = True
+    """Samples each further plan from the step's start, before the predictions were read."""
 
 
 def foresight_agent(voice: Voice, rate: Rate = lambda _: None, *, afresh: bool = True) -> Agent:
@@ -37,8 +45,8 @@ def foresight_agent(voice: Voice, rate: Rate = lambda _: None, *, afresh: bool =
 
 
 def stored_agent(setup: AgentSetup) -> Agent:
-    rate, afresh = setup.options.get("simulation_rate"), setup.options.get("afresh", True)
-    return foresight_agent(Voice.of(setup), lambda _: rate, afresh=afresh)
+    own = setup.options_as(ForesightOptions)
+    return foresight_agent(Voice.of(setup), lambda _: own.simulation_rate, afresh=own.afresh)
 
 
 def _opening(history: History, chance: float | None) -> str:

@@ -1,13 +1,20 @@
 """Why an agent with a world model lost an episode: by rule, or as an LLM judges."""
 
+import collections
 import re
-from typing import Literal
+from typing import Any, Literal
 
 from jaxplan.core import asking, simulations, turns
 from jaxplan.core.help import WorldModelCall
 from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.records import Episode
+from jaxplan.core.rows import Row
 from jaxplan.methods.foresight import prompts
+from jaxplan.pipeline.comparisons import place_of, verdicts_on
+from jaxplan.pipeline.workdir import Workdir
+from jaxplan.rollout.episodes import read_episodes
+from jaxplan.rollout.limits import Limits
+from jaxplan.rollout.metrics import scored
 
 Cause = Literal["no_call", "world_model", "query", "reading", "action", "unjudged"]
 JUDGED: tuple[Cause, ...] = ("query", "reading", "action")
@@ -40,6 +47,27 @@ async def cause_by_judge(judge: LanguageModel, episode: Episode) -> Cause:
     )
     about = f"the cause of losing {episode.task}"
     return await asking.ask(judge, prompt, _one_cause, about=about) or "unjudged"
+
+
+def record_causes(workdir: Workdir, run: str, judge: LanguageModel | None, limits: Limits) -> None:
+    """Adds the count of lost episodes for each cause, and stores each episode's."""
+
+    async def attribute(episode: Episode) -> Row:
+        cause = await cause_by_judge(judge, episode) if judge else cause_by_rule(episode)
+        return {"env": episode.env, "split": episode.split, "task": episode.task, "cause": cause}
+
+    lost = [
+        episode for episode in scored(read_episodes(workdir.episodes(run))) if not episode.success
+    ]
+    verdicts = verdicts_on(lost, attribute, "causes", limits, workdir.data(f"causes_{run}"))
+
+    def causes(row: Row) -> dict[str, Any]:
+        own = (each for each in verdicts if place_of(each) == place_of(row))
+        counts = collections.Counter(each["cause"] for each in own)
+        was_judged = judge and counts.keys() & JUDGED
+        return {"causes": dict(counts), "causes_by": "model-labelled" if was_judged else "rule"}
+
+    workdir.record([row | causes(row) for row in workdir.results() if row["name"] == run])
 
 
 def _plain_cause(episode: Episode) -> Cause | None:

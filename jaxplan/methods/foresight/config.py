@@ -1,50 +1,71 @@
-"""The configs of the foresight study, and of training an agent to simulate."""
+"""The configs of training an agent to simulate, and of the study of an untrained one."""
+
+from typing import Literal
 
 from ml_collections import ConfigDict
-from ml_collections.config_dict import placeholder
+from pydantic import NonNegativeInt, PositiveInt
 
+from jaxplan.core.config import Section, Share
 from jaxplan.methods.foresight.training_data import CALLS
-from jaxplan.pipeline.agent_config import agent_config, for_a_tiny_model
-from jaxplan.pipeline.config import PAPER_RPO, base_config, stage_section
+from jaxplan.pipeline.agent_config import AgentConfig, WarmStartExpertConfig
+from jaxplan.pipeline.config import RecipeConfig
+from jaxplan.pipeline.sections import ON_PAIRS, StageTrainConfig, WorldConfig
 
-GRIDS = "frozenlake+sokoban"
+# Both recipes have a run for each mode, so neither reads `world.mode`.
+_WORLD = tuple(f"world.{key}" for key in WorldConfig.model_fields if key != "mode")
 
-
-def study_config(*, env: str) -> ConfigDict:
-    """For a model that follows instructions, behind a server or at `model.source`."""
-    config = base_config()
-    config.recipe, config.env, config.model.source = "foresight_study", env, placeholder(str)
-    config.endpoint.url, config.eval.splits = placeholder(str), placeholder(tuple)
-    config.study = {"method": "foresight", "runs": ("normal", "forced", "loop", "hypotheses")}
-    config.agent.update(prefill=False, afresh=False)
-    return config.lock()
+Run = Literal["invisible", "normal", "forced", "loop", "hypotheses"]
 
 
-def foresight_config(*, env: str, model: str) -> ConfigDict:
-    config = agent_config("foresight", env=env, model=model)
-    config.eval.splits, config.world.calls = ("test",), CALLS
-    config.expert.update(tasks=4000)
-    config.expert.warm_share = 0.5
-    config.foresight = {
-        "whole_share": 1.0,
-        "tries": 4,
-        "follow_rate": 0.5,
-        "pair_tasks": placeholder(int),
-        "noises": (0.05, 0.15, 0.5),
-        "world_tasks": 0,
-        "world_episodes": placeholder(int),
-    }
-    config.stage2 = stage_section(**PAPER_RPO)
-    return config.lock()
+class ForesightSection(Section):
+    whole_share: Share = 1.0
+    """The share of episodes that are shown whole. The rest stop after their first step."""
+    tries: PositiveInt = 4
+    """How many of the agent's plans a step's label is made from."""
+    follow_rate: Share = 0.5
+    """How often a failing plan is played, if that can be undone, so that a recovery follows."""
+    pair_tasks: PositiveInt | None = None
+    """The tasks that RPO's pairs come from, if not all."""
+    noises: tuple[Share, ...] = (0.05, 0.15, 0.5)
+    """Adds a run with each of these as `world.noise`."""
+    world_tasks: NonNegativeInt = 0
+    """The tasks that a world model is trained on. With 0, none is trained."""
+    world_episodes: PositiveInt | None = None
+    """The episodes that are played with that world model, if not all."""
 
 
-def tiny_foresight_config(*, env: str) -> ConfigDict:
-    config = for_a_tiny_model(foresight_config(env=env, model="tiny"))
-    config.expert.update(tasks=50_000, warm_share=0.92)
-    config.foresight.update(whole_share=0.06, pair_tasks=1500, world_tasks=1000, world_episodes=60)
-    config.warm.update(learning_rate=3e-3, epochs=1.0, batch_size=32)
-    config.train.update(learning_rate=1.5e-3, epochs=1.0, batch_size=16, observation_weight=0.0)
-    config.stage2.update(optimizer="adamw", learning_rate=1e-5, schedule="linear", batch_size=16)
-    # Only a lost agent that simulates at every step gets further, and it takes most of the time.
-    config.eval.max_tokens, config.model.context = 64, 2560
-    return config
+class ForesightConfig(AgentConfig):
+    reads = (*AgentConfig.reads, "rpo.", *_WORLD)
+
+    expert: WarmStartExpertConfig = WarmStartExpertConfig(tasks=4000, warm_share=0.5)
+    world: WorldConfig = WorldConfig(calls=CALLS)
+    foresight: ForesightSection = ForesightSection()
+    stage2: StageTrainConfig = ON_PAIRS
+
+    @classmethod
+    def for_a_tiny_model(cls, config: ConfigDict) -> None:
+        super().for_a_tiny_model(config)
+        config.expert.update(tasks=50_000, warm_share=0.92)
+        config.foresight.update(whole_share=0.06, pair_tasks=1500)
+        config.foresight.update(world_tasks=1000, world_episodes=60)
+        config.warm.update(learning_rate=3e-3, epochs=1.0, batch_size=32)
+        config.train.update(learning_rate=1.5e-3, epochs=1.0, batch_size=16, observation_weight=0.0)
+        config.stage2.update(
+            optimizer="adamw", learning_rate=1e-5, schedule="linear", batch_size=16
+        )
+        # Only a lost agent that simulates at every step gets further, and it takes the most time.
+        config.eval.max_tokens, config.model.context = 64, 2560
+
+
+class StudySection(Section):
+    method: str = "foresight"
+    """The agent of the runs `invisible`, `normal` and `forced`."""
+    runs: tuple[Run, ...] = ("normal", "forced", "loop", "hypotheses")
+    """The runs that are compared with `invisible`, task by task."""
+
+
+class StudyConfig(RecipeConfig):
+    reads = (*RecipeConfig.reads, "endpoint.", *_WORLD)
+    agent_key = "study.method"
+
+    study: StudySection = StudySection()

@@ -1,17 +1,22 @@
 """Multi-hypothesis simulation: propose several plans, simulate each, choose."""
 
+from pydantic import PositiveInt
+
 from jaxplan.agents.setup import AgentSetup
 from jaxplan.core import simulations, turns
 from jaxplan.core.protocols import Agent
 from jaxplan.core.records import History, Turn
-from jaxplan.methods.foresight.voice import Voice, may_simulate, tried_plans
+from jaxplan.methods.foresight.voice import Voice, VoiceOptions, may_simulate, tried_plans
 
-HYPOTHESES = 3
+
+class HypothesesOptions(VoiceOptions):
+    hypotheses: PositiveInt = 3
+    """The plans that are proposed and simulated before each action, up to `world.calls`."""
 
 
 def hypotheses_agent(setup: AgentSetup) -> Agent:
     """Makes an agent that proposes each plan blind to the others' results, and then chooses."""
-    voice, count = Voice.of(setup), setup.options.get("hypotheses", HYPOTHESES)
+    voice, count = Voice.of(setup), setup.options_as(HypothesesOptions).hypotheses
 
     async def act(history: History) -> Turn:
         start = simulations.step_start(history)

@@ -1,4 +1,9 @@
-"""Teaches an agent when to simulate, beside agents that get as many training tokens."""
+"""Teaches an agent when to simulate, beside agents that get as many training tokens.
+
+1. Train on the expert's episodes by SFT.
+2. On new tasks, label a step as needing a simulation if the agent's own plans fail there.
+3. Train by SFT on episodes that simulate at just those steps, and then by RPO on its mistakes.
+"""
 
 import functools
 import itertools
@@ -7,23 +12,22 @@ import statistics
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
 
-from ml_collections import ConfigDict
-
-from jaxplan.core import files, images, simulations, turns
+from jaxplan import AgentRecipe, Stage
+from jaxplan.core import images, simulations, turns
 from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.progress import logger
 from jaxplan.core.rows import Row
 from jaxplan.envs.world.learned import transitions
 from jaxplan.methods.foresight import training_data
+from jaxplan.methods.foresight.agent import stored_agent
+from jaxplan.methods.foresight.config import ForesightConfig
 from jaxplan.methods.foresight.labels import LabelledEpisode, LabelledStep, Labeller
 from jaxplan.methods.foresight.runs import EXACT, Runs
 from jaxplan.methods.foresight.voice import Voice
 from jaxplan.model.vocabulary import with_situation_tokens
 from jaxplan.pipeline import world
-from jaxplan.pipeline.agent_recipe import TOKENIZER_EPISODES, AgentRecipe
-from jaxplan.pipeline.workdir import Stage
+from jaxplan.pipeline.agent_recipe import TOKENIZER_EPISODES
 from jaxplan.rollout.demonstrate import Demonstration, DemonstrationSpec
-from jaxplan.rollout.episodes import at_once
 from jaxplan.rollout.guard import guarded
 from jaxplan.rollout.jobs import gathered, run_jobs
 
@@ -31,39 +35,50 @@ _LEARNED = ("learned_sft", "learned")
 
 
 class ForesightRecipe(AgentRecipe):
+    config: ForesightConfig
     final_model = "learned"
 
-    def __init__(self, config: ConfigDict, data_dir: str | None) -> None:
-        if config.expert.data:
+    def stages(self) -> list[Stage]:
+        return [
+            Stage("expert", self._demonstrate, makes=["data/expert.jsonl"]),
+            Stage.training("warm", self._warm_start, reads=["warm."]),
+            Stage("labels", self._label, reads=["foresight.tries"], makes=["data/labels.jsonl"]),
+            Stage.training("learned_sft", self._stage_1, makes=["data/turns.jsonl"]),
+            Stage(
+                "negatives", self._collect_pairs, makes=["data/negatives.jsonl", "data/pairs.jsonl"]
+            ),
+            Stage.training("learned", self._stage_2, reads=["rpo.", "stage2."]),
+            *(
+                Stage.training(
+                    run, functools.partial(self._control, run), makes=[f"data/{run}.jsonl"]
+                )
+                for run in ("invisible", "normal")
+            ),
+            Stage.training(
+                "world",
+                self._learn_world,
+                after=["warm"],
+                makes=["data/transitions.jsonl"],
+                when=self.config.foresight.world_tasks,
+            ),
+            *Runs(self, self.config.foresight).stages(),
+        ]
+
+    def check(self) -> None:
+        if self.config.expert.data:
             raise InputError("This recipe checks plans in the environment. Drop expert.data.")
-        super().__init__(config, data_dir)
-        self._how, tasks = config.foresight, self.expert_tasks
+        super().check()
         # The agent is labelled on tasks that it has not trained on.
-        warm = round(config.expert.warm_share * len(tasks))
-        self._warm_tasks, self._label_tasks = tasks[:warm], tasks[warm:]
+        self._warm_tasks, self._label_tasks = self.split_tasks(self.config.expert.warm_share)
         if not (self._warm_tasks and self._label_tasks):
             raise InputError(
                 "expert.warm_share must leave tasks for the warm start and the labels."
             )
         # What an agent is taught from is true, whatever world model it is tested with.
-        self._lent = world.lending(self.make_env, config, mode="normal", **EXACT)
-        self._guarded, self._guarded_lent = guarded(self.make_env), guarded(self._lent)
-        self._runs = Runs(self)
+        self._simulating = guarded(self.with_world_model(mode="normal", **EXACT), self.limits)
+        self._guarded = guarded(self.make_env, self.limits)
+        world.check_world(self.make_env, self.config.world)
         self._require_text_and_plans()
-
-    def own_stages(self) -> list[Stage]:
-        controls = [(run, functools.partial(self._control, run)) for run in ("invisible", "normal")]
-        return [
-            ("expert", self._demonstrate),
-            ("warm", self._warm_start),
-            ("labels", self._label),
-            ("learned_sft", self._stage_1),
-            ("negatives", self._collect_negatives),
-            ("learned", self._stage_2),
-            *controls,
-            *([("world", self._learn_world)] if self._how.world_tasks else []),
-            *self._runs.stages(),
-        ]
 
     def _require_text_and_plans(self) -> None:
         env = self.make_env()
@@ -81,7 +96,11 @@ class ForesightRecipe(AgentRecipe):
 
     def _steps(self, task: str) -> int | None:
         """Most of the planning is in the first step, and most of the tokens in the others."""
-        return None if random.Random(f"whole {task}").random() < self._how.whole_share else 1
+        return (
+            None
+            if random.Random(f"whole {task}").random() < self.config.foresight.whole_share
+            else 1
+        )
 
     def _demonstrate(self) -> None:
         async def job(task: str) -> Row:
@@ -97,8 +116,7 @@ class ForesightRecipe(AgentRecipe):
         signs = {word for text in texts for word in text.split() if len(word) == 1}
         actions = {action.split()[-1] for text in texts for action in simulations.plan_in(text)}
         openers = {text.split()[1] for text in texts if text.startswith(f"{turns.THOUGHT} ")}
-        model = self.new_model("expert", texts, signs | actions | openers)
-        self.fit("warm", model, self.examples(model, "expert"), self.config.warm)
+        self.warm_start("expert", texts, signs | actions | openers)
 
     def _likely_texts(self) -> list[str]:
         """Simulations like those to come, for a tokenizer that is made before them."""
@@ -108,7 +126,7 @@ class ForesightRecipe(AgentRecipe):
             plan = simulations.plan_in(turn.content)
             wrong = (plan[::-1], plan[1:], plan[:1] * len(plan), plan[:-1])
             episode = LabelledEpisode(task, (LabelledStep(turn, wrong),))
-            env = self._guarded_lent()
+            env = self._simulating()
             chat = await training_data.chat_for(env, episode, training_data.where_needed, 0)
             return {"texts": [m.content.removeprefix(turns.SIMULATION) for m in chat.messages]}
 
@@ -117,13 +135,19 @@ class ForesightRecipe(AgentRecipe):
             return (message.content for message in last.messages)
 
         tasks, label = self._warm_tasks[:TOKENIZER_EPISODES], "episodes for the tokenizer"
-        rows = run_jobs(simulated, tasks, label=label, concurrency=1)
+        rows = run_jobs(simulated, tasks, label=label, limits=self.limits.one_at_a_time())
         texts = [text for row in rows for text in row["texts"]]
-        return texts + gathered(predicted, tasks[: self._how.world_tasks], label)
+        return texts + gathered(
+            predicted, tasks[: self.config.foresight.world_tasks], label, self.limits
+        )
 
     def _label(self) -> None:
-        voice = Voice.of(self.setup(self.models.engine("warm")))
-        label = Labeller(voice=voice, tries=self._how.tries, follow_rate=self._how.follow_rate)
+        voice = Voice.of(self.setup(self.engine("warm")))
+        label = Labeller(
+            voice=voice,
+            tries=self.config.foresight.tries,
+            follow_rate=self.config.foresight.follow_rate,
+        )
 
         async def job(task: str) -> Row:
             script = DemonstrationSpec(task, self.config.seed)
@@ -135,10 +159,10 @@ class ForesightRecipe(AgentRecipe):
         logger.info(f"  of {len(probed)} steps that need a new plan, {hard} need a simulation")
 
     def _labelled(self) -> list[LabelledEpisode]:
-        return list(map(LabelledEpisode.from_json, files.read_jsonl(self.workdir.data("labels"))))
+        return list(map(LabelledEpisode.from_json, self.workdir.read_data("labels")))
 
     def _write_chats(self, name: str, placement: training_data.Placement) -> None:
-        make_env = self._guarded if placement is training_data.nowhere else self._guarded_lent
+        make_env = self._guarded if placement is training_data.nowhere else self._simulating
 
         async def job(episode: LabelledEpisode) -> Row:
             chat = await training_data.chat_for(make_env(), episode, placement, self.config.seed)
@@ -148,29 +172,29 @@ class ForesightRecipe(AgentRecipe):
 
     def _stage_1(self) -> None:
         self._write_chats("turns", training_data.where_needed)
-        model = with_situation_tokens(self.models.to_train("warm"), turns.MARKERS)
-        self.fit("learned_sft", model, self.examples(model, "turns", "turns"), {})
+        model = with_situation_tokens(self.to_train("warm"), turns.MARKERS)
+        self.fit("learned_sft", model, self.examples(model, "turns", "turns"))
 
-    def _collect_negatives(self) -> None:
-        agent = self.agent("foresight", "learned_sft")
+    def _collect_pairs(self) -> None:
+        agent = self.agent(stored_agent, "learned_sft")
 
         async def job(episode: LabelledEpisode) -> Row:
-            pairs = await training_data.collect_pairs(self._guarded_lent(), episode, agent)
+            pairs = await training_data.collect_pairs(self._simulating(), episode, agent)
             return {"pairs": [pair.to_json() for pair in pairs]}
 
-        rows = self._store("negatives", job, self._labelled()[: self._how.pair_tasks])
+        rows = self._store("negatives", job, self._labelled()[: self.config.foresight.pair_tasks])
         if not (pairs := [pair for row in rows for pair in row["pairs"]]):
             raise JaxplanError("The stage-1 agent got no step wrong, so stage 2 has no pairs.")
         logger.info(f"  {len(pairs)} pairs")
-        files.write_jsonl(self.workdir.data("pairs"), pairs)
+        self.workdir.write_data("pairs", pairs)
 
     def _stage_2(self) -> None:
-        model = self.models.to_train("learned_sft")
+        model = self.to_train("learned_sft")
         self.fit("learned", model, self.examples(model, "pairs", "pairs"), self.config.stage2)
 
     def _control(self, run: str) -> None:
         """The same episodes, recoveries and all, with no simulation or as many at random steps."""
-        model = self.models.to_train("warm")
+        model = self.to_train("warm")
         placement: training_data.Placement = training_data.nowhere
         if run == "normal":
             steps = [step for episode in self._labelled() for step in episode.steps]
@@ -180,15 +204,16 @@ class ForesightRecipe(AgentRecipe):
         self.match_tokens(run, model, self.examples(model, run), _LEARNED)
 
     def _learn_world(self) -> None:
-        tasks, seed = self._warm_tasks[: self._how.world_tasks], self.config.seed
-        chats = gathered(lambda task: transitions(self._guarded(), task, seed), tasks, "episodes")
-        files.write_jsonl(self.workdir.data("transitions"), (chat.to_json() for chat in chats))
-        model = self.models.to_train("warm")
+        tasks, seed = self._warm_tasks[: self.config.foresight.world_tasks], self.config.seed
+        chats = gathered(
+            lambda task: transitions(self._guarded(), task, seed), tasks, "episodes", self.limits
+        )
+        self.workdir.write_data("transitions", (chat.to_json() for chat in chats))
+        model = self.to_train("warm")
         self.fit("world", model, self.examples(model, "transitions"), self.config.warm)
 
     def _store(
         self, name: str, job: Callable[[Any], Awaitable[Row]], items: Sequence[Any]
     ) -> list[Row]:
-        in_play = at_once(self.make_env, self.config.eval.concurrency)
-        path = self.workdir.data(name)
-        return run_jobs(job, items, label=f"episodes for {name}", concurrency=in_play, path=path)
+        limits, path = self.limits.fitted_to(self.make_env()), self.workdir.data(name)
+        return run_jobs(job, items, label=f"episodes for {name}", limits=limits, path=path)

@@ -1,21 +1,21 @@
 """The runs of the foresight recipe: the three modes, the learned agent, and its controls."""
 
 import collections
-import functools
 import statistics
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
+from jaxplan import AgentRecipe, Recipe, Stage, plain_agent
 from jaxplan.analysis import help_plots, plots
 from jaxplan.core import files, simulations, turns
 from jaxplan.core.protocols import Agent
 from jaxplan.core.records import History
-from jaxplan.methods.foresight.agent import Rate, foresight_agent
+from jaxplan.methods.foresight.agent import ForesightOptions, Rate, foresight_agent
+from jaxplan.methods.foresight.attribution import record_causes
+from jaxplan.methods.foresight.config import ForesightSection
 from jaxplan.methods.foresight.voice import Voice
-from jaxplan.pipeline import comparisons, evaluation, world
-from jaxplan.pipeline.agent_recipe import AgentRecipe
-from jaxplan.pipeline.overrides import numbers_in
-from jaxplan.pipeline.workdir import Stage
+from jaxplan.pipeline.comparisons import record_comparison
 from jaxplan.rollout.episodes import read_episodes
 from jaxplan.rollout.metrics import scored
 
@@ -28,31 +28,40 @@ _CONTROLS: dict[str, Callable[[History], Hashable]] = {
 }
 
 
+def compare_with_invisible(recipe: Recipe, run: str) -> None:
+    """Adds to a run's rows the tasks that it won and lost by simulating, and why it lost."""
+    if run != "invisible":
+        record_comparison(recipe.workdir, run, "invisible")
+        record_causes(recipe.workdir, run, recipe.teacher, recipe.limits)
+
+
 class Runs:
-    def __init__(self, recipe: AgentRecipe) -> None:
-        self._recipe, self._config = recipe, recipe.config
-        self._noises = numbers_in(self._config, "foresight.noises", most=1)
-        world.check_world(recipe.make_env, self._config.world)
+    def __init__(self, recipe: AgentRecipe, config: ForesightSection) -> None:
+        self._recipe, self._config = recipe, config
 
     def stages(self) -> list[Stage]:
-        play, noise = self._play, {"noise": self._config.world.noise}
+        play, noise = self._play, {"noise": self._recipe.config.world.noise}
         runs: dict[str, Callable[[str], None]] = {
-            "invisible": lambda run: play(run, run, self._recipe.agent("plain", run), mode=run),
+            "invisible": lambda run: play(run, run, self._recipe.agent(plain_agent, run), mode=run),
             "normal": lambda run: play(run, run, self._agent(run)),
-            "forced": lambda run: play(run, "normal", self._agent("normal", _always), mode=run),
+            "forced": lambda run: play(run, "normal", self._agent("normal", lambda _: 1), mode=run),
             "learned_sft": lambda run: play(run, run, self._agent(run)),
             "learned": lambda run: play(run, run, self._agent(run), noise),
             **dict.fromkeys(_CONTROLS, self._play_at_random),
-            **{f"noise_{n:g}": functools.partial(self._play_noisy, n) for n in self._noises},
+            **{f"noise_{n:g}": partial(self._play_noisy, n) for n in self._config.noises},
         }
-        if self._config.foresight.world_tasks:
+        if self._config.world_tasks:
             runs["learned_world"] = self._play_with_learned_world
-        evaluations = [(f"eval_{run}", functools.partial(how, run)) for run, how in runs.items()]
-        return [*evaluations, ("plot", self._plot)]
+        tests = (
+            Stage.evaluation(run, partial(test, run), makes=[f"data/causes_{run}.jsonl"])
+            for run, test in runs.items()
+        )
+        return [*tests, Stage("plot", self._plot, makes=["plots/noise.png"])]
 
     def _agent(self, stage: str, rate: Rate = lambda _: None) -> Agent:
-        voice = Voice.of(self._recipe.setup(self._recipe.models.engine(stage)))
-        return foresight_agent(voice, rate, afresh=self._config.agent.afresh)
+        setup = self._recipe.setup(self._recipe.engine(stage))
+        afresh = setup.options_as(ForesightOptions).afresh
+        return foresight_agent(Voice.of(setup), rate, afresh=afresh)
 
     def _play(
         self,
@@ -62,18 +71,15 @@ class Runs:
         details: dict[str, Any] | None = None,
         *,
         episodes: int | None = None,
-        **how: Any,
+        mode: str = "normal",
+        **world: Any,
     ) -> None:
-        recipe, workdir, config = self._recipe, self._recipe.workdir, self._config
-        how = {"mode": "normal"} | how
-        stages = ["warm", stage, *["learned_sft"] * (stage == "learned")]
-        details = {"mode": how["mode"], "training_tokens": recipe.tokens(stages)} | (details or {})
-        make_env = world.lending(recipe.make_env, config, recipe.servers, **how)
+        recipe, trained_by = self._recipe, ["warm", stage, *["learned_sft"] * (stage == "learned")]
+        make_env = recipe.with_world_model(mode=mode, **world)
         tasks = {split: own[:episodes] for split, own in recipe.test_tasks.items()}
-        evaluation.record_run(workdir, run, agent, make_env, tasks, config, details)
-        if run != "invisible":
-            comparisons.record_comparison(workdir, run, "invisible")
-            comparisons.record_causes(workdir, run, recipe.teacher, config.eval.concurrency)
+        details = {"mode": mode} | (details or {})
+        recipe.evaluate(run, agent, trained_by, make_env=make_env, tasks=tasks, **details)
+        compare_with_invisible(recipe, run)
 
     def _play_at_random(self, run: str) -> None:
         key, workdir = _CONTROLS[run], self._recipe.workdir
@@ -83,22 +89,17 @@ class Runs:
                 simulated[key(history)].append(bool(step.consultations))
         rates = {name: statistics.fmean(flags) for name, flags in simulated.items()}
         self._play(run, "learned", self._agent("learned", lambda h: rates.get(key(h), 0.0)))
-        comparisons.record_comparison(workdir, "learned", run)
+        record_comparison(workdir, "learned", run)
 
     def _play_noisy(self, noise: float, run: str) -> None:
         noisy: dict[str, Any] = {"noise": noise}
         self._play(run, "learned", self._agent("learned"), noisy, **EXACT | noisy)
 
     def _play_with_learned_world(self, run: str) -> None:
-        model = str(self._recipe.workdir.checkpoint("world"))
-        learned: dict[str, Any] = {"kind": "learned", "model": model}
-        episodes = self._config.foresight.world_episodes
-        self._play(run, "learned", self._agent("learned"), episodes=episodes, **EXACT | learned)
+        world = dict(EXACT, kind="learned", model=self._recipe.workdir.checkpoint("world"))
+        episodes = self._config.world_episodes
+        self._play(run, "learned", self._agent("learned"), episodes=episodes, **world)
 
     def _plot(self) -> None:
         figure = help_plots.noise_figure(self._recipe.workdir.results())
         files.write_bytes(self._recipe.workdir.plots / "noise.png", plots.png(figure))
-
-
-def _always(history: History) -> float:
-    return 1.0

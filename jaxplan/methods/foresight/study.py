@@ -2,15 +2,11 @@
 
 import functools
 
-from ml_collections import ConfigDict
-
-from jaxplan.core import plugins
-from jaxplan.core.errors import unknown
-from jaxplan.core.protocols import LanguageModel
-from jaxplan.methods import METHODS
-from jaxplan.pipeline import agents, comparisons, evaluation, models, world
-from jaxplan.pipeline.base import Recipe
-from jaxplan.pipeline.workdir import Stage
+from jaxplan import LanguageModel, Recipe, Stage
+from jaxplan.methods import REGISTRY
+from jaxplan.methods.foresight.config import StudyConfig
+from jaxplan.methods.foresight.runs import compare_with_invisible
+from jaxplan.pipeline import agents, world
 
 # For each run its mode, and its method if that is not `study.method`.
 _RUNS = {
@@ -23,30 +19,33 @@ _RUNS = {
 
 
 class StudyRecipe(Recipe):
-    def __init__(self, config: ConfigDict, data_dir: str | None) -> None:
-        super().__init__(config, data_dir)
-        self.require_one_agent()
-        for run in set(config.study.runs).difference(_RUNS):
-            raise unknown("run in study.runs", run, _RUNS)
-        plugins.resolve("method", config.study.method, METHODS)
-        world.check_world(self.make_env, config.world)
-        self.test_on(config.eval.splits or self.make_env().splits[-1:])
+    config: StudyConfig
 
-    def own_stages(self) -> list[Stage]:
-        runs = [run for run in _RUNS if run in ("invisible", *self.config.study.runs)]
-        return [(f"eval_{run}", functools.partial(self._play, run)) for run in runs]
+    def stages(self) -> list[Stage]:
+        wanted = ("invisible", *self.config.study.runs)
+        return [
+            Stage.evaluation(
+                run,
+                functools.partial(self._play, run),
+                after=() if run == "invisible" else ["eval_invisible"],
+                makes=[f"data/causes_{run}.jsonl"],
+                when=run in wanted,
+            )
+            for run in _RUNS
+        ]
+
+    def check(self) -> None:
+        self.require_one_agent()
+        world.check_world(self.make_env, self.config.world)
+        super().check()
 
     @functools.cached_property
     def _model(self) -> LanguageModel:
-        return self.servers.endpoint or models.open_engine(self.config.model.source, self.config)
+        return self.servers.endpoint or self.engine(None)
 
     def _play(self, run: str) -> None:
-        (mode, method), config, teacher = _RUNS[run], self.config, self.servers.teacher
-        setup = self.setup(self._model, config.model.source, **agents.options_in(mode))
-        agent = agents.make_agent(method or config.study.method, setup)
-        make_env = world.lending(self.make_env, config, self.servers, mode=mode)
-        details = {"mode": mode}
-        evaluation.record_run(self.workdir, run, agent, make_env, self.test_tasks, config, details)
-        if run != "invisible":
-            comparisons.record_comparison(self.workdir, run, "invisible")
-            comparisons.record_causes(self.workdir, run, teacher, config.eval.concurrency)
+        mode, method = _RUNS[run]
+        setup = self.setup(self._model, self.config.model.source, **agents.options_in(mode))
+        agent = REGISTRY.agent(method or self.config.study.method).make(setup)
+        self.evaluate(run, agent, make_env=self.with_world_model(mode=mode), mode=mode)
+        compare_with_invisible(self, run)

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection
 from typing import Self
 
-from jaxplan.agents.few_shot import Examples, examples_for, primed
+from jaxplan.agents.few_shot import Examples, FewShotOptions, examples_for, primed
 from jaxplan.agents.plain import next_turn
 from jaxplan.agents.setup import AgentSetup
 from jaxplan.core import simulations, turns
@@ -15,6 +15,11 @@ from jaxplan.core.replies import ParsedReply
 Plan = tuple[str, ...]
 
 _MOST_DRAWS = 6
+
+
+class VoiceOptions(FewShotOptions):
+    prefill: bool = True
+    """Writes a turn's first words for it. If false they are asked for, as some servers need."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,7 +33,7 @@ class Voice:
 
     @classmethod
     def of(cls, setup: AgentSetup) -> Self:
-        prefill, examples = setup.options.get("prefill", True), examples_for(setup, 0)
+        prefill, examples = setup.options_as(VoiceOptions).prefill, examples_for(setup, 0)
         return cls(
             model=setup.model, max_tokens=setup.max_tokens, prefill=prefill, examples=examples
         )

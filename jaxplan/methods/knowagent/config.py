@@ -1,23 +1,35 @@
-"""The config of the KnowAgent recipe: the paper's settings, and those for a tiny model."""
+"""The config of the KnowAgent recipe. The defaults are its authors'."""
 
 from ml_collections import ConfigDict
-from ml_collections.config_dict import placeholder
+from pydantic import PositiveInt
 
-from jaxplan.pipeline.agent_config import for_a_tiny_model, tuned_config
-
-
-def knowagent_config(*, env: str, model: str) -> ConfigDict:
-    config = tuned_config("knowagent", env=env, model=model)
-    config.knowagent = {"knowledge": "written", "warm_start": False, "tasks": placeholder(int)}
-    config.knowagent.rounds, config.knowagent.min_gain = 3, 0.01
-    config.lora.rank = 8
-    config.train.update(learning_rate=1e-4, epochs=5.0)
-    return config.lock()
+from jaxplan.core.config import Section, Share
+from jaxplan.pipeline.agent_config import ExploringConfig
+from jaxplan.pipeline.sections import LoraConfig, TrainConfig
 
 
-def tiny_knowagent_config(*, env: str) -> ConfigDict:
-    config = for_a_tiny_model(knowagent_config(env=env, model="tiny"))
-    config.knowagent.warm_start, config.agent.examples, config.lora.rank = True, 0, None
-    config.train.update(learning_rate=2e-3, epochs=1.0)
-    config.eval.max_tokens = 160
-    return config
+class KnowAgentSection(Section):
+    knowledge: str = "written"
+    """The environment's is `written`. It may also be `distilled` by the teacher, `induced` from
+    the expert's episodes, `none`, or a file."""
+    warm_start: bool = False
+    """Starts with SFT on the expert's episodes. Without it, `base` is ReAct on `model.source`."""
+    tasks: PositiveInt | None = None
+    """The training tasks that each round plays, if not all."""
+    rounds: PositiveInt = 3
+    """The most rounds."""
+    min_gain: Share = 0.01
+    """The rounds stop after one that gains less reward than this."""
+
+
+class KnowAgentConfig(ExploringConfig):
+    lora: LoraConfig = LoraConfig(rank=8)
+    train: TrainConfig = TrainConfig(learning_rate=1e-4, epochs=5.0)
+    knowagent: KnowAgentSection = KnowAgentSection()
+
+    @classmethod
+    def for_a_tiny_model(cls, config: ConfigDict) -> None:
+        super().for_a_tiny_model(config)
+        config.knowagent.warm_start, config.agent.examples, config.lora.rank = True, 0, None
+        config.train.update(learning_rate=2e-3, epochs=1.0)
+        config.eval.max_tokens = 160

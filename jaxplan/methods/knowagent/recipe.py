@@ -1,10 +1,16 @@
-"""KnowAgent: action knowledge in the prompt, and rounds of learning from its own good paths."""
+"""KnowAgent from start to end.
+
+1. Put the action knowledge in the prompt: the actions, and which of them may follow which.
+2. Play training tasks, and keep the won episodes whose paths obey that knowledge.
+3. Merge them with those of earlier rounds, keeping the shortest for each task.
+4. Train on those by SFT, and go back to step 2 until the reward stops growing.
+"""
 
 import collections
+import functools
 from typing import Any
 
-from ml_collections import ConfigDict
-
+from jaxplan import Environment, Model, Stage
 from jaxplan.agents.few_shot import worked_examples
 from jaxplan.core import files, hosts, turns
 from jaxplan.core.action_knowledge import (
@@ -19,26 +25,39 @@ from jaxplan.core.records import Conversation, Episode, History
 from jaxplan.core.waiting import wait_for
 from jaxplan.data.layouts.episodes import chat_of
 from jaxplan.methods.knowagent import agent, distil, prompt
+from jaxplan.methods.knowagent.config import KnowAgentConfig
 from jaxplan.methods.knowagent.self_learning import filtered, merged
 from jaxplan.methods.react.agent import EXAMPLES
 from jaxplan.methods.rounds import RoundsRecipe
-from jaxplan.model.model import Model
-from jaxplan.pipeline import models
-from jaxplan.pipeline.workdir import Stage
+from jaxplan.pipeline.config import TINY
 
 _SOURCES = ("written", "distilled", "induced", "none")
 
 
 class KnowAgentRecipe(RoundsRecipe):
-    final_model = method = "knowagent"
+    config: KnowAgentConfig
+    final_model, make_agent = "knowagent", staticmethod(agent.knowagent_agent)
     if_no_data = "The agent won no task by the rules. Start from a stronger model or warm start."
 
-    def __init__(self, config: ConfigDict, data_dir: str | None) -> None:
-        super().__init__(config, data_dir)
-        self._how, self._env = config.knowagent, self.make_env()
-        self.start = "warm" if self._how.warm_start else None
-        source = self._how.knowledge
-        if config.model.source == models.TINY and not self.start:
+    def stages(self) -> list[Stage]:
+        is_taught = self.start or self.config.knowagent.knowledge in ("distilled", "induced")
+        return [
+            Stage("expert", self.demonstrate, makes=["data/expert.jsonl"], when=is_taught),
+            Stage("knowledge", lambda: hosts.on_lead(self._write_knowledge), makes=["knowledge"]),
+            Stage.training(
+                "warm",
+                self._warm_start,
+                reads=["warm."],
+                makes=["data/warm.jsonl"],
+                when=self.start,
+            ),
+            *self.round_stages(),
+        ]
+
+    def check(self) -> None:
+        super().check()
+        source = self.config.knowagent.knowledge
+        if self.config.model.source == TINY and not self.start:
             raise InputError("A tiny model knows nothing yet. Set knowagent.warm_start=true.")
         if source == "distilled" and self.teacher is None:
             raise InputError("Distilled action knowledge needs a teacher. Set teacher.url.")
@@ -52,25 +71,20 @@ class KnowAgentRecipe(RoundsRecipe):
             self._require_every_type(load_action_knowledge(files.absolute(source)))
 
     def fingerprints(self) -> dict[str, str]:
-        source = self._how.knowledge
+        source = self.config.knowagent.knowledge
         own = {} if source in _SOURCES else {"knowledge": files.sha256(files.absolute(source))}
         return super().fingerprints() | own
 
-    def own_stages(self) -> list[Stage]:
-        taught = self.start or self._how.knowledge in ("distilled", "induced")
-        return [
-            *(
-                [("expert", lambda: self.demonstrate("expert", self.expert_tasks))]
-                if taught
-                else []
-            ),
-            ("knowledge", lambda: hosts.on_lead(self._write_knowledge)),
-            *([("warm", self._warm_start)] if self.start else []),
-            *self.round_stages(self._how.rounds),
-        ]
+    @property
+    def rounds(self) -> int:
+        return self.config.knowagent.rounds
+
+    @property
+    def start(self) -> str | None:
+        return "warm" if self.config.knowagent.warm_start else None
 
     def tasks_to_explore(self) -> list[str]:
-        return self.training_tasks(self._env, self._how.tasks)
+        return self.training_tasks(self._env, self.config.knowagent.tasks)
 
     def collect(self, number: int) -> list[dict[str, Any]]:
         knowledge, pool = self._knowledge(), dict[str, Episode]()
@@ -83,18 +97,19 @@ class KnowAgentRecipe(RoundsRecipe):
         return self._rows({task: chat_of(episode).messages for task, episode in pool.items()})
 
     def learn(self, number: int, model: Model, data: str) -> None:
-        self.fit(self.run_name(number), model, self.examples(model, data), {})
+        self.fit(self.run_name(number), model, self.examples(model, data))
 
     def has_converged(self, number: int) -> bool:
         before, after = (self.tuned_reward(self.run_name(n)) for n in (number - 1, number))
-        return after - before < self._how.min_gain
+        return after - before < self.config.knowagent.min_gain
 
     def _write_knowledge(self) -> None:
-        source, folder = self._how.knowledge, self.workdir.knowledge
+        source, folder = self.config.knowagent.knowledge, self.workdir.knowledge
         if source != "none":
             self._require_every_type(knowledge := self._new_knowledge(source))
             save_action_knowledge(folder / agent.KNOWLEDGE_FILE, knowledge)
-        count = EXAMPLES if self.config.agent.examples is None else self.config.agent.examples
+        given = self.config.agent.model_dump()["examples"]
+        count = EXAMPLES if given is None else given
         files.write_json(folder / agent.SETTINGS_FILE, {"knowledge": source, "examples": count})
 
     def _require_every_type(self, knowledge: ActionKnowledge) -> None:
@@ -122,14 +137,17 @@ class KnowAgentRecipe(RoundsRecipe):
         for task, chat in chats.items() if knowledge else ():
             graph = graph_for(knowledge, self._env.shown_type(turns.task_of(chat)))
             chats[task] = prompt.with_paths(graph, chat)
-        files.write_jsonl(self.workdir.data("warm"), self._rows(chats))
-        model = self.new_model("warm")
-        self.fit("warm", model, self.examples(model, "warm"), self.config.warm)
+        self.workdir.write_data("warm", self._rows(chats))
+        self.warm_start("warm")
+
+    @functools.cached_property
+    def _env(self) -> Environment:
+        return self.make_env()
 
     def _rows(self, chats: dict[str, History]) -> list[dict[str, Any]]:
         """Each after the prompt that the agent plays with, whose examples are not learned."""
         knowledge, count = agent.stored_knowledge(self.workdir.knowledge)
-        examples = worked_examples(self.make_env, count)
+        examples = worked_examples(self.make_env, count, self.limits)
         prompter, rows = agent.prompter(knowledge, self._env.shown_type, examples), []
         for task, chat in chats.items():
             primed, own = prompter(chat), len(turns.after_instruction(chat))

@@ -6,15 +6,23 @@ from collections.abc import Callable
 from jaxplan.agents.plain import next_turn
 from jaxplan.agents.setup import AgentSetup
 from jaxplan.core import turns
+from jaxplan.core.config import Section, Share
 from jaxplan.core.errors import InputError
 from jaxplan.core.help import Help
 from jaxplan.core.protocols import Agent, LanguageModel, Sampling
 from jaxplan.core.records import History, Turn
 from jaxplan.core.replies import ParsedReply
-from jaxplan.methods.knowself.knowledge import load_selector
+from jaxplan.methods.knowself.knowledge import load_selector, selector_name
 from jaxplan.methods.knowself.selectors import Selector
 
 NEVER = -1e9
+
+
+class KnowSelfOptions(Section):
+    knowledge_bias: float = 0.0
+    """A bias on the logit of `[Knowledge]` as a turn opens. -100 never asks, and 100 always."""
+    knowledge_rate: Share | None = None
+    """The chance that a step is made to ask for a rule. The other steps are barred from it."""
 
 
 def knowself_agent(
@@ -50,13 +58,24 @@ def without_a_rule(said: ParsedReply) -> Turn:
 
 
 def stored_agent(setup: AgentSetup) -> Agent:
+    options = setup.options_as(KnowSelfOptions)
+
     def bias(history: History) -> float:
-        if (rate := setup.options.get("knowledge_rate")) is None:
-            return setup.options.get("knowledge_bias", 0.0)
-        return -NEVER if turns.is_drawn(history, rate) else NEVER
+        if options.knowledge_rate is None:
+            return options.knowledge_bias
+        return -NEVER if turns.is_drawn(history, options.knowledge_rate) else NEVER
 
     selector = stored_selector(setup)
     return knowself_agent(setup.model, selector, max_tokens=setup.max_tokens, bias=bias)
+
+
+def selector_used(setup: AgentSetup) -> dict[str, str]:
+    has_teacher = setup.teacher is not None
+    return (
+        {"selector": selector_name(path, has_teacher=has_teacher)}
+        if (path := setup.knowledge)
+        else {}
+    )
 
 
 def stored_selector(setup: AgentSetup) -> Selector:

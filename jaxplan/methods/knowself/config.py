@@ -1,62 +1,86 @@
-"""The config of the KnowSelf recipe: the paper's settings, for large models and tiny ones."""
+"""The config of the KnowSelf recipe. The defaults are the paper's."""
+
+from typing import Literal
 
 from ml_collections import ConfigDict
-from ml_collections.config_dict import placeholder
+from pydantic import NonNegativeInt, PositiveInt
 
-from jaxplan.pipeline.agent_config import agent_config, for_a_tiny_model, for_accelerators
-from jaxplan.pipeline.config import PAPER_RPO, stage_section
-
-
-def knowself_config(*, env: str, model: str) -> ConfigDict:
-    """The paper's settings, for a `model` that follows instructions and a teacher at a URL."""
-    config = agent_config("knowself", env=env, model=model)
-    config.expert.warm_share = 0.0
-    config.knowself = {
-        "rethink": "llm",
-        "writer": "llm",
-        "selector": "llm",
-        "second_tries": 1,
-        "exact_match": True,
-        "follow_rate": 0.0,
-        "slip_rate": 0.0,
-        "passes": 1,
-        "score_attempt": True,
-        "score_rule": True,
-        "cases_per_type": 6,
-        "max_rules": 24,
-        "rounds": 1,
-        "round_tasks": placeholder(int),
-        "help": "both",
-        "aware_share": 1.0,
-        "base": True,
-        "control": False,
-        "random_control": False,
-        "rules": placeholder(str),
-        "experts_notes": False,
-    }
-    config.stage1, config.stage2 = stage_section(), stage_section(**PAPER_RPO)
-    config.lens = {"episodes": 140, "awareness": False}
-    return config.lock()
+from jaxplan.core.config import Section, Share
+from jaxplan.pipeline.agent_config import AgentConfig, WarmStartExpertConfig
+from jaxplan.pipeline.config import Footprint
+from jaxplan.pipeline.sections import ON_PAIRS, StageTrainConfig
 
 
-def large_knowself_config(*, env: str, model: str) -> ConfigDict:
-    """The paper's settings, laid out for accelerators."""
-    return for_accelerators(knowself_config(env=env, model=model))
+class KnowSelfSection(Section):
+    rethink: Literal["llm", "resample"] = "llm"
+    """A second try comes after the agent is told that it was wrong, or is just another sample."""
+    second_tries: NonNegativeInt = 1
+    """A step is slow if any of this many second tries is right. 0 gives no reflection."""
+    exact_match: bool = True
+    """If false, any action that the expert finds as good as its own is right."""
+    slip_rate: Share = 0.0
+    """Scales how often the expert stages a mistake, to be corrected or recovered from."""
+    follow_rate: Share = 0.0
+    """The share of wrong tries that are played and not labelled, so that a recovery follows."""
+    passes: PositiveInt = 1
+    """The episodes that are probed for each task."""
+    writer: Literal["llm", "induced"] = "llm"
+    """The teacher writes the rules, or they are induced from the expert's reasons."""
+    cases_per_type: PositiveInt = 6
+    """The failures that rules are written from, for each type of task."""
+    max_rules: PositiveInt = 24
+    """Rules are merged until there are no more than this."""
+    rules: str | None = None
+    """A file of rules to use, so that none are written. The selector can't then be `trained`."""
+    selector: Literal["llm", "trained", "bm25", "tool", "random"] = "llm"
+    """What picks the rule for a step."""
+    experts_notes: bool = False
+    """In training, takes a step's rule from its own task's expert, for tasks whose tools differ."""
+    help: Literal["both", "knowledge", "reflection", "none", "always"] = "both"
+    """The kinds of help that are taught. With `always`, every step gets a rule."""
+    aware_share: Share = 1.0
+    """The share of episodes that keep their situations. The rest are taught as fast."""
+    score_attempt: bool = True
+    """Whether stage 1 learns the wrong attempt in a slow turn."""
+    score_rule: bool = True
+    """Whether stage 1 learns the text of a rule."""
+    rounds: PositiveInt = 1
+    """The rounds of stage 2. Each later one has new pairs from the agent so far, its reference."""
+    round_tasks: PositiveInt | None = None
+    """The tasks that one round collects pairs on, if not all. Rounds take the tasks in turn."""
+    base: bool = True
+    """Adds the run `base`: plain SFT on the expert's episodes, for as many tokens."""
+    control: bool = False
+    """Adds the run `control`: SFT on KnowSelf's own episodes, with no situation tokens."""
+    random_control: bool = False
+    """Adds the run `random`: the final agent, made to ask at random as often as it chose to."""
 
 
-def tiny_knowself_config(*, env: str) -> ConfigDict:
-    """A model of a million parameters from scratch, with the parts that need no LLM."""
-    config = for_a_tiny_model(knowself_config(env=env, model="tiny"))
-    config.expert.warm_share = 0.5
-    config.knowself.update(rethink="resample", writer="induced", selector="trained")
-    config.knowself.update(exact_match=False, score_attempt=False, score_rule=False)
-    config.knowself.update(second_tries=6, follow_rate=0.5, slip_rate=0.2, cases_per_type=12)
-    config.stage2.update(optimizer="adamw", learning_rate=1e-5, schedule="linear", batch_size=8)
-    return config
+class LensSection(Section):
+    episodes: PositiveInt = 140
+    """The tasks of the first test split that the lens is measured on."""
+    awareness: bool = False
+    """Adds the stage `awareness`, which asks whether seeking help foretells a wrong action."""
 
 
-def for_webshop(config: ConfigDict) -> ConfigDict:
-    """The paper learns from 20 failures there, ten for each of our two task types."""
-    config.eval.splits = ("test",)
-    config.knowself.update(cases_per_type=10, max_rules=10)
-    return config
+class KnowSelfConfig(AgentConfig):
+    reads = (*AgentConfig.reads, "rpo.")
+
+    expert: WarmStartExpertConfig = WarmStartExpertConfig()
+    knowself: KnowSelfSection = KnowSelfSection()
+    stage1: StageTrainConfig = StageTrainConfig()
+    stage2: StageTrainConfig = ON_PAIRS
+    lens: LensSection = LensSection()
+
+    def footprint(self) -> Footprint:
+        return Footprint(plays_between_steps=self.knowself.rounds > 1)
+
+    @classmethod
+    def for_a_tiny_model(cls, config: ConfigDict) -> None:
+        """It gets a warm start, and the parts that need no LLM."""
+        super().for_a_tiny_model(config)
+        config.expert.warm_share = 0.5
+        config.knowself.update(rethink="resample", writer="induced", selector="trained")
+        config.knowself.update(exact_match=False, score_attempt=False, score_rule=False)
+        config.knowself.update(second_tries=6, follow_rate=0.5, slip_rate=0.2, cases_per_type=12)
+        config.stage2.update(optimizer="adamw", learning_rate=1e-5, schedule="linear", batch_size=8)

@@ -5,28 +5,24 @@ from typing import Any
 
 import numpy as np
 from etils import epath
-from ml_collections import ConfigDict
 
 from jaxplan.analysis import lens, plots
 from jaxplan.analysis.calibration import calibration
 from jaxplan.core import files, turns
 from jaxplan.core.errors import InputError
+from jaxplan.data.batch import PackingConfig
 from jaxplan.methods.knowself.probe import ProbedEpisode
-from jaxplan.model.model import Model
 from jaxplan.model.vocabulary import with_situation_tokens
-from jaxplan.pipeline import models
-from jaxplan.pipeline.config import base_config
-from jaxplan.pipeline.overrides import configured
+from jaxplan.pipeline.models import Loader
 from jaxplan.pipeline.workdir import Workdir
 
 LENS_DATA = "lens_turns"
 
 
-def lens_config(workdir: Workdir, overrides: Mapping[str, Any]) -> ConfigDict:
-    """Runs the model as its recipe did, on the devices that are here."""
-    config = base_config()
-    config.model.update(workdir.description()["config"]["model"])
-    return configured(config, overrides, "lens")
+def as_trained(workdir: Workdir) -> dict[str, Any]:
+    """The config keys that run a model as its recipe did."""
+    stored = workdir.description()["config"]["model"]
+    return {f"model.{key}": value for key, value in stored.items() if key != "source"}
 
 
 def labelled_steps(workdir: Workdir) -> list[lens.LabelledStep]:
@@ -35,7 +31,7 @@ def labelled_steps(workdir: Workdir) -> list[lens.LabelledStep]:
         raise InputError(
             f"{workdir.path} has no labelled steps. The lens needs a finished KnowSelf recipe."
         )
-    return steps_of(map(ProbedEpisode.from_json, files.read_jsonl(workdir.data(LENS_DATA))))
+    return steps_of(map(ProbedEpisode.from_json, workdir.read_data(LENS_DATA)))
 
 
 def steps_of(episodes: Iterable[ProbedEpisode]) -> list[lens.LabelledStep]:
@@ -58,18 +54,13 @@ def steps_of(episodes: Iterable[ProbedEpisode]) -> list[lens.LabelledStep]:
     return steps
 
 
-def model_to_read(location: epath.PathLike, config: ConfigDict) -> Model:
-    """One that lacks the situation tokens gets them as training would give them."""
-    return with_situation_tokens(models.open_model(location, config))
-
-
 def write_lens(
-    workdir: Workdir, run: str | None, config: ConfigDict
+    workdir: Workdir, run: str | None, loader: Loader, packing: PackingConfig
 ) -> tuple[list[dict[str, Any]], epath.Path]:
     """Writes `lens/<run>.json` and `lens/<run>.png`. Returns the rows and the plot's path."""
     steps, run = labelled_steps(workdir), run or workdir.description()["model"]
-    model = model_to_read(workdir.checkpoint(run), config)
-    measured = lens.measure(model, lens.Steps.of(model, steps), models.packing(config))
+    model = with_situation_tokens(loader.open(workdir.checkpoint(run)))
+    measured = lens.measure(model, lens.Steps.of(model, steps), packing)
     rows, plot = measured.summary(), lens_plot(workdir, run)
     files.write_json(plot.with_suffix(".json"), {"rows": rows})
     title = f"Situation tokens by layer: {run}, in {workdir.path.name}"

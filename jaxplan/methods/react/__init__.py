@@ -1,1 +1,7 @@
-"""ReAct."""
+"""ReAct (Yao et al. 2023, arXiv 2210.03629): a thought and an action, after worked examples."""
+
+from jaxplan import AgentSpec, Method
+from jaxplan.methods.prompting import PromptingOptions
+from jaxplan.methods.react.agent import react_agent
+
+METHOD = Method(agents={"react": AgentSpec(react_agent, PromptingOptions)})

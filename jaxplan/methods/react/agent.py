@@ -1,4 +1,4 @@
-"""ReAct (Yao et al. 2023, arXiv 2210.03629): thought and action, after worked examples."""
+"""The plain agent, shown the expert's episodes on tasks of the same type first."""
 
 from jaxplan.agents.few_shot import examples_for, primed
 from jaxplan.agents.plain import plain_agent

@@ -1,4 +1,4 @@
-"""Reflexion (Shinn et al. 2023, arXiv 2303.11366): after a loss, a lesson and another attempt."""
+"""An agent that writes a lesson from a lost episode, and tries the task again with it."""
 
 import dataclasses
 from typing import Self
@@ -9,6 +9,7 @@ from jaxplan.core.asking import ask, numbered, prose
 from jaxplan.core.help import Help
 from jaxplan.core.protocols import Agent, LanguageModel
 from jaxplan.core.records import Episode, History, Turn
+from jaxplan.methods.prompting import PromptingOptions
 from jaxplan.methods.react.agent import react_agent
 
 # The prompts are model-written.
@@ -23,7 +24,7 @@ Your lessons from earlier attempts:
 In two or three sentences, say what went wrong and what you will do differently next time."""
 _LESSONS = "You have tried this task before. Your lessons:\n{lessons}\n\n{opening}"
 
-_LESSONS_KEPT, _LESSON_TOKENS, _ATTEMPTS = 3, 256, 5
+_LESSONS_KEPT, _LESSON_TOKENS = 3, 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,5 +57,5 @@ class Reflexion:
 
 
 def reflexion_agent(setup: AgentSetup) -> Reflexion:
-    attempts = setup.options.get("attempts", _ATTEMPTS)
+    attempts = setup.options_as(PromptingOptions).attempts
     return Reflexion(react_agent(setup), setup.teacher or setup.model, attempts)

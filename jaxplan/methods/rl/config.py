@@ -1,38 +1,65 @@
-"""The config of the RL recipe, for large models and tiny ones."""
+"""The config of the RL recipe."""
+
+from collections.abc import Iterator
+from typing import Annotated
 
 from ml_collections import ConfigDict
-from ml_collections.config_dict import placeholder
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from jaxplan.core.config import Section
 from jaxplan.core.help import BUILT_IN_KINDS
-from jaxplan.pipeline.agent_config import from_scratch
-from jaxplan.pipeline.config import base_config
+from jaxplan.pipeline.commands import without_a_world_model
+from jaxplan.pipeline.config import Footprint, Idle, RecipeConfig
+from jaxplan.pipeline.sections import TrainConfig
 
 
-def rl_config(*, env: str, method: str, splits: tuple[str, ...]) -> ConfigDict:
-    config = base_config()
-    config.recipe, config.env, config.model.source = "rl", env, placeholder(str)
-    config.eval.splits = splits
-    config.rl = {
-        "start": placeholder(str),
-        "method": method,
-        "rounds": 20,
-        "tasks": 32,
-        "group": 8,
-        "updates": 2,
-        "max_steps": placeholder(int),
-        "clip": 0.2,
-        "kl": 0.0,
-        "prices": (0.01,),
-        "priced": BUILT_IN_KINDS,
-        "variety": 0.0,
-        "information": 0.0,
-    }
-    config.train.update(learning_rate=1e-6, schedule="constant")
-    return config.lock()
+class RlSection(Section):
+    start: str | None = None
+    """The recipe that trains the agent first, unless `model.source` is a trained one."""
+    method: str = "plain"
+    """The method that the agent plays by."""
+    rounds: PositiveInt = 20
+    """The rounds of playing and then learning."""
+    tasks: PositiveInt = 32
+    """The tasks in a round."""
+    group: Annotated[int, Field(ge=2)] = 8
+    """The episodes on each task, whose rewards are compared with each other."""
+    updates: PositiveInt = 2
+    """The steps of training in a round, which share out its episodes."""
+    max_steps: PositiveInt | None = None
+    """The step limit while the agent explores, if not `eval.max_steps`."""
+    clip: PositiveFloat = 0.2
+    """How far a token's probability ratio may go from 1 and still be pushed."""
+    kl: NonNegativeFloat = 0.0
+    """The weight of the KL term against the start. Above 0, that model stays in memory too."""
+    prices: Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1)] = (0.01,)
+    """Prices of help. Each trains a run: `rl` for the first, and `rl_<price>` for the others."""
+    priced: tuple[str, ...] = BUILT_IN_KINDS
+    """The kinds of help that the price is paid for."""
+    variety: NonNegativeFloat = 0.0
+    """The weight of a bonus for the share of an episode's requests that are new."""
+    information: NonNegativeFloat = 0.0
+    """The weight of a bonus for how far help lowers the entropy of the agent's action."""
 
 
-def tiny_rl_config(*, env: str, method: str, splits: tuple[str, ...], start: str) -> ConfigDict:
-    config = from_scratch(rl_config(env=env, method=method, splits=splits))
-    config.rl.update(start=start, rounds=6, tasks=16, group=6)
-    config.train.update(optimizer="adamw", learning_rate=1e-4, weight_decay=0.0)
-    return config
+class RlConfig(RecipeConfig):
+    reads = (*RecipeConfig.reads, "lora.", "train.", "world.")
+    agent_key = "rl.method"
+
+    train: TrainConfig = TrainConfig(learning_rate=1e-6, schedule="constant")
+    rl: RlSection = RlSection()
+
+    def idle(self) -> Iterator[Idle]:
+        yield from without_a_world_model(self.world)
+        yield from super().idle()
+
+    def footprint(self) -> Footprint:
+        return Footprint(has_reference=self.rl.kl > 0, plays_between_steps=self.rl.rounds > 1)
+
+    @classmethod
+    def for_a_tiny_model(cls, config: ConfigDict) -> None:
+        """The tiny model is the one that the recipe `rl.start` trains."""
+        super().for_a_tiny_model(config)
+        config.model.source = None
+        config.rl.update(rounds=6, tasks=16, group=6)
+        config.train.update(optimizer="adamw", learning_rate=1e-4, weight_decay=0.0)

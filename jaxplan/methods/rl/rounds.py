@@ -7,22 +7,24 @@ import statistics
 from collections.abc import Callable, Sequence
 
 from etils import epath
-from ml_collections import ConfigDict
 
 from jaxplan.core import files
 from jaxplan.core.errors import JaxplanError
 from jaxplan.core.progress import logger
 from jaxplan.core.protocols import Agent, LanguageModel, MakeEnvironment, Sampling
 from jaxplan.core.rows import Row
+from jaxplan.data.batch import PackingConfig
 from jaxplan.data.examples import Example
 from jaxplan.data.scoring import score_tokens
+from jaxplan.methods.rl.config import RlSection
 from jaxplan.methods.rl.explorer import Explorer
 from jaxplan.methods.rl.groups import Rollout, with_advantages
 from jaxplan.methods.rl.rewards import Reward, information_gain
 from jaxplan.model.model import Model
-from jaxplan.pipeline import models
+from jaxplan.pipeline.models import Loader
+from jaxplan.pipeline.sections import EvalConfig
 from jaxplan.pipeline.workdir import Workdir
-from jaxplan.rollout.episodes import at_once, play_episode, require_no_error
+from jaxplan.rollout.episodes import play_episode, require_no_error
 from jaxplan.rollout.guard import guarded
 from jaxplan.rollout.jobs import run_jobs
 
@@ -33,7 +35,10 @@ class Rounds:
 
     workdir: Workdir
     name: str
-    config: ConfigDict
+    config: RlSection
+    playing: EvalConfig
+    loader: Loader
+    packing: PackingConfig
     make_env: MakeEnvironment
     make_agent: Callable[[LanguageModel], Agent]
     tasks: Sequence[str]
@@ -48,10 +53,9 @@ class Rounds:
         self._report(number, rollouts, useful)
         if not (path := self.workdir.data(f"{self.name}/logprobs_{number}")).exists():
             examples = [Example((rollout.scored(),), rollout.group) for rollout, _ in kept]
-            packing = models.packing(self.config)
-            old = reference = score_tokens(model, examples, packing)
+            old = reference = score_tokens(model, examples, self.packing)
             if self.reference and useful:  # Else the KL term would train on one stand-in episode.
-                reference = score_tokens(self.reference, examples, packing)
+                reference = score_tokens(self.reference, examples, self.packing)
             pairs = zip(old, reference, strict=True)
             files.write_jsonl(
                 path, ({"old": o.tolist(), "reference": r.tolist()} for o, r in pairs)
@@ -65,21 +69,24 @@ class Rounds:
         ]
 
     def _rollouts(self, model: Model, number: int) -> list[Rollout]:
-        how, path = self.config.rl, self.workdir.data(f"{self.name}/round_{number}")
+        config, path = self.config, self.workdir.data(f"{self.name}/round_{number}")
         if not path.exists():
-            groups = range((number - 1) * how.tasks, number * how.tasks)
-            self._play(model, [(group, n) for group in groups for n in range(how.group)], path)
+            groups = range((number - 1) * config.tasks, number * config.tasks)
+            self._play(model, [(group, n) for group in groups for n in range(config.group)], path)
             gc.collect()  # Frees the engine, which holds cycles.
         return list(map(Rollout.from_json, files.read_jsonl(path)))
 
     def _play(self, model: Model, members: list[tuple[int, int]], path: epath.Path) -> None:
-        engine, how = models.engine(model, self.config), self.config.eval
+        engine, playing = self.loader.engine(model), self.playing
         agent = self.make_agent(explorer := Explorer(engine, model.chat))
-        parse_action, make_env = self.make_env().parse_action, guarded(self.make_env)
+        parse_action, make_env = (
+            self.make_env().parse_action,
+            guarded(self.make_env, playing.limits),
+        )
 
         async def play(member: tuple[int, int]) -> Row:
-            task, seed = self.tasks[member[0] % len(self.tasks)], f"{self.config.seed} {member}"
-            steps, gain = self.config.rl.max_steps or how.max_steps, 0.0
+            task, seed = self.tasks[member[0] % len(self.tasks)], f"{self.loader.seed} {member}"
+            steps, gain = self.config.max_steps or playing.max_steps, 0.0
             with explorer.tracing(seed) as traces:
                 episode = await play_episode(
                     make_env, agent, split="train", task=task, max_steps=steps
@@ -87,19 +94,19 @@ class Rounds:
             require_no_error(episode)
             if self.reward.information:
                 draws = Sampling(
-                    max_tokens=how.max_tokens, seed=random.Random(seed).getrandbits(30)
+                    max_tokens=playing.max_tokens, seed=random.Random(seed).getrandbits(30)
                 )
                 gain = await information_gain(engine, episode, parse_action, draws)
             return Rollout(member[0], episode, self.reward(episode, gain), traces).to_json()
 
-        in_play = at_once(self.make_env, how.concurrency)
-        run_jobs(play, members, label="episodes", concurrency=in_play, path=path)
+        limits = playing.limits.fitted_to(self.make_env())
+        run_jobs(play, members, label="episodes", limits=limits, path=path)
 
     def _report(self, number: int, rollouts: Sequence[Rollout], useful: int) -> None:
         self.reward.warn_of_unknown_kinds([rollout.episode for rollout in rollouts])
         won = statistics.fmean(rollout.episode.success for rollout in rollouts)
         calls = statistics.fmean(len(self.reward.calls(rollout.episode)) for rollout in rollouts)
         logger.info(
-            f"  round {number} of {self.config.rl.rounds}: won {won:.0%} with {calls:.2f} calls an "
-            f"episode; rewards differ in {useful} of {self.config.rl.tasks} groups"
+            f"  round {number} of {self.config.rounds}: won {won:.0%} with {calls:.2f} calls an "
+            f"episode; rewards differ in {useful} of {self.config.tasks} groups"
         )

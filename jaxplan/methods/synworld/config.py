@@ -1,41 +1,58 @@
-"""The config of the SynWorld recipe: the paper's settings, and those for a tiny model."""
+"""The config of the SynWorld recipe. The defaults are the paper's."""
+
+from collections.abc import Iterator
+from typing import Literal
 
 from ml_collections import ConfigDict
-from ml_collections.config_dict import placeholder
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from jaxplan.pipeline.agent_config import from_scratch
-from jaxplan.pipeline.config import base_config
-
-
-def synworld_config(*, env: str) -> ConfigDict:
-    """The agent is behind `endpoint.url`, or is `model.source`."""
-    config = base_config()
-    config.recipe, config.env, config.eval.splits = "synworld", env, ("test",)
-    config.model.source, config.endpoint.url = placeholder(str), placeholder(str)
-    config.eval.concurrency = 16
-    config.synworld = {
-        "writer": "llm",
-        "scenarios": 200,
-        "held_out": 20,
-        "similarity": "rouge",
-        "threshold": 0.6,
-        "iterations": 15,
-        "width": 3,
-        "exploration": 0.1,
-        "edited_tools": 20,
-        "draft_rounds": 3,
-        "compare": ("none",),
-        "practice": 0,
-    }
-    return config.lock()
+from jaxplan.core.config import MayChange, Section, Share
+from jaxplan.pipeline.config import TINY, TRAINING, Idle, RecipeConfig, RecipeEvalConfig
 
 
-def tiny_synworld_config() -> ConfigDict:
-    config = from_scratch(synworld_config(env="office"))
-    config.model.source, config.model.context = "tiny", 2048
-    config.synworld.update(
-        writer="induced", scenarios=60, practice=11_000, compare=("self_refine",)
-    )
-    config.train.update(learning_rate=4e-3, epochs=1.0, observation_weight=0.0)
-    config.eval.update(concurrency=64, max_tokens=64)
-    return config
+class SynWorldSection(Section):
+    writer: Literal["llm", "induced"] = "llm"
+    """An LLM writes the scenarios and edits the manual, or templates and rules do."""
+    scenarios: PositiveInt = 200
+    """The scenarios that the search plays."""
+    held_out: PositiveInt = 20
+    """Further scenarios that serve as the test, if the environment has no tasks of its own."""
+    similarity: Literal["rouge", "tfidf"] = "rouge"
+    """How alike two scenarios are is measured by ROUGE-L, or by TF-IDF."""
+    threshold: Share = 0.6
+    """A scenario is dropped if it is more like an earlier one than this."""
+    iterations: PositiveInt = 15
+    """The edits that the search tries."""
+    width: PositiveInt = 3
+    """The most children of a node in the search tree."""
+    exploration: NonNegativeFloat = 0.1
+    """The weight of the bonus for a node that has seldom been visited."""
+    edited_tools: PositiveInt = 20
+    """The most descriptions that an LLM rewrites in one edit."""
+    compare: MayChange[tuple[str, ...]] = ("none",)
+    """Further runs: `self_refine`, `easytool`, `draft`, `descriptions_only`, `workflow_only`,
+    `scenarios_N` and `iterations_N`. More can be added to a finished workdir."""
+    draft_rounds: PositiveInt = 3
+    """The rounds of the run `draft`."""
+    practice: NonNegativeInt = 0
+    """The episodes that a tiny model trains on, to learn to follow a manual."""
+
+
+class SynWorldConfig(RecipeConfig):
+    reads = (*RecipeConfig.reads, *TRAINING, "tools.", "endpoint.")
+
+    eval: RecipeEvalConfig = RecipeEvalConfig(splits=("test",), concurrency=16)
+    synworld: SynWorldSection = SynWorldSection()
+
+    def idle(self) -> Iterator[Idle]:
+        if self.model.source != TINY:
+            yield TRAINING, "this run trains no model. Drop it."
+        yield from super().idle()
+
+    @classmethod
+    def for_a_tiny_model(cls, config: ConfigDict) -> None:
+        super().for_a_tiny_model(config)
+        config.synworld.update(writer="induced", scenarios=60, practice=11_000)
+        config.synworld.compare, config.model.context = ("self_refine",), 2048
+        config.train.update(learning_rate=4e-3, epochs=1.0, observation_weight=0.0)
+        config.eval.update(concurrency=64, max_tokens=64)

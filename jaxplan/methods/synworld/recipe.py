@@ -1,4 +1,9 @@
-"""SynWorld: make up scenarios, search for a better manual on them, and test it on other tasks."""
+"""SynWorld from start to end.
+
+1. Make up scenarios for groups of tools, and drop those that are too like an earlier one.
+2. Search for a better manual on them, by the tree search in `search.py`.
+3. Test the best manual on other tasks, against the tools' original descriptions.
+"""
 
 import dataclasses
 import functools
@@ -8,8 +13,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from etils import epath
-from ml_collections import ConfigDict
 
+from jaxplan import Recipe, Stage
 from jaxplan.agents.plain import plain_agent
 from jaxplan.agents.setup import AgentSetup
 from jaxplan.core import files, hosts
@@ -19,83 +24,123 @@ from jaxplan.core.protocols import Agent, LanguageModel
 from jaxplan.core.records import Episode
 from jaxplan.core.tools import Scenario
 from jaxplan.core.waiting import wait_for
+from jaxplan.data.readers import read_examples
+from jaxplan.envs import environment_maker
 from jaxplan.envs.tools.env import Equipped
 from jaxplan.knowledge.manual import MANUAL_FILE, Manual
 from jaxplan.methods.synworld import easytool
 from jaxplan.methods.synworld.agent import manual_agent
+from jaxplan.methods.synworld.config import SynWorldConfig
 from jaxplan.methods.synworld.induced_editor import InducedEditor
 from jaxplan.methods.synworld.llm_editor import LlmEditor
 from jaxplan.methods.synworld.runs import Run, planned_runs
 from jaxplan.methods.synworld.scenarios import PER_SUBSET, llm_writer, synthesise
 from jaxplan.methods.synworld.search import Editor, Search
-from jaxplan.methods.synworld.search_pictures import draw_searches, stored_trees
-from jaxplan.methods.synworld.tool_reader import reader_stages
+from jaxplan.methods.synworld.search_pictures import draw_searches, searches, stored_trees
 from jaxplan.methods.synworld.tree import Tree
-from jaxplan.pipeline import evaluation, models, tool_use
-from jaxplan.pipeline.base import Recipe
-from jaxplan.pipeline.stage_models import StageModels
-from jaxplan.pipeline.workdir import Stage
+from jaxplan.pipeline import tool_use
+from jaxplan.pipeline.agent_recipe import TOKENIZER_EPISODES
+from jaxplan.pipeline.config import TINY
+from jaxplan.rollout.demonstrate import DemonstrationSpec, demonstrate
 from jaxplan.rollout.episodes import play_for_data
 
 _HELD_OUT = "held_out"
 
 
 class SynWorldRecipe(Recipe):
-    make_env: Equipped
+    config: SynWorldConfig
 
-    def __init__(self, config: ConfigDict, data_dir: str | None) -> None:
-        super().__init__(config, data_dir)
-        self._how, self._tiny = config.synworld, config.model.source == models.TINY
-        self.final_model = "reader" if self._tiny else None
-        self._runs = planned_runs(self._how)
-        if not (maker := tool_use.equipped(self.make_env, config)):
-            raise InputError(f"{config.env} has no tools. Set env to office, tools or toolbench.")
-        self.make_env, self._env = maker, maker()
-        maker.toolbox.open_model = self._teacher
-        self._check()
+    def stages(self) -> list[Stage]:
+        scenarios = [f"data/{name}.jsonl" for name in ("scenarios", _HELD_OUT)]
+        stages = [
+            Stage("practice", self._practise, makes=["data/practice.jsonl"], when=self._tiny),
+            Stage.training("reader", self._train_reader, when=self._tiny),
+            Stage("scenarios", self._synthesise, makes=scenarios),
+            Stage.evaluation("base", self._evaluate_base, makes=["data/wins_base.jsonl"]),
+        ]
+        for run in planned_runs(self.config.synworld):
+            found = [f"searches/{run.name}", *["knowledge"] * (run.name == "synworld")]
+            found += ["data/single_tool_scenarios.jsonl"] * run.each_tool_alone
+            search, test = (functools.partial(work, run) for work in (self._search, self._evaluate))
+            shown = [
+                f"data/wins_{run.name}.jsonl",
+                f"searches/{run.search}/*.png",
+                "searches/*.png",
+            ]
+            stages += [
+                Stage(
+                    run.name, search, after=["scenarios"], makes=found, when=run.search == run.name
+                ),
+                Stage.evaluation(run.name, test, after=["eval_base", run.search], makes=shown),
+            ]
+        return stages
 
     def fingerprints(self) -> dict[str, str]:
         return super().fingerprints() | {"tools": tool_use.tools_hash(self.make_env)}
 
-    def own_stages(self) -> list[Stage]:
-        self._models = StageModels(self.workdir, self.config)
-        stages = (
-            reader_stages(self.workdir, self.config, self.make_env, self._models)
-            if self._tiny
-            else []
-        )
-        stages += [("scenarios", self._synthesise), ("eval_base", self._evaluate_base)]
-        for run in self._runs:
-            if run.search == run.name:
-                stages.append((run.name, functools.partial(self._search, run)))
-            stages.append((f"eval_{run.name}", functools.partial(self._evaluate, run)))
-        return stages
+    @functools.cached_property
+    def make_env(self) -> Equipped:
+        bare = environment_maker(self.config.env, self.data_dir)
+        if not (maker := tool_use.equipped(bare, self.config.tools)):
+            raise InputError(
+                f"{self.config.env} has no tools. Set env to office, tools or toolbench."
+            )
+        maker.toolbox.open_model = self._teacher
+        self.cleanup.push(maker.toolbox.stack)
+        return maker
 
-    def close(self) -> None:
-        self.make_env.toolbox.stack.close()
+    @property
+    def splits(self) -> Sequence[str]:
+        return super().splits if self._env.has_tasks() else ()
 
-    def _check(self) -> None:
-        config, env = self.config, self._env
+    @property
+    def final_model(self) -> str | None:  # type: ignore[override]
+        return "reader" if self._tiny else None
+
+    @property
+    def _tiny(self) -> bool:
+        return self.config.model.source == TINY
+
+    def check(self) -> None:
+        config, runs = self.config, planned_runs(self.config.synworld)
+        self._env = env = self.make_env()
         self.require_one_agent()
-        if self._tiny and not env.practice_tasks(self._how.practice):
+        if self._tiny and not env.practice_tasks(self.config.synworld.practice):
             raise InputError("A tiny model needs the office's practice tasks. Use synworld_tiny.")
-        asks_an_llm = self._how.writer == "llm" or not all(run.iterations for run in self._runs)
+        asks_an_llm = self.config.synworld.writer == "llm" or not all(
+            run.iterations for run in runs
+        )
         if self._tiny and asks_an_llm and not self.servers.teacher:
             raise InputError(
                 "A tiny model can't be the `llm` writer or EasyTool's. Set teacher.url."
             )
-        if self._how.writer == "induced" and not env.has_templates:
+        if self.config.synworld.writer == "induced" and not env.has_templates:
             raise InputError(f"{env.name} has no templates for scenarios. Set synworld.writer=llm.")
         self._original = Manual(env.catalogue())
-        self.test_on(config.eval.splits if env.has_tasks() else ())
         if config.tools.reference and not env.has_tasks():
             raise InputError("tools.reference needs tasks that both runs play. Set tools.tasks.")
-        tool_use.check_reference(self.make_env, config, self.test_tasks)
+        tool_use.check_reference(self.make_env, config.tools.reference, self.test_tasks)
+
+    def _practise(self) -> None:
+        tasks = self._env.practice_tasks(self.config.synworld.practice)
+        chats = demonstrate(self.make_env, list(map(DemonstrationSpec, tasks)), self.limits)
+        self.workdir.write_data("practice", (chat.to_json() for chat in chats.values()))
+
+    def _train_reader(self) -> None:
+        """A tiny model learns to follow tools' descriptions, on tasks in which those vary."""
+        chats = read_examples(self.workdir.data("practice"))
+        texts = (m.content for chat in chats[:TOKENIZER_EPISODES] for m in chat.messages)
+        model = self.new_model("reader", texts, apart=self._env.catalogue().keys())
+        self.fit("reader", model, self.trainer.examples(model, chats))
 
     def _synthesise(self) -> None:
-        count = self._how.scenarios + (0 if self.test_tasks else self._how.held_out)
-        made = self._made_up(self._groups, count, self._how.threshold)
-        held_out = 0 if self.test_tasks else round(len(made) * self._how.held_out / count) or 1
+        count = self.config.synworld.scenarios + (
+            0 if self.test_tasks else self.config.synworld.held_out
+        )
+        made = self._made_up(self._groups, count, self.config.synworld.threshold)
+        held_out = (
+            0 if self.test_tasks else round(len(made) * self.config.synworld.held_out / count) or 1
+        )
         if held_out == len(made):
             raise InputError("Only one scenario was written, and a test needs another.")
         kept_back = set(random.Random(0).sample(range(len(made)), held_out))
@@ -118,16 +163,20 @@ class SynWorldRecipe(Recipe):
         async def templated(gold: Sequence[str], _: object, rng: random.Random) -> list[Scenario]:
             return list(filter(None, [self._env.templated(gold, rng)]))
 
-        how, llm = self._how, self._how.writer == "llm"
+        own, llm = self.config.synworld, self.config.synworld.writer == "llm"
         catalogue, material = self._original.tools, self._env.material
         write = llm_writer(self._teacher(), catalogue, material) if llm else templated
-        settings = {"similarity": how.similarity, "threshold": threshold, "count": count}
+        settings: dict[str, Any] = {
+            "similarity": own.similarity,
+            "threshold": threshold,
+            "count": count,
+        }
         return hosts.on_lead(
             lambda: wait_for(synthesise(groups, write, seed=self.config.seed, **settings))
         )
 
     def _search(self, run: Run) -> None:
-        how, folder = self._how, self._folder(run)
+        own, folder = self.config.synworld, self._folder(run)
         if not run.iterations:
             teacher, names = self._teacher(), self._tools_in_use
             edit = hosts.on_lead(
@@ -149,14 +198,14 @@ class SynWorldRecipe(Recipe):
                 manual_agent(self._setup, manual),
                 {data: list(scenarios)},
                 max_steps=self.config.eval.max_steps,
-                concurrency=self.config.eval.concurrency,
+                limits=self.limits,
                 path=path,
             )
 
         search = Search(
             iterations=run.iterations,
-            width=1 if run.chain else how.width,
-            exploration=how.exploration,
+            width=1 if run.chain else own.width,
+            exploration=own.exploration,
             memory=run.memory,
             seed=self.config.seed,
         )
@@ -167,9 +216,9 @@ class SynWorldRecipe(Recipe):
             self._publish(manual, self.workdir.knowledge)
 
     def _editor(self, run: Run) -> Editor:
-        if self._how.writer == "induced":
+        if self.config.synworld.writer == "induced":
             return InducedEditor(run.descriptions, run.workflow)
-        most = None if run.each_tool_alone else self._how.edited_tools
+        most = None if run.each_tool_alone else self.config.synworld.edited_tools
         return LlmEditor(self._teacher(), run.descriptions, run.workflow, most)
 
     def _publish(self, manual: Manual, folder: epath.Path) -> None:
@@ -189,7 +238,7 @@ class SynWorldRecipe(Recipe):
         if manual == self._original:
             logger.warning(f"No edit helped, so {run.name} has the original descriptions.")
         details = {
-            "editor": self._how.writer,
+            "editor": self.config.synworld.writer,
             "scenarios": tree.nodes[0].rollouts,
             "iterations": run.iterations,
             "rollouts": sum(each.rollouts for each in tree.nodes[: run.iterations + 1]),
@@ -203,28 +252,27 @@ class SynWorldRecipe(Recipe):
         workdir, config, held_out = self.workdir, self.config, self._stored(_HELD_OUT)
         maker = dataclasses.replace(self.make_env, scenarios=held_out)
         tasks = self.test_tasks or {_HELD_OUT: list(held_out)}
-        evaluation.record_run(workdir, name, agent, maker, tasks, config, details)
+        self.evaluate(name, agent, make_env=maker, tasks=tasks, **details)
         reference = config.tools.reference or (name != "base" and workdir.episodes("base"))
         if self._env.judged and reference:
-            judge = self._teacher()
-            tool_use.record_win_rate(workdir, name, reference, judge, config.eval.concurrency)
+            tool_use.record_win_rate(workdir, name, reference, self._teacher(), self.limits)
 
     def _store(self, name: str, scenarios: Sequence[Scenario]) -> None:
-        files.write_jsonl(self.workdir.data(name), map(dataclasses.asdict, scenarios))
+        self.workdir.write_data(name, map(dataclasses.asdict, scenarios))
 
     def _stored(self, name: str) -> dict[str, Scenario]:
-        rows = files.read_jsonl(self.workdir.data(name))
+        rows = self.workdir.read_data(name)
         return {f"{name}/{number}": Scenario.from_json(row) for number, row in enumerate(rows)}
 
     def _folder(self, run: Run) -> epath.Path:
-        return self.workdir.searches / run.search
+        return searches(self.workdir) / run.search
 
     def _teacher(self) -> LanguageModel:
         return self.servers.teacher or self._setup.model
 
     @functools.cached_property
     def _setup(self) -> AgentSetup:
-        model = self.servers.endpoint or self._models.engine(self.final_model)
+        model = self.servers.endpoint or self.engine(self.final_model)
         return AgentSetup(model=model, max_tokens=self.config.eval.max_tokens)
 
     @functools.cached_property

@@ -4,9 +4,8 @@ import dataclasses
 import functools
 import re
 
-from ml_collections import ConfigDict
-
 from jaxplan.core.errors import InputError, unknown
+from jaxplan.methods.synworld.config import SynWorldSection
 from jaxplan.methods.synworld.tree import Tree
 
 
@@ -32,17 +31,19 @@ class Run:
         return len(tree.nodes) - 1 if self.chain else tree.best(self.iterations)
 
 
-def planned_runs(how: ConfigDict) -> list[Run]:
-    names = dict.fromkeys(["synworld", *(name for name in how.compare if name != "none")])
-    return [_planned(name, how) for name in names]
+def planned_runs(config: SynWorldSection) -> list[Run]:
+    names = dict.fromkeys(["synworld", *(name for name in config.compare if name != "none")])
+    return [_planned(name, config) for name in names]
 
 
-def _planned(name: str, how: ConfigDict) -> Run:
-    run = functools.partial(Run, name=name, search=name, iterations=how.iterations)
+def _planned(name: str, config: SynWorldSection) -> Run:
+    run = functools.partial(Run, name=name, search=name, iterations=config.iterations)
     if sweep := re.fullmatch(r"(scenarios|iterations)_(\d{1,6})", name):
         key, count = sweep[1], int(sweep[2])
-        if not 0 < count < how[key]:
-            raise InputError(f"synworld.compare has {name}: give 1 to {how[key] - 1} {key}.")
+        if not 0 < count < getattr(config, key):
+            raise InputError(
+                f"synworld.compare has {name}: give 1 to {getattr(config, key) - 1} {key}."
+            )
         return (
             run(scenarios=count) if key == "scenarios" else run(search="synworld", iterations=count)
         )
@@ -50,7 +51,9 @@ def _planned(name: str, how: ConfigDict) -> Run:
         "synworld": run(),
         "self_refine": run(chain=True, memory=False),
         "easytool": run(iterations=0),
-        "draft": run(chain=True, workflow=False, each_tool_alone=True, iterations=how.draft_rounds),
+        "draft": run(
+            chain=True, workflow=False, each_tool_alone=True, iterations=config.draft_rounds
+        ),
         "descriptions_only": run(workflow=False),
         "workflow_only": run(descriptions=False),
     }

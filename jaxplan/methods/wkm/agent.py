@@ -2,14 +2,16 @@
 
 import asyncio
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import scipy.special
 
-from jaxplan.agents.few_shot import examples_for, primed
+from jaxplan.agents.few_shot import FewShotOptions, examples_for, primed
 from jaxplan.agents.plain import next_turn
-from jaxplan.agents.setup import AgentSetup, knowledge_file
+from jaxplan.agents.setup import AgentSetup, MakeAgent, knowledge_file
 from jaxplan.core import replies, turns, usage
+from jaxplan.core.config import Share
 from jaxplan.core.continuation import action_lines
 from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.help import Help
@@ -65,6 +67,13 @@ class Steering:
         return str(dataclasses.replace(said, text=opening.text + action))
 
 
+class WkmOptions(FewShotOptions):
+    gamma: Share | None = None
+    """The agent's own weight against the state knowledge's, in place of the one that was chosen."""
+    knowledge_model: str | None = None
+    """Any model that writes the knowledge, in place of the workdir's own."""
+
+
 class WkmAgent:
     def __init__(self, setup: AgentSetup, *, reads_plan: bool = True, steered: bool = True) -> None:
         self._model, self._reads_plan = setup.model, reads_plan
@@ -113,17 +122,16 @@ class WkmAgent:
         return "" if reply.cut else turns.without_markers(replies.plain_answer(reply.text))
 
 
-def task_only_agent(setup: AgentSetup) -> WkmAgent:
-    return WkmAgent(setup, steered=False)
-
-
-def state_only_agent(setup: AgentSetup) -> WkmAgent:
-    return WkmAgent(setup, reads_plan=False)
+AGENTS: dict[str, MakeAgent] = {
+    "wkm": WkmAgent,
+    "wkm_task": functools.partial(WkmAgent, steered=False),
+    "wkm_state": functools.partial(WkmAgent, reads_plan=False),
+}
 
 
 def _steering(setup: AgentSetup, sampling: Sampling) -> Steering:
     base, chosen = storage.load_base(knowledge_file(setup, storage.SETTINGS_FILE, "wkm").parent)
-    if (gamma := setup.options.get("gamma")) is None and (gamma := chosen) is None:
+    if (gamma := setup.options_as(WkmOptions).gamma) is None and (gamma := chosen) is None:
         raise InputError("No gamma has been chosen for this knowledge. Set agent.gamma.")
     steering = Steering(setup.model, base, gamma, sampling)
     try:
@@ -134,7 +142,7 @@ def _steering(setup: AgentSetup, sampling: Sampling) -> Steering:
 
 
 def _knowledge_model(setup: AgentSetup) -> LanguageModel:
-    if not (location := setup.options.get("knowledge_model")):
+    if not (location := setup.options_as(WkmOptions).knowledge_model):
         workdir = knowledge_file(setup, storage.SETTINGS_FILE, "wkm").parent.parent
         if not (location := workdir / "checkpoints" / storage.KNOWLEDGE_MODEL).exists():
             raise InputError(

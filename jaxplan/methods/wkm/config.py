@@ -1,26 +1,40 @@
-"""The config of the WKM recipe: the paper's settings, and those for a tiny model."""
+"""The config of the WKM recipe. The defaults are the paper's."""
+
+from typing import Annotated, Literal
 
 from ml_collections import ConfigDict
-from ml_collections.config_dict import placeholder
+from pydantic import Field, PositiveInt
 
+from jaxplan.core.config import Section, Share
 from jaxplan.model.architecture import PROJECTIONS
-from jaxplan.pipeline.agent_config import for_a_tiny_model, tuned_config
-from jaxplan.pipeline.config import stage_section
+from jaxplan.pipeline.agent_config import ExploringConfig
+from jaxplan.pipeline.config import Footprint
+from jaxplan.pipeline.sections import LoraConfig, StageTrainConfig, TrainConfig
 
 
-def wkm_config(*, env: str, model: str) -> ConfigDict:
-    config = tuned_config("wkm", env=env, model=model)
-    config.wkm = {"writer": "llm", "retrieved": 0.08, "gammas": (0.0, 0.2, 0.4, 0.6, 0.8)}
-    config.wkm.tasks = placeholder(int)
-    config.knowledge_model = stage_section()
-    config.lora.update(rank=8, targets=("query", "value"))
-    config.train.update(learning_rate=1e-4, batch_size=32)
-    return config.lock()
+class WkmSection(Section):
+    writer: Literal["llm", "induced"] = "llm"
+    """The teacher writes the knowledge, or else `model.source`. `induced` needs no LLM."""
+    tasks: PositiveInt | None = None
+    """How many of the expert's tasks get knowledge, if not all."""
+    retrieved: Share = 0.08
+    """The share of the state base that a lookup retrieves, up to 3,000 states."""
+    gammas: tuple[Annotated[float, Field(ge=0, lt=1)], ...] = (0.0, 0.2, 0.4, 0.6, 0.8)
+    """The values of `agent.gamma` that are tried. At 1 it would be the run `wkm_task`."""
 
 
-def tiny_wkm_config(*, env: str) -> ConfigDict:
-    config = for_a_tiny_model(wkm_config(env=env, model="tiny"))
-    config.wkm.update(writer="induced", retrieved=0.01, gammas=(0.3, 0.5, 0.7, 0.8, 0.9))
-    config.knowledge_model.update(learning_rate=1e-2, batch_size=4)
-    config.lora.update(rank=16, targets=PROJECTIONS)
-    return config
+class WkmConfig(ExploringConfig):
+    lora: LoraConfig = LoraConfig(rank=8, targets=("query", "value"))
+    train: TrainConfig = TrainConfig(learning_rate=1e-4, batch_size=32)
+    wkm: WkmSection = WkmSection()
+    knowledge_model: StageTrainConfig = StageTrainConfig()
+
+    def footprint(self) -> Footprint:
+        return Footprint(engines=2)  # The knowledge model has its own.
+
+    @classmethod
+    def for_a_tiny_model(cls, config: ConfigDict) -> None:
+        super().for_a_tiny_model(config)
+        config.wkm.update(writer="induced", retrieved=0.01, gammas=(0.3, 0.5, 0.7, 0.8, 0.9))
+        config.knowledge_model.update(learning_rate=1e-2, batch_size=4)
+        config.lora.update(rank=16, targets=PROJECTIONS)

@@ -1,66 +1,97 @@
-"""WKM from start to end, with its ablations and a `base` agent that gets as many tokens."""
+"""WKM from start to end, with its ablations and a `base` agent that gets as many tokens.
 
-import functools
+1. Train an agent on the expert's episodes, and let it explore the same tasks.
+2. Write task knowledge from each such pair of episodes, and state knowledge for each step.
+3. Train two adapters on one base: the agent, and the model that writes that knowledge.
+4. At test time, mix the agent's probability of each action with the votes of similar states.
+"""
+
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
-from ml_collections import ConfigDict
 
-from jaxplan.core import files, turns
+from jaxplan import ExploringRecipe, Model, Stage, plain_agent
+from jaxplan.core import turns
 from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.progress import logger
 from jaxplan.core.records import Conversation, History, Message
 from jaxplan.core.rows import Row
 from jaxplan.data.examples import Examples
 from jaxplan.methods.wkm import chats, storage, writers
-from jaxplan.model.model import Model
+from jaxplan.methods.wkm.agent import AGENTS
+from jaxplan.methods.wkm.config import WkmConfig
 from jaxplan.model.vocabulary import with_own_rows
-from jaxplan.pipeline import models
-from jaxplan.pipeline.agent_recipe import TOKENIZER_EPISODES, AgentRecipe
-from jaxplan.pipeline.overrides import numbers_in
-from jaxplan.pipeline.workdir import Stage
+from jaxplan.pipeline.agent_recipe import TOKENIZER_EPISODES
+from jaxplan.pipeline.config import TINY
 from jaxplan.rollout.jobs import run_jobs
 
 _ADAPTERS = ("wkm", storage.KNOWLEDGE_MODEL)
 
 
-class WkmRecipe(AgentRecipe):
+class WkmRecipe(ExploringRecipe):
+    config: WkmConfig
     final_model = "wkm"
 
-    def __init__(self, config: ConfigDict, data_dir: str | None) -> None:
-        super().__init__(config, data_dir)
-        self._how, self._gammas = config.wkm, _gammas(config)
-        self._playable = self.teaching.playable(self.expert_tasks, self.make_env())
-        self._tiny = config.model.source == models.TINY
-        # A tiny model's warm start stands in for pretraining. Otherwise that is only the explorer.
-        self._shared = "warm" if self._tiny else None
-        if not config.lora.rank:
+    def stages(self) -> list[Stage]:
+        second, written = storage.KNOWLEDGE_MODEL, ["written", *_ADAPTERS]
+        return [
+            Stage("expert", self.demonstrate, makes=["data/expert.jsonl"]),
+            Stage.training("warm", self._warm_start, reads=["warm."]),
+            Stage("explore", self._explore, makes=["data/explored.jsonl"]),
+            Stage(
+                "knowledge",
+                self._write_knowledge,
+                reads=["wkm.writer", "wkm.retrieved"],
+                makes=["knowledge", *(f"data/{name}.jsonl" for name in written)],
+            ),
+            Stage.training(second, self._train_knowledge_model, reads=[f"{second}."]),
+            Stage.training("wkm", self._train_agent, after=["knowledge"]),
+            *(
+                Stage(
+                    f"tune_{gamma}",
+                    partial(self._try, gamma),
+                    after=_ADAPTERS,
+                    makes=[f"episodes/wkm_gamma_{gamma}.jsonl"],
+                )
+                for gamma in self._gammas
+            ),
+            Stage("choose", self._choose_gamma, reads=["wkm.gammas"], makes=["knowledge/wkm.json"]),
+            Stage.training("base", self._train_base, after=_ADAPTERS),
+            *(
+                Stage.evaluation(run, partial(self._evaluate, run), after=["choose", "base"])
+                for run in ("base", *AGENTS)
+            ),
+        ]
+
+    def check(self) -> None:
+        super().check()
+        _ = self.playable
+        if not self._gammas or 1 in self._gammas:
+            raise InputError(
+                "WKM needs a gamma below 1, in wkm.gammas or agent.gamma. At 1 the state knowledge "
+                "has no say, and that is the run wkm_task."
+            )
+        if not self.config.lora.rank:
             raise InputError("WKM trains two adapters on one base. Set lora.rank.")
-        if self._tiny and self._how.writer == "llm" and self.teacher is None:
+        if self._tiny and self.config.wkm.writer == "llm" and self.teacher is None:
             raise InputError("A tiny model can't write. Set teacher.url, or wkm.writer=induced.")
 
-    def own_stages(self) -> list[Stage]:
-        sweep = [(f"tune_{gamma}", functools.partial(self._try, gamma)) for gamma in self._gammas]
-        runs = ("base", "wkm", "wkm_task", "wkm_state")
-        return [
-            ("expert", lambda: self.demonstrate("expert", self.expert_tasks)),
-            ("warm", self._warm_start),
-            ("explore", self._explore),
-            ("knowledge", self._write_knowledge),
-            (storage.KNOWLEDGE_MODEL, self._train_knowledge_model),
-            ("wkm", self._train_agent),
-            *sweep,
-            ("choose", self._choose_gamma),
-            ("base", self._train_base),
-            *((f"eval_{run}", functools.partial(self._evaluate, run)) for run in runs),
-            *self.scripted_stages(),
-        ]
+    @property
+    def _tiny(self) -> bool:
+        """A tiny model's warm start stands in for pretraining. Any other only explores."""
+        return self.config.model.source == TINY
+
+    @property
+    def _gammas(self) -> list[float]:
+        """The highest is first, so that of equally good ones the gentlest is chosen."""
+        fixed = self.config.agent.model_dump()["gamma"]
+        return sorted(set(self.config.wkm.gammas) if fixed is None else [fixed], reverse=True)
 
     def _warm_start(self) -> None:
         expert = self.demonstrated("expert").values()
         verbs = {turns.first_word(action) for chat in expert for action in turns.actions_in(chat)}
-        model = self.new_model("expert", self._likely_texts(), apart=verbs)
-        self.fit("warm", model, self.examples(model, "expert"), self.config.warm)
+        self.warm_start("expert", self._likely_texts(), apart=verbs)
 
     def _likely_texts(self) -> Iterator[str]:
         """Knowledge like that to come, for a tokenizer that is made before it."""
@@ -73,7 +104,7 @@ class WkmRecipe(AgentRecipe):
 
     def _taught(self) -> dict[str, writers.Demonstrated]:
         """The expert's episodes that get knowledge."""
-        rows = files.read_jsonl(self.workdir.data("expert"))[: self._how.tasks]
+        rows = self.workdir.read_data("expert")[: self.config.wkm.tasks]
         return {
             row["task"]: writers.Demonstrated(
                 [*map(Message.from_json, row["messages"])], row["cues"]
@@ -82,22 +113,23 @@ class WkmRecipe(AgentRecipe):
         }
 
     def _explore(self) -> None:
-        self.explore("explored", "plain", "warm", (self._playable[t] for t in self._taught()))
+        tasks = [self.playable[task] for task in self._taught()]
+        self.explore("explored", self.agent(plain_agent, "warm"), tasks)
 
     def _write_knowledge(self) -> None:
         writer: writers.KnowledgeWriter = writers.InducedWriter()
-        if self._how.writer == "llm":
-            writer = writers.LlmWriter(self.teacher or self.models.engine(None))
+        if self.config.wkm.writer == "llm":
+            writer = writers.LlmWriter(self.teacher or self.engine(None))
         taught, explored = self._taught(), self.explored("explored")
 
         async def job(task: str) -> Row:
-            own = explored[self._playable[task]]
+            own = explored[self.playable[task]]
             knowledge = await writers.write_knowledge(writer, taught[task], own)
             return {"task": task, "knowledge": knowledge}
 
-        path, at_once = self.workdir.data("written"), self.config.eval.concurrency
-        tasks = [task for task in taught if self._playable[task] in explored]
-        rows = run_jobs(job, tasks, label="knowledge", concurrency=at_once, path=path)
+        path = self.workdir.data("written")
+        tasks = [task for task in taught if self.playable[task] in explored]
+        rows = run_jobs(job, tasks, label="knowledge", limits=self.limits, path=path)
         self._store([(taught[row["task"]].messages, row["knowledge"]) for row in rows])
 
     def _store(self, written: list[tuple[History, list[str | None]]]) -> None:
@@ -115,19 +147,20 @@ class WkmRecipe(AgentRecipe):
             storage.KNOWLEDGE_MODEL: [chats.knowledge_chat(chat, own) for chat, own, _ in planned],
         }
         for name, own_view in views.items():
-            rows = (Conversation(tuple(chat)).to_json() for chat in own_view)
-            files.write_jsonl(self.workdir.data(name), rows)
+            self.workdir.write_data(name, (Conversation(tuple(c)).to_json() for c in own_view))
         storage.save_states(self.workdir.knowledge, states)
-        storage.save_settings(self.workdir.knowledge, retrieved=self._how.retrieved, gamma=None)
+        storage.save_settings(
+            self.workdir.knowledge, retrieved=self.config.wkm.retrieved, gamma=None
+        )
 
     def _adapter(self, data: str) -> tuple[Model, Examples]:
         """The paper's masks leave no observation scored."""
-        model = self.models.to_train(self._shared)
+        model = self.to_train("warm" if self._tiny else None)
         return model, self.examples(model, data, observation_weight=0.0)
 
     def _train_agent(self) -> None:
-        self.fit("wkm", *self._adapter("wkm"), {})
-        self.models.let_go()  # Adapters share their base only if both are read from the workdir.
+        self.fit("wkm", *self._adapter("wkm"))
+        self.release_models()  # Adapters share their base only if both are read from the workdir.
 
     def _train_knowledge_model(self) -> None:
         model, examples = self._adapter(storage.KNOWLEDGE_MODEL)
@@ -137,38 +170,28 @@ class WkmRecipe(AgentRecipe):
         self.fit(storage.KNOWLEDGE_MODEL, model, examples, self.config.knowledge_model)
 
     def _try(self, gamma: float) -> None:
-        self.tune(f"wkm_gamma_{gamma}", self.agent("wkm", "wkm", gamma=gamma))
+        self.tune(f"wkm_gamma_{gamma}", self.agent(AGENTS["wkm"], "wkm", gamma=gamma))
 
     def _choose_gamma(self) -> None:
         gamma = max(self._gammas, key=lambda gamma: self.tuned_reward(f"wkm_gamma_{gamma}"))
         logger.info(f"  gamma is {gamma}")
-        storage.save_settings(self.workdir.knowledge, retrieved=self._how.retrieved, gamma=gamma)
+        storage.save_settings(
+            self.workdir.knowledge, retrieved=self.config.wkm.retrieved, gamma=gamma
+        )
 
     def _train_base(self) -> None:
         self.match_tokens("base", *self._adapter("expert"), _ADAPTERS)
-        self.models.let_go()
+        self.release_models()
 
     def _evaluate(self, run: str) -> None:
         """`wkm_state` steers the agent that never learned to read task knowledge."""
         stage = "base" if run in ("base", "wkm_state") else "wkm"
         trained = [stage, *["warm"] * self._tiny, *[storage.KNOWLEDGE_MODEL] * (run != "base")]
         if run == "base":
-            return self.evaluate(run, self.agent("plain", stage), trained)
+            return self.evaluate(run, self.agent(plain_agent, stage), trained)
         gamma = 1.0 if run == "wkm_task" else storage.load_base(self.workdir.knowledge)[1]
-        agent = self.agent(run, stage, gamma=gamma)
-        self.evaluate(run, agent, trained, gamma=gamma, knowledge_writer=self._how.writer)
-
-
-def _gammas(config: ConfigDict) -> list[float]:
-    """The highest first, so that of equally good ones the gentlest is chosen."""
-    fixed = config.agent.gamma
-    gammas = numbers_in(config, "wkm.gammas", most=1) if fixed is None else [fixed]
-    if not gammas or 1 in gammas:
-        raise InputError(
-            f"wkm.gammas must be numbers from 0 to below 1, not {gammas}. At 1 the state "
-            "knowledge has no say, and that is the run wkm_task."
-        )
-    return sorted(gammas, reverse=True)
+        agent = self.agent(AGENTS[run], stage, gamma=gamma)
+        self.evaluate(run, agent, trained, gamma=gamma, knowledge_writer=self.config.wkm.writer)
 
 
 def _scored_tokens(examples: Examples) -> set[int]:

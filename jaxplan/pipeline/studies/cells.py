@@ -1,17 +1,16 @@
 """A study's grid, as its file gives it."""
 
 import dataclasses
-import pathlib
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ml_collections import ConfigDict
-
+from jaxplan.core.config import flatten
 from jaxplan.core.errors import InputError, require_known
-from jaxplan.pipeline.config_files import called_in, config_file, recipe_config
-from jaxplan.pipeline.overrides import configured, idle_in_file, require_used
-from jaxplan.pipeline.studies.stage_graph import GRAPHS, StageGraph
+from jaxplan.pipeline.config import RecipeConfig, require_used
+from jaxplan.pipeline.config_files import as_config_dict, called_in, study_file
+from jaxplan.pipeline.registry import Registry
+from jaxplan.pipeline.stages import Stage, needed_for
 
 _FIELDS = {"config": dict, "recipe": str, "stages": list}
 
@@ -21,32 +20,23 @@ class Cell:
     """One recipe at one seed. Without `targets`, all its stages run."""
 
     name: str
-    config: ConfigDict
+    config: RecipeConfig
     targets: tuple[str, ...]
 
     def __str__(self) -> str:
         return f"{self.name}, seed {self.config.seed}"
 
-    @property
-    def graph(self) -> StageGraph:
-        return GRAPHS.get(self.config.recipe, StageGraph({}))
-
-    @property
-    def shareable(self) -> list[str]:
-        return self.graph.needed_for(self.targets or self.graph.nodes)
-
-
-def study_file(name: str) -> pathlib.Path:
-    return config_file("study", name, "studies")
+    def wanted(self, stages: Sequence[Stage]) -> list[Stage]:
+        return needed_for(self.targets, stages) if self.targets else list(stages)
 
 
 def cells_of(
-    study: str, recipe: str, seeds: Sequence[int], overrides: Mapping[str, Any]
+    registry: Registry, study: str, recipe: str, seeds: Sequence[int], overrides: Mapping[str, Any]
 ) -> list[Cell]:
-    """Seed by seed. A cell's own settings come after the `overrides`."""
+    """The cells, seed by seed. A cell's own settings come after the `overrides`."""
     if "seed" in overrides:
         raise InputError("A study sets each cell's seed. Give --seeds in place of --config.seed.")
-    path, base = study_file(study), configured(recipe_config(recipe), overrides)
+    path, base = study_file(study), as_config_dict(registry.read_config(recipe, overrides))
     grid = called_in(path, "get_cells", base)
     if not (isinstance(grid, dict) and grid):
         raise InputError(f"get_cells() in {path} must return a dict with a cell for each name.")
@@ -55,17 +45,17 @@ def cells_of(
         try:
             _check(name, fields)
             settings = {**overrides, **fields.get("config", {}), "seed": seed}
-            config = configured(recipe_config(fields.get("recipe", recipe)), settings)
+            config = registry.read_config(fields.get("recipe", recipe), settings)
         except InputError as error:
             raise InputError(f"{path}, cell {name}: {error}") from None
         return Cell(name, config, tuple(fields.get("stages", ())))
 
     cells = [cell(*item, seed) for seed in dict.fromkeys(seeds) for item in grid.items()]
-    given = [*overrides, *idle_in_file(recipe_config(recipe))]
-    require_used(given, [each.config for each in cells], "run")
-    own = {name: fields.get("config", {}) for name, fields in grid.items()}
+    given = [*flatten(overrides), *registry.idle_in_file(recipe)]
+    require_used(given, [each.config for each in cells])
+    own = {name: flatten(fields.get("config", {})) for name, fields in grid.items()}
     for key in sorted({key for keys in own.values() for key in keys}):
-        require_used([key], [each.config for each in cells if key in own[each.name]], "run")
+        require_used([key], [each.config for each in cells if key in own[each.name]])
     return cells
 
 

@@ -10,19 +10,26 @@ from collections.abc import Sequence
 from etils import epath
 
 from jaxplan.core import files, hosts
-from jaxplan.core.errors import InputError, JaxplanError, unknown
+from jaxplan.core.errors import InputError, JaxplanError, require_known, unknown
 from jaxplan.core.progress import logger
-from jaxplan.pipeline.identity import settings_of
-from jaxplan.pipeline.run import run_recipe
-from jaxplan.pipeline.studies.cells import Cell, study_file
+from jaxplan.pipeline.config_files import study_file
+from jaxplan.pipeline.identity import identity_of, require_same
+from jaxplan.pipeline.registry import Registry
+from jaxplan.pipeline.stages import ErrorsInResultsError, Stage, is_done
+from jaxplan.pipeline.studies.cells import Cell
 from jaxplan.pipeline.studies.folder import StudyFolder, studies_at
-from jaxplan.pipeline.workdir import ErrorsInResultsError, Stage, Workdir
+from jaxplan.pipeline.studies.sharing import copy_stage, is_shared, lends
+from jaxplan.pipeline.workdir import Workdir
+
+# The stage that marks a cell with no targets as finished.
+_WHOLE = "cell"
 
 
 @dataclasses.dataclass(frozen=True)
 class Study:
     """Studies in one `root` share stages with each other too."""
 
+    registry: Registry
     name: str
     root: epath.PathLike
     cells: Sequence[Cell]
@@ -43,8 +50,12 @@ class Study:
 
     def is_finished(self, cell: Cell) -> bool:
         workdir = self.workdir(cell)
-        tests = (stage for stage in workdir.stages() if stage.startswith("eval_"))
-        return all(map(workdir.finished, [*(cell.targets or [_WHOLE]), *tests]))
+        runs, allowed = (
+            [row["name"] for row in workdir.results()],
+            cell.config.eval.limits.max_errors,
+        )
+        has_run = all(map(workdir.finished, cell.targets or [_WHOLE]))
+        return has_run and not workdir.failed_runs(runs, allowed)
 
     def run(self, cells: Sequence[Cell], data_dir: str | None) -> None:
         """A cell whose tests have errors holds up no other, and is raised at the end."""
@@ -52,9 +63,9 @@ class Study:
         failures = []
         for number, cell in enumerate(cells, 1):
             logger.info(f"Cell {number} of {len(cells)}: {cell}")
-            choose = functools.partial(self._stages_to_run, cell)
+            recipe = self.registry.make_recipe(cell.config, self.workdir(cell), data_dir)
             try:
-                run_recipe(cell.config, self.workdir(cell).path, data_dir, choose)
+                recipe.run(functools.partial(self._stages_to_run, cell))
             except ErrorsInResultsError as error:
                 failures.append(f"In the cell {cell}, {error}")
         if failures:
@@ -87,28 +98,28 @@ class Study:
         if Workdir(self.root).exists():
             raise InputError(f"{self.root} is the workdir of a run. Give the study another folder.")
         for cell in {cell.name: cell for cell in self.cells}.values():
-            unseeded = {key: value for key, value in cell.config.to_dict().items() if key != "seed"}
             for workdir in self.folder.seeds_of(cell.name):
-                workdir.require_same({"config": unseeded})
+                stored = workdir.description()
+                config = cell.config.changed({"seed": stored["config"]["seed"]})
+                require_same(stored, config, workdir.config_file)
         self.folder.describe([cell.name for cell in self.cells])
 
-    def _stages_to_run(self, cell: Cell, workdir: Workdir, stages: list[Stage]) -> list[Stage]:
-        names = [name for name, _ in stages]
-        for target in set(cell.targets) - set(names):
-            raise unknown(f"stage for the cell {cell.name}", target, names)
-        if not cell.targets:
-            stages = [*stages, (_WHOLE, lambda: None)]
-        elif set(cell.targets) <= cell.graph.nodes.keys():
-            stages = [stage for stage in stages if stage[0] in cell.shareable]
-        else:
-            stages = stages[: 1 + max(map(names.index, cell.targets))]
-        lenders = hosts.on_lead(lambda: self._workdirs_of_seed(cell.config.seed))
-        for name in (name for name, _ in stages if name in cell.graph.nodes):
-            find = functools.partial(_lender, cell, name, lenders, workdir)
-            if lender := hosts.on_lead(find):
-                logger.info(f"  {name}: shared with {lender.path}")
-                cell.graph.copy(name, lender, workdir)
-        return stages
+    def _stages_to_run(self, cell: Cell, stages: list[Stage]) -> list[Stage]:
+        """Those that the cell wants, of which any that another cell has made are copied first."""
+        names, own = [stage.name for stage in stages if stage.when], self.workdir(cell)
+        for target in cell.targets:
+            require_known(f"stage for the cell {cell.name}", target, names)
+        others = hosts.on_lead(lambda: self._workdirs_of_seed(cell.config.seed))
+
+        def lender_of(stage: Stage) -> Workdir | None:
+            lenders = (other for other in others if lends(stage, stages, cell.config, other, own))
+            return None if is_done(stage, own) else next(lenders, None)
+
+        for stage in cell.wanted(stages):
+            if lender := hosts.on_lead(functools.partial(lender_of, stage)):
+                logger.info(f"  {stage.name}: shared with {lender.path}")
+                copy_stage(stage, lender, own)
+        return [*cell.wanted(stages), Stage(_WHOLE, lambda: None, when=not cell.targets)]
 
     def _workdirs_of_seed(self, seed: int) -> list[Workdir]:
         begun = (workdir for study in studies_at(self.root) for _, workdir in study.begun())
@@ -117,20 +128,17 @@ class Study:
     def _is_yet_to_lend(self, lender: Cell, cell: Cell) -> bool:
         if self.is_finished(lender):
             return False
-        own, theirs = (settings_of({"config": each.config.to_dict()}) for each in (cell, lender))
+        stages = self._stages_of(cell)
+        own, theirs = (
+            identity_of({"config": c.config.model_dump()}, c.config) for c in (cell, lender)
+        )
+        coming = {stage.name for stage in lender.wanted(self._stages_of(lender)) if stage.when}
         shared = [
-            stage
-            for stage in cell.shareable
-            if stage in lender.shareable and cell.graph.is_shared(stage, own, theirs)
+            stage.name
+            for stage in cell.wanted(stages)
+            if stage.name in coming and is_shared(stage, stages, own, theirs)
         ]
-        return bool(shared) and not self.workdir(lender).finished(shared[-1])
+        return not all(map(self.workdir(lender).finished, shared))
 
-
-# The stage that marks a cell with no targets as finished.
-_WHOLE = "cell"
-
-
-def _lender(cell: Cell, stage: str, lenders: Sequence[Workdir], own: Workdir) -> Workdir | None:
-    if own.finished(stage):
-        return None
-    return next((lender for lender in lenders if cell.graph.lends(stage, lender, own)), None)
+    def _stages_of(self, cell: Cell) -> list[Stage]:
+        return self.registry.make_recipe(cell.config, self.workdir(cell)).stages()

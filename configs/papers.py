@@ -1,0 +1,38 @@
+"""A paper's own settings, on accelerators. The argument is like `wkm,webshop,gemma7b`."""
+
+from ml_collections import ConfigDict
+
+import jaxplan
+
+_MODELS = {
+    "gemma2b": "google/gemma-2-2b-it",
+    "gemma7b": "google/gemma-1.1-7b-it",
+    "llama3": "meta-llama/Meta-Llama-3-8B-Instruct",
+    "llama8b": "meta-llama/Llama-3.1-8B-Instruct",
+    "llama70b": "meta-llama/Llama-3.1-70B-Instruct",
+    "mistral7b": "mistralai/Mistral-7B-Instruct-v0.2",
+}
+# For each environment, the splits that are reported and the one that settings are chosen on.
+_SPLITS = {
+    "alfworld": (("valid_seen", "valid_unseen"), "valid_seen"),
+    "webshop": (("test",), "train"),
+    "scienceworld": (("dev", "test"), "dev"),
+}
+
+
+def get_config(argument: str) -> ConfigDict:
+    method, env, model = argument.split(",")
+    config = jaxplan.default_config(method, env=env, model=_MODELS[model])
+    # The papers cut examples at 4,096 tokens. Ours are never cut, and 40 steps need more.
+    config.model.update(context=8192, remat="full")
+    config.eval.splits, config.data.tfds = _SPLITS[env][0], True
+    config.eval.concurrency = 16 if model in ("gemma7b", "llama70b") else 32  # For the KV cache.
+    if "tuning_split" in config.eval:
+        config.eval.tuning_split = _SPLITS[env][1]
+    if model == "llama70b":
+        config.mesh.tensor = 8  # A batch of 8 fills at most 8 rows, so devices share each row.
+    if (method, env) == ("knowself", "webshop"):
+        config.knowself.update(
+            cases_per_type=10, max_rules=10
+        )  # The paper learns from 20 failures.
+    return config

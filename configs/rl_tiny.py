@@ -1,0 +1,17 @@
+"""RL with a price on help. The argument is the tiny recipe whose agent it continues."""
+
+from ml_collections import ConfigDict
+
+import jaxplan
+
+
+def get_config(start: str) -> ConfigDict:
+    first = jaxplan.recipe_config(start)
+    config = jaxplan.default_config("rl", env=first.env, model="tiny")
+    config.rl.update(start=start, method=first.recipe)
+    config.eval.update(splits=first.eval.splits, max_tokens=first.eval.max_tokens)
+    if first.recipe == "foresight":
+        config.world.update(mode="normal", calls=first.world.calls)
+        config.rl.update(prices=(0.05, 0.0, 0.2, 1.0), max_steps=10)
+        config.train.learning_rate = 2e-4
+    return config

@@ -1,0 +1,1 @@
+"""The commands as functions. A `config` holds what `--config.KEY=VALUE` would, by key."""

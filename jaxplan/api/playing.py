@@ -43,11 +43,12 @@ def play(
         require_number(name, 1 if count is None else count, least=1)
     maker, limits = maker_of(env, data_dir), DEFAULT_LIMITS
     if config:
+        from jaxplan.core.config import flatten
         from jaxplan.methods import REGISTRY
         from jaxplan.pipeline.models import Loader
         from jaxplan.pipeline.world import with_world_model
 
-        if key := next((key for key in config if key.startswith("tools.")), None):
+        if key := next((key for key in flatten(config) if key.startswith("tools.")), None):
             raise InputError(f"`play` takes no {key}. Give it to `jaxplan eval`.")
         whole = REGISTRY.command_config("eval", config)
         maker = with_world_model(maker, whole.world, Loader.of(whole), whole.eval.max_tokens)

@@ -59,10 +59,10 @@ class Registry:
         played = self.find("agents", name)[0].columns if (name := _agent_of(config)) else ()
         return recipe(config, workdir, data_dir, list(dict.fromkeys([*method.columns, *played])))
 
-    def columns(self, name: str) -> Sequence[Column]:
-        """Those of the method that has an agent or recipe of this name, if it is a built-in one."""
+    def built_in(self, name: str) -> Method:
+        """The built-in method that has an agent or recipe of this name, or else an empty one."""
         own = (method for method in self.methods if name in (*method.agents, *method.recipes))
-        return next(own, Method()).columns
+        return next(own, Method())
 
     def command_config(
         self,

@@ -2,7 +2,6 @@
 
 import collections
 from collections.abc import Sequence
-from typing import Any
 
 from etils import epath
 
@@ -14,14 +13,12 @@ from jaxplan.core import files
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
 from jaxplan.pipeline.config import Config
-from jaxplan.pipeline.identity import differing, identity_of
+from jaxplan.pipeline.identity import Identity, differing, identity_of
 from jaxplan.pipeline.registry import Registry
 from jaxplan.pipeline.studies.folder import studies_at
 from jaxplan.pipeline.workdir import Workdir
 from jaxplan.rollout.episodes import read_episodes
 
-# Seeds of one setting differ in these. A model is told by its hash, and not by its path.
-_NO_MATTER = {"config.seed": None, "config.model.source": None}
 _PICTURES = ("lens/*.png", "plots/*.png", "searches/*.png")
 
 
@@ -40,9 +37,9 @@ def tables_beside(report: epath.Path) -> epath.Path:
 
 
 def read_findings(paths: Sequence[epath.PathLike], registry: Registry) -> list[Findings]:
-    """Of workdirs and studies. Workdirs that differ only in their seed take the first's name."""
+    """Reads workdirs and studies. Those that differ only in their seed take the first's name."""
     named: list[tuple[str, Workdir]] = []
-    settings: dict[str, dict[str, Any]] = {}
+    settings: dict[str, Identity] = {}
     studies = {path: studies_at(path) for path in map(files.absolute, paths)}
     names = [study.path.name for own in studies.values() for study in own]
     for path, own in studies.items():
@@ -52,7 +49,7 @@ def read_findings(paths: Sequence[epath.PathLike], registry: Registry) -> list[F
         if own:
             continue
         workdir = Workdir(path)
-        identity = identity_of(workdir.description(), Config()) | _NO_MATTER
+        identity = _setting_of(workdir, registry)
         alike = (name for name, other in settings.items() if not differing(identity, other))
         is_taken = path.name in {setting for setting, _ in named}
         name = next(alike, str(path) if is_taken else path.name)
@@ -69,7 +66,17 @@ def columns_of(workdir: Workdir, registry: Registry) -> Sequence[Column]:
     """Format version 1 stored no columns, so its workdirs get those of their built-in method."""
     if "columns" in (stored := workdir.description()):
         return stored_columns(stored["columns"], workdir.config_file)
-    return registry.columns(stored["config"].get("recipe") or stored["command"].get("method", ""))
+    name = stored["config"].get("recipe") or stored["command"].get("method", "")
+    return registry.built_in(name).columns
+
+
+def _setting_of(workdir: Workdir, registry: Registry) -> Identity:
+    """What the seeds of one setting have in common. A model is told by its hash, not its path."""
+    stored = workdir.description()
+    recipe = stored["config"].get("recipe", "")
+    is_built_in = recipe in registry.built_in(recipe).recipes  # A report runs no user's code.
+    config = registry.typed({"recipe": recipe}) if is_built_in else Config()
+    return identity_of(stored, config) | {"config.seed": None, "config.model.source": None}
 
 
 def _findings(setting: str, workdir: Workdir, registry: Registry) -> Findings:

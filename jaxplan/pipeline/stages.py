@@ -95,11 +95,7 @@ def is_done(stage: Stage, workdir: Workdir) -> bool:
 def run_stages(stages: Sequence[Stage], workdir: Workdir, max_errors: int = 0) -> None:
     """Runs each stage that is not done, and raises if errors are left in a test."""
     active = [stage for stage in stages if stage.when]
-    failed = {stage.name for stage in active if workdir.failed_runs(stage.runs, max_errors)}
-    for stage in active:  # Errors are about to be played again, and later results rest on them.
-        rests_on_errors = failed & {each.name for each in needed_for([stage.name], stages)}
-        if rests_on_errors and not stage.trains and (marker := workdir.marker(stage.name)):
-            workdir.mark_finished(stage.name, marker | {"outdated": True})
+    _outdate(stages, workdir, max_errors)
     left = {stage.name for stage in active if not is_done(stage, workdir)}
     for stage in needed_for(left, stages):  # A deleted file is made again only if it is needed.
         if not (stage.trains or workdir.has_files_of(stage.name)):
@@ -112,6 +108,19 @@ def run_stages(stages: Sequence[Stage], workdir: Workdir, max_errors: int = 0) -
             _run(stage, workdir, max_errors)
     if runs := workdir.failed_runs([run for stage in active for run in stage.runs], max_errors):
         raise ErrorsInResultsError(str(workdir.unplayed(runs)))
+
+
+def _outdate(stages: Sequence[Stage], workdir: Workdir, max_errors: int) -> None:
+    """Errors are about to be played again, so the results that rest on them must be made again.
+
+    Checkpoints stay, and so does the data that they were trained on.
+    """
+    failed = {stage.name for stage in stages if workdir.failed_runs(stage.runs, max_errors)}
+    for_training = needed_for((stage.name for stage in stages if stage.trains), stages)
+    for stage in (stage for stage in stages if stage.runs or stage not in for_training):
+        rests_on_errors = failed & {each.name for each in needed_for([stage.name], stages)}
+        if rests_on_errors and (marker := workdir.marker(stage.name)):
+            workdir.mark_finished(stage.name, marker | {"outdated": True})
 
 
 def _run(stage: Stage, workdir: Workdir, max_errors: int) -> None:

@@ -51,14 +51,10 @@ def check_world(make_env: MakeEnvironment, config: WorldConfig) -> None:
             raise InputError(f"{env.name} calls tools, which can't be simulated. Drop world.mode.")
         tasks = env.tasks(env.splits[-1])
         for name, task in {env.part_for(task).name: task for task in tasks}.items():
-            if (
-                bool(images.urls(env.reset(task))) != (config.kind in _SERVICES)
-                and config.kind != "clone"
-            ):
-                needs = "images" if config.kind in _SERVICES else "text"
-                raise InputError(
-                    f"world.kind={config.kind} needs {needs}, which {name} doesn't sconfig."
-                )
+            has_images, needs_images = bool(images.urls(env.reset(task))), config.kind in _SERVICES
+            if config.kind != "clone" and has_images != needs_images:
+                needs = f"needs {'images' if needs_images else 'text'}"
+                raise InputError(f"world.kind={config.kind} {needs}, which {name} doesn't show.")
             try:
                 if config.kind == "clone":
                     env.imagined(0).close()

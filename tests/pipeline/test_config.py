@@ -108,8 +108,15 @@ def test_play_obeys_the_keys_of_eval_and_refuses_those_of_tools():
     limits = {"eval.max_steps": 2, "eval.episodes": 3}
     played = jaxplan.play(waits, "households", "valid_seen", config=limits)
     assert [len(episode.steps) for episode in played] == [2, 2, 2]
-    with pytest.raises(InputError, match=r"takes no tools\.safe"):
-        jaxplan.play(waits, "office", "test", config={"tools.safe": "all"})
+    for config in ({"tools.safe": "all"}, {"tools": {"safe": "all"}}):
+        with pytest.raises(InputError, match=r"takes no tools\.safe"):
+            jaxplan.play(waits, "office", "test", config=config)
+
+
+def test_a_world_model_of_images_is_refused_for_a_text_environment():
+    config = {"world.mode": "normal", "world.kind": "image", "world.url": "http://localhost:1/v1"}
+    with pytest.raises(InputError, match=r"needs images, which frozenlake doesn't show\.$"):
+        jaxplan.play(print, "frozenlake", "test", config=config)
 
 
 def test_the_headline_recipe_trains_no_baseline():

@@ -77,3 +77,21 @@ def test_a_built_in_recipe_declares_its_stages_without_its_data_or_model(name):
     recipe = recipe_of(name, {"env": "nowhere"})
     check_stages(stages := recipe.stages(), recipe.config.described())
     assert any(stage.runs for stage in stages)
+
+
+def test_playing_errors_again_renews_later_results_and_keeps_what_was_trained_on(tmp_path):
+    def play():
+        ran.append("test")
+        errors = int(ran == ["test"])
+        workdir.record([{"name": "sft", "env": "e", "split": "test", "errors": errors}])
+
+    ran, workdir = [], Workdir(tmp_path)
+    stages = [
+        Stage.evaluation("sft", play),
+        Stage("explore", lambda: ran.append("explore")),
+        Stage.training("dpo", lambda: ran.append("dpo")),
+        Stage("plot", lambda: ran.append("plot")),
+    ]
+    run_stages(stages, workdir, max_errors=1)
+    run_stages(stages, workdir)
+    assert ran == ["test", "explore", "dpo", "plot", "test", "plot"]

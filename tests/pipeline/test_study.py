@@ -11,6 +11,7 @@ from jaxplan.core.errors import JaxplanError
 from jaxplan.methods import REGISTRY
 from jaxplan.pipeline.config_files import study_file
 from jaxplan.pipeline.studies.cells import cells_of
+from jaxplan.pipeline.workdir import Workdir
 from tests import stored_runs
 
 TOY = stored_runs.__file__
@@ -129,3 +130,18 @@ def test_seeds_that_played_different_tasks_are_not_pooled(tmp_path):
         return stored_runs.stored(tmp_path / str(seed), {"run": episodes}, seed=seed)
 
     assert jaxplan.compare(played(0), played(1))["results"].tasks.tolist() == [3, 4]
+
+
+def test_seeds_are_pooled_although_a_recipes_own_key_changed_on_resume(tmp_path):
+    def played(seed, compare):
+        config = REGISTRY.recipe_config("synworld", {"seed": seed, "synworld.compare": compare})
+        with (workdir := Workdir(tmp_path / compare)).opened(config, command={}, data={}):
+            stored_runs.store(workdir, "base", [stored_runs.episode(0, won=True)])
+        return workdir.path
+
+    assert jaxplan.compare(played(0, "none"), played(1, "draft"))["results"].seeds.tolist() == [2]
+
+
+def test_a_study_needs_a_seed(tmp_path):
+    with pytest.raises(jaxplan.InputError, match="at least one seed"):
+        jaxplan.study(TOY, tmp_path, recipe=TOY, seeds=[])

@@ -36,6 +36,8 @@ def cells_of(
     """The cells, seed by seed. A cell's own settings come after the `overrides`."""
     if "seed" in overrides:
         raise InputError("A study sets each cell's seed. Give --seeds in place of --config.seed.")
+    if not seeds:
+        raise InputError("A study needs at least one seed. Give seeds such as (0, 1, 2).")
     path, base = study_file(study), as_config_dict(registry.read_config(recipe, overrides))
     grid = called_in(path, "get_cells", base)
     if not (isinstance(grid, dict) and grid):

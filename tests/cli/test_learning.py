@@ -94,7 +94,8 @@ def test_a_run_that_lost_its_last_checkpoint_is_unfinished_until_it_is_repeated(
 
 def test_running_out_of_device_memory_is_one_line(folder, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(
-        "jaxplan.pipeline.finetune.fit", lambda *_: jnp.ones((1 << 25, 1 << 25)).block_until_ready()
+        "jaxplan.pipeline.training.train",
+        lambda *_, **__: jnp.ones((1 << 25, 1 << 25)).block_until_ready(),
     )
     assert main(sft_command(folder, tmp_path)) == 1
     assert "ran out of memory" in capsys.readouterr().err
@@ -137,7 +138,7 @@ EVAL = ["eval", "--endpoint", "http://127.0.0.1:1", "--env", "households", "--sp
     ("arguments", "message"),
     [
         (["run", "alfworld"], "Did you mean 'alfworld_tiny'"),
-        (["run", "quickstart", "--config.lora.targets=query,q"], "lora.targets 'q'"),
+        (["run", "quickstart", "--config.lora.targets=query,q"], "down, not 'query,q'"),
         (["sft", *TINY, "--data", "talks.jsonl", "--config.lora.rank=2"], "needs a trained model"),
         (["run", "quickstart", "--config.sed=1"], "Did you mean 'seed'"),
         (["run", "quickstart", "--config.eval.splits=test"], "Unknown split 'test'"),

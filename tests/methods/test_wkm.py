@@ -103,7 +103,7 @@ def test_wkm_cannot_be_switched_off_without_a_word(tmp_path):
     for changes, message in (
         ({"gamma": 1.0}, "no say"),
         ({}, "Set agent.gamma"),
-        ({"gamma": -0.1}, "from 0 to below 1"),
+        ({"gamma": -0.1}, "from 0 to 1"),
         ({"gamma": 0.5, "states": []}, "no states"),
         ({"gamma": 0.5, "model": Unscored()}, "can't score.*wkm_task"),
     ):

@@ -8,6 +8,8 @@ from jaxplan.pipeline.config_files import recipe_config
 from jaxplan.pipeline.workdir import Workdir
 from tests.helpers import recipe_of
 
+pytestmark = pytest.mark.quick
+
 
 def test_overrides_take_their_keys_types():
     overrides = {"train.epochs": "2", "train.steps": "7", "rpo.length_normalise": "False"}

@@ -67,7 +67,7 @@ def test_the_study_counts_calls_help_and_causes_and_an_episode_can_be_watched(tm
         (POND, {"kind": "learned", "noise": 0.1}, "world.noise is for a clone"),
         (POND, {"kind": "learned", "model": "./nowhere"}, "nowhere"),
         (POND, {"noise": 2}, "from 0 to 1"),
-        (POND, {"mode": "forced"}, "Drop world.mode"),
+        (POND, {"mode": "forced"}, "world.mode would have no effect"),
     ],
 )
 def test_a_world_model_that_wont_do_leaves_no_workdir(tmp_path, capsys, env, world, cause):

@@ -11,6 +11,8 @@ from jaxplan.pipeline.studies.sharing import is_shared
 from jaxplan.pipeline.workdir import Workdir
 from tests.helpers import recipe_of
 
+pytestmark = pytest.mark.quick
+
 STAGES = [
     Stage("a", list, makes=["a"]),
     Stage("b", list, reads=["b."], makes=["b"]),

@@ -14,6 +14,8 @@ from jaxplan.pipeline.studies.cells import cells_of
 from jaxplan.pipeline.workdir import Workdir
 from tests import stored_runs
 
+pytestmark = pytest.mark.quick
+
 TOY = stored_runs.__file__
 
 

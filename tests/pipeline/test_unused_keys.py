@@ -12,6 +12,8 @@ from jaxplan.pipeline.config_files import built_in_recipes, recipe_config
 from jaxplan.pipeline.identity import require_same
 from jaxplan.pipeline.studies.cells import cells_of
 
+pytestmark = pytest.mark.quick
+
 URL = "http://localhost:1/v1"
 ROOT = pathlib.Path(__file__).parents[2]
 RECIPES = sorted(built_in_recipes())

@@ -9,6 +9,7 @@ import pytest
 from jaxplan.core import usage
 from jaxplan.core.protocols import Sampling
 from jaxplan.inference.endpoint import Endpoint
+from jaxplan.inference.remote.config import EndpointConfig
 from tests.helpers import chat, local_server
 
 KEY = "sk-0123456789abcdefghij"
@@ -58,6 +59,10 @@ def serving(*answers, listed=("m",), owner="us", tokenize=None, headers=SOON):
         yield server
 
 
+def endpoint_at(url, model=None, section="endpoint", **keys):
+    return Endpoint(EndpointConfig(url=url, model=model, **keys), section)
+
+
 def generated(endpoint, *contents, **sampling):
     with usage.counting() as counts:
         reply = asyncio.run(endpoint.generate(chat(*contents or "a"), Sampling(**sampling)))
@@ -72,6 +77,6 @@ def together(endpoint, prompts):
 
 
 def keeping(folder, url, **options):
-    endpoint = Endpoint(url, **options)
+    endpoint = endpoint_at(url, **options)
     endpoint.keep_replies(folder)
     return endpoint

@@ -7,7 +7,6 @@ import jax
 from etils import epath
 
 from jaxplan.core.protocols import Sampling
-from jaxplan.data.batch import PackingConfig
 from jaxplan.inference.engine import Engine
 from jaxplan.rollout.jobs import run_jobs
 from jaxplan.rollout.limits import Limits
@@ -49,7 +48,7 @@ def test_training_compiles_a_few_steps_and_then_nothing(model, tmp_path):
         batch_size=3,
         epochs=4,
         checkpoint_every=50,
-        packing=PackingConfig(row_tokens=768),
+        row_tokens=768,
     )
     after_step = []
 

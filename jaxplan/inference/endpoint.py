@@ -15,10 +15,11 @@ from jaxplan.core.protocols import Completion, Sampling
 from jaxplan.core.records import History, Message
 from jaxplan.core.terminal import well_formed
 from jaxplan.inference.remote import probes, thinking
+from jaxplan.inference.remote.catalogue import ServedModel
 from jaxplan.inference.remote.chat_api import KEEP_SPECIAL_TOKENS, ChatApi
+from jaxplan.inference.remote.config import ClientConfig, EndpointConfig
 from jaxplan.inference.remote.connection import Connection, UnavailableError
 from jaxplan.inference.remote.dispatch import Dispatcher
-from jaxplan.inference.remote.identity import ServedModel
 from jaxplan.inference.remote.per_loop import PerLoop
 from jaxplan.inference.remote.replies import Reply, ReplyCache, request_hash
 from jaxplan.inference.remote.scoring import score_ending
@@ -29,43 +30,13 @@ _SEED_STRIDE = 1_000_003
 
 
 class Endpoint:
-    """A model on a server, whose `url` ends in `/v1`. If it lists one, `model` may be left out.
+    """A model on a server. Error messages name the keys of `config` as those of its `section`."""
 
-    Error messages name each keyword as a key of the config's `section`.
-    """
-
-    def __init__(
-        self,
-        url: str,
-        model: str | None = None,
-        *,
-        section: str = "endpoint",
-        key_variable: str = "OPENAI_API_KEY",
-        concurrency: int = 16,
-        timeout: float = 120.0,
-        retries: int = 6,
-        budget: int | None = None,
-        thinking_tokens: int = 8192,
-        tokenizer: str | None = None,
-        has_concurrency: bool = True,
-    ) -> None:
-        for key, is_valid, wanted in (
-            ("concurrency", concurrency >= 1, "at least 1"),
-            ("budget", budget is None or budget >= 0, "at least 0"),
-            ("thinking_tokens", thinking_tokens >= 0, "at least 0"),
-        ):
-            if not is_valid:
-                raise InputError(f"{section}.{key} must be {wanted}.")
-        self._connection = Connection(
-            url,
-            section=section,
-            key_variable=key_variable,
-            timeout=timeout,
-            retries=retries,
-            has_concurrency=has_concurrency,
-        )
-        self._dispatcher = Dispatcher(section=section, concurrency=concurrency, budget=budget)
-        self._model, self._tokenizer, self._thinking_tokens = model, tokenizer, thinking_tokens
+    def __init__(self, config: ClientConfig, section: str) -> None:
+        self._connection = Connection(config, section)
+        # Any key that this section lacks, such as a budget, has its default.
+        self._config = EndpointConfig.model_construct(**dict(config))
+        self._dispatcher = Dispatcher(self._config, section)
         self.served, self._truncation = ServedModel(self._connection), TruncationCheck()
         # What has been found out about the server. One caller asks, and the others wait.
         self._finding_out = PerLoop(asyncio.Lock)
@@ -145,7 +116,7 @@ class Endpoint:
 
     @functools.cached_property
     def _chat_format(self) -> ChatFormat:
-        if not self._tokenizer:
+        if not self._config.tokenizer:
             raise InputError(
                 f"{self._connection.url} can't score a given text without the model's tokenizer. "
                 "Use --model, or --endpoint with vLLM or SGLang and the served model's Hub id or "
@@ -153,13 +124,13 @@ class Endpoint:
             )
         from jaxplan.model.sources import open_source  # This imports JAX.
 
-        return open_source(self._tokenizer).chat()
+        return open_source(self._config.tokenizer).chat()
 
     async def _api(self) -> ChatApi:
         if self._known_api is None:
             async with self._finding_out.get():
                 if self._known_api is None:
-                    catalogue = await self.served.read_catalogue(self._model)
+                    catalogue = await self.served.read_catalogue()
                     self._known_api = ChatApi(self._connection, catalogue)
         return self._known_api
 
@@ -188,7 +159,9 @@ class Endpoint:
                 raise FilteredError(f"{self._connection.url} filtered or refused its reply.")
             ran_out = thinking.ran_out_while_thinking(reply, sampling)
             if reply.had_room and ran_out:
-                raise thinking.too_little_room(self._connection, reply, self._thinking_tokens)
+                raise thinking.too_little_room(
+                    self._connection, reply, self._config.thinking_tokens
+                )
             if reply.had_room or not (ran_out or (reply.shows_thinking and not reply.answer)):
                 return reply
 
@@ -207,7 +180,7 @@ class Endpoint:
         changes = KEEP_SPECIAL_TOKENS if keeps_markers else {}
         try:
             if api.thinks:
-                room = self._thinking_tokens
+                room = self._config.thinking_tokens
                 reply = await thinking.complete_with_room(api, messages, asked, room, **changes)
             else:
                 reply = await api.complete(messages, asked, **changes)

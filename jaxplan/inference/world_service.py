@@ -15,6 +15,8 @@ from jaxplan.core.extras import import_extra
 from jaxplan.core.progress import warn_once
 from jaxplan.core.protocols import Query
 from jaxplan.core.records import Outcome
+from jaxplan.inference.remote.catalogue import ServedModel
+from jaxplan.inference.remote.config import ClientConfig
 from jaxplan.inference.remote.connection import (
     Connection,
     Json,
@@ -22,7 +24,6 @@ from jaxplan.inference.remote.connection import (
     UnavailableError,
     Upload,
 )
-from jaxplan.inference.remote.identity import ServedModel
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -32,29 +33,13 @@ _FIRST_PAUSE, _LONGEST_PAUSE, _SECONDS_TO_DELETE = 0.05, 2.0, 3.0
 
 
 class _Service(abc.ABC):
-    """`url` ends in `/v1`. Error messages name each keyword as a key of the config's `section`."""
+    """Error messages name the keys of `config` as those of its `section`."""
 
     route: str
 
-    def __init__(
-        self,
-        url: str,
-        *,
-        section: str = "world",
-        model: str | None = None,
-        key_variable: str = "OPENAI_API_KEY",
-        timeout: float = 120.0,
-        retries: int = 2,
-    ) -> None:
-        self._connection = Connection(
-            url,
-            section=section,
-            key_variable=key_variable,
-            timeout=timeout,
-            retries=retries,
-            has_concurrency=False,
-        )
-        self._model, self._timeout, self._takes_seed = model, timeout, True
+    def __init__(self, config: ClientConfig, section: str) -> None:
+        self._connection = Connection(config, section)
+        self._model, self._timeout, self._takes_seed = config.model, config.timeout, True
         self.served = ServedModel(self._connection)
 
     @abc.abstractmethod
@@ -63,7 +48,7 @@ class _Service(abc.ABC):
     async def check(self) -> None:
         """Fails on a wrong address, key or model name. Nothing is generated."""
         try:
-            catalogue = await self.served.read_catalogue(self._model)
+            catalogue = await self.served.read_catalogue()
             await self._check_route()
         except UnavailableError as error:
             raise RefusedError(str(error)) from None
@@ -151,7 +136,7 @@ class VideoService(_Service):
         path = f"{self.route}/{urllib.parse.quote(job['id'], safe='')}"
         try:
             await self._wait_until_completed(path, job)
-            video = await self._connection.download(f"{path}/content")
+            video = await self._connection.send("get", f"{path}/content", cast_to=bytes)
         finally:
             await self._delete(path)
         return await asyncio.to_thread(self._last_frame, video)
@@ -162,10 +147,8 @@ class VideoService(_Service):
             async with asyncio.timeout(self._timeout):
                 while isinstance(job, dict) and job.get("status") in ("queued", "in_progress"):
                     await asyncio.sleep(pause)
-                    job, pause = (
-                        await self._connection.request(path),
-                        min(2 * pause, _LONGEST_PAUSE),
-                    )
+                    job = await self._connection.request(path)
+                    pause = min(2 * pause, _LONGEST_PAUSE)
         except TimeoutError:
             fix = f"raise {self._connection.section}.timeout"
             raise self._failure(f"made no video in {self._timeout:g} s", fix) from None
@@ -179,7 +162,8 @@ class VideoService(_Service):
     async def _delete(self, path: str) -> None:
         """Otherwise the server keeps every video, and works on at those that nobody waits for."""
         try:
-            await asyncio.wait_for(self._connection.delete(path), _SECONDS_TO_DELETE)
+            async with asyncio.timeout(_SECONDS_TO_DELETE):
+                await self._connection.send("delete", path, retry=False)
         except (JaxplanError, TimeoutError):
             warn_once(f"{self._connection.url} did not delete a video job. They may pile up there.")
 

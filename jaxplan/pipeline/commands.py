@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from jaxplan.pipeline.config import TRAINING, Config, Idle
-from jaxplan.pipeline.sections import ON_PAIRS, TrainConfig, WorldConfig
+from jaxplan.pipeline.sections import ON_PAIRS, WorldConfig
+from jaxplan.train.settings import TrainConfig
 
 
 class ScoreCommand(Config):

@@ -8,7 +8,10 @@ from pydantic import Field
 
 from jaxplan.core.config import Section
 from jaxplan.core.errors import InputError
+from jaxplan.envs.tools.toolbox import ToolsConfig
+from jaxplan.inference.remote.config import EndpointConfig, ServerConfig
 from jaxplan.pipeline import sections
+from jaxplan.train.settings import TrainConfig
 
 TINY = "tiny"
 TRAINING = ("lora.", "tiny.", "train.", "data.skip_bad_rows", "data.field")
@@ -36,15 +39,15 @@ class Config(Section):
     lora: sections.LoraConfig = sections.LoraConfig()
     tiny: sections.TinyConfig = sections.TinyConfig()
     mesh: sections.MeshConfig = sections.MeshConfig()
-    train: sections.TrainConfig = sections.TrainConfig()
+    train: TrainConfig = TrainConfig()
     data: sections.DataConfig = sections.DataConfig()
     rpo: sections.RpoConfig = sections.RpoConfig()
     eval: sections.EvalConfig = sections.EvalConfig()
     agent: Section = Section()  # The registry fills in the options of all agents.
     world: sections.WorldConfig = sections.WorldConfig()
-    tools: sections.ToolsConfig = sections.ToolsConfig()
-    endpoint: sections.EndpointConfig = sections.EndpointConfig()
-    teacher: sections.ServerConfig = sections.ServerConfig()
+    tools: ToolsConfig = ToolsConfig()
+    endpoint: EndpointConfig = EndpointConfig()
+    teacher: ServerConfig = ServerConfig()
 
     def is_read(self, key: str) -> bool:
         """Whether a key can have an effect, given the right values of the others."""

@@ -5,14 +5,12 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from jaxplan.core.config import MayChange, Section, Share
-from jaxplan.data.batch import PackingConfig
-from jaxplan.envs.tools.toolbox import Toolbox
+from jaxplan.inference.remote.config import ClientConfig
 from jaxplan.model.architecture import PROJECTIONS, Projection
 from jaxplan.model.from_scratch import TINY_SHAPE, TINY_WORDS
 from jaxplan.rollout.limits import Limits
+from jaxplan.train.settings import Optimizer, Schedule
 
-Optimizer = Literal["adamw", "muon"]
-Schedule = Literal["cosine", "linear", "constant"]
 AxisSize = MayChange[Annotated[int, Field(ge=-1)]]
 
 
@@ -71,49 +69,6 @@ class MeshConfig(Section):
     """The devices that share out the work within a row."""
     cpu_devices: MayChange[PositiveInt | None] = None
     """Splits a CPU into this many devices, unless JAX has already started in this process."""
-
-
-class TrainConfig(Section):
-    steps: PositiveInt | None = None
-    """The number of steps, in place of `epochs`."""
-    epochs: PositiveFloat = 3.0
-    """The passes over the data, which may be fractional."""
-    batch_size: PositiveInt = 8
-    """The examples in a step, over all devices."""
-    optimizer: Optimizer = "adamw"
-    """Muon takes each layer's matrices, and leaves the other weights to Adam."""
-    learning_rate: NonNegativeFloat = 2e-5
-    """The peak learning rate."""
-    schedule: Schedule = "cosine"
-    """How the rate falls after its peak. Both decays go to 0."""
-    warmup: Share = 0.0
-    """The share of the steps in which the rate rises to its peak."""
-    weight_decay: NonNegativeFloat = 0.0
-    """The decay of the layers' matrices. No other weight decays."""
-    clip_norm: NonNegativeFloat = 1.0
-    """The largest gradient norm. 0 turns clipping off."""
-    table_rate: NonNegativeFloat = 1.0
-    """Scales the learning rate of the embedding and the output head."""
-    shuffle: Literal["episodes", "examples", "none"] = "episodes"
-    """`episodes` keeps an episode's examples together, so that they share their tokens."""
-    observation_weight: NonNegativeFloat = 0.0
-    """In SFT, the weight in the loss of the tokens between two assistant turns."""
-    loss: str | None = None
-    """Your own loss for `sft` or `rpo`, as `package:function`."""
-    checkpoint_every: MayChange[PositiveInt] = 200
-    """The steps between two checkpoints."""
-    keep_checkpoints: MayChange[PositiveInt] = 2
-    """How many of each stage's latest checkpoints are kept."""
-    profile: MayChange[bool] = False
-    """Traces three steps of each stage that trains. `--profile` sets it."""
-    row_tokens: MayChange[PositiveInt] = 4096
-    """The longest row of a micro-batch. Gradients accumulate over as many as a batch needs."""
-    rows_per_device: MayChange[PositiveInt] = 1
-    """The rows of a micro-batch on each device."""
-
-    @property
-    def packing(self) -> PackingConfig:
-        return PackingConfig(row_tokens=self.row_tokens, rows_per_device=self.rows_per_device)
 
 
 class StageTrainConfig(Section):
@@ -180,33 +135,6 @@ class EvalConfig(Section):
         return Limits(self.step_timeout, self.max_errors or 0, self.concurrency)
 
 
-class ClientConfig(Section):
-    url: str | None = None
-    """The URL of an OpenAI-compatible server, which ends in `/v1`."""
-    model: str | None = None
-    """The model to ask the server for, if it lists several."""
-    key_variable: MayChange[str] = "OPENAI_API_KEY"
-    """The environment variable that holds the server's key."""
-    timeout: MayChange[PositiveFloat] = 120.0
-    """The seconds to wait for an answer, with its time in the server's queue."""
-    retries: MayChange[NonNegativeInt] = 6
-    """The further tries after a timeout, a broken connection, or the status 408, 409, 429, 5xx."""
-    thinking_tokens: MayChange[PositiveInt] = 8192
-    """The tokens that are added to a reply's limit if the model thinks before it answers."""
-
-
-class ServerConfig(ClientConfig):
-    concurrency: MayChange[PositiveInt] = 16
-    """The requests in flight, for each host."""
-    budget: MayChange[PositiveInt | None] = None
-    """The most tokens that the server may read and write over the workdir's life."""
-
-
-class EndpointConfig(ServerConfig):
-    tokenizer: str | None = None
-    """The served model's Hub id or folder, for methods that score text."""
-
-
 class WorldConfig(ClientConfig):
     mode: Literal["invisible", "normal", "forced"] = "invisible"
     """Whether the agent has no world model, may use one, or must use one before each action."""
@@ -220,28 +148,3 @@ class WorldConfig(ClientConfig):
     """The further tries of a request that has failed."""
     calls: PositiveInt = 4
     """The most calls at one step. After the last, the agent is told to act."""
-
-
-class ToolsConfig(Section):
-    source: tuple[str, ...] = Toolbox.source
-    """Where your tools are: Python files or modules, files of schemas, or MCP servers."""
-    safe: tuple[str, ...] = Toolbox.safe
-    """The tools that may really be called. Calls of the others are replayed or simulated."""
-    tasks: str | None = Toolbox.tasks
-    """Your own test: JSON Lines with a `goal`, and the `tools` that it needs if you know them."""
-    replay: str | None = Toolbox.replay
-    """JSON Lines with `tool`, `arguments` and `result`. An equal unsafe call gets that result."""
-    simulate: bool = Toolbox.simulate
-    """Has an LLM answer any other call of an unsafe tool. If false, such a call is an error."""
-    server: str | None = Toolbox.server
-    """The URL of StableToolBench's server, which ends in `/virtual`. It needs `tools.safe`."""
-    key_variable: MayChange[str] = Toolbox.key_variable
-    """The environment variable that holds that server's key."""
-    timeout: MayChange[PositiveFloat] = Toolbox.timeout
-    """The seconds that a call may take. A Python function that hangs goes on in a thread."""
-    max_characters: PositiveInt = Toolbox.max_characters
-    """A longer result is cut, with a mark that gives its length."""
-    at_once: PositiveInt = Toolbox.at_once
-    """More tools than this are offered in groups, in their order."""
-    reference: str | None = None
-    """A file of episodes that the win rate is against. In a recipe it is `base`'s by default."""

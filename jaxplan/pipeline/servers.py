@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 from jaxplan.core import files, hosts
 from jaxplan.core.waiting import wait_for
-from jaxplan.pipeline.sections import ServerConfig, WorldConfig
+from jaxplan.inference.remote.config import ServerConfig
+from jaxplan.pipeline.sections import WorldConfig
 from jaxplan.pipeline.workdir import Workdir
 
 if TYPE_CHECKING:
@@ -61,12 +62,10 @@ def world_client(world: WorldConfig) -> "WorldClient | None":
         return None
     from jaxplan.inference import endpoint, world_service  # The client takes a second to import.
 
-    server = world.model_dump(include={"model", "key_variable", "timeout", "retries"})
-    if world.kind == "learned":
-        server |= {"thinking_tokens": world.thinking_tokens, "has_concurrency": False}
-        return endpoint.Endpoint(world.url, section="world", **server)
-    kind = world_service.ImageService if world.kind == "image" else world_service.VideoService
-    return kind(world.url, section="world", **server)
+    services = {"image": world_service.ImageService, "video": world_service.VideoService}
+    if world.kind in services:
+        return services[world.kind](world, "world")
+    return endpoint.Endpoint(world, "world")
 
 
 def client(server: ServerConfig, section: str) -> "Endpoint | None":
@@ -74,4 +73,4 @@ def client(server: ServerConfig, section: str) -> "Endpoint | None":
         return None
     from jaxplan.inference.endpoint import Endpoint  # The client takes a second to import.
 
-    return Endpoint(section=section, **server.model_dump())
+    return Endpoint(server, section)

@@ -13,9 +13,8 @@ from jaxplan.core.records import Episode
 from jaxplan.core.rows import Row
 from jaxplan.envs.tools import judge
 from jaxplan.envs.tools.env import Equipped, ToolEnvironment
-from jaxplan.envs.tools.toolbox import Toolbox
+from jaxplan.envs.tools.toolbox import Toolbox, ToolsConfig
 from jaxplan.pipeline.comparisons import verdicts_on
-from jaxplan.pipeline.sections import ToolsConfig
 from jaxplan.pipeline.workdir import Workdir
 from jaxplan.rollout.episodes import Tasks, episodes_by_task, read_episodes
 from jaxplan.rollout.limits import Limits
@@ -26,7 +25,7 @@ def equipped(make_env: MakeEnvironment, config: ToolsConfig) -> Equipped | None:
     """None for an environment with no tools."""
     if not isinstance(make_env(), ToolEnvironment):
         return None
-    maker = Equipped(make_env, Toolbox(**config.model_dump(exclude={"reference"})))
+    maker = Equipped(make_env, Toolbox(config))
     maker().check_toolbox()
     return maker
 

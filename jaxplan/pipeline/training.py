@@ -14,12 +14,12 @@ from jaxplan.data.readers import ExampleFile, Records
 from jaxplan.data.scoring import score_examples
 from jaxplan.model.model import Model
 from jaxplan.pipeline.config import Config
-from jaxplan.pipeline.sections import DataConfig, RpoConfig, StageTrainConfig, TrainConfig
+from jaxplan.pipeline.sections import DataConfig, RpoConfig, StageTrainConfig
 from jaxplan.pipeline.workdir import Workdir
 from jaxplan.train.loop import train
 from jaxplan.train.losses import Loss, rpo_loss, sft_loss
 from jaxplan.train.metrics import MetricsLog
-from jaxplan.train.settings import TrainSettings
+from jaxplan.train.settings import TrainConfig, TrainSettings
 
 
 def train_settings(
@@ -27,8 +27,7 @@ def train_settings(
 ) -> TrainSettings:
     """The `train` section, under whatever a stage's own section sets."""
     values = config.model_dump() | (stage.model_dump(exclude_none=True) if stage else {})
-    names = values.keys() & {field.name for field in dataclasses.fields(TrainSettings)}
-    return TrainSettings(**{n: values[n] for n in names}, seed=seed, packing=config.packing)
+    return TrainSettings(**{key: values[key] for key in TrainConfig.model_fields}, seed=seed)
 
 
 @dataclasses.dataclass(frozen=True)

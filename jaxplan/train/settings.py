@@ -1,43 +1,71 @@
 """What a training run is told, and the optimiser that follows from it."""
 
-import dataclasses
 import functools
 import math
 from typing import Any, Literal
 
 import jax
 import optax
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
+from jaxplan.core.config import MayChange, Section, Share
 from jaxplan.data.batch import PackingConfig
 from jaxplan.data.examples import Shuffle
 from jaxplan.model.decoder import Params
 
+Optimizer = Literal["adamw", "muon"]
+Schedule = Literal["cosine", "linear", "constant"]
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainSettings:
-    """The settings of one training run.
 
-    `steps`, if given, overrides `epochs`. `warmup` is a share of the steps. With `even_batches`,
-    the `steps` share out the examples, and `batch_size` is only their most.
-    """
-
-    learning_rate: float
-    batch_size: int = 8
-    even_batches: bool = False
-    epochs: float = 1.0
-    steps: int | None = None
-    optimizer: Literal["adamw", "muon"] = "adamw"
-    schedule: Literal["cosine", "linear", "constant"] = "cosine"
-    warmup: float = 0.0
-    weight_decay: float = 0.0
-    clip_norm: float = 1.0
-    table_rate: float = 1.0
+class TrainConfig(Section):
+    steps: PositiveInt | None = None
+    """The number of steps, in place of `epochs`."""
+    epochs: PositiveFloat = 3.0
+    """The passes over the data, which may be fractional."""
+    batch_size: PositiveInt = 8
+    """The examples in a step, over all devices."""
+    optimizer: Optimizer = "adamw"
+    """Muon takes each layer's matrices, and leaves the other weights to Adam."""
+    learning_rate: NonNegativeFloat = 2e-5
+    """The peak learning rate."""
+    schedule: Schedule = "cosine"
+    """How the rate falls after its peak. Both decays go to 0."""
+    warmup: Share = 0.0
+    """The share of the steps in which the rate rises to its peak."""
+    weight_decay: NonNegativeFloat = 0.0
+    """The decay of the layers' matrices. No other weight decays."""
+    clip_norm: NonNegativeFloat = 1.0
+    """The largest gradient norm. 0 turns clipping off."""
+    table_rate: NonNegativeFloat = 1.0
+    """Scales the learning rate of the embedding and the output head."""
     shuffle: Shuffle = "episodes"
-    checkpoint_every: int = 200
-    keep_checkpoints: int = 2
-    profile: bool = False
+    """`episodes` keeps an episode's examples together, so that they share their tokens."""
+    observation_weight: NonNegativeFloat = 0.0
+    """In SFT, the weight in the loss of the tokens between two assistant turns."""
+    loss: str | None = None
+    """Your own loss for `sft` or `rpo`, as `package:function`."""
+    checkpoint_every: MayChange[PositiveInt] = 200
+    """The steps between two checkpoints."""
+    keep_checkpoints: MayChange[PositiveInt] = 2
+    """How many of each stage's latest checkpoints are kept."""
+    profile: MayChange[bool] = False
+    """Traces three steps of each stage that trains. `--profile` sets it."""
+    row_tokens: MayChange[PositiveInt] = 4096
+    """The longest row of a micro-batch. Gradients accumulate over as many as a batch needs."""
+    rows_per_device: MayChange[PositiveInt] = 1
+    """The rows of a micro-batch on each device."""
+
+    @property
+    def packing(self) -> PackingConfig:
+        return PackingConfig(row_tokens=self.row_tokens, rows_per_device=self.rows_per_device)
+
+
+class TrainSettings(TrainConfig):
+    """The `train` section, with what else one training run is told."""
+
     seed: int = 0
-    packing: PackingConfig = dataclasses.field(default_factory=PackingConfig)
+    even_batches: bool = False
+    """Has the `steps` share out the examples, so that `batch_size` is only their most."""
 
     def total_steps(self, examples: int) -> int:
         return self.steps or math.ceil(self.epochs * math.ceil(examples / self.batch_size))

@@ -12,7 +12,7 @@ from jaxplan.core.progress import logger, noting_warnings, warn_once
 from jaxplan.core.run_state import fresh_run
 from jaxplan.core.waiting import wait_for, within
 from jaxplan.envs import environment_maker
-from jaxplan.envs.tools.toolbox import Toolbox
+from jaxplan.envs.tools.toolbox import Toolbox, ToolsConfig
 
 
 def test_a_warning_is_logged_once_in_each_run_and_noted_by_each_stage(caplog):
@@ -90,7 +90,7 @@ def test_tools_start_afresh_with_the_modules_of_their_own_folder(tmp_path, monke
             "from counted import calls\ndef count():\n    calls.append(1)\n    return calls"
         )
         for _ in range(2):
-            box = Toolbox(source=(source,), safe=("count",))
+            box = Toolbox(ToolsConfig(source=(source,), safe=("count",)))
             with box.stack:
                 assert box.own_tools["count"].run({}) == [name, 1]
     assert sys.path == path_before

@@ -12,7 +12,7 @@ from jaxplan.core.records import Turn
 from jaxplan.core.tools import Scenario
 from jaxplan.envs.tools.env import Equipped
 from jaxplan.envs.tools.own import OwnTools
-from jaxplan.envs.tools.toolbox import Toolbox
+from jaxplan.envs.tools.toolbox import Toolbox, ToolsConfig
 from jaxplan.rollout.episodes import play_episodes
 from tests import toolkit
 from tests.helpers import Scripted, write_rows
@@ -25,7 +25,7 @@ def functions(tmp_path):
 
 
 def maker(*source, model=None, gold=(), **settings):
-    box = Toolbox(source=source, open_model=model and (lambda: model), **settings)
+    box = Toolbox(ToolsConfig(source=source, **settings), model and (lambda: model))
     task = Scenario(goal="Do it.", gold=gold, offered=tuple(box.own_tools))
     return Equipped(OwnTools, box, {"task": task})
 
@@ -71,7 +71,7 @@ def test_a_tool_that_is_not_marked_safe_is_replayed_or_simulated_and_never_run(f
     with usage.counting() as counts:
         assert said(env, 'erase {"path": "a"}') == '{"gone": 1}'
         assert said(env, 'erase {"path": "b"}') == "made up"
-        env.toolbox.simulate = False
+        env.toolbox.config = env.toolbox.config.changed({"simulate": False})
         assert "is not run here" in said(env, 'erase {"path": "c"}')
     assert counts == {"replayed_calls": 1, "simulated_calls": 1, "unanswered_calls": 1}
     assert 'erase {"path": "a"} gave {"gone": 1}' in model.prompts[0][0].content
@@ -159,7 +159,7 @@ def test_an_mcp_server(tmp_path):
 
 
 def test_an_mcp_server_that_does_not_start(tmp_path):
-    box = Toolbox(source=(f"mcp:{tmp_path / 'absent'}",))
+    box = Toolbox(ToolsConfig(source=(f"mcp:{tmp_path / 'absent'}",)))
     with box.stack, pytest.raises(InputError, match="Can't list the tools"):
         _ = box.own_tools
 

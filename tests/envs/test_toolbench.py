@@ -13,7 +13,7 @@ from jaxplan.core.records import Episode, Step
 from jaxplan.envs.toolbench import server
 from jaxplan.envs.toolbench.env import FILES, ToolBench
 from jaxplan.envs.tools.judge import preference
-from jaxplan.envs.tools.toolbox import Toolbox
+from jaxplan.envs.tools.toolbox import Toolbox, ToolsConfig
 from tests.helpers import Scripted, local_server
 
 API = {
@@ -37,9 +37,8 @@ def bench(tmp_path, monkeypatch):
 
     def served_at(url):
         env = ToolBench(tmp_path)
-        env.toolbox = Toolbox(
-            server=f"{url}/virtual", safe=("all",), open_model=lambda: Scripted("Unsure")
-        )
+        config = ToolsConfig(server=f"{url}/virtual", safe=("all",))
+        env.toolbox = Toolbox(config, lambda: Scripted("Unsure"))
         env.reset("G1_tool/5")
         return env
 
@@ -103,7 +102,7 @@ def test_the_server_gets_only_calls_that_are_marked_safe(bench):
     heard = []
     with local_server(lambda *request: heard.append(request)) as url:
         env = bench(url)
-        env.toolbox.safe = ()
+        env.toolbox.config = env.toolbox.config.changed({"safe": ()})
         assert (env.step(CALL).observation, heard) == ("Unsure", [])
         with pytest.raises(InputError, match=r"tools\.safe=all"):
             env.check_toolbox()

@@ -22,7 +22,19 @@ from jaxplan.core.errors import (
 from jaxplan.core.protocols import Completion, Sampling
 from jaxplan.inference.endpoint import Endpoint
 from jaxplan.inference.remote import replies
-from tests.chat_mocks import KEY, SOON, fails, generated, keeping, key, says, serving, together  # noqa: F401
+from jaxplan.pipeline.config import Config
+from tests.chat_mocks import (  # noqa: F401
+    KEY,
+    SOON,
+    endpoint_at,
+    fails,
+    generated,
+    keeping,
+    key,
+    says,
+    serving,
+    together,
+)
 from tests.helpers import chat, chat_server, local_server
 
 KNOWSELF = {"stop": (turns.OBSERVATION, turns.KNOWLEDGE_OPEN)}
@@ -49,8 +61,9 @@ KNOWSELF = {"stop": (turns.OBSERVATION, turns.KNOWLEDGE_OPEN)}
 )
 def test_a_wrong_setting_is_named_and_no_key_is_shown(options, message, monkeypatch):
     monkeypatch.setenv("BROKEN_KEY", f"{KEY}\nmore")
+    keys = {"url": "http://127.0.0.1/v1"} | options
     with pytest.raises(InputError, match=message) as caught:
-        Endpoint(**{"url": "http://127.0.0.1/v1", "section": "teacher"} | options)
+        Endpoint(Config().changed({"teacher": keys}).teacher, "teacher")
     assert KEY not in str(caught.value)
 
 
@@ -62,7 +75,7 @@ def test_only_the_named_key_is_sent_and_only_to_the_given_host(own, monkeypatch)
         for variable in ("OPENAI_ADMIN_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
             monkeypatch.setenv(variable, KEY)
         monkeypatch.setenv("OWN_KEY", f"{own}\n")
-        generated(Endpoint(server.url, key_variable="OWN_KEY"))
+        generated(endpoint_at(server.url, key_variable="OWN_KEY"))
     assert {headers["Authorization"] for headers in server.heard} == {f"Bearer {own or 'none'}"}
     assert not other.heard
     assert not any(KEY in str(headers) for headers in server.heard)
@@ -76,7 +89,7 @@ def test_an_echoed_key_reaches_no_error_or_log(status, caplog):
         serving(echo) as server,
         pytest.raises(JaxplanError, match=r"Got .key., or .key") as caught,
     ):
-        generated(Endpoint(server.url, retries=0))
+        generated(endpoint_at(server.url, retries=0))
     assert KEY[:7] not in str(caught.value) + caplog.text
 
 
@@ -113,23 +126,23 @@ def knows(*names):
 def test_the_preflight(model, listed, answer, message):
     outcome = pytest.raises(InputError, match=message) if message else contextlib.nullcontext()
     with serving(answer, listed=listed) as server, outcome:
-        asyncio.run(Endpoint(server.url, model, section="teacher").check())
+        asyncio.run(endpoint_at(server.url, model, section="teacher").check())
     assert len(server.requests) <= 2
     assert all(request["max_completion_tokens"] == 1 for request in server.requests)
 
 
 def test_a_key_that_may_not_list_models_passes_and_a_loading_server_is_waited_for():
     with local_server(lambda _, body: says("x") if body else fails(403)) as url:
-        asyncio.run(Endpoint(url, "m").check())
+        asyncio.run(endpoint_at(url, "m").check())
     answers = [fails(503), fails(503), (200, {"data": [{"id": "m"}]}), says("x")]
     with local_server(lambda *_: answers.pop(0), SOON) as url:
-        asyncio.run(Endpoint(url).check())
+        asyncio.run(endpoint_at(url).check())
 
 
 def test_a_port_that_nobody_listens_on_fails_at_once():
     with socket.socket() as bound, pytest.raises(JaxplanError, match="Can't reach"):  # noqa: PT012
         bound.bind(("127.0.0.1", 0))
-        endpoint = Endpoint(f"http://127.0.0.1:{bound.getsockname()[1]}/v1", "m")
+        endpoint = endpoint_at(f"http://127.0.0.1:{bound.getsockname()[1]}/v1", "m")
         asyncio.run(asyncio.wait_for(endpoint.check(), 10))
 
 
@@ -140,7 +153,7 @@ def test_429_and_5xx_are_retried_when_the_server_says():
     times = []
     answers = [lambda _, a=a: times.append(time.monotonic()) or a for a in (fails(429), says("x"))]
     with serving(fails(503), *answers, headers={"Retry-After": "0.1"}) as server:
-        assert generated(Endpoint(server.url)) == (
+        assert generated(endpoint_at(server.url)) == (
             Completion("x"),
             {"tokens_read": 7, "tokens_written": 1},
         )
@@ -169,12 +182,12 @@ def test_a_lasting_fault_stops_the_run_and_is_not_stored(answer, headers, sent, 
 
 def test_a_reply_that_breaks_off_is_asked_for_again():
     with serving((200, b'{"choi', 99), says("x")) as server:
-        assert generated(Endpoint(server.url))[0].text == "x"
+        assert generated(endpoint_at(server.url))[0].text == "x"
 
 
 def test_a_silent_server_times_out():
     with serving(lambda _: time.sleep(1) or says("x")) as server:
-        endpoint = Endpoint(server.url, "m", timeout=0.2, retries=0)
+        endpoint = endpoint_at(server.url, "m", timeout=0.2, retries=0)
         with pytest.raises(JaxplanError, match=r"no reply in 0.2 s. Raise endpoint.timeout"):
             generated(endpoint)
 
@@ -190,7 +203,7 @@ def test_a_silent_server_times_out():
 )
 def test_a_long_prompt_is_an_overflow(words):
     with serving(fails(400, words)) as server, pytest.raises(ContextOverflowError):
-        generated(Endpoint(server.url))
+        generated(endpoint_at(server.url))
 
 
 def test_concurrency_is_reached_and_bounded_in_each_loop():
@@ -205,7 +218,7 @@ def test_concurrency_is_reached_and_bounded_in_each_loop():
         return says("x")
 
     with serving(answer) as server:
-        endpoint = Endpoint(server.url, concurrency=3)
+        endpoint = endpoint_at(server.url, concurrency=3)
         for prompts in ("abcdef", "ghijkl"):
             together(endpoint, prompts)
     assert max(most) == 3
@@ -240,7 +253,7 @@ def test_a_damaged_reply_is_named(content, tmp_path):
 
 def test_equal_requests_are_sent_once_and_each_is_tallied():
     with serving(says("x")) as server, usage.counting() as counts:
-        together(Endpoint(server.url), "aaab")
+        together(endpoint_at(server.url), "aaab")
     assert (len(server.requests), counts["tokens_read"]) == (2, 28)
 
 
@@ -253,7 +266,7 @@ def test_a_caller_that_gives_up_does_not_cancel_another():
         return await calls[1]
 
     with serving(lambda _: time.sleep(0.05) or says("x")) as server:
-        assert asyncio.run(one_gives_up(Endpoint(server.url))).text == "x"
+        assert asyncio.run(one_gives_up(endpoint_at(server.url))).text == "x"
 
 
 def test_at_the_budget_requests_in_flight_are_kept_and_a_larger_one_goes_on(tmp_path):
@@ -286,7 +299,7 @@ def test_each_host_stores_its_own_replies_and_they_share_the_budget(tmp_path, mo
 @pytest.mark.parametrize("usage", [None, {"prompt_tokens": 0, "completion_tokens": 0}])
 def test_a_budget_holds_on_a_server_that_counts_no_tokens(usage, caplog):
     with serving((200, says("x" * 6)[1] | {"usage": usage})) as server:
-        endpoint = Endpoint(server.url, budget=12)
+        endpoint = endpoint_at(server.url, budget=12)
         assert generated(endpoint, "a" * 30)[1] == {"tokens_read": 10, "tokens_written": 2}
         with pytest.raises(JaxplanError, match="used up"):
             generated(endpoint, "b")
@@ -312,7 +325,7 @@ def test_a_budget_holds_on_a_server_that_counts_no_tokens(usage, caplog):
 )
 def test_empty_and_cut_replies(answers, reply, sent, counted):
     with serving(*answers) as server:
-        got, counts = generated(Endpoint(server.url), stop=("STOP",))
+        got, counts = generated(endpoint_at(server.url), stop=("STOP",))
     assert (got, len(server.requests), counts["tokens_read"]) == (reply, sent, 7 * sent)
     assert set(counts) - {"tokens_read", "tokens_written"} == counted
 
@@ -423,7 +436,7 @@ def test_a_refused_parameter_is_given_up_once(caplog, monkeypatch):
         return refused[0] if refused else says("go STOP on")
 
     with serving(answer) as server:
-        endpoint = Endpoint(server.url)
+        endpoint = endpoint_at(server.url)
         assert [generated(endpoint, p, stop=("STOP",))[0].text for p in "ab"] == ["go "] * 2
     assert (len(server.requests), server.requests[-1]["max_tokens"]) == (6, 256)
     assert caplog.text.count("takes no") == 3
@@ -431,7 +444,7 @@ def test_a_refused_parameter_is_given_up_once(caplog, monkeypatch):
 
 def test_a_limit_that_the_server_ignores_gets_its_older_name():
     with serving(says("x", written=50)) as server:
-        asyncio.run((endpoint := Endpoint(server.url)).check())
+        asyncio.run((endpoint := endpoint_at(server.url)).check())
         generated(endpoint)
     assert server.requests[1]["max_tokens"] == 256
 
@@ -439,7 +452,7 @@ def test_a_limit_that_the_server_ignores_gets_its_older_name():
 @pytest.mark.parametrize(("owner", "top_k"), [("vllm", -1), ("openai", None)])
 def test_a_self_hosted_server_is_told_to_sample_as_the_engine_does(owner, top_k):
     with serving(says("x"), owner=owner) as server:
-        generated(Endpoint(server.url))
+        generated(endpoint_at(server.url))
     assert server.requests[0].get("top_k") == top_k
 
 
@@ -478,7 +491,7 @@ def if_told(body):
 )
 def test_an_open_turn_is_continued(answer, text):
     with serving(answer) as server:
-        endpoint = Endpoint(server.url)
+        endpoint = endpoint_at(server.url)
         first, probed = generated(endpoint, "a", "b"), len(server.requests)
         assert generated(endpoint, "c", "b") == first
     assert (first[0].text, first[1]["empty_replies"], len(server.requests)) == (text, 0, probed + 1)
@@ -488,7 +501,7 @@ def test_an_open_turn_is_continued(answer, text):
 def test_a_missing_continuation_is_no_reply(answer):
     server = serving(says("One two three four"), answer)
     with server as running, pytest.raises(NoReplyError):
-        generated(Endpoint(running.url), "a", "b")
+        generated(endpoint_at(running.url), "a", "b")
 
 
 @pytest.mark.parametrize(
@@ -496,7 +509,7 @@ def test_a_missing_continuation_is_no_reply(answer):
 )
 def test_a_server_that_cannot_continue_a_turn_is_an_error(answer):
     with serving(answer) as server, pytest.raises(InputError, match="can't continue an open turn"):
-        generated(Endpoint(server.url), "a", "b")
+        generated(endpoint_at(server.url), "a", "b")
 
 
 @pytest.mark.parametrize("has_switch", [True, False])
@@ -508,13 +521,13 @@ def test_special_situation_tokens_are_kept_or_else_an_error(has_switch, caplog):
     error = pytest.raises(InputError, match="strips the situation token")
     server = serving(answer, tokenize=lambda text: [turns.SITUATION_TOKENS.index(text)])
     with server as running, contextlib.nullcontext() if has_switch else error:
-        assert generated(Endpoint(running.url), **KNOWSELF)[0].text == turns.KNOWLEDGE
+        assert generated(endpoint_at(running.url), **KNOWSELF)[0].text == turns.KNOWLEDGE
     assert "Can't tell" not in caplog.text
 
 
 def test_a_server_without_tokenize_gets_a_warning_and_its_text_is_cut_here(caplog):
     with chat_server(lambda _: "[Knowledge]<knowledge>mine") as url:
-        assert generated(Endpoint(f"{url}/v1"), **KNOWSELF)[0] == Completion("[Knowledge]")
+        assert generated(endpoint_at(f"{url}/v1"), **KNOWSELF)[0] == Completion("[Knowledge]")
     assert "Can't tell whether" in caplog.text
 
 
@@ -565,7 +578,7 @@ def test_a_score_sums_its_own_tokens_and_is_stored(echoing, model, tmp_path):
 def test_a_wrong_echo_is_an_error(fault, message, echoing):
     server = serving(lambda body: echoing(body, **fault))
     with server as running, pytest.raises(InputError, match=message):
-        asyncio.run(Endpoint(running.url, tokenizer="any").score(chat("open"), ["go to"]))
+        asyncio.run(endpoint_at(running.url, tokenizer="any").score(chat("open"), ["go to"]))
 
 
 @pytest.mark.usefixtures("echoing")
@@ -573,4 +586,4 @@ def test_a_wrong_echo_is_an_error(fault, message, echoing):
 def test_scores_need_a_tokenizer_and_a_server_that_echoes(tokenizer, message):
     error = pytest.raises(InputError, match=f"can't score a given text.*{message}")
     with serving(fails(400, "Only no echo is supported")) as server, error:
-        asyncio.run(Endpoint(server.url, tokenizer=tokenizer).score(chat("open"), ["go"]))
+        asyncio.run(endpoint_at(server.url, tokenizer=tokenizer).score(chat("open"), ["go"]))

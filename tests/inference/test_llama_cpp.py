@@ -9,7 +9,7 @@ from jaxplan.core import turns, usage
 from jaxplan.core.errors import ContextOverflowError, InputError, JaxplanError
 from jaxplan.core.protocols import Completion, Sampling
 from jaxplan.core.records import Message, ToolCall
-from jaxplan.inference.endpoint import Endpoint
+from tests.chat_mocks import endpoint_at
 from tests.helpers import chat
 from tests.llama_server import CONTEXT, KEY, KEY_VARIABLE, MODEL_NAME, serving
 
@@ -18,7 +18,7 @@ KNOWSELF = Sampling(max_tokens=3, stop=(turns.OBSERVATION, turns.KNOWLEDGE_OPEN)
 
 
 def client(url, model=None, **options):
-    return Endpoint(url, model, key_variable=KEY_VARIABLE, **options)
+    return endpoint_at(url, model, key_variable=KEY_VARIABLE, **options)
 
 
 def generated(endpoint, messages, **sampling):

@@ -19,12 +19,11 @@ from jaxplan.core.errors import (
 from jaxplan.core.protocols import Sampling
 from jaxplan.core.records import Message, ToolCall
 from jaxplan.core.terminal import well_formed
-from jaxplan.inference.endpoint import Endpoint
 from jaxplan.inference.remote.connection import UnavailableError
 from jaxplan.inference.remote.messages import to_openai
 from jaxplan.methods.knowself.rules import Rule
 from jaxplan.methods.knowself.writers import LlmWriter
-from tests.chat_mocks import fails, generated, keeping, key, says, serving, together  # noqa: F401
+from tests.chat_mocks import endpoint_at, fails, generated, keeping, key, says, serving, together  # noqa: F401
 
 THOUGHT, ANSWER = "The last STOP tells me" + " more" * 400, "Action: go STOP made up"
 FORMS = ("reasoning_content", "reasoning", "inline", "parts", "counted", "in_total", "error")
@@ -75,7 +74,7 @@ def test_a_request_that_breaks_a_working_server_is_one_episodes_fault():
 
     is_down = False
     with serving(answer) as server:
-        endpoint = Endpoint(server.url, retries=0)
+        endpoint = endpoint_at(server.url, retries=0)
         with pytest.raises(NoReplyError, match="Failed to parse input"):
             asked(endpoint, "odd")
         assert asked(endpoint) == "Action: go"
@@ -87,7 +86,7 @@ def test_a_request_that_breaks_a_working_server_is_one_episodes_fault():
 @pytest.mark.parametrize("ending", ["abort", "error", "insufficient_system_resource"])
 def test_a_reply_that_the_server_broke_off_is_not_used(ending):
     with serving(lambda _: says("Action: go to sh", ending)) as server, pytest.raises(NoReplyError):
-        asked(Endpoint(server.url))
+        asked(endpoint_at(server.url))
 
 
 # Thinking
@@ -96,7 +95,7 @@ def test_a_reply_that_the_server_broke_off_is_not_used(ending):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_model_that_thinks_gets_room_and_no_stop_string_cuts_its_thought(form):
     with serving(thinker(form)) as server:
-        endpoint = Endpoint(server.url)
+        endpoint = endpoint_at(server.url)
         first, learning = generated(endpoint, "a", stop=("STOP",))[0], len(server.requests)
         assert generated(endpoint, "b", stop=("STOP",))[0] == first
     shown = THOUGHT if form in FORMS[:4] else ""
@@ -108,14 +107,14 @@ def test_a_model_that_thinks_gets_room_and_no_stop_string_cuts_its_thought(form)
 @pytest.mark.parametrize("form", FORMS)
 def test_the_preflight_finds_that_a_teacher_thinks_and_its_reader_gets_the_answer(form):
     with serving(thinker(form)) as server:
-        asyncio.run((teacher := Endpoint(server.url)).check())
+        asyncio.run((teacher := endpoint_at(server.url)).check())
         assert [asked(teacher, question) for question in "ab"] == [ANSWER] * 2
     assert [request["max_completion_tokens"] for request in server.requests] == [1, 8256, 8256]
 
 
 def test_requests_that_wait_their_turn_gain_from_what_the_first_learned():
     with serving(thinker("hidden")) as server:
-        together(Endpoint(server.url, concurrency=1), "abcde")
+        together(endpoint_at(server.url, concurrency=1), "abcde")
     assert len(server.requests) == 6
 
 
@@ -133,20 +132,20 @@ def test_too_little_room_names_the_key_and_more_goes_on(form, room, tmp_path):
 def test_a_long_answer_after_thinking_is_only_cut():
     long = {"reasoning": "Hm.", "content": "and on " * 300}
     with serving(says(long, "length")) as server:
-        assert generated(Endpoint(server.url))[0].cut
+        assert generated(endpoint_at(server.url))[0].cut
 
 
 def test_room_that_the_context_lacks_is_no_overflow_but_a_long_prompt_is():
     with serving(thinker("reasoning", context=4096)) as server:
-        assert asked(Endpoint(server.url)) == ANSWER
+        assert asked(endpoint_at(server.url)) == ANSWER
     server = serving(thinker("reasoning"), fails(400, "The prompt is too long."))
     with server as running, pytest.raises(ContextOverflowError):
-        generated(Endpoint(running.url))
+        generated(endpoint_at(running.url))
 
 
 def test_an_empty_thinking_block_is_no_thinking():
     with serving(says("<think>\n\n</think>\n\ngo")) as server:
-        together(Endpoint(server.url, concurrency=1), "ab")
+        together(endpoint_at(server.url, concurrency=1), "ab")
     assert server.requests[1]["max_completion_tokens"] == 256
 
 
@@ -175,16 +174,16 @@ def test_a_merge_that_failed_goes_on_once_the_teacher_is_mended(tmp_path):
 
 def test_a_teachers_outage_is_an_error_but_one_empty_greedy_reply_is_not():
     with serving(says("")) as server, pytest.raises(NoReplyError):
-        asked(Endpoint(server.url))
+        asked(endpoint_at(server.url))
     with serving(lambda body: says("Action: 1" * bool(body["temperature"]))) as server:
-        assert asked(Endpoint(server.url)) == "Action: 1"
+        assert asked(endpoint_at(server.url)) == "Action: 1"
 
 
 def test_a_filtered_question_ends_an_episode_and_does_not_block_a_stage(caplog):
     with serving(says("", "content_filter")) as server:
-        assert asked(Endpoint(server.url)) is None
+        assert asked(endpoint_at(server.url)) is None
         with pytest.raises(FilteredError):
-            asked(Endpoint(server.url), in_episode=True)
+            asked(endpoint_at(server.url), in_episode=True)
     assert (len(server.requests), "left unanswered" in caplog.text) == (2, True)
 
 
@@ -206,7 +205,7 @@ def function(arguments, name="go"):
 )
 def test_native_calls_reach_the_parser(message, arguments):
     with serving(says(message | {"content": None, "reasoning": "Hm."}, "tool_calls")) as server:
-        said = replies.parse_turn(generated(Endpoint(server.url))[0].text)
+        said = replies.parse_turn(generated(endpoint_at(server.url))[0].text)
     assert (said.reasoning, said.tool_calls) == ("Hm.", tuple(ToolCall("go", a) for a in arguments))
 
 
@@ -273,7 +272,7 @@ def test_anthropic_gets_no_temperature_and_no_empty_message(caplog):
         return says("go")
 
     with serving(anthropic) as server:
-        endpoint = Endpoint(server.url)
+        endpoint = endpoint_at(server.url)
         assert [generated(endpoint, "a", said, "c")[0].text for said in ("", "\n")] == ["go"] * 2
     assert (len(server.requests), caplog.text.count("takes no `temperature`")) == (3, 1)
 
@@ -284,7 +283,7 @@ def test_vllm_with_mistral_loses_only_the_template_arguments():
         return refusal if "chat_template_kwargs" in body else says("go")
 
     with serving(vllm, owner="vllm") as server:
-        together(Endpoint(server.url, concurrency=1), "ab")
+        together(endpoint_at(server.url, concurrency=1), "ab")
     first, _, last = server.requests
     assert first.keys() - last.keys() == {"chat_template_kwargs"}
 
@@ -311,7 +310,7 @@ def play(url, opening, steps):
     """Each step adds 13 tokens."""
 
     async def episode():
-        await (endpoint := Endpoint(url)).check()
+        await (endpoint := endpoint_at(url)).check()
         history = list(opening)
         for _ in range(steps):
             history += [Message("assistant", (await endpoint.generate(history, Sampling())).text)]

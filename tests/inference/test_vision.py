@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 from jaxplan.core import images
 from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import Sampling
-from jaxplan.inference.endpoint import Endpoint
+from tests.chat_mocks import endpoint_at
 from tests.helpers import chat, local_server
 from tests.llama_server import KEY, KEY_VARIABLE, MODEL_NAME, require_llama_server, serving
 
@@ -30,7 +30,7 @@ def circle(colour, embed=images.from_picture):
 
 
 def answers(url, *prompts):
-    endpoint = Endpoint(url, MODEL_NAME, key_variable=KEY_VARIABLE, retries=0)
+    endpoint = endpoint_at(url, MODEL_NAME, key_variable=KEY_VARIABLE, retries=0)
 
     async def ask():
         return [(await endpoint.generate(chat(p), Sampling(max_tokens=2))).text for p in prompts]

@@ -21,10 +21,15 @@ from jaxplan.core import images
 from jaxplan.core.errors import InputError, JaxplanError, OutsideFaultError
 from jaxplan.core.protocols import Query
 from jaxplan.inference.world_service import ImageService, VideoService
+from jaxplan.pipeline.config import Config
 
 KEY = "sk-0123456789abcdefghij"
 EDIT, CREATE = "POST /v1/images/edits", "POST /v1/videos"
 POLL, CONTENT, DELETE = "GET /v1/videos/v1", "GET /v1/videos/v1/content", "DELETE /v1/videos/v1"
+
+
+def service_at(kind, url, **keys):
+    return kind(Config().changed({"world": {"url": url} | keys}).world, "world")
 
 
 def png(colour):
@@ -135,7 +140,7 @@ def assert_blue(outcomes):
 
 def test_an_edit_is_asked_for_as_openais_client_does_and_a_5xx_is_retried():
     with serving({EDIT: [fails(503), *WORKING[EDIT]]}) as server:
-        assert_blue(asyncio.run(ImageService(server.url, model="wan").predict(QUERY)))
+        assert_blue(asyncio.run(service_at(ImageService, server.url, model="wan").predict(QUERY)))
         prompt, image = server.forms[0]["prompt"], ("image.png", png("red"), "image/png")
         with openai.OpenAI(base_url=server.url) as client:
             client.images.edit(image=image, prompt=prompt, model="wan", extra_body={"seed": 7})
@@ -145,7 +150,7 @@ def test_an_edit_is_asked_for_as_openais_client_does_and_a_5xx_is_retried():
 
 def test_a_video_is_made_waited_for_fetched_and_deleted_and_gives_its_last_frame():
     with serving({POLL: [job("in_progress"), job("completed")]}) as server:
-        assert_blue(asyncio.run(VideoService(server.url).predict(QUERY)))
+        assert_blue(asyncio.run(service_at(VideoService, server.url).predict(QUERY)))
     assert server.routes == [CREATE, POLL, POLL, CONTENT, DELETE]
     assert "turn left, then move forward" in server.forms[0].pop("prompt")
     image = ("image.png", "image/png", png("red"))
@@ -154,7 +159,7 @@ def test_a_video_is_made_waited_for_fetched_and_deleted_and_gives_its_last_frame
 
 def test_a_refused_seed_is_left_out_from_then_on(caplog):
     with serving({EDIT: [fails(400, "Unknown parameter: 'seed'."), *WORKING[EDIT]]}) as server:
-        service = ImageService(server.url)
+        service = service_at(ImageService, server.url)
         for _ in range(2):
             assert_blue(asyncio.run(service.predict(QUERY)))
     assert ["seed" in form for form in server.forms] == [True, False, False]
@@ -163,7 +168,7 @@ def test_a_refused_seed_is_left_out_from_then_on(caplog):
 
 def test_a_job_that_cannot_be_deleted_still_gives_its_view(caplog):
     with serving({CREATE: [job("completed")], DELETE: None}) as server:
-        assert_blue(asyncio.run(VideoService(server.url).predict(QUERY)))
+        assert_blue(asyncio.run(service_at(VideoService, server.url).predict(QUERY)))
     assert "did not delete" in caplog.text
 
 
@@ -187,7 +192,7 @@ def test_a_job_that_cannot_be_deleted_still_gives_its_view(caplog):
 )
 def test_a_fault_of_one_call_is_outside_the_agent(route, answer, message):
     with serving({route: [answer]}) as server:
-        service = (ImageService if route == EDIT else VideoService)(server.url, retries=0)
+        service = service_at(ImageService if route == EDIT else VideoService, server.url, retries=0)
         with pytest.raises(OutsideFaultError, match=message):
             asyncio.run(service.predict(QUERY))
 
@@ -195,10 +200,10 @@ def test_a_fault_of_one_call_is_outside_the_agent(route, answer, message):
 def test_a_job_that_takes_too_long_is_deleted_whoever_gives_up():
     with serving({POLL: [job("in_progress")]}) as server:
         with pytest.raises(JaxplanError, match=r"no video in 0.4 s: raise world\.timeout"):
-            asyncio.run(VideoService(server.url, timeout=0.4).predict(QUERY))
+            asyncio.run(service_at(VideoService, server.url, timeout=0.4).predict(QUERY))
 
         async def give_up():
-            call = asyncio.create_task(VideoService(server.url).predict(QUERY))
+            call = asyncio.create_task(service_at(VideoService, server.url).predict(QUERY))
             while server.routes[-2:] != [CREATE, POLL] and not call.done():
                 await asyncio.sleep(0.002)
             call.cancel()
@@ -214,17 +219,17 @@ def test_the_check_finds_a_wrong_address_name_or_key_and_generates_nothing(
 ):
     def refused(url, message, model="wan"):
         with pytest.raises(InputError, match=message):
-            asyncio.run(kind(url, model=model).check())
+            asyncio.run(service_at(kind, url, model=model).check())
 
     with serving({route: None}) as server:
         refused(server.url, r"doesn't serve .* world\.kind")
     with serving({"GET /v1/models": None}) as server:
-        asyncio.run(kind(server.url, model="any").check())
+        asyncio.run(service_at(kind, server.url, model="any").check())
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         refused(f"http://127.0.0.1:{deaf.getsockname()[1]}/v1", "Can't reach")
     with serving() as server:
-        asyncio.run(kind(server.url).check())
+        asyncio.run(service_at(kind, server.url).check())
         refused(server.url.removesuffix("/v1"), "ends in /v1")
         refused(server.url, r"world\.model 'wann'. Did you mean 'wan'", model="wann")
         monkeypatch.setenv("OPENAI_API_KEY", "wrong")
@@ -235,7 +240,7 @@ def test_the_check_finds_a_wrong_address_name_or_key_and_generates_nothing(
 def test_a_view_from_another_model_stops_the_run():
     listings = [(200, {"data": [{"id": name}]}) for name in ("wan", "wan", "flux")]
     with serving({"GET /v1/models": listings}) as server:
-        asyncio.run((service := ImageService(server.url)).check())
+        asyncio.run((service := service_at(ImageService, server.url)).check())
         assert_blue(asyncio.run(service.predict(QUERY)))
         with pytest.raises(InputError, match="world_model: was 'wan', now 'flux'"):
             asyncio.run(service.predict(QUERY))
@@ -244,10 +249,12 @@ def test_a_view_from_another_model_stops_the_run():
 def test_the_users_own_mistakes_are_input_errors(monkeypatch):
     with serving() as server:
         with pytest.raises(InputError, match="shows none"):
-            asyncio.run(ImageService(server.url).predict(Query("Text.", ("up",), 0, None)))
+            asyncio.run(
+                service_at(ImageService, server.url).predict(Query("Text.", ("up",), 0, None))
+            )
         with pytest.raises(InputError, match=r"world\.timeout must be"):
-            ImageService(server.url, timeout=0)
+            service_at(ImageService, server.url, timeout=0)
         monkeypatch.setitem(sys.modules, "av", None)
         with pytest.raises(InputError, match=r"install .*'av>="):
-            asyncio.run(VideoService(server.url).check())
+            asyncio.run(service_at(VideoService, server.url).check())
     assert not server.routes

@@ -26,9 +26,7 @@ def compile_recipe(recipe, devices, report):
     jax.config.update("jax_num_cpu_devices", machine.devices)
     plan = make_plan(config, decoder_of(config), machine)
     spec = dataclasses.replace(plan.spec, mesh=make_mesh(**plan.spec.mesh.shape))
-    step = compiled_from_shapes(
-        spec, RpoLoss(), TrainSettings(learning_rate=1, packing=config.train.packing)
-    )
+    step = compiled_from_shapes(spec, RpoLoss(), TrainSettings(**dict(config.train)))
     state = zip(*map(jax.tree.leaves, (step.out_info[0], step.output_shardings[0])), strict=True)
     copies = [
         machine.devices * math.prod(sharding.shard_shape(leaf.shape)) / leaf.size

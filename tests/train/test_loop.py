@@ -7,7 +7,6 @@ import pytest
 from etils import epath
 
 from jaxplan.core.errors import DivergedError, InputError
-from jaxplan.data.batch import PackingConfig
 from jaxplan.model.sharding import make_mesh
 from jaxplan.train.loop import steps_for_tokens, train
 from jaxplan.train.losses import sft_loss
@@ -21,7 +20,7 @@ SETTINGS = TrainSettings(
     batch_size=3,
     epochs=2,
     checkpoint_every=3,
-    packing=PackingConfig(row_tokens=128),
+    row_tokens=128,
 )
 
 
@@ -90,7 +89,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpo
     examples = [
         dataclasses.replace(e, reference=(-9.0 * (n == 4),)) for n, e in enumerate(EXAMPLES)
     ]
-    settings = dataclasses.replace(SETTINGS, batch_size=1, shuffle="none")
+    settings = SETTINGS.changed({"batch_size": 1, "shuffle": "none"})
     with pytest.raises(DivergedError, match=r"step 5, where loss is nan.*checkpoint of step 3"):
         run(model, tmp_path, loss=poisoned_loss, examples=examples, settings=settings)
     kept = opened(tmp_path / "c")
@@ -111,7 +110,7 @@ def test_each_round_trains_on_what_the_weights_so_far_give_and_resumes(model, un
 
         folder, settings = (
             epath.Path(folder),
-            dataclasses.replace(SETTINGS, epochs=1, schedule="constant"),
+            SETTINGS.changed({"epochs": 1, "schedule": "constant"}),
         )
         where = {"folder": folder / "c", "log": log(folder, "sft")}
         return train(spare(model), EXAMPLES, sft_loss, settings, rounds=2, refresh=refresh, **where)

@@ -100,9 +100,7 @@ def test_eight_devices_give_the_losses_of_one(model, sizes, loss, optimizer, rem
 
 def test_devices_that_split_only_the_rows_gather_nothing():
     spec = random_model(mesh=make_mesh(data=2)).spec
-    step = compiled_from_shapes(
-        spec, sft_loss, TrainSettings(learning_rate=1, packing=PackingConfig(row_tokens=128))
-    )
+    step = compiled_from_shapes(spec, sft_loss, TrainSettings(learning_rate=1, row_tokens=128))
     assert " all-reduce(" in step.as_text()
     assert " all-gather(" not in step.as_text()
 

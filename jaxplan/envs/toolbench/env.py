@@ -61,32 +61,28 @@ class ToolBench(ToolEnvironment):
         return task.partition("/")[0]
 
     def origin(self, split: str) -> str:
-        apis = "its virtual server" if self.toolbox.server else "replayed or simulated APIs"
+        apis = "its virtual server" if self.toolbox.config.server else "replayed or simulated APIs"
         return f"StableToolBench's queries, on {apis}; the reward is the pass rate, model-labelled"
 
     def check_toolbox(self) -> None:
         super().check_toolbox()
-        for name in set(self.toolbox.safe) - {_ALL} - self.catalogue().keys():
+        config = self.toolbox.config
+        for name in set(config.safe) - {_ALL} - self.catalogue().keys():
             raise unknown("tool in tools.safe", name, self.catalogue())
-        if bool(self.toolbox.safe) != bool(self.toolbox.server):
+        if bool(config.safe) != bool(config.server):
             raise InputError(
                 "tools.server may pass a call on to the real API, so it gets only those in "
                 f"tools.safe. Set both or neither. tools.safe={_ALL} allows every API."
             )
-        if server := self._server():
-            server.check()
+        if config.server:
+            VirtualServer(config).check()
 
     async def reply(self, tool: Tool, call: Call) -> str:
-        if {_ALL, tool.name} & set(self.toolbox.safe) and (server := self._server()):
-            run = functools.partial(server.call, self._benchmark.apis[tool.name])
+        config = self.toolbox.config
+        if config.server and {_ALL, tool.name} & set(config.safe):
+            run = functools.partial(VirtualServer(config).call, self._benchmark.apis[tool.name])
             tool = dataclasses.replace(tool, run=run)
         return await super().reply(tool, call)
-
-    def _server(self) -> VirtualServer | None:
-        box = self.toolbox
-        if not box.server:
-            return None
-        return VirtualServer(box.server, key_variable=box.key_variable, timeout=box.timeout)
 
 
 @file_cache(maxsize=2)

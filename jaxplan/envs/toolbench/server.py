@@ -12,6 +12,7 @@ import tenacity
 from jaxplan.core.errors import InputError, ServiceError, ToolError
 from jaxplan.core.tools import as_text
 from jaxplan.envs.tools.apis import Api
+from jaxplan.envs.tools.toolbox import ToolsConfig
 
 _PAUSES = (0.5, 2.0, 5.0)
 _FAILURES = (OSError, http.client.HTTPException)
@@ -19,12 +20,13 @@ _MOST_BYTES = 1 << 24
 
 
 class VirtualServer:
-    """Calls APIs at a `url` that ends in `/virtual`. The key is kept out of all replies."""
+    """Calls APIs at the URL in `tools.server`. The key is kept out of all replies."""
 
-    def __init__(self, url: str, *, key_variable: str, timeout: float) -> None:
-        if not url.startswith(("http://", "https://")):
+    def __init__(self, config: ToolsConfig) -> None:
+        if not (url := config.server or "").startswith(("http://", "https://")):
             raise InputError(f"tools.server must be a URL that ends in /virtual, not {url!r}.")
-        self._url, self._key, self._timeout = url, os.environ.get(key_variable, ""), timeout
+        self._url, self._timeout = url, config.timeout
+        self._key = os.environ.get(config.key_variable, "")
 
     def check(self) -> None:
         """Checks that the server answers, with an input that makes it call no API and no LLM."""

@@ -61,10 +61,12 @@ class ToolEnvironment(Environment):
     def check_toolbox(self) -> None:
         """Fails before any episode on a setting that is wrong, or a server that is not there."""
         for key in ("source", "safe", "tasks", "replay", "server"):
-            if getattr(self.toolbox, key) and key not in self.own_settings:
+            if getattr(self.toolbox.config, key) and key not in self.own_settings:
                 raise InputError(f"tools.{key} is not for the env {self.name}. Drop it.")
         for name in self.toolbox.recorded.keys() - self.catalogue().keys():
-            raise InputError(f"{self.toolbox.replay}: {unknown('tool', name, self.catalogue())}")
+            raise InputError(
+                f"{self.toolbox.config.replay}: {unknown('tool', name, self.catalogue())}"
+            )
 
     def reset(self, task: str) -> str:
         self._invented = task in self.scenarios
@@ -100,7 +102,7 @@ class ToolEnvironment(Environment):
             reply = await self.reply(tool, call)
         except ToolError as error:
             reply, worked = f"{ERROR}{error}", False
-        reply = tools.excerpt(reply, self.toolbox.max_characters)
+        reply = tools.excerpt(reply, self.toolbox.config.max_characters)
         if call:
             self.exchanges.append(Exchange(call, reply, worked))
         return Outcome(reply, valid=worked)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from jaxplan.core.errors import require_known, unknown
+from jaxplan.core.errors import require_known
 from jaxplan.core.tools import Scenario, Tool
 from jaxplan.envs.tools.env import ToolEnvironment
 
@@ -19,15 +19,14 @@ class OwnTools(ToolEnvironment):
         return list(self.toolbox.own_tasks)
 
     def own_task(self, task: str) -> Scenario:
-        if task not in (tasks := self.toolbox.own_tasks):
-            raise unknown("task", task, tasks)
-        return tasks[task]
+        require_known("task", task, self.toolbox.own_tasks)
+        return self.toolbox.own_tasks[task]
 
     def has_tasks(self) -> bool:
-        return bool(self.toolbox.tasks)
+        return bool(self.toolbox.config.tasks)
 
     def tool_groups(self, tasks: Sequence[str]) -> list[tuple[str, ...]]:
         return self.toolbox.own_groups
 
     def origin(self, split: str) -> str:
-        return f"tasks for {', '.join(self.toolbox.source)}; the scores are model-labelled"
+        return f"tasks for {', '.join(self.toolbox.config.source)}; the scores are model-labelled"

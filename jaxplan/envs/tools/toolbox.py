@@ -8,8 +8,11 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
+from pydantic import PositiveFloat, PositiveInt
+
 from jaxplan.core import usage
 from jaxplan.core.asking import ask
+from jaxplan.core.config import MayChange, Section
 from jaxplan.core.errors import (
     InputError,
     ServiceError,
@@ -34,23 +37,39 @@ Reply with a short, realistic result of that call, and nothing else."""
 _EXAMPLES, _EXAMPLE_CHARACTERS, _REPLY_TOKENS = 3, 600, 256
 
 
-@dataclasses.dataclass(kw_only=True)
+class ToolsConfig(Section):
+    source: tuple[str, ...] = ()
+    """Where your tools are: Python files or modules, files of schemas, or MCP servers."""
+    safe: tuple[str, ...] = ()
+    """The tools that may really be called. Calls of the others are replayed or simulated."""
+    tasks: str | None = None
+    """Your own test: JSON Lines with a `goal`, and the `tools` that it needs if you know them."""
+    replay: str | None = None
+    """JSON Lines with `tool`, `arguments` and `result`. An equal unsafe call gets that result."""
+    simulate: bool = True
+    """Has an LLM answer any other call of an unsafe tool. If false, such a call is an error."""
+    server: str | None = None
+    """The URL of StableToolBench's server, which ends in `/virtual`. It needs `tools.safe`."""
+    key_variable: MayChange[str] = "TOOLBENCH_KEY"
+    """The environment variable that holds that server's key."""
+    timeout: MayChange[PositiveFloat] = 30.0
+    """The seconds that a call may take. A Python function that hangs goes on in a thread."""
+    max_characters: PositiveInt = 1024
+    """A longer result is cut, with a mark that gives its length."""
+    at_once: PositiveInt = 20
+    """More tools than this are offered in groups, in their order."""
+    reference: str | None = None
+    """A file of episodes that the win rate is against. In a recipe it is `base`'s by default."""
+
+
+@dataclasses.dataclass
 class Toolbox:
-    """The config's `tools` section, and what all episodes of a run share.
+    """The tools, tasks and recorded calls that all episodes of a run share.
 
     `open_model` gives the LLM that judges and simulates. `stack` closes the servers it started.
     """
 
-    source: tuple[str, ...] = ()
-    safe: tuple[str, ...] = ()
-    tasks: str | None = None
-    replay: str | None = None
-    simulate: bool = True
-    server: str | None = None
-    key_variable: str = "TOOLBENCH_KEY"
-    timeout: float = 30.0
-    max_characters: int = 1024
-    at_once: int = 20
+    config: ToolsConfig = dataclasses.field(default_factory=ToolsConfig)
     open_model: Callable[[], LanguageModel] | None = dataclasses.field(default=None, compare=False)
     stack: ExitStack = dataclasses.field(default_factory=ExitStack, compare=False)
 
@@ -58,11 +77,14 @@ class Toolbox:
     def own_tools(self) -> dict[str, Tool]:
         from jaxplan.envs.tools.sources import load_tools
 
-        if not self.source:
+        if not self.config.source:
             raise InputError("Say where your tools are, as in --config.tools.source=my_tools.py.")
         atexit.register(self.stack.close)
-        tools = {t.name: t for t in load_tools(self.source, timeout=self.timeout, stack=self.stack)}
-        for name in self.safe:
+        tools = {
+            t.name: t
+            for t in load_tools(self.config.source, timeout=self.config.timeout, stack=self.stack)
+        }
+        for name in self.config.safe:
             require_known("tool in tools.safe", name, tools)
             if not tools[name].run:
                 raise InputError(
@@ -70,21 +92,21 @@ class Toolbox:
                 )
         # With no way to run it, nothing further on can call an unsafe tool by mistake.
         return {
-            name: tool if name in self.safe else dataclasses.replace(tool, run=None)
+            name: tool if name in self.config.safe else dataclasses.replace(tool, run=None)
             for name, tool in tools.items()
         }
 
     @functools.cached_property
     def own_groups(self) -> list[tuple[str, ...]]:
-        names, size = list(self.own_tools), self.at_once
+        names, size = list(self.own_tools), self.config.at_once
         return [tuple(names[start : start + size]) for start in range(0, len(names), size)]
 
     @functools.cached_property
     def own_tasks(self) -> dict[str, Scenario]:
-        if not self.tasks:
+        if not self.config.tasks:
             raise InputError('Give tools.tasks a file of tasks, with a {"goal": ...} on each line.')
         tasks, catalogue = {}, self.own_tools
-        for number, (where, row) in enumerate(read_rows(self.tasks), start=1):
+        for number, (where, row) in enumerate(read_rows(self.config.tasks), start=1):
             goal, gold = row.get("goal"), row.get("tools", [])
             if not isinstance(goal, str) or not goal.strip() or not isinstance(gold, list):
                 raise InputError(f'{where}: a task needs a "goal", and may list its "tools".')
@@ -100,7 +122,7 @@ class Toolbox:
     def recorded(self) -> Mapping[str, Mapping[str, str]]:
         """By tool, the result of each call in `replay`."""
         results: dict[str, dict[str, str]] = {}
-        for where, row in read_rows(self.replay) if self.replay else ():
+        for where, row in read_rows(self.config.replay) if self.config.replay else ():
             match row:
                 case {"tool": str(name), "arguments": dict(arguments), "result": result}:
                     results.setdefault(name, {})[str(Call(name, arguments))] = as_text(result)
@@ -123,7 +145,7 @@ class Toolbox:
         if (known := self.recorded.get(tool.name, {}).get(str(call))) is not None:
             usage.add(replayed_calls=1)
             return known
-        if self.simulate and (made_up := await self._simulated(tool, call)):
+        if self.config.simulate and (made_up := await self._simulated(tool, call)):
             usage.add(simulated_calls=1)
             return made_up
         usage.add(unanswered_calls=1)
@@ -131,12 +153,14 @@ class Toolbox:
 
     async def _run(self, run: Callable[[dict[str, Any]], Any], call: Call) -> str:
         try:
-            return await within(self.timeout, lambda: as_text(run(copy.deepcopy(call.arguments))))
+            return await within(
+                self.config.timeout, lambda: as_text(run(copy.deepcopy(call.arguments)))
+            )
         except (ToolError, ServiceError):
             raise
         except TimeoutError as error:
             usage.add(timed_out_calls=1)
-            waited = f"{call.name} gave no result in {self.timeout:g} seconds."
+            waited = f"{call.name} gave no result in {self.config.timeout:g} seconds."
             raise ToolError(f"TimeoutError: {error}" if error.args else waited) from None
         except Exception as error:
             raise ToolError(f"{type(error).__name__}: {error}") from None

@@ -2,12 +2,11 @@
 
 import asyncio
 import json
-import math
 import os
 import re
 import urllib.parse
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
 
 import openai
 
@@ -19,11 +18,11 @@ from jaxplan.core.errors import (
     ServiceError,
 )
 from jaxplan.core.terminal import printable
+from jaxplan.inference.remote.config import ClientConfig, ServerConfig
 from jaxplan.inference.remote.per_loop import PerLoop
 
 Json = dict[str, Any]
 Upload = tuple[str, bytes, str]  # A file's name, content and media type.
-_Body = TypeVar("_Body")
 
 _TOO_LONG = re.compile(
     r"context[ _](length|size|window)|(prompt|input) is too long|reduce the length of the"
@@ -70,71 +69,41 @@ class SetupError(ServiceError, InputError):
 class Connection:
     """An HTTP client for one server. Its errors name the keys of the config's `section`."""
 
-    def __init__(
-        self,
-        url: str,
-        *,
-        section: str,
-        key_variable: str,
-        timeout: float,
-        retries: int,
-        has_concurrency: bool = True,
-    ) -> None:
-        if not 0 < timeout < math.inf:
-            raise InputError(f"{section}.timeout must be a number of seconds above 0.")
-        if retries < 0:
-            raise InputError(f"{section}.retries must be at least 0.")
-        self._has_concurrency = has_concurrency
-        self.url, self.section = _checked_url(url, section), section
-        self._key_variable, self._key = key_variable, _read_key(key_variable, section)
-        self._timeout, self._retries = timeout, retries
+    def __init__(self, config: ClientConfig, section: str) -> None:
+        self.config, self.section = config, section
+        self.url = _checked_url(config.url or "", section)
+        self._key = _read_key(config.key_variable, section)
+        self._has_concurrency = isinstance(config, ServerConfig)
         self._clients = PerLoop(self._client_until_the_loop_ends)
 
     async def request(self, path: str, body: Json | None = None, *, retry: bool = True) -> Any:
         """Posts `body`, or gets if there is none. Returns the JSON, or the text if it is not."""
-
-        def send(client: openai.AsyncOpenAI, options: openai.RequestOptions) -> Awaitable[str]:
-            if body is None:
-                return client.get(path, cast_to=str, options=options)
-            return client.post(path, body=body, cast_to=str, options=options)
-
-        return _parsed(await self._sent(send, retry))
+        if body is None:
+            return _parsed(await self.send("get", path, retry=retry))
+        return _parsed(await self.send("post", path, retry=retry, body=body))
 
     async def post_form(self, path: str, fields: Json, files: Mapping[str, Upload]) -> Any:
         """Posts a multipart form. Returns the JSON, or the text if it is not."""
+        form = {"Content-Type": "multipart/form-data"}
+        return _parsed(await self.send("post", path, headers=form, body=fields, files=files))
 
-        def send(client: openai.AsyncOpenAI, options: openai.RequestOptions) -> Awaitable[str]:
-            options["headers"] = {"Content-Type": "multipart/form-data"}
-            return client.post(path, body=fields, files=files, cast_to=str, options=options)
-
-        return _parsed(await self._sent(send))
-
-    async def download(self, path: str) -> bytes:
-        return await self._sent(
-            lambda client, options: client.get(path, cast_to=bytes, options=options)
-        )
-
-    async def delete(self, path: str) -> None:
-        await self._sent(
-            lambda client, options: client.delete(path, cast_to=str, options=options), False
-        )
-
-    async def _sent(
-        self,
-        send: Callable[[openai.AsyncOpenAI, openai.RequestOptions], Awaitable[_Body]],
-        retry: bool = True,
-    ) -> _Body:
-        client, retries = await anext(self._clients.get()), self._retries if retry else 0
+    async def send(
+        self, method: str, path: str, *, retry: bool = True, cast_to: type = str, **content: Any
+    ) -> Any:
+        """Makes one request with any `headers`, `body` and `files`. Returns text or bytes."""
+        client, retries = await anext(self._clients.get()), self.config.retries if retry else 0
+        call = getattr(client, method)
+        options = {"max_retries": retries, "headers": content.pop("headers", {})}
         # The client's limit is on silence, so it never ends a reply that trickles.
-        deadline = self._timeout * (retries + 1) + _LONGEST_RETRY_AFTER * retries
+        deadline = self.config.timeout * (retries + 1) + _LONGEST_RETRY_AFTER * retries
         try:
             async with asyncio.timeout(deadline):
-                return await send(client, {"max_retries": retries})
+                return await call(path, cast_to=cast_to, options=options, **content)
         except (openai.APITimeoutError, TimeoutError):
             fewer = f" or lower {self.section}.concurrency" * self._has_concurrency
             raise UnavailableError(
-                f"{self.url} gave no reply in {self._timeout:g} s. Raise {self.section}.timeout"
-                f"{fewer}, and repeat the command."
+                f"{self.url} gave no reply in {self.config.timeout:g} s. Raise "
+                f"{self.section}.timeout{fewer}, and repeat the command."
             ) from None
         except openai.APIConnectionError as error:
             raise UnreachableError(
@@ -170,8 +139,8 @@ class Connection:
         if status in (401, 403) or _BAD_KEY.search(words):
             held = "holds a key that it refuses" if self._key else "is not set"
             return RefusedError(
-                f"{self.url} needs a key, and ${self._key_variable} {held} ({words}). Set that "
-                f"variable, or name another in {self.section}.key_variable.",
+                f"{self.url} needs a key, and ${self.config.key_variable} {held} ({words}). Set "
+                f"that variable, or name another in {self.section}.key_variable.",
                 401,
                 words,
             )
@@ -186,10 +155,10 @@ class Connection:
         # With these given, the client takes no host and no other key from the environment.
         key = self._key or "none"
         headers: dict[str, Any] = {"Authorization": f"Bearer {key}"}
-        if self._key_variable != "OPENAI_API_KEY":
+        if self.config.key_variable != "OPENAI_API_KEY":
             headers |= {"OpenAI-Organization": openai.omit, "OpenAI-Project": openai.omit}
         client = openai.AsyncOpenAI(
-            base_url=self.url, api_key=key, default_headers=headers, timeout=self._timeout
+            base_url=self.url, api_key=key, default_headers=headers, timeout=self.config.timeout
         )
         async with client:
             while True:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from jaxplan.core.errors import JaxplanError
+from jaxplan.inference.remote.config import ServerConfig
 from jaxplan.inference.remote.per_loop import PerLoop
 from jaxplan.inference.remote.replies import Reply, ReplyCache, request_hash
 
@@ -22,10 +23,10 @@ class _Traffic:
 
 
 class Dispatcher:
-    def __init__(self, *, section: str, concurrency: int, budget: int | None) -> None:
+    def __init__(self, config: ServerConfig, section: str) -> None:
         self.cache = ReplyCache()
-        self._section, self._budget = section, budget
-        self._traffic = PerLoop(lambda: _Traffic(asyncio.Semaphore(concurrency)))
+        self._section, self._budget = section, config.budget
+        self._traffic = PerLoop(lambda: _Traffic(asyncio.Semaphore(config.concurrency)))
 
     async def sent(self, request: dict[str, Any], send: Send) -> Reply:
         """Sends a request and returns its reply. Equal requests in flight share one."""

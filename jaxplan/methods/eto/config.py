@@ -5,7 +5,8 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from jaxplan.core.config import Section
 from jaxplan.pipeline.agent_config import ExploringConfig
-from jaxplan.pipeline.sections import RpoConfig, StageTrainConfig, TrainConfig
+from jaxplan.pipeline.sections import RpoConfig, StageTrainConfig
+from jaxplan.train.settings import TrainConfig
 
 
 class EtoSection(Section):

@@ -5,7 +5,8 @@ from pydantic import PositiveInt
 
 from jaxplan.core.config import Section, Share
 from jaxplan.pipeline.agent_config import ExploringConfig
-from jaxplan.pipeline.sections import LoraConfig, TrainConfig
+from jaxplan.pipeline.sections import LoraConfig
+from jaxplan.train.settings import TrainConfig
 
 
 class KnowAgentSection(Section):

@@ -10,7 +10,7 @@ from jaxplan.core.config import Section
 from jaxplan.core.help import BUILT_IN_KINDS
 from jaxplan.pipeline.commands import without_a_world_model
 from jaxplan.pipeline.config import Footprint, Idle, RecipeConfig
-from jaxplan.pipeline.sections import TrainConfig
+from jaxplan.train.settings import TrainConfig
 
 
 class RlSection(Section):

@@ -5,7 +5,6 @@
 3. Take a few steps of GRPO's clipped policy gradient on the tokens that the agent wrote. Repeat.
 """
 
-import dataclasses
 import math
 import random
 from functools import partial
@@ -131,7 +130,7 @@ class RlRecipe(Recipe):
             model,
             rounds(model, 1),
             PolicyLoss(clip=rl.clip, kl=rl.kl),
-            dataclasses.replace(settings, shuffle="episodes", even_batches=True),
+            settings.changed({"shuffle": "episodes", "even_batches": True}),
             folder=self.workdir.checkpoint(run),
             log=MetricsLog(self.workdir.path, run),
             rounds=rl.rounds,

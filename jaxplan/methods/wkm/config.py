@@ -9,7 +9,8 @@ from jaxplan.core.config import Section, Share
 from jaxplan.model.architecture import PROJECTIONS
 from jaxplan.pipeline.agent_config import ExploringConfig
 from jaxplan.pipeline.config import Footprint
-from jaxplan.pipeline.sections import LoraConfig, StageTrainConfig, TrainConfig
+from jaxplan.pipeline.sections import LoraConfig, StageTrainConfig
+from jaxplan.train.settings import TrainConfig
 
 
 class WkmSection(Section):

@@ -1,11 +1,13 @@
 """Splits whose levels are made from their tasks' names, which are SPLIT/NUMBER."""
 
+import abc
 import hashlib
 import random
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from jaxplan.core.errors import InputError, require_known
+from jaxplan.core.protocols import Environment
 
 Level = TypeVar("Level")
 
@@ -13,9 +15,22 @@ SIZES = {"train": 100_000, "valid": 300, "test": 300}
 _SHARES = ("valid", "test", *["train"] * 8)
 
 
-def task_names(split: str) -> list[str]:
-    require_known("split", split, SIZES)
-    return [f"{split}/{number}" for number in range(SIZES[split])]
+class Generated(Environment):
+    """An environment that draws each task's level. With `shows_images`, it shows pictures."""
+
+    splits, shows_images = tuple(SIZES), False
+
+    @abc.abstractmethod
+    def level(self, task: str) -> object: ...
+
+    def tasks(self, split: str) -> Sequence[str]:
+        require_known("split", split, SIZES)
+        return [f"{split}/{number}" for number in range(SIZES[split])]
+
+    def fingerprint(self, split: str) -> str:
+        """Hashes a split's levels: all of a test's, and the same number of those for training."""
+        levels = [self.level(task) for task in self.tasks(split)[: SIZES["test"]]]
+        return hashlib.sha256(repr(levels).encode()).hexdigest()
 
 
 def number_of(task: str) -> int:
@@ -32,12 +47,6 @@ def first_drawn(task: str, draw: Callable[[random.Random], Level | None]) -> Lev
     while (level := draw(rng)) is None:
         pass
     return level
-
-
-def levels_hash(split: str, level_of: Callable[[str], object]) -> str:
-    """Hashes a split's levels: all of a test's, and the same number of those for training."""
-    levels = [level_of(task) for task in task_names(split)[: SIZES["test"]]]
-    return hashlib.sha256(repr(levels).encode()).hexdigest()
 
 
 def split_of(fixed_parts: Iterable[Sequence[tuple[int, int]]]) -> str:

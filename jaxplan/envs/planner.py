@@ -1,23 +1,40 @@
-"""The expert of an environment that can search for its own solution."""
+"""Generated games that can search for their own solution, and the expert that follows it."""
 
 import abc
+import copy
 import random
 from collections.abc import Sequence
+from typing import Self
 
 from jaxplan.core import turns
-from jaxplan.core.protocols import Environment, Expert
-from jaxplan.core.records import Advice, Slip
+from jaxplan.core.protocols import Expert
+from jaxplan.core.records import Advice, Outcome, Slip
 from jaxplan.core.simulations import plan_thought
+from jaxplan.envs.levels import Generated
 
-FORM = """\
+_FORM = """\
 Each turn, reply with a line that starts with "Thought:" and then a line that starts with \
 "Action:"."""
 
 
-class Solvable(Environment):
-    """An environment that can find its own solution. With `shows_images`, it shows pictures."""
+class Solvable(Generated):
+    """A game that can find its own solution. Its `clone` is a shallow copy.
 
-    shows_images = False
+    The agent is told the `rules`, and the `legend` of the text form or the `look` of the picture.
+    """
+
+    rules: str
+    legend: str
+    look: str
+    form = _FORM
+
+    @abc.abstractmethod
+    def start(self, task: str) -> str:
+        """Sets the state, and returns the opening observation."""
+
+    @abc.abstractmethod
+    def act(self, action: str) -> Outcome:
+        """Plays an action in a game that has not ended."""
 
     @abc.abstractmethod
     def solution(self) -> tuple[str, ...]:
@@ -25,6 +42,21 @@ class Solvable(Environment):
 
     def thought(self, plan: Sequence[str]) -> str:
         return plan_thought(plan)
+
+    def reset(self, task: str) -> str:
+        self._ended: Outcome | None = None
+        return self.start(task)
+
+    def step(self, action: str) -> Outcome:
+        outcome = self._ended or self.act(action)
+        self._ended = outcome if outcome.done else None
+        return outcome
+
+    def instruction(self) -> str:
+        return f"{self.rules} {self.look if self.shows_images else self.legend} {self.form}"
+
+    def clone(self) -> Self:
+        return copy.copy(self)
 
     def expert(self) -> Expert:
         return _Planner(self)

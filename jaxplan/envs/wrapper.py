@@ -3,17 +3,38 @@
 import copy
 import hashlib
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
 
 from jaxplan.core.action_knowledge import ActionKnowledge
 from jaxplan.core.errors import InputError, unknown
-from jaxplan.core.protocols import Agent, AsyncEnvironment, Environment, Expert, MakeEnvironment
+from jaxplan.core.protocols import Agent, AsyncEnvironment, Environment, MakeEnvironment
 from jaxplan.core.records import Outcome
+
+
+def _passed_on(method: str) -> Callable[..., Any]:
+    return lambda self, *args, **kwargs: getattr(self.inner, method)(*args, **kwargs)
 
 
 class Wrapper(Environment):
     """An environment that passes every call on to `inner`, for subclasses to change a few."""
+
+    tasks = _passed_on("tasks")
+    instruction = _passed_on("instruction")
+    practice_tasks = _passed_on("practice_tasks")
+    origin = _passed_on("origin")
+    fingerprint = _passed_on("fingerprint")
+    part_for = _passed_on("part_for")
+    task_type = _passed_on("task_type")
+    shown_type = _passed_on("shown_type")
+    action_knowledge = _passed_on("action_knowledge")
+    agent_view = _passed_on("agent_view")
+    parse_action = _passed_on("parse_action")
+    admissible_actions = _passed_on("admissible_actions")
+    simulation_note = _passed_on("simulation_note")
+    expert = _passed_on("expert")
+    baselines = _passed_on("baselines")
+    close = _passed_on("close")
 
     def __init__(self, inner: Environment) -> None:
         self.name, self.splits, self.other_tests = inner.name, inner.splits, inner.other_tests
@@ -28,9 +49,6 @@ class Wrapper(Environment):
         """The plain environments that it is made of."""
         return self.inner.unwrapped_parts if isinstance(self.inner, Wrapper) else [self.inner]
 
-    def tasks(self, split: str) -> Sequence[str]:
-        return self.inner.tasks(split)
-
     def reset(self, task: str) -> str:
         opening = self.inner.reset(task)
         self._wrap(self.inner)
@@ -39,56 +57,11 @@ class Wrapper(Environment):
     def step(self, action: str) -> Outcome:
         return self.inner.step(action)
 
-    def instruction(self) -> str:
-        return self.inner.instruction()
-
-    def practice_tasks(self, count: int) -> Sequence[str]:
-        return self.inner.practice_tasks(count)
-
-    def origin(self, split: str) -> str:
-        return self.inner.origin(split)
-
-    def fingerprint(self, split: str) -> str:
-        return self.inner.fingerprint(split)
-
-    def part_for(self, task: str) -> Environment:
-        return self.inner.part_for(task)
-
-    def task_type(self, task: str) -> str:
-        return self.inner.task_type(task)
-
-    def shown_type(self, opening: str) -> str:
-        return self.inner.shown_type(opening)
-
-    def action_knowledge(self) -> ActionKnowledge:
-        return self.inner.action_knowledge()
-
-    def agent_view(self, observation: str) -> str:
-        return self.inner.agent_view(observation)
-
-    def parse_action(self, text: str) -> str | None:
-        return self.inner.parse_action(text)
-
-    def admissible_actions(self) -> Sequence[str]:
-        return self.inner.admissible_actions()
-
     def clone(self) -> Self:
         return self._around(self.inner.clone())
 
     def imagined(self, seed: int) -> Self:
         return self._around(self.inner.imagined(seed))
-
-    def simulation_note(self) -> str:
-        return self.inner.simulation_note()
-
-    def expert(self) -> Expert:
-        return self.inner.expert()
-
-    def baselines(self) -> Mapping[str, Agent]:
-        return self.inner.baselines()
-
-    def close(self) -> None:
-        self.inner.close()
 
     def _around(self, inner: Environment) -> Self:
         twin = copy.copy(self)

@@ -17,7 +17,7 @@ _SIDE, _HOLES, _SHORTEST, _LONGEST = 6, 11, 4, 10
 
 class FrozenLake(GridGame):
     name, max_steps, grip = "frozenlake", 15, 1.0
-    goal = "Cross a frozen lake to the goal. If you step into a hole, you lose."
+    rules = "Cross a frozen lake to the goal. If you step into a hole, you lose."
     legend = "On the board, @ is you, G the goal, H a hole and _ ice."
     look = "In the picture, you are the blue disc, the goal is green and the holes are black."
 
@@ -31,7 +31,7 @@ class FrozenLake(GridGame):
         rows = tuple("".join(signs.get((y, x), "F") for x in range(_SIDE)) for y in range(_SIDE))
         return rows if _SHORTEST <= len(route) <= _LONGEST else None
 
-    def start(self, level: Board, task: str) -> None:
+    def set_up(self, level: Board, task: str) -> None:
         ice = {"is_slippery": self.grip < 1, "success_rate": self.grip}
         lake = gymnasium.make("FrozenLake-v1", desc=list(level), **ice)
         self._level, self._lake = level, lake.unwrapped
@@ -74,4 +74,4 @@ class SlipperyLake(FrozenLake):
     """A lake on which moves may slip. Its expert takes the shortest way as if none did."""
 
     name, max_steps, grip = "frozenlake-slippery", 30, 0.8
-    goal = f"{FrozenLake.goal} One move in five slips to one side."
+    rules = f"{FrozenLake.rules} One move in five slips to one side."

@@ -1,9 +1,7 @@
 """Sokoban, on generated rooms with one box."""
 
-import copy
 import functools
 import random
-from typing import Self
 
 from jaxplan.core.records import Outcome
 from jaxplan.envs.grids.game import GridGame
@@ -16,7 +14,7 @@ _SIDE, _MOST_WALLS, _SHORTEST, _LONGEST = 6, 3, 4, 10
 
 class Sokoban(GridGame):
     name, max_steps = "sokoban", 15
-    goal = (
+    rules = (
         "Push every box onto a target. You can't pull a box, or push two at once. If a box gets "
         "stuck where it can reach no target, you lose."
     )
@@ -40,7 +38,7 @@ class Sokoban(GridGame):
             return None
         return _rows(room, player, boxes, (_SIDE, _SIDE))
 
-    def start(self, level: Board, task: str) -> None:
+    def set_up(self, level: Board, task: str) -> None:
         self._room = Room(frozenset(cells(level, "_@+$*.")), frozenset(cells(level, ".*+")))
         self._player, self._boxes = cells(level, "@+")[0], frozenset(cells(level, "$*"))
         self._size = len(level), len(level[0])
@@ -60,9 +58,6 @@ class Sokoban(GridGame):
     def solution(self) -> tuple[str, ...]:
         self._plan = self._plan or solve(self._room, self._player, self._boxes)
         return self._plan
-
-    def clone(self) -> Self:
-        return copy.copy(self)
 
 
 class SokobanInPictures(Sokoban):

@@ -36,7 +36,7 @@ class Navigation(ControlTask):
     def start(self, task: str) -> str:
         level = self.level(task)
         self.room, self.pose = level.room, level.start
-        return f"go to the {level.target.name}."
+        return f"{self.view()}\nTask: go to the {level.target.name}."
 
     def act(self, action: str) -> Outcome:
         if action not in ACTIONS:

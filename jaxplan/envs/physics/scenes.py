@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from jaxplan.core import images
 from jaxplan.envs import levels
 from jaxplan.envs.physics import puzzles, viewpoints
+from jaxplan.envs.physics.control import Staged
 from jaxplan.envs.physics.puzzles import DRAWS, GROUND, OPTIONS
-from jaxplan.envs.physics.rendering import drawn, require_rendering
+from jaxplan.envs.physics.rendering import drawn
 from jaxplan.envs.physics.sight import described
 from jaxplan.envs.questions.env import Question, VisualQuestions
 
@@ -24,23 +25,18 @@ _IN_WORDS = (
 )
 
 
-class Scenes(VisualQuestions):
-    name, splits, shows_images = "scenes", tuple(levels.SIZES), True
+class Scenes(Staged, VisualQuestions):
+    name, kinds, shows_images = "scenes", tuple(DRAWS), True
     camera_actions = viewpoints.CAMERA_ACTIONS
     example_plan = ("orbit left", "orbit left", "move forward", "turn right")
 
-    def tasks(self, split: str) -> Sequence[str]:
-        return levels.task_names(split)
-
-    def task_type(self, task: str) -> str:
-        return list(DRAWS)[levels.number_of(task) % len(DRAWS)]
-
-    def puzzle(self, task: str) -> puzzles.Puzzle:
-        draw = DRAWS[self.task_type(task)]
-        return levels.first_drawn(task, lambda rng: draw(rng, _slot(task)))
+    def level(self, task: str) -> tuple[puzzles.Puzzle, int]:
+        """A puzzle, and the place of its right option. Within each kind, the places take turns."""
+        draw, slot = DRAWS[self.task_type(task)], levels.number_of(task) // len(DRAWS) % OPTIONS
+        return levels.first_drawn(task, lambda rng: draw(rng, slot)), slot
 
     def question(self, task: str) -> Question:
-        puzzle, slot = self.puzzle(task), _slot(task)
+        puzzle, slot = self.level(task)
         self.stage = puzzles.staged(puzzle.solids)
         options = (*puzzle.others[:slot], puzzle.answer, *puzzle.others[slot:])
         return Question(puzzle.question, (self.view(()),), options, slot)
@@ -54,11 +50,6 @@ class Scenes(VisualQuestions):
     def simulation_note(self) -> str:
         return f"{super().simulation_note()} {_STEP_SIZES}"
 
-    def fingerprint(self, split: str) -> str:
-        if self.shows_images:
-            require_rendering()
-        return levels.levels_hash(split, lambda task: (self.puzzle(task), _slot(task)))
-
     def origin(self, split: str) -> str:
         return "generated MuJoCo scenes, a stand-in for spatial question benchmarks"
 
@@ -68,8 +59,3 @@ class ScenesInWords(Scenes):
 
     def instruction(self) -> str:
         return f"{super().instruction()} {_IN_WORDS}"
-
-
-def _slot(task: str) -> int:
-    """The place of the right option. Within each type of question, the places take turns."""
-    return levels.number_of(task) // len(DRAWS) % OPTIONS

@@ -49,7 +49,7 @@ class Tabletop(ControlTask):
     def start(self, task: str) -> str:
         self.chore = self.level(task)
         self.table = self.chore.start
-        return self.chore.wording()
+        return f"{self.view()}\nTask: {self.chore.wording()}"
 
     def act(self, action: str) -> Outcome:
         try:

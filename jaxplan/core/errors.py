@@ -82,6 +82,15 @@ def raise_mistake_in(failure: EnvironmentFailedError) -> None:
         raise failure.__cause__ from None
 
 
+@contextlib.contextmanager
+def if_malformed(problem: str, fix: str) -> Iterator[None]:
+    """Reports a missing key or a wrong type, in someone else's file, as an `InputError`."""
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{problem} ({error!r}). {fix}") from None
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, with the nearest one."""
     names = sorted(known)

@@ -44,9 +44,13 @@ ENVIRONMENTS = {
     "webshop-small": "jaxplan.envs.webshop.env:SmallShop",
 }
 DOWNLOADS = {
-    name: f"jaxplan.envs.{name}.download:download"
-    for name in ("alfworld", "hotpotqa", "scienceworld", "toolbench", "webshop")
-} | {"boxoban": "jaxplan.envs.grids.boxoban:download"}
+    "alfworld": "jaxplan.envs.alfworld.library:download",
+    "hotpotqa": "jaxplan.envs.hotpotqa.download:download",
+    "scienceworld": "jaxplan.envs.scienceworld.splits:download",
+    "toolbench": "jaxplan.envs.toolbench.env:download",
+    "webshop": "jaxplan.envs.webshop.download:download",
+    "boxoban": "jaxplan.envs.grids.boxoban:download",
+}
 # How an environment's tasks open, by which a file shows where it is from.
 OPENINGS = {
     "alfworld": "You are in the middle of a room.",

@@ -26,6 +26,14 @@ def default_folder(name: str, data_dir: str | None) -> pathlib.Path:
     return pathlib.Path(folder).expanduser()
 
 
+def not_fetched(name: str, problem: str, flags: str = "") -> InputError:
+    """The error for an environment's data that is not in its folder."""
+    return InputError(
+        f"{problem}. Fetch the data with `jaxplan data get {name}{flags}`, or give --data-dir or "
+        f"${name.upper()}_DATA."
+    )
+
+
 def hub_url(dataset: str, revision: str, name: str) -> str:
     """A file of a data set on the Hugging Face Hub, or on the mirror that `$HF_ENDPOINT` names."""
     hub = os.environ.get("HF_ENDPOINT") or "https://huggingface.co"

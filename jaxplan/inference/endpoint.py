@@ -18,9 +18,8 @@ from jaxplan.inference.remote import probes, thinking
 from jaxplan.inference.remote.catalogue import ServedModel
 from jaxplan.inference.remote.chat_api import KEEP_SPECIAL_TOKENS, ChatApi
 from jaxplan.inference.remote.config import ClientConfig, EndpointConfig
-from jaxplan.inference.remote.connection import Connection, UnavailableError
+from jaxplan.inference.remote.connection import Connection, PerLoop, UnavailableError
 from jaxplan.inference.remote.dispatch import Dispatcher
-from jaxplan.inference.remote.per_loop import PerLoop
 from jaxplan.inference.remote.replies import Reply, ReplyCache, request_hash
 from jaxplan.inference.remote.scoring import score_ending
 from jaxplan.inference.remote.truncation import TruncationCheck

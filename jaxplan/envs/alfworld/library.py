@@ -1,19 +1,22 @@
-"""The official games in a data folder."""
+"""The official games in a data folder, and their download."""
 
 from etils import epath
 
-from jaxplan.core.errors import InputError
+from jaxplan.core.errors import InputError, require_known
 from jaxplan.core.file_cache import file_cache
 from jaxplan.core.progress import Progress, warn_once
 from jaxplan.envs.alfworld.game import Game
 from jaxplan.envs.alfworld.game_file import read_game
-from jaxplan.envs.downloads import default_folder
+from jaxplan.envs.downloads import default_folder, install_archives, not_fetched
 
 RELEASE_FOLDER = "json_2.1.1"
 GAME_FILE = "game.tw-pddl"
 # The releases differ by one training game.
 _OFFICIAL_COUNTS = {"train": (3553, 3554), "valid_seen": (140,), "valid_unseen": (134,)}
-_FIX = "Fetch the games with `jaxplan data get alfworld`, or give --data-dir or $ALFWORLD_DATA."
+_RELEASES = "https://github.com/alfworld/alfworld/releases/download"
+# The official package needs these two beside the games, so one folder serves both engines.
+_DESCRIPTIONS = ("0.2.2/json_2.1.1_json.zip", "0.2.2/json_2.1.1_pddl.zip")
+_GAMES = {"put": "0.2.2/json_2.1.1_tw-pddl.zip", "move": "0.4.0/json_2.1.2_tw-pddl.zip"}
 
 
 def data_folder(data_dir: str | None) -> epath.Path:
@@ -27,7 +30,7 @@ class Library:
     def __init__(self, folder: epath.Path) -> None:
         self.root = folder / RELEASE_FOLDER
         if not self.root.is_dir():
-            raise InputError(f"{folder} has no folder {RELEASE_FOLDER}. {_FIX}")
+            raise not_fetched("alfworld", f"{folder} has no folder {RELEASE_FOLDER}")
 
     def tasks(self, split: str) -> list[str]:
         """Reads every game of the split, so that a damaged one is found before any work starts."""
@@ -53,7 +56,7 @@ def _scan(root: epath.Path, split: str) -> list[str]:
         tasks += [task] if _read(root / task / GAME_FILE) else []
         progress.advance()
     if not tasks:
-        raise InputError(f"{root / split} holds no solvable games. {_FIX}")
+        raise not_fetched("alfworld", f"{root / split} holds no solvable games")
     if len(tasks) not in _OFFICIAL_COUNTS[split]:
         warn_once(
             f"{root / split} holds {len(tasks)} solvable games, and the official split "
@@ -74,3 +77,13 @@ def _read(path: epath.Path) -> Game | None:
 @file_cache(maxsize=2)
 def open_library(folder: epath.Path) -> Library:
     return Library(folder)
+
+
+def download(data_dir: str | None, *, mirror: str | None, grammar: str = "put") -> str:
+    """Returns the folder to give as --data-dir. The papers used the `put` grammar."""
+    require_known("grammar", grammar, _GAMES)
+    base = (mirror or _RELEASES).rstrip("/")
+    folder = data_folder(data_dir)
+    urls = [f"{base}/{name}" for name in (*_DESCRIPTIONS, _GAMES[grammar])]
+    install_archives(urls, folder, RELEASE_FOLDER)
+    return str(folder)

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Sequence
 
 from jaxplan.core.errors import InputError, require_known
-from jaxplan.envs.downloads import default_folder, install_archives
+from jaxplan.envs.downloads import default_folder, install_archives, not_fetched
 from jaxplan.envs.grids.level_files import blocks_in, checked_level
 from jaxplan.envs.grids.moves import Board
 from jaxplan.envs.grids.sokoban import Sokoban
@@ -55,9 +55,7 @@ class Boxoban(Sokoban):
     def _files(self, split: str) -> list[pathlib.Path]:
         require_known("split", split, _FOLDERS)
         if not (files := sorted((folder := self._folder / _FOLDERS[split]).glob("*.txt"))):
-            raise InputError(
-                f"{folder} holds no levels. Run `jaxplan data get boxoban`, or give --data-dir."
-            )
+            raise not_fetched("boxoban", f"{folder} holds no levels")
         return files
 
 

@@ -10,7 +10,7 @@ from jaxplan.core.action_knowledge import ANY_TYPE, Action, ActionGraph, ActionK
 from jaxplan.core.errors import InputError, require_known
 from jaxplan.core.protocols import Environment, Expert
 from jaxplan.core.records import Outcome
-from jaxplan.envs.downloads import default_folder
+from jaxplan.envs.downloads import default_folder, not_fetched
 from jaxplan.envs.hotpotqa import questions
 from jaxplan.envs.hotpotqa.expert import HotpotExpert
 from jaxplan.envs.hotpotqa.reader import Reader
@@ -53,10 +53,7 @@ class HotpotQa(Environment):
             if all((folder / name).is_file() for name in names)
         ]
         if not self._by_size:
-            raise InputError(
-                f"{folder} has no file of questions. Fetch them with `jaxplan data get hotpotqa`, "
-                "or give --data-dir or $HOTPOTQA_DATA."
-            )
+            raise not_fetched("hotpotqa", f"{folder} has no file of questions")
         self.splits = tuple(split for split in _TESTS_LAST if split in self._by_size)
 
     def tasks(self, split: str) -> Sequence[str]:

@@ -5,7 +5,7 @@ import pathlib
 import re
 from collections.abc import Iterable, Iterator
 
-from jaxplan.core.errors import InputError
+from jaxplan.core.errors import InputError, if_malformed
 from jaxplan.core.file_cache import file_cache
 from jaxplan.core.progress import Progress
 from jaxplan.core.rows import Row, read_rows
@@ -48,7 +48,7 @@ def split_questions(folder: pathlib.Path, split: str) -> dict[str, Question]:
 def read_questions(path: pathlib.Path) -> dict[str, Question]:
     questions, progress = {}, Progress(f"reading {path.name}", None)
     for where, stored in read_rows(path):
-        try:
+        with if_malformed(f"{where}: not a question in HotpotQA's layout", "Mend or remove it."):
             row = in_official_layout(stored)
             evidence: dict[str, list[int]] = {}
             for title, sentence in row.get("supporting_facts") or ():
@@ -58,10 +58,6 @@ def read_questions(path: pathlib.Path) -> dict[str, Question]:
             questions[str(row["_id"])] = Question(
                 row["question"].strip(), row["answer"].strip(), level, paragraphs, evidence
             )
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise InputError(
-                f"{where}: not a question in HotpotQA's layout ({error!r}). Mend or remove it."
-            ) from None
         progress.advance()
     if not questions:
         raise InputError(f"{path} holds no questions. Fill it, or remove it.")

@@ -5,12 +5,16 @@ import re
 from typing import NamedTuple
 
 from jaxplan.core import files
-from jaxplan.core.errors import InputError
+from jaxplan.core.errors import if_malformed
 from jaxplan.core.file_cache import file_cache
+from jaxplan.envs.downloads import default_folder, install_files, not_fetched
 
 FOLDER = "eval_agent/data/sciworld"
 SPLITS = ("train", "dev", "test")
 FILES = (*(f"{split}_indices.json" for split in SPLITS), "max_steps.json")
+_ETO = (
+    "https://raw.githubusercontent.com/Yifan-Song793/ETO/a2fc5da38f8d00cfaf3f9b6370d586eebaf72904"
+)
 
 
 class Splits(NamedTuple):
@@ -29,12 +33,9 @@ def read_splits(folder: pathlib.Path) -> Splits:
     folder = folder / FOLDER if (folder / FOLDER).is_dir() else folder
     for name in FILES:
         if not (folder / name).is_file():
-            raise InputError(
-                f"{folder} has no {name}. Fetch it with `jaxplan data get scienceworld`, or give "
-                "--data-dir or $SCIENCEWORLD_DATA."
-            )
+            raise not_fetched("scienceworld", f"{folder} has no {name}")
     *lists, limits = (files.read_foreign_value(folder / name) for name in FILES)
-    try:
+    with if_malformed(f"The lists in {folder} are not in ETO's layout", "Fetch them again."):
         return Splits(
             {
                 split: list(dict.fromkeys(f"{task_name(name)}/{int(n)}" for name, n in pairs))
@@ -42,7 +43,9 @@ def read_splits(folder: pathlib.Path) -> Splits:
             },
             {task_name(name): int(limit) for name, limit in limits.items()},
         )
-    except (TypeError, ValueError, AttributeError) as error:
-        raise InputError(
-            f"The lists in {folder} are not in ETO's layout ({error!r}). Fetch them again."
-        ) from None
+
+
+def download(data_dir: str | None, *, mirror: str | None) -> str:
+    """Fetches the lists. The simulator comes with the `scienceworld` package."""
+    urls = {f"{FOLDER}/{name}": f"{_ETO}/{FOLDER}/{name}" for name in FILES}
+    return install_files(urls, default_folder("scienceworld", data_dir), mirror)

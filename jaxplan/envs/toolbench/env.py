@@ -7,11 +7,11 @@ import pathlib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from jaxplan.core.errors import InputError, require_known, unknown
+from jaxplan.core.errors import InputError, if_malformed, require_known, unknown
 from jaxplan.core.file_cache import file_cache
 from jaxplan.core.rows import read_rows
 from jaxplan.core.tools import Call, Scenario, Tool
-from jaxplan.envs.downloads import default_folder
+from jaxplan.envs.downloads import default_folder, install_files, not_fetched
 from jaxplan.envs.toolbench.server import VirtualServer
 from jaxplan.envs.tools.apis import Api, api_tool
 from jaxplan.envs.tools.env import ToolEnvironment
@@ -22,6 +22,10 @@ _GROUPS = (
 )
 _ALL = "all"
 FILES = {group: f"solvable_queries/test_instruction/{group}.json" for group in _GROUPS}
+_REPOSITORY = (
+    "https://raw.githubusercontent.com/THUNLP-MT/StableToolBench"
+    "/aa4ed9f4737ad98bd706663f01d63623c3427812"
+)
 
 
 class _Benchmark(NamedTuple):
@@ -39,10 +43,7 @@ class ToolBench(ToolEnvironment):
         folder = default_folder("toolbench", data_dir)
         paths = {group: folder / name for group, name in FILES.items() if (folder / name).is_file()}
         if not paths:
-            raise InputError(
-                f"{folder} has no solvable_queries. Fetch them with `jaxplan data get toolbench`, "
-                "or give --data-dir or $TOOLBENCH_DATA."
-            )
+            raise not_fetched("toolbench", f"{folder} has no solvable_queries")
         self.splits = (*paths, "test")
         self._benchmark = _read(*paths.values())
 
@@ -90,17 +91,13 @@ def _read(*paths: pathlib.Path) -> _Benchmark:
     rows, tools = {}, dict[Api, Tool]()
     for path in paths:
         for where, row in read_rows(path):
-            try:
+            with if_malformed(f"{where} is not a query of StableToolBench's", "Fetch it again."):
                 own = {
                     Api.named(e["category_name"], e["tool_name"], e["api_name"]): api_tool("", e)
                     for e in row["api_list"]
                 }
                 relevant = {Api.named("", tool, api) for tool, api in row["relevant APIs"]}
                 rows[f"{path.stem}/{row['query_id']}"] = row["query"].strip(), list(own), relevant
-            except (KeyError, TypeError, ValueError, AttributeError) as error:
-                raise InputError(
-                    f"{where} is not a query of StableToolBench's ({error!r}). Fetch it again."
-                ) from None
             tools |= own
     holders = collections.Counter(api.name() for api in tools)
     names = {api: api.name(shared=holders[api.name()] > 1) for api in tools}
@@ -114,3 +111,8 @@ def _read(*paths: pathlib.Path) -> _Benchmark:
     }
     named = {name: dataclasses.replace(tools[api], name=name) for api, name in names.items()}
     return _Benchmark(queries, named, {name: api for api, name in names.items()})
+
+
+def download(data_dir: str | None, *, mirror: str | None) -> str:
+    urls = {name: f"{_REPOSITORY}/{name}" for name in FILES.values()}
+    return install_files(urls, default_folder("toolbench", data_dir), mirror)

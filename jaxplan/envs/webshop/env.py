@@ -13,8 +13,7 @@ from jaxplan.core.protocols import PRACTICE, Agent, Environment, Expert, practic
 from jaxplan.core.records import Outcome
 from jaxplan.envs.downloads import default_folder
 from jaxplan.envs.webshop import nouns
-from jaxplan.envs.webshop.expert import WebShopExpert, click
-from jaxplan.envs.webshop.first_result import first_result
+from jaxplan.envs.webshop.expert import WebShopExpert, click, first_result
 from jaxplan.envs.webshop.goals import Goal
 from jaxplan.envs.webshop.pages import Page, receipt
 from jaxplan.envs.webshop.reward import purchase_reward

@@ -12,7 +12,7 @@ from thefuzz import fuzz
 
 from jaxplan.core import turns
 from jaxplan.core.protocols import Expert
-from jaxplan.core.records import Advice, Slip
+from jaxplan.core.records import Advice, History, Slip, Turn
 from jaxplan.envs.search import terms
 from jaxplan.envs.webshop.goals import Goal
 from jaxplan.envs.webshop.pages import BACK, BUY, NEXT, PER_PAGE, PREVIOUS, SEPARATOR, Page
@@ -148,6 +148,16 @@ class WebShopExpert(Expert):
         """
         needed = len(self._visited) - 1 + steps + len(self._wanted) + 2
         return needed <= self._max_steps and not self._misclicked()
+
+
+async def first_result(history: History) -> Turn:
+    """WebShop's own rule baseline: search for the instruction, and buy the first result."""
+    texts = history[-1].content.removeprefix(f"{turns.OBSERVATION} ").split(SEPARATOR)
+    if texts[0] == "WebShop":
+        return Turn(f"Action: search[{' '.join(texts[2].split())}]")
+    if NEXT in texts[:-1]:
+        return Turn(f"Action: click[{texts[texts.index(NEXT) + 1]}]")
+    return Turn(f"Action: click[{BUY}]")
 
 
 def _offer(product: Product, name: str, wanted: str) -> tuple[str, str] | None:

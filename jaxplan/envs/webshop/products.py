@@ -5,7 +5,7 @@ import random
 import re
 from typing import Any
 
-from jaxplan.core.errors import InputError
+from jaxplan.core.errors import if_malformed
 
 _PRICE_WHEN_NONE = 100.0
 
@@ -40,7 +40,7 @@ class Product:
 
 
 def parse_product(row: dict[str, Any], attributes: list[str], where: str) -> Product:
-    try:
+    with if_malformed(f"{where}: not a product in WebShop's layout", "Mend or remove it."):
         bullets, prices = row["small_description"], (row.get("pricing") or "").split("$")[1:3]
         return Product(
             asin=row["asin"],
@@ -57,7 +57,3 @@ def parse_product(row: dict[str, Any], attributes: list[str], where: str) -> Pro
             query=row["query"].lower().strip(),
             categories=[part.strip() for part in row["product_category"].split("\u203a")],
         )
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(
-            f"{where}: not a product in WebShop's layout ({error!r}). Mend or remove it."
-        ) from None

@@ -9,10 +9,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from jaxplan.core import files
-from jaxplan.core.errors import InputError
+from jaxplan.core.errors import InputError, if_malformed
 from jaxplan.core.file_cache import file_cache
 from jaxplan.core.progress import warn_once
 from jaxplan.core.rows import read_rows
+from jaxplan.envs.downloads import not_fetched
 from jaxplan.envs.search import Collection, Document, Record
 from jaxplan.envs.webshop import generated
 from jaxplan.envs.webshop.goals import Goal, ordered_goals, practice_goal
@@ -71,10 +72,7 @@ def open_shop(folder: pathlib.Path, *, full: bool) -> Shop:
     names = FULL_FILES if full else SMALL_FILES
     for name in [*names, *(PAPER_SPLITS.values() if full else ())]:
         if not (folder / name).is_file():
-            raise InputError(
-                f"{folder} has no {name}. Fetch it with `jaxplan data get webshop"
-                f"{' --size full' * full}`, or give --data-dir or $WEBSHOP_DATA."
-            )
+            raise not_fetched("webshop", f"{folder} has no {name}", " --size full" * full)
     sources = [folder / name for name in names]
 
     def documents(summary: Record) -> Iterator[Document]:
@@ -122,12 +120,8 @@ def _documents(
 
 def _goals(summary: Record, source: object, *, human: bool) -> list[Goal]:
     entries = ((Product(**product), entry) for product, entry in summary["goals"])
-    try:
+    with if_malformed(f"{source} is not in WebShop's layout", "Fetch it again."):
         return ordered_goals(entries, human=human)
-    except (KeyError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"{source} is not in WebShop's layout ({error!r}). Fetch it again."
-        ) from None
 
 
 def _by_product(goals: list[Goal]) -> dict[str, list[int]]:

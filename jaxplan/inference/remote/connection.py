@@ -5,8 +5,8 @@ import json
 import os
 import re
 import urllib.parse
-from collections.abc import AsyncIterator, Mapping
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Any, Generic, TypeVar
 
 import openai
 
@@ -19,7 +19,6 @@ from jaxplan.core.errors import (
 )
 from jaxplan.core.terminal import printable
 from jaxplan.inference.remote.config import ClientConfig, ServerConfig
-from jaxplan.inference.remote.per_loop import PerLoop
 
 Json = dict[str, Any]
 Upload = tuple[str, bytes, str]  # A file's name, content and media type.
@@ -40,6 +39,7 @@ _MASKED_KEY = re.compile(r"[\w-]*\*{3,}[\w-]*")
 # A shorter key may be an ordinary word, or a part of one.
 _SHORTEST_SECRET = 16
 _LONGEST_RETRY_AFTER = 120  # The openai client gives up if it is told to wait for longer.
+Value = TypeVar("Value")
 
 
 class ServerError(JaxplanError):
@@ -64,6 +64,20 @@ class UnreachableError(UnavailableError):
 
 class SetupError(ServiceError, InputError):
     """Results would be wrong until the user changes the server or a key, so the run stops."""
+
+
+class PerLoop(Generic[Value]):
+    """Keeps a value for each event loop, since a lock or a socket works in only one."""
+
+    def __init__(self, make: Callable[[], Value]) -> None:
+        self._make = make
+        self._values: dict[asyncio.AbstractEventLoop, Value] = {}
+
+    def get(self) -> Value:
+        if (loop := asyncio.get_running_loop()) not in self._values:
+            still_open = {old: value for old, value in self._values.items() if not old.is_closed()}
+            self._values = still_open | {loop: self._make()}
+        return self._values[loop]
 
 
 class Connection:

@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxplan.core.errors import JaxplanError
 from jaxplan.inference.remote.config import ServerConfig
-from jaxplan.inference.remote.per_loop import PerLoop
+from jaxplan.inference.remote.connection import PerLoop
 from jaxplan.inference.remote.replies import Reply, ReplyCache, request_hash
 
 Send = Callable[[], Awaitable[Reply]]

@@ -1,11 +1,12 @@
-"""The command line's grammar."""
+"""The command line's grammar. Only the command that runs is imported, so `--help` is instant."""
 
 import argparse
 import importlib.metadata
-from collections.abc import Callable, Sequence
+import pkgutil
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from jaxplan.cli import configs, data, environments, learning, studies, tools, watching
+from jaxplan.cli import configs
 from jaxplan.core.errors import InputError
 from jaxplan.data.datasets import KINDS
 from jaxplan.envs import DOWNLOADS, ENVIRONMENTS
@@ -17,6 +18,28 @@ if TYPE_CHECKING:
 _CONFIG = "--config."
 _RECIPE = "a name that `jaxplan recipes` lists, or a config file as FILE.py[:ARGUMENT]"
 _FLAGS = {"profile": "train.profile", "skip_bad_rows": "data.skip_bad_rows", "field": "data.field"}
+_COMMANDS = {
+    "recipes": "List the built-in recipes, with what each needs and how long it takes.",
+    "config": "Print a recipe's config keys, each with its value, its meaning and its range.",
+    "run": "Run a recipe from start to end.",
+    "sft": "Fine-tune a model on conversations.",
+    "rpo": "Train a model on preference pairs, by RPO or DPO.",
+    "score": "Print the log-probability of each example's scored tokens.",
+    "eval": "Evaluate an agent on a split.",
+    "export": "Write a model as a folder that `transformers` loads, or tools as schemas.",
+    "tree": "Print and draw SynWorld's search trees, finished or not.",
+    "plan": "Say how much memory a recipe needs on some devices, and what would fit.",
+    "lens": "Print and plot the probability of each situation token at each layer.",
+    "replay": "Take the listed actions, and print what the environment answers.",
+    "play": "Play a task yourself.",
+    "watch": "Write an episode as a GIF, with the help that it asked for.",
+    "report": "Write results, curves and episodes as one HTML file, and its tables beside it.",
+    "study": "Run a grid of recipes and seeds, and report on it.",
+    "get": "Download an environment's official data.",
+    "check": "Count what a file of examples or rules holds, and what training on it will cost.",
+    "show": "Print an example as a model reads it, with its scored tokens highlighted.",
+    "build": "Write files of examples as a TFDS data set, which any command takes for a file.",
+}
 _OPTIONS = {
     "--workdir": "where everything is stored; the same command on it resumes",
     "--model": "a Hub id, a Hugging Face folder, a workdir, or a folder in its `checkpoints`",
@@ -50,6 +73,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         raise InputError(f"This command has no config. Drop {_CONFIG}{next(iter(overrides))}.")
     flagged = {key: given for flag, key in _FLAGS.items() if (given := vars(arguments).get(flag))}
     arguments.overrides = overrides | flagged
+    arguments.command = pkgutil.resolve_name(f"jaxplan.cli.{arguments.function}")
     return arguments
 
 
@@ -63,18 +87,17 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    _command(commands, "recipes", configs.recipes)
-    _command(commands, "config", configs.config, configurable=True).add_argument(
-        "recipe", help=_RECIPE
-    )
+    _command(commands, "recipes", "configs:recipes")
+    config = _command(commands, "config", "configs:config", configurable=True)
+    config.add_argument("recipe", help=_RECIPE)
 
-    run = _command(commands, "run", learning.run, "--workdir", configurable=True)
+    run = _command(commands, "run", "learning:run", "--workdir", configurable=True)
     run.add_argument("recipe", help=_RECIPE)
-
     run.add_argument("--endpoint", help="for a prompted agent, its server; a URL that ends in /v1")
 
     trainers = [run]
-    for name, function in (("sft", learning.sft), ("rpo", learning.rpo)):
+    for name in ("sft", "rpo"):
+        function = f"learning:{name}"
         train = _command(commands, name, function, "--data", "--workdir", configurable=True)
         train.add_argument(
             "--model", required=True, help=f"{_OPTIONS['--model']}; `tiny` for a new one"
@@ -84,10 +107,10 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--profile", action="store_true", help="trace three steps of each stage that trains"
         )
-    score = _command(commands, "score", learning.score, "--model", "--data", configurable=True)
+    score = _command(commands, "score", "learning:score", "--model", "--data", configurable=True)
 
     evaluate = _command(
-        commands, "eval", learning.evaluate, "--env", "--workdir", configurable=True
+        commands, "eval", "learning:evaluate", "--env", "--workdir", configurable=True
     )
     source = evaluate.add_mutually_exclusive_group()
     source.add_argument("--model", help=_OPTIONS["--model"])
@@ -100,7 +123,7 @@ def _parser() -> argparse.ArgumentParser:
         "or your package:attribute",
     )
 
-    export = _command(commands, "export", learning.export, configurable=True)
+    export = _command(commands, "export", "learning:export", configurable=True)
     export.add_argument("model", metavar="WORKDIR", help=_OPTIONS["--model"])
     export.add_argument("out", metavar="OUT", help="a new folder")
     export.add_argument(
@@ -109,30 +132,29 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument(
         "--adapter", action="store_true", help="write a LoRA adapter for PEFT, and don't merge it"
     )
-
     export.add_argument(
         "--tools", choices=SCHEMA_STYLES, help="write SynWorld's tool schemas, and not a model"
     )
 
-    tree = _command(commands, "tree", tools.tree)
+    tree = _command(commands, "tree", "tools:tree")
     tree.add_argument("workdir", metavar="WORKDIR")
 
-    plan = _command(commands, "plan", learning.plan, configurable=True)
+    plan = _command(commands, "plan", "plans:plan", configurable=True)
     plan.add_argument("recipe", help=_RECIPE)
     plan.add_argument("--devices", required=True, help="such as v6e-8, v5p-128, a100-8 or h100-16")
 
-    lens = _command(commands, "lens", learning.lens, configurable=True)
+    lens = _command(commands, "lens", "learning:lens", configurable=True)
     lens.add_argument("workdirs", nargs="+", metavar="WORKDIR")
     lens.add_argument("--run", help="knowself_sft, to see the model before stage 2")
 
-    replay = _command(commands, "replay", environments.replay, "--env")
+    replay = _command(commands, "replay", "environments:replay", "--env")
     replay.add_argument("file", help='JSON Lines of {"task", "actions"}, or a file of episodes')
 
-    play = _command(commands, "play", environments.play, "--env")
+    play = _command(commands, "play", "environments:play", "--env")
     play.add_argument("--split", help="the split to draw a task from; by default the last")
     play.add_argument("--task", help="the task to play; by default a random one")
 
-    watch = _command(commands, "watch", watching.watch)
+    watch = _command(commands, "watch", "environments:watch")
     watch.add_argument("file", help="a file in a workdir's `episodes`")
     watch.add_argument("--task", help="by default the one with the most simulations")
     watch.add_argument("--out", default="episode.gif", help="by default episode.gif")
@@ -153,12 +175,12 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _study_commands(commands: "Commands") -> argparse.ArgumentParser:
-    report = _command(commands, "report", studies.report)
+    report = _command(commands, "report", "studies:report")
     report.add_argument("workdirs", nargs="+", metavar="WORKDIR", help="of a run, or of a study")
     report.add_argument("--out", default="report.html", help="by default report.html")
     report.add_argument("--against", help="the run of the paired tests; by default the first")
 
-    study = _command(commands, "study", studies.study, "--workdir", configurable=True)
+    study = _command(commands, "study", "studies:study", "--workdir", configurable=True)
     study.add_argument("name", help="such as ablations, stages or scaling, or the path of a study")
     study.add_argument("--recipe", default="knowself_tiny", help="by default knowself_tiny")
     study.add_argument("--seeds", default="0,1,2", help="by default 0,1,2")
@@ -173,21 +195,21 @@ def _data_commands(commands: "Commands") -> list[argparse.ArgumentParser]:
     parent = commands.add_parser("data", help="Fetch, check, show or convert data.")
     actions = parent.add_subparsers(required=True, metavar="ACTION")
 
-    get = _command(actions, "get", environments.get)
+    get = _command(actions, "get", "environments:get")
     get.add_argument("name", help=", ".join(DOWNLOADS))
     get.add_argument("--grammar", help="for alfworld: put (the papers', and the default) or move")
     get.add_argument("--size", help="for webshop: small (1,000 products, the default) or full")
     get.add_argument("--mirror", help="a URL that has the publisher's files under the same paths")
 
-    check = _command(actions, "check", data.check, configurable=True)
+    check = _command(actions, "check", "data:check", configurable=True)
     check.add_argument("--env", help="whose tasks to look for; by default told from the rows")
-    show = _command(actions, "show", data.show, configurable=True)
+    show = _command(actions, "show", "data:show", configurable=True)
     show.add_argument("--row", type=int, help="counted from 1, with any that are left out")
     for command in (check, show):
         command.add_argument("file", help=_OPTIONS["--data"])
         command.add_argument("--model", help="whose tokens to count; by default a new tiny model's")
 
-    build = _command(actions, "build", data.build)
+    build = _command(actions, "build", "data:build")
     build.add_argument("kind", choices=KINDS)
     build.add_argument("sources", nargs="+", metavar="[SPLIT=]FILE", help="by default for train")
     build.add_argument("--out", required=True, help="TFDS's data_dir")
@@ -195,19 +217,12 @@ def _data_commands(commands: "Commands") -> list[argparse.ArgumentParser]:
 
 
 def _command(
-    commands: "Commands",
-    name: str,
-    function: Callable[[argparse.Namespace], None],
-    *required: str,
-    configurable: bool = False,
+    commands: "Commands", name: str, function: str, *required: str, configurable: bool = False
 ) -> argparse.ArgumentParser:
-    command = commands.add_parser(
-        name,
-        help=function.__doc__,
-        description=function.__doc__,
-        allow_abbrev=False,
-    )
-    command.set_defaults(command=function, configurable=configurable)
+    """Adds a command, which calls the `module:function` of this package with its arguments."""
+    about = _COMMANDS[name]
+    command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+    command.set_defaults(function=function, configurable=configurable)
     for option in required:
         command.add_argument(option, required=True, help=_OPTIONS[option])
     return command

@@ -6,15 +6,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from jaxplan.cli import tables
+from jaxplan.pipeline.config_files import built_in_recipes
 
 if TYPE_CHECKING:
     from jaxplan.pipeline.config import Config
 
 
 def recipes(arguments: argparse.Namespace) -> None:
-    """List the built-in recipes, with what each needs and how long it takes."""
-    from jaxplan.pipeline.config_files import built_in_recipes
-
     columns = ("trains", "needs", "takes")
     rows = ([name, *(about[c] for c in columns)] for name, about in built_in_recipes().items())
     tables.print_table(("recipe", *columns), (), rows)
@@ -22,17 +20,10 @@ def recipes(arguments: argparse.Namespace) -> None:
 
 
 def config(arguments: argparse.Namespace) -> None:
-    """Print a recipe's config keys, each with its value, its meaning and its range."""
     from jaxplan.methods import REGISTRY
 
     for line in _lines(REGISTRY.recipe_config(arguments.recipe, arguments.overrides)):
         tables.say(line)
-
-
-def command_config(command: str, arguments: argparse.Namespace, **options: str | None) -> "Config":
-    from jaxplan.methods import REGISTRY
-
-    return REGISTRY.command_config(command, arguments.overrides, model=arguments.model, **options)
 
 
 def keys_help(command: str) -> str:

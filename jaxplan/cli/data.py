@@ -6,23 +6,25 @@ import contextlib
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
 
+import numpy as np
 from rich.console import Console
 from rich.text import Text
 
-from jaxplan.cli.configs import command_config
+from jaxplan.core.chat import ChatFormat, ScoredTokens
 from jaxplan.core.errors import InputError
 from jaxplan.core.terminal import printable
+from jaxplan.data import splits, survey
+from jaxplan.data.examples import tokenise
+from jaxplan.data.layouts import Record
+from jaxplan.data.overlap import is_for_training, overlaps
+from jaxplan.data.readers import ExampleFile, is_lost
+from jaxplan.data.survey import Contents
 from jaxplan.envs import environment_maker
 from jaxplan.knowledge import rule_files
-
-if TYPE_CHECKING:
-    from jaxplan.core.chat import ChatFormat, ScoredTokens
-    from jaxplan.data.layouts import Record
-    from jaxplan.data.readers import ExampleFile
-    from jaxplan.data.survey import Contents
-    from jaxplan.pipeline.config import Config
+from jaxplan.methods import REGISTRY
+from jaxplan.pipeline.config import Config
+from jaxplan.pipeline.finetune import chat_for, context_of
 
 _ANY_LENGTH = 1 << 62
 _MARKS = "⟦⟧"
@@ -31,7 +33,6 @@ _TOOLS_SHOWN = 5
 
 
 def check(arguments: argparse.Namespace) -> None:
-    """Count what is in a file of examples or rules, and say what training on it will cost."""
     if not arguments.field and rule_files.holds_rules(arguments.file):
         kinds = (rule.get("kind", "error") for rule in rule_files.read_rules(arguments.file))
         print(f"Rules: {_counts(collections.Counter(kinds))}")
@@ -41,8 +42,6 @@ def check(arguments: argparse.Namespace) -> None:
 
 
 def _findings(arguments: argparse.Namespace) -> Iterator[str]:
-    from jaxplan.data import survey
-
     config, records, chat = _opened(arguments)
     contents = survey.contents_of(records)
     yield f"Rows: {_counts(contents.kinds)}"
@@ -68,13 +67,7 @@ def _findings(arguments: argparse.Namespace) -> Iterator[str]:
     yield from _overlap(contents, arguments.env, arguments.data_dir)
 
 
-def _cost(records: "ExampleFile", chat: "ChatFormat", config: "Config") -> Iterator[str]:
-    import numpy as np
-
-    from jaxplan.data import survey
-    from jaxplan.data.examples import tokenise
-    from jaxplan.pipeline.finetune import context_of
-
+def _cost(records: ExampleFile, chat: ChatFormat, config: Config) -> Iterator[str]:
     train, context = config.train, context_of(config.model)
     examples = tokenise(records, chat, context=_ANY_LENGTH, skip_bad_rows=config.data.skip_bad_rows)
     lengths = survey.lengths_of(
@@ -90,9 +83,7 @@ def _cost(records: "ExampleFile", chat: "ChatFormat", config: "Config") -> Itera
     yield f"Forests save: {saved:.1%} of the tokens, in batches of {train.batch_size}"
 
 
-def _overlap(contents: "Contents", name: str | None, data_dir: str | None) -> Iterable[str]:
-    from jaxplan.data.overlap import is_for_training, overlaps
-
+def _overlap(contents: Contents, name: str | None, data_dir: str | None) -> Iterable[str]:
     if not (chosen := name or contents.origins.most_common(1)[0][0]):
         return ["Overlap with evaluation tasks: not checked. Give --env."]
     try:
@@ -116,10 +107,6 @@ def _overlap(contents: "Contents", name: str | None, data_dir: str | None) -> It
 
 
 def show(arguments: argparse.Namespace) -> None:
-    """Print an example as a model reads it, with its scored tokens highlighted."""
-    from jaxplan.data.examples import tokenise
-    from jaxplan.data.readers import is_lost
-
     _, records, chat = _opened(arguments)
     record = _row(records, arguments.row)
     console = Console(soft_wrap=True)
@@ -136,7 +123,7 @@ def show(arguments: argparse.Namespace) -> None:
             console.print(_highlighted(sequence, scored, chat, marks), end="\n\n")
 
 
-def _row(records: "ExampleFile", number: int | None) -> "Record":
+def _row(records: ExampleFile, number: int | None) -> Record:
     """A row keeps its number whichever others are left out. By default, the first to be learned."""
     if number is None:
         return next(iter(records.without_lost() or records))
@@ -149,9 +136,7 @@ def _row(records: "ExampleFile", number: int | None) -> "Record":
     raise InputError(f"--row must be from 1 to {count}, not {number}.")
 
 
-def _highlighted(
-    sequence: "ScoredTokens", scored: list[bool], chat: "ChatFormat", marks: str
-) -> Text:
+def _highlighted(sequence: ScoredTokens, scored: list[bool], chat: ChatFormat, marks: str) -> Text:
     text, tokens = Text(), zip(sequence.tokens.tolist(), scored, strict=True)
     for is_scored, run in itertools.groupby(tokens, lambda token: token[1]):
         words = printable(chat.decode([token for token, _ in run], opens_turn=not text))
@@ -164,9 +149,7 @@ def _highlighted(
 
 
 def build(arguments: argparse.Namespace) -> None:
-    """Write files of examples as a TFDS data set, which any command takes in place of a file."""
-    from jaxplan.data import builders, splits
-    from jaxplan.data.readers import ExampleFile
+    from jaxplan.data import builders  # TFDS takes seconds to import.
 
     sources = {}
     for source in arguments.sources:
@@ -184,20 +167,12 @@ def build(arguments: argparse.Namespace) -> None:
     print(builders.build(arguments.kind, sources, arguments.out))
 
 
-def _opened(arguments: argparse.Namespace) -> tuple["Config", "ExampleFile", "ChatFormat"]:
-    from jaxplan.data.readers import ExampleFile
-    from jaxplan.pipeline.finetune import chat_for
-
-    config = command_config("data", arguments)
-    records = ExampleFile(
-        arguments.file, field=config.data.field, skip_bad_rows=config.data.skip_bad_rows
-    )
-
-    return (
-        config,
-        records,
-        chat_for(arguments.model, records.without_lost() or records, config.tiny.words),
-    )
+def _opened(arguments: argparse.Namespace) -> tuple[Config, ExampleFile, ChatFormat]:
+    config = REGISTRY.command_config("data", arguments.overrides, model=arguments.model)
+    data = config.data
+    records = ExampleFile(arguments.file, field=data.field, skip_bad_rows=data.skip_bad_rows)
+    chat = chat_for(arguments.model, records.without_lost() or records, config.tiny.words)
+    return config, records, chat
 
 
 def _counts(counts: Mapping[str, int], *, shares: bool = False) -> str:

@@ -1,4 +1,4 @@
-"""The commands that need only an environment."""
+"""The commands that need only an environment, or its stored episodes."""
 
 import argparse
 import contextlib
@@ -9,18 +9,18 @@ from typing import Any
 
 from jaxplan.cli.tables import say
 from jaxplan.core import files, images, plugins
-from jaxplan.core.errors import InputError
+from jaxplan.core.errors import InputError, unknown
 from jaxplan.core.protocols import Environment
 from jaxplan.core.records import Outcome
 from jaxplan.core.rows import read_rows
 from jaxplan.envs import DOWNLOADS, environment_maker
 from jaxplan.envs.world.wrapper import SIMULATE_FIRST
+from jaxplan.rollout.episodes import episodes_by_task
 
 _PLAY_HELP = "Type an action. Or: ? for the possible actions, ! for the expert's advice, quit."
 
 
 def get(arguments: argparse.Namespace) -> None:
-    """Download an environment's official data."""
     download = plugins.resolve("data set", arguments.name, DOWNLOADS)
     options = {key: value for key in ("grammar", "size") if (value := getattr(arguments, key))}
     if foreign := options.keys() - inspect.signature(download).parameters.keys():
@@ -29,7 +29,6 @@ def get(arguments: argparse.Namespace) -> None:
 
 
 def replay(arguments: argparse.Namespace) -> None:
-    """Take the listed actions, and print what the environment answers."""
     make_env = environment_maker(arguments.env, arguments.data_dir)
     scripts = [(where, *_script(row, where)) for where, row in read_rows(arguments.file)]
     for where, task, actions in scripts:
@@ -52,11 +51,8 @@ def replay(arguments: argparse.Namespace) -> None:
 
 def _script(row: dict[str, Any], where: str) -> tuple[str, list[str]]:
     files.without_version(row, where, needed=False)
-    task, actions, steps = (
-        row.get("task", row.get("goal_index")),
-        row.get("actions"),
-        row.get("steps"),
-    )
+    task = row.get("task", row.get("goal_index"))
+    actions, steps = row.get("actions"), row.get("steps")
     task = str(task) if isinstance(task, int) else task
     if actions is None and isinstance(steps, list) and all(isinstance(s, dict) for s in steps):
         # The forced mode turns an action away before the environment sees it.
@@ -70,7 +66,6 @@ def _script(row: dict[str, Any], where: str) -> tuple[str, list[str]]:
 
 
 def play(arguments: argparse.Namespace) -> None:
-    """Play a task yourself."""
     with contextlib.closing(environment_maker(arguments.env, arguments.data_dir)()) as env:
         task = arguments.task or random.choice(env.tasks(arguments.split or env.splits[-1]))
         say(f"{task}\n\n{_viewable(env.reset(task))}\n\n{_PLAY_HELP}")
@@ -110,3 +105,25 @@ def _hint(env: Environment, typed: str) -> str:
             return str(error)
         return f"{advice.thought}\nTry: {advice.action}"
     return _PLAY_HELP
+
+
+def watch(arguments: argparse.Namespace) -> None:
+    from jaxplan.analysis.animation import gif  # It takes a second to import.
+
+    try:
+        episodes = episodes_by_task(arguments.file)
+    except (KeyError, TypeError, IsADirectoryError):
+        episodes = {}
+    if not episodes:
+        raise InputError(
+            f"{arguments.file} holds no episodes. Give a file in a workdir's episodes."
+        )
+    if not arguments.out.lower().endswith(".gif"):
+        raise InputError(f"--out must end in .gif, and is {arguments.out}.")
+    if arguments.task and arguments.task not in episodes:
+        raise unknown("task", arguments.task, episodes)
+    task = arguments.task or max(
+        episodes, key=lambda task: sum(len(step.help) for step in episodes[task].steps)
+    )
+    files.write_bytes(arguments.out, gif(episodes[task]))
+    say(f"{task}: {arguments.out}")

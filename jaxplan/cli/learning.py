@@ -1,25 +1,26 @@
-"""The commands that need a model. Each imports JAX only when it runs, so `--help` is instant."""
+"""The commands that need a model."""
 
 import argparse
 import contextlib
 import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import jaxplan
 from jaxplan.cli import tables, tools
-from jaxplan.cli.configs import command_config
-from jaxplan.core.errors import UnfinishedError
+from jaxplan.core.errors import InputError, UnfinishedError
 from jaxplan.envs import environment_maker
-
-if TYPE_CHECKING:
-    from jaxplan.pipeline.workdir import Workdir
+from jaxplan.methods import REGISTRY
+from jaxplan.methods.knowself.lens import as_trained, write_lens
+from jaxplan.model.saving import new_local_folder, save_model
+from jaxplan.pipeline import eval_command, finetune
+from jaxplan.pipeline.agents import knowledge_beside
+from jaxplan.pipeline.config import Config
+from jaxplan.pipeline.models import Loader
+from jaxplan.pipeline.reporting import columns_of
+from jaxplan.pipeline.workdir import Workdir
 
 
 def run(arguments: argparse.Namespace) -> None:
-    """Run a recipe from start to end."""
-    from jaxplan.pipeline.workdir import Workdir
-
     endpoint = {"endpoint.url": arguments.endpoint} if arguments.endpoint else {}
     with _printing_results(workdir := Workdir(arguments.workdir)):
         config = arguments.overrides | endpoint
@@ -33,55 +34,38 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def sft(arguments: argparse.Namespace) -> None:
-    """Fine-tune a model on conversations."""
     _finetune("sft", arguments)
 
 
 def rpo(arguments: argparse.Namespace) -> None:
-    """Train a model on preference pairs, by RPO or DPO."""
     _finetune("rpo", arguments)
 
 
 def _finetune(objective: str, arguments: argparse.Namespace) -> None:
-    from jaxplan.pipeline.finetune import finetune
-    from jaxplan.pipeline.workdir import Workdir
-
     workdir = Workdir(arguments.workdir)
-    finetune(objective, command_config(objective, arguments), arguments.data, workdir)
+    finetune.finetune(objective, _config(objective, arguments), arguments.data, workdir)
     tables.say(f"Model: {workdir.path}")
 
 
 def score(arguments: argparse.Namespace) -> None:
-    """Print the log-probability of each example's scored tokens."""
-    from jaxplan.pipeline import finetune
-
-    for row in finetune.score(command_config("score", arguments), arguments.data):
+    for row in finetune.score(_config("score", arguments), arguments.data):
         tables.say(json.dumps(row))
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
-    """Evaluate an agent on a split."""
-    from jaxplan.methods import REGISTRY
-    from jaxplan.pipeline import eval_command
-    from jaxplan.pipeline.workdir import Workdir
-
     make_env = environment_maker(arguments.env, arguments.data_dir)
-    is_scripted = (
-        arguments.method not in REGISTRY.agents and arguments.method in make_env().baselines()
-    )
-    method = "plain" if is_scripted else arguments.method  # It reads as few keys.
-    config = command_config("eval", arguments, endpoint=arguments.endpoint, method=method)
+    method = arguments.method
+    if method not in REGISTRY.agents and method in make_env().baselines():
+        method = "plain"  # Like a scripted agent, it reads no options.
+    config = _config("eval", arguments, endpoint=arguments.endpoint, method=method)
     names = {name: getattr(arguments, name) for name in ("env", "split", "method")}
     with _printing_results(workdir := Workdir(arguments.workdir)):
         eval_command.evaluate(REGISTRY, config, make_env, workdir, **names)
 
 
 @contextlib.contextmanager
-def _printing_results(workdir: "Workdir") -> Iterator[None]:
-    """It prints them also if errors leave the run unfinished, so that the table shows those."""
-    from jaxplan.methods import REGISTRY
-    from jaxplan.pipeline.reporting import columns_of
-
+def _printing_results(workdir: Workdir) -> Iterator[None]:
+    """Prints the results, also if errors leave the run unfinished, so that the table shows them."""
     try:
         yield
     except UnfinishedError:
@@ -92,36 +76,25 @@ def _printing_results(workdir: "Workdir") -> Iterator[None]:
 
 
 def export(arguments: argparse.Namespace) -> None:
-    """Write a model as a folder that `transformers` loads, or refined tools as schemas."""
     if arguments.tools:
         return tools.export_schemas(arguments)
-
-    from jaxplan.pipeline import export
-
-    options = {name: getattr(arguments, name) for name in ("model", "out", "dtype", "adapter")}
-    tables.say(export.export(command_config("export", arguments), **options))
-
-
-def plan(arguments: argparse.Namespace) -> None:
-    """Say how much memory a recipe needs on some devices, and what would fit."""
-    from jaxplan.cli.plans import print_plan
-    from jaxplan.methods import REGISTRY
-    from jaxplan.pipeline.config import require_used
-
-    config = REGISTRY.read_config(arguments.recipe, arguments.overrides)
-    require_used(arguments.overrides, [config])
-    print_plan(config, arguments.devices)
+    config, out = _config("export", arguments), arguments.out
+    if config.model.dtype == "bfloat16":
+        raise InputError("model.dtype would have no effect on an export. Give --dtype bfloat16.")
+    new_local_folder(out)  # Before the weights take minutes to load.
+    # In any other type, the weights would be rounded as they are loaded.
+    model = Loader.of(config.changed({"model.dtype": "float32"})).open(arguments.model)
+    options = {"dtype": arguments.dtype, "adapter": arguments.adapter}
+    tables.say(save_model(model, out, knowledge=knowledge_beside(arguments.model), **options))
 
 
 def lens(arguments: argparse.Namespace) -> None:
-    """Print and plot the probability of each situation token at each layer."""
-    from jaxplan.methods import REGISTRY
-    from jaxplan.methods.knowself.lens import as_trained, write_lens
-    from jaxplan.pipeline.models import Loader
-    from jaxplan.pipeline.workdir import Workdir
-
     for workdir in map(Workdir, arguments.workdirs):
         config = REGISTRY.command_config("lens", as_trained(workdir) | arguments.overrides)
         rows, plot = write_lens(workdir, arguments.run, Loader.of(config), config.train.packing)
         tables.print_lens(rows)
         tables.say(f"Layer lens: {plot}")
+
+
+def _config(command: str, arguments: argparse.Namespace, **options: str | None) -> Config:
+    return REGISTRY.command_config(command, arguments.overrides, model=arguments.model, **options)

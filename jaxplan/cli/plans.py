@@ -1,23 +1,27 @@
 """Prints a plan: memory by part, whether it fits, and what would."""
 
+import argparse
 import math
 
 import jax
 
 from jaxplan.cli.tables import print_table
 from jaxplan.core.errors import InputError
+from jaxplan.methods import REGISTRY
 from jaxplan.model import hardware
 from jaxplan.model.architecture import DecoderConfig
 from jaxplan.model.decoder import param_shapes
 from jaxplan.model.hardware import GIB, Machine
 from jaxplan.model.sharding import row_shards
-from jaxplan.pipeline.config import RecipeConfig
+from jaxplan.pipeline.config import RecipeConfig, require_used
 from jaxplan.pipeline.plan import Plan, changes_that_fit, decoder_of, fits_one_host, make_plan
 
 
-def print_plan(config: RecipeConfig, devices: str) -> None:
+def plan(arguments: argparse.Namespace) -> None:
+    config = REGISTRY.read_config(arguments.recipe, arguments.overrides)
+    require_used(arguments.overrides, [config])
     jax.config.update("jax_platforms", "cpu")  # A run may be using this machine's accelerators.
-    machine, decoder = hardware.machine(devices), decoder_of(config)
+    machine, decoder = hardware.machine(arguments.devices), decoder_of(config)
     try:
         plan = make_plan(config, decoder, machine)
     except InputError as error:

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 
 from etils import epath
 
+from jaxplan.analysis import results
 from jaxplan.cli import tables
 from jaxplan.core import files
 from jaxplan.core.errors import InputError
+from jaxplan.methods import REGISTRY
+from jaxplan.pipeline import reporting
+from jaxplan.pipeline.stages import ErrorsInResultsError
+from jaxplan.pipeline.studies.cells import cells_of
+from jaxplan.pipeline.studies.study import Study
 
 
 def study(arguments: argparse.Namespace) -> None:
-    """Run a grid of recipes and seeds, and report on it."""
-    from jaxplan.methods import REGISTRY
-    from jaxplan.pipeline.stages import ErrorsInResultsError
-    from jaxplan.pipeline.studies.cells import cells_of
-    from jaxplan.pipeline.studies.study import Study
-
     if not all(seed.isdecimal() for seed in arguments.seeds.split(",")):
         raise InputError(f"--seeds must be whole numbers, as in 0,1,2, not {arguments.seeds!r}.")
     seeds = list(map(int, arguments.seeds.split(",")))
@@ -43,17 +43,12 @@ def study(arguments: argparse.Namespace) -> None:
 
 
 def report(arguments: argparse.Namespace) -> None:
-    """Write results, curves and episodes as one HTML file, and its tables for other programs."""
     if not arguments.out.lower().endswith(".html"):
         raise InputError(f"--out must end in .html, and is {arguments.out}.")
     _report(arguments.workdirs, files.absolute(arguments.out), arguments.against)
 
 
 def _report(paths: Sequence[epath.PathLike], out: epath.Path, against: str | None) -> None:
-    from jaxplan.analysis import results
-    from jaxplan.methods import REGISTRY
-    from jaxplan.pipeline import reporting
-
     findings = reporting.read_findings(paths, REGISTRY)
     made = results.tables(findings, against)
     reporting.write_report(findings, made, out)

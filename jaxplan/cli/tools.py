@@ -7,13 +7,11 @@ from jaxplan.cli import tables
 from jaxplan.core import files
 from jaxplan.core.progress import logger
 from jaxplan.knowledge.manual import Manual
+from jaxplan.methods.synworld.search_pictures import draw_searches, stored_trees
+from jaxplan.pipeline.workdir import Workdir
 
 
 def tree(arguments: argparse.Namespace) -> None:
-    """Print and draw SynWorld's search trees, finished or not."""
-    from jaxplan.methods.synworld.search_pictures import draw_searches, stored_trees
-    from jaxplan.pipeline.workdir import Workdir
-
     workdir = Workdir(arguments.workdir)
     trees = stored_trees(workdir)
     for name, found in trees.items():

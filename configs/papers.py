@@ -32,7 +32,6 @@ def get_config(argument: str) -> ConfigDict:
     if model == "llama70b":
         config.mesh.tensor = 8  # A batch of 8 fills at most 8 rows, so devices share each row.
     if (method, env) == ("knowself", "webshop"):
-        config.knowself.update(
-            cases_per_type=10, max_rules=10
-        )  # The paper learns from 20 failures.
+        # The paper learns from 20 failures there, ten for each of our two types of task.
+        config.knowself.update(cases_per_type=10, max_rules=10)
     return config

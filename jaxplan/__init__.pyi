@@ -19,6 +19,7 @@ from .core.config import Share as Share
 from .core.errors import InputError as InputError
 from .core.errors import JaxplanError as JaxplanError
 from .core.help import Help as Help
+from .core.protocols import Agent as Agent
 from .core.protocols import Completion as Completion
 from .core.protocols import Environment as Environment
 from .core.protocols import Expert as Expert
@@ -26,6 +27,7 @@ from .core.protocols import LanguageModel as LanguageModel
 from .core.protocols import Sampling as Sampling
 from .core.records import Advice as Advice
 from .core.records import Episode as Episode
+from .core.records import History as History
 from .core.records import Message as Message
 from .core.records import Outcome as Outcome
 from .core.records import Slip as Slip

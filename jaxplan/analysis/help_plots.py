@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxplan.analysis.plots import captioned
+from jaxplan.analysis.plots import captioned, legend_below
 from jaxplan.rollout.metrics import help_figure
 
 Row = Mapping[str, Any]
@@ -23,7 +23,8 @@ def price_figure(results: Sequence[Row], priced: Sequence[str]) -> Figure:
         _curve(axes, [row for row in rows if "price" in row], "price", calls)
         for start in (row for row in rows if row["name"] == "start"):
             _points(axes, [start], calls, color=_ORANGE, marker="s", ls="", label="before RL")
-    return _finished(figure)
+    legend_below(figure)
+    return figure
 
 
 def noise_figure(results: Sequence[Row]) -> Figure:
@@ -32,7 +33,8 @@ def noise_figure(results: Sequence[Row]) -> Figure:
         _curve(axes, [row for row in rows if "noise" in row], "noise", lambda r: r["simulations"])
         for row in (row for row in rows if row["name"] == "invisible"):
             axes.axhline(row["success"], color=_GREY, ls="--", label="invisible")
-    return _finished(figure)
+    legend_below(figure)
+    return figure
 
 
 def _panels(results: Sequence[Row], title: str) -> tuple[Figure, list[tuple[Axes, list[Row]]]]:
@@ -46,6 +48,7 @@ def _panels(results: Sequence[Row], title: str) -> tuple[Figure, list[tuple[Axes
         rows = [row for row in last if row["env"] == name]
         axes.set(title=f"{name}, {last[0]['split']}", xlabel=captioned("calls an episode", rows))
         axes.set_ylabel("success, with 95% intervals")
+        axes.margins(0.12)
         panels.append((axes, rows))
     return figure, panels
 
@@ -62,12 +65,3 @@ def _points(axes: Axes, rows: list[Row], calls: Callable[[Row], float], **style:
     spans = [[abs(row["ci95"][end] - row["success"]) for row in rows] for end in (0, 1)]
     wins = [row["success"] for row in rows]
     axes.errorbar(list(map(calls, rows)), wins, spans, elinewidth=0.6, **style)
-
-
-def _finished(figure: Figure) -> Figure:
-    for axes in figure.axes:
-        axes.margins(0.12)
-        axes.spines[["top", "right"]].set_visible(False)
-    legend = figure.axes[0].get_legend_handles_labels()
-    figure.legend(*legend, loc="outside lower center", ncols=3, frameon=False)
-    return figure

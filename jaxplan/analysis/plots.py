@@ -35,12 +35,8 @@ def lens_figure(summary: Sequence[dict[str, Any]], title: str) -> Figure:
     for key, axes in panels.items():
         axes.set(title=LENS_PANELS[key], xlabel="layer", ylim=(-0.03, 1.03))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.spines[["top", "right"]].set_visible(False)
-    first = figure.axes[0]
-    first.set_ylabel("mean probability")
-    figure.legend(
-        *first.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
-    )
+    figure.axes[0].set_ylabel("mean probability")
+    legend_below(figure)
     figure.suptitle(title)
     return figure
 
@@ -62,7 +58,6 @@ def calibration_figure(rows: Sequence[Mapping[str, Any]]) -> Figure:
         axes.plot((0, 1), (0, 1), color="grey", linestyle=":", zorder=0)
         axes.set_xlabel(f"probability of {'either help' if token == 'either' else token}")
         axes.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1))
-        axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set_ylabel("share of quick actions that are wrong")
     return figure
 
@@ -76,9 +71,14 @@ def budget_figure(points: Mapping[str, tuple[float, Estimate]], kind: str) -> Fi
         marker = "os^Dv"[number // 10 % 5]
         axes.errorbar(rate, won, bar, fmt=marker, elinewidth=0.7, label=_plain(name))
     axes.set_ylabel("success, with 95% intervals")
-    axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside right upper", frameon=False)
     return figure
+
+
+def legend_below(figure: Figure) -> None:
+    """Gives all the panels one legend, which is the first's."""
+    legend = figure.axes[0].get_legend_handles_labels()
+    figure.legend(*legend, loc="outside lower center", ncols=3, frameon=False)
 
 
 def captioned(label: str, runs: Sequence[Mapping[str, Any]]) -> str:
@@ -109,13 +109,15 @@ def loss_figure(logs: Mapping[int, Sequence[Mapping[str, Any]]]) -> Figure:
         if axes.dataLim.ymin > 0 and axes.dataLim.ymax > 10 * axes.dataLim.ymin:
             axes.set_yscale("log")
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
-        axes.spines[["top", "right"]].set_visible(False)
     figure.supylabel("loss")
     figure.legend(handles=figure.axes[0].lines, loc="outside right upper", frameon=False)
     return figure
 
 
 def png(figure: Figure) -> bytes:
+    """Renders a figure in the style that all share, with no line above or right of a panel."""
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=130)
     return buffer.getvalue()

@@ -36,10 +36,8 @@ def load_agent(
     maker, loader = maker_of(env, data_dir) if env else None, Loader.of(whole)
     source = None if isinstance(model, Model) else model
     engine = loader.engine(model) if isinstance(model, Model) else loader.open_engine(model)
-    knowledge, teacher = (
-        agents.knowledge_for(source, whole.eval),
-        servers.client(whole.teacher, "teacher"),
-    )
+    knowledge = agents.knowledge_for(source, whole.eval)
+    teacher = servers.client(whole.teacher, "teacher")
     return LoadedAgent(
         REGISTRY.agent(method).make(agents.setup_for(engine, whole, knowledge, teacher, maker)),
         lambda: agents.instruction_beside(source) if source else "",
@@ -62,10 +60,7 @@ def layer_lens(
     if run and model:
         raise InputError("Give layer_lens a `run` of the workdir or another `model`, not both.")
     steps = labelled_steps(opened := Workdir(workdir))
-    whole = REGISTRY.command_config(
-        "lens", {**({} if model else as_trained(opened)), **(config or {})}
-    )
-    location = model or opened.checkpoint(run or opened.description()["model"])
-    return Layers(
-        with_situation_tokens(Loader.of(whole).open(location)), steps, whole.train.packing
-    )
+    trained = {} if model else as_trained(opened)
+    whole = REGISTRY.command_config("lens", {**trained, **(config or {})})
+    loaded = Loader.of(whole).open(model or opened.checkpoint(run or opened.description()["model"]))
+    return Layers(with_situation_tokens(loaded), steps, whole.train.packing)

@@ -7,7 +7,7 @@ from jaxplan.cli import tables
 from jaxplan.core import files
 from jaxplan.core.progress import logger
 from jaxplan.knowledge.manual import Manual
-from jaxplan.methods.synworld.search_pictures import draw_searches, stored_trees
+from jaxplan.methods.synworld.search_plots import draw_searches, stored_trees
 from jaxplan.pipeline.workdir import Workdir
 
 

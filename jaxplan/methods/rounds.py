@@ -5,10 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from jaxplan import AgentSetup, ExploringRecipe, Model, Stage, plain_agent
-from jaxplan.core.errors import JaxplanError
+from jaxplan import Agent, AgentSetup, ExploringRecipe, JaxplanError, Model, Stage, plain_agent
 from jaxplan.core.progress import logger
-from jaxplan.core.protocols import Agent
 from jaxplan.methods.react.agent import react_agent
 
 
@@ -103,7 +101,7 @@ class RoundsRecipe(ExploringRecipe):
         return [n for n in range(1, self.rounds + 1) if self.run_name(n) in runs]
 
     def _best(self) -> int:
-        """Never round 0, so the method is in the run that bears its name even if it did harm."""
+        """The round that did best. It is never round 0, so the method is tested even if it hurt."""
         return max(self._played(), key=lambda number: self.tuned_reward(self.run_name(number)))
 
     def _best_stages(self) -> list[str]:

@@ -76,7 +76,7 @@ class AgentRecipe(Recipe):
         return tasks
 
     def training_tasks(self, env: Environment, count: int | None) -> list[str]:
-        """They are the same for every method, and none is one that settings are chosen on."""
+        """Picks the same training tasks for every method, and none that settings are chosen on."""
         tuning = set(self.tuning_tasks.get("train", ()))
         tuning |= self.demonstrations.recordings_of(tuning)
         tasks = shuffled_tasks(env, "train", self.config.expert.task_types)

@@ -40,7 +40,7 @@ def options_in(mode: str) -> dict[str, float]:
 
 
 def knowledge_beside(source: epath.PathLike) -> epath.Path | None:
-    """That of a workdir or an exported folder, or of the workdir that a checkpoint is in."""
+    """The knowledge folder of a workdir, of an export, or of a checkpoint's workdir."""
     knowledge = _workdir_of(source).knowledge
     return knowledge if knowledge.exists() else None
 

@@ -35,22 +35,19 @@ def evaluate(
     loader.make_mesh()  # Joins the other hosts, if there are any.
     make_env = (with_tools := tool_use.equipped(make_env, config.tools)) or make_env
     tasks = {split: some_tasks(make_env(), split, config.eval.episodes)}
-    servers, scripted = (
-        Servers(config.endpoint, config.teacher, config.world),
-        make_env().baselines(),
-    )
+    servers = Servers(config.endpoint, config.teacher, config.world)
+    scripted, max_tokens = make_env().baselines(), config.eval.max_tokens
     if method in scripted and (model or endpoint):
         raise InputError(f"The method {method} is scripted. Drop --model and --endpoint.")
     if method not in scripted and not (model or endpoint):
         others = "".join(f", or --method {name}" for name in scripted)
         raise InputError(f"Give --model or --endpoint to play {method} with{others}.")
-    in_play = world.with_world_model(
-        make_env, config.world, loader, config.eval.max_tokens, servers
-    )
+    in_play = world.with_world_model(make_env, config.world, loader, max_tokens, servers)
     servers.check(workdir)
     owner, spec = (Method(), None) if method in scripted else registry.find("agents", method)
-    player = _player(spec, config, servers, make_env, workdir) if spec else None
-    player = player or _Player(lambda: scripted[method])
+    player = _Player(lambda: scripted[method])
+    if spec:
+        player = _player(spec, config, servers, make_env, workdir)
     hashes = {split: make_env().fingerprint(split), **player.hashes, **servers.fingerprints()}
     if with_tools:
         tool_use.check_reference(with_tools, config.tools.reference, tasks)

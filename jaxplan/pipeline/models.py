@@ -132,9 +132,6 @@ class Loader:
             texts = Checkpoint(checkpoints).chat().tokenizer
         return tiny_model(texts, apart=apart, **self.tiny.model_dump(), **options)
 
-    def with_lora(self, model: Model) -> Model:
-        return loading.with_lora(model, self.lora.wanted, seed=self.seed)
-
     def _options(self) -> dict[str, Any]:
         return {"mesh": self.make_mesh()} | self.model.model_dump(exclude={"source"})
 

@@ -17,6 +17,7 @@ from jaxplan.core.protocols import Agent, LanguageModel, MakeEnvironment
 from jaxplan.data.examples import Examples
 from jaxplan.envs import environment_maker
 from jaxplan.inference.engine import Engine
+from jaxplan.model.loading import with_lora
 from jaxplan.model.model import Model
 from jaxplan.pipeline import agents, models, world
 from jaxplan.pipeline.config import RecipeConfig
@@ -118,16 +119,15 @@ class Recipe(abc.ABC):
         self, stage: str, texts: Iterable[str] = (), apart: Collection[str] = ()
     ) -> Model:
         """`model.source`, for `stage` to train. A tiny one's tokenizer is made from the `texts`."""
-        return self.loader.starting(
-            self._location(None), texts, self.workdir.checkpoint(stage), apart
-        )
+        checkpoints = self.workdir.checkpoint(stage)
+        return self.loader.starting(self._location(None), texts, checkpoints, apart)
 
     def to_train(self, stage: str | None) -> Model:
         """That stage's model. Training uses up its weights, so the next use reads it again."""
         model, self._resident = self._only(stage), {}
-        return (
-            self.loader.with_lora(model) if model else self.loader.starting(self._location(stage))
-        )
+        if model:
+            return with_lora(model, self.config.lora.wanted, seed=self.config.seed)
+        return self.loader.starting(self._location(stage))
 
     def examples(
         self, model: Model, data: str, kind: str = "trajectories", **changes: Any
@@ -151,15 +151,14 @@ class Recipe(abc.ABC):
         self._resident = {}
 
     def engine(self, stage: str | None) -> Engine:
-        model = self._only(stage)
-        return (
-            self.loader.engine(model) if model else self.loader.open_engine(self._location(stage))
-        )
+        if model := self._only(stage):
+            return self.loader.engine(model)
+        return self.loader.open_engine(self._location(stage))
 
     def setup(
         self, model: LanguageModel, knowledge_of: epath.PathLike | None = None, **options: Any
     ) -> AgentSetup:
-        """With the workdir's knowledge, unless it is that of another. `options` are the agent's."""
+        """What an agent is made from. Its knowledge is this workdir's, or `knowledge_of`'s."""
         knowledge = agents.knowledge_for(knowledge_of or self.workdir.path, self.config.eval)
         setup = agents.setup_for(model, self.config, knowledge, self.teacher, self.make_env)
         return dataclasses.replace(setup, options={**setup.options, **options})

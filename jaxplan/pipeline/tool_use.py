@@ -22,7 +22,7 @@ from jaxplan.rollout.metrics import scored
 
 
 def equipped(make_env: MakeEnvironment, config: ToolsConfig) -> Equipped | None:
-    """None for an environment with no tools."""
+    """Gives the environment the config's tools. None if it is not one that calls tools."""
     if not isinstance(make_env(), ToolEnvironment):
         return None
     maker = Equipped(make_env, Toolbox(config))
@@ -31,7 +31,7 @@ def equipped(make_env: MakeEnvironment, config: ToolsConfig) -> Equipped | None:
 
 
 def tools_hash(maker: Equipped) -> str:
-    """Of the tools as an agent is shown them, and of the calls that are replayed."""
+    """Hashes the tools as an agent is shown them, and the calls that are replayed."""
     described = [list(map(str, maker().catalogue().values())), maker.toolbox.recorded]
     return hashlib.sha256(ascii(described).encode()).hexdigest()
 

@@ -120,9 +120,8 @@ class Workdir:
         return not marker.get("trained")
 
     def has_files_of(self, stage: str) -> bool:
-        return all(
-            (self.path / made).exists() for made in (self.marker(stage) or {}).get("made", ())
-        )
+        made = (self.marker(stage) or {}).get("made", ())
+        return all((self.path / path).exists() for path in made)
 
     def marker(self, stage: str) -> dict[str, Any] | None:
         """The `seconds`, `counts` and `warnings` of a stage that has run, errors or not."""
@@ -130,9 +129,8 @@ class Workdir:
         return files.read_json(path) if path.exists() else None
 
     def markers(self) -> dict[str, dict[str, Any]]:
-        return {
-            path.stem: files.read_json(path) for path in sorted(self.path.glob("stages/*.json"))
-        }
+        paths = sorted(self.path.glob("stages/*.json"))
+        return {path.stem: files.read_json(path) for path in paths}
 
     def mark_finished(self, stage: str, marker: dict[str, Any]) -> None:
         files.write_json(self.path / "stages" / f"{stage}.json", marker)

@@ -5,7 +5,7 @@ from etils import epath
 
 from jaxplan import AgentSetup, Completion, Episode, InputError
 from jaxplan.core import files, turns, usage
-from jaxplan.methods.eto.pairs import trajectory_pairs
+from jaxplan.methods.eto.recipe import trajectory_pairs
 from jaxplan.methods.expel import agent
 from jaxplan.methods.knowself.prompted import prompted_agent
 from jaxplan.methods.react.agent import react_agent

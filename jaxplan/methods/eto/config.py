@@ -3,9 +3,8 @@
 from ml_collections import ConfigDict
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from jaxplan.core.config import Section
-from jaxplan.pipeline.agent_config import ExploringConfig
-from jaxplan.pipeline.sections import RpoConfig, StageTrainConfig
+from jaxplan import ExploringConfig, Section, StageTrainConfig
+from jaxplan.pipeline.sections import RpoConfig
 from jaxplan.train.settings import TrainConfig
 
 

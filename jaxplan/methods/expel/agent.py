@@ -6,15 +6,13 @@ from functools import partial
 import numpy as np
 from etils import epath
 
+from jaxplan import Agent, AgentSetup, Episode, History, LanguageModel, Message, Turn, plain_agent
 from jaxplan.agents.few_shot import example_count, expert_episodes, of_other_tasks, primed
-from jaxplan.agents.plain import plain_agent
-from jaxplan.agents.setup import AgentSetup, environment, knowledge_file
+from jaxplan.agents.setup import environment, knowledge_file
 from jaxplan.core import files, hosts, replies, turns
 from jaxplan.core.asking import ask, numbered
 from jaxplan.core.help import Help
 from jaxplan.core.progress import Progress, logger
-from jaxplan.core.protocols import Agent, LanguageModel
-from jaxplan.core.records import Episode, History, Message, Turn
 from jaxplan.core.waiting import wait_for
 from jaxplan.data.layouts.episodes import chat_of
 from jaxplan.knowledge.similarity import TextIndex

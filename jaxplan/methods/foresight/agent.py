@@ -2,11 +2,8 @@
 
 from collections.abc import Callable
 
-from jaxplan.agents.setup import AgentSetup
+from jaxplan import Agent, AgentSetup, History, Share, Turn
 from jaxplan.core import simulations, turns
-from jaxplan.core.config import Share
-from jaxplan.core.protocols import Agent
-from jaxplan.core.records import History, Turn
 from jaxplan.methods.foresight.voice import Voice, VoiceOptions, may_simulate, tried_plans
 
 # From the history at the start of a step to the chance that it is made to simulate, if it is.

@@ -4,10 +4,9 @@ import collections
 import re
 from typing import Any, Literal
 
+from jaxplan import Episode, LanguageModel
 from jaxplan.core import asking, simulations, turns
 from jaxplan.core.help import WorldModelCall
-from jaxplan.core.protocols import LanguageModel
-from jaxplan.core.records import Episode
 from jaxplan.core.rows import Row
 from jaxplan.methods.foresight import prompts
 from jaxplan.pipeline.comparisons import place_of, verdicts_on
@@ -56,9 +55,8 @@ def record_causes(workdir: Workdir, run: str, judge: LanguageModel | None, limit
         cause = await cause_by_judge(judge, episode) if judge else cause_by_rule(episode)
         return {"env": episode.env, "split": episode.split, "task": episode.task, "cause": cause}
 
-    lost = [
-        episode for episode in scored(read_episodes(workdir.episodes(run))) if not episode.success
-    ]
+    played = scored(read_episodes(workdir.episodes(run)))
+    lost = [episode for episode in played if not episode.success]
     verdicts = verdicts_on(lost, attribute, "causes", limits, workdir.data(f"causes_{run}"))
 
     def causes(row: Row) -> dict[str, Any]:

@@ -5,11 +5,10 @@ from typing import Literal
 from ml_collections import ConfigDict
 from pydantic import NonNegativeInt, PositiveInt
 
-from jaxplan.core.config import Section, Share
+from jaxplan import AgentConfig, RecipeConfig, Section, Share, StageTrainConfig
 from jaxplan.methods.foresight.training_data import CALLS
-from jaxplan.pipeline.agent_config import AgentConfig, WarmStartExpertConfig
-from jaxplan.pipeline.config import RecipeConfig
-from jaxplan.pipeline.sections import ON_PAIRS, StageTrainConfig, WorldConfig
+from jaxplan.pipeline.agent_config import WarmStartExpertConfig
+from jaxplan.pipeline.sections import ON_PAIRS, WorldConfig
 
 # Both recipes have a run for each mode, so neither reads `world.mode`.
 _WORLD = tuple(f"world.{key}" for key in WorldConfig.model_fields if key != "mode")
@@ -50,9 +49,8 @@ class ForesightConfig(AgentConfig):
         config.foresight.update(world_tasks=1000, world_episodes=60)
         config.warm.update(learning_rate=3e-3, epochs=1.0, batch_size=32)
         config.train.update(learning_rate=1.5e-3, epochs=1.0, batch_size=16, observation_weight=0.0)
-        config.stage2.update(
-            optimizer="adamw", learning_rate=1e-5, schedule="linear", batch_size=16
-        )
+        config.stage2.update(optimizer="adamw", learning_rate=1e-5, schedule="linear")
+        config.stage2.batch_size = 16
         # Only a lost agent that simulates at every step gets further, and it takes the most time.
         config.eval.max_tokens, config.model.context = 64, 2560
 

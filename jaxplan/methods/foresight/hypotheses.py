@@ -2,10 +2,8 @@
 
 from pydantic import PositiveInt
 
-from jaxplan.agents.setup import AgentSetup
+from jaxplan import Agent, AgentSetup, History, Turn
 from jaxplan.core import simulations, turns
-from jaxplan.core.protocols import Agent
-from jaxplan.core.records import History, Turn
 from jaxplan.methods.foresight.voice import Voice, VoiceOptions, may_simulate, tried_plans
 
 

@@ -7,9 +7,8 @@ import random
 from collections.abc import Sequence
 from typing import Any, Self
 
+from jaxplan import Environment, History, Message, Slip
 from jaxplan.core import replies, simulations
-from jaxplan.core.protocols import Environment
-from jaxplan.core.records import History, Message, Slip
 from jaxplan.methods.foresight.voice import Plan, Voice
 from jaxplan.rollout.demonstrate import Demonstration, DemonstrationSpec
 

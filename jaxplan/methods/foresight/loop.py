@@ -5,11 +5,8 @@ The memory is written into the turns' reflections, so an episode's record holds 
 
 import re
 
-from jaxplan.agents.setup import AgentSetup
+from jaxplan import Agent, AgentSetup, Help, History, Turn
 from jaxplan.core import images, replies, simulations, turns
-from jaxplan.core.help import Help
-from jaxplan.core.protocols import Agent
-from jaxplan.core.records import History, Turn
 from jaxplan.methods.foresight import prompts
 from jaxplan.methods.foresight.voice import Voice, may_simulate, told
 

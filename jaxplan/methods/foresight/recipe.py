@@ -5,16 +5,15 @@
 3. Train by SFT on episodes that simulate at just those steps, and then by RPO on its mistakes.
 """
 
-import functools
 import itertools
 import random
 import statistics
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
-from jaxplan import AgentRecipe, Stage
+from jaxplan import AgentRecipe, InputError, JaxplanError, Stage, with_situation_tokens
 from jaxplan.core import images, simulations, turns
-from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.progress import logger
 from jaxplan.core.rows import Row
 from jaxplan.envs.world.learned import transitions
@@ -24,7 +23,6 @@ from jaxplan.methods.foresight.config import ForesightConfig
 from jaxplan.methods.foresight.labels import LabelledEpisode, LabelledStep, Labeller
 from jaxplan.methods.foresight.runs import EXACT, Runs
 from jaxplan.methods.foresight.voice import Voice
-from jaxplan.model.vocabulary import with_situation_tokens
 from jaxplan.pipeline import world
 from jaxplan.pipeline.agent_recipe import TOKENIZER_EPISODES
 from jaxplan.rollout.demonstrate import Demonstration, DemonstrationSpec
@@ -39,19 +37,16 @@ class ForesightRecipe(AgentRecipe):
     final_model = "learned"
 
     def stages(self) -> list[Stage]:
+        pairs = ["data/negatives.jsonl", "data/pairs.jsonl"]
         return [
             Stage("expert", self._demonstrate, makes=["data/expert.jsonl"]),
             Stage.training("warm", self._warm_start, reads=["warm."]),
             Stage("labels", self._label, reads=["foresight.tries"], makes=["data/labels.jsonl"]),
             Stage.training("learned_sft", self._stage_1, makes=["data/turns.jsonl"]),
-            Stage(
-                "negatives", self._collect_pairs, makes=["data/negatives.jsonl", "data/pairs.jsonl"]
-            ),
+            Stage("negatives", self._collect_pairs, makes=pairs),
             Stage.training("learned", self._stage_2, reads=["rpo.", "stage2."]),
             *(
-                Stage.training(
-                    run, functools.partial(self._control, run), makes=[f"data/{run}.jsonl"]
-                )
+                Stage.training(run, partial(self._control, run), makes=[f"data/{run}.jsonl"])
                 for run in ("invisible", "normal")
             ),
             Stage.training(
@@ -95,12 +90,9 @@ class ForesightRecipe(AgentRecipe):
                 )
 
     def _steps(self, task: str) -> int | None:
-        """Most of the planning is in the first step, and most of the tokens in the others."""
-        return (
-            None
-            if random.Random(f"whole {task}").random() < self.config.foresight.whole_share
-            else 1
-        )
+        """How many of a task's steps to show. Most of the planning is in the short first one."""
+        is_whole = random.Random(f"whole {task}").random() < self.config.foresight.whole_share
+        return None if is_whole else 1
 
     def _demonstrate(self) -> None:
         async def job(task: str) -> Row:
@@ -137,17 +129,12 @@ class ForesightRecipe(AgentRecipe):
         tasks, label = self._warm_tasks[:TOKENIZER_EPISODES], "episodes for the tokenizer"
         rows = run_jobs(simulated, tasks, label=label, limits=self.limits.one_at_a_time())
         texts = [text for row in rows for text in row["texts"]]
-        return texts + gathered(
-            predicted, tasks[: self.config.foresight.world_tasks], label, self.limits
-        )
+        for_world = tasks[: self.config.foresight.world_tasks]
+        return texts + gathered(predicted, for_world, label, self.limits)
 
     def _label(self) -> None:
-        voice = Voice.of(self.setup(self.engine("warm")))
-        label = Labeller(
-            voice=voice,
-            tries=self.config.foresight.tries,
-            follow_rate=self.config.foresight.follow_rate,
-        )
+        voice, own = Voice.of(self.setup(self.engine("warm"))), self.config.foresight
+        label = Labeller(voice=voice, tries=own.tries, follow_rate=own.follow_rate)
 
         async def job(task: str) -> Row:
             script = DemonstrationSpec(task, self.config.seed)

@@ -6,11 +6,9 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
-from jaxplan import AgentRecipe, Recipe, Stage, plain_agent
+from jaxplan import Agent, AgentRecipe, History, Recipe, Stage, plain_agent
 from jaxplan.analysis import help_plots, plots
 from jaxplan.core import files, simulations, turns
-from jaxplan.core.protocols import Agent
-from jaxplan.core.records import History
 from jaxplan.methods.foresight.agent import ForesightOptions, Rate, foresight_agent
 from jaxplan.methods.foresight.attribution import record_causes
 from jaxplan.methods.foresight.config import ForesightSection
@@ -36,6 +34,8 @@ def compare_with_invisible(recipe: Recipe, run: str) -> None:
 
 
 class Runs:
+    """Declares and plays the tests of a recipe whose models have been trained."""
+
     def __init__(self, recipe: AgentRecipe, config: ForesightSection) -> None:
         self._recipe, self._config = recipe, config
 

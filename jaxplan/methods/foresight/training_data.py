@@ -6,10 +6,11 @@ import itertools
 import random
 from collections.abc import AsyncIterator, Callable, Sequence
 
+from jaxplan import Agent, Environment, History, Message
 from jaxplan.core import replies, simulations, turns
 from jaxplan.core.help import WorldModelTurn
-from jaxplan.core.protocols import Agent, Environment, Simulating
-from jaxplan.core.records import Conversation, History, Message, Pair
+from jaxplan.core.protocols import Simulating
+from jaxplan.core.records import Conversation, Pair
 from jaxplan.methods.foresight.labels import LabelledEpisode, LabelledStep, wins
 from jaxplan.methods.foresight.voice import Plan
 
@@ -61,10 +62,8 @@ async def collect_pairs(env: Environment, episode: LabelledEpisode, agent: Agent
         if step.probed and not step.turn.unscored:
             text = replies.parse_turn((await agent(history)).text).text
             if not wins(env, next(iter(simulations.queries(text)), simulations.plan_in(text))):
-                query = Message(
-                    "assistant", simulations.query(simulations.plan_in(step.turn.content))
-                )
-                chosen = query if step.failures else step.turn
+                query = simulations.query(simulations.plan_in(step.turn.content))
+                chosen = Message("assistant", query) if step.failures else step.turn
                 pairs.append(Pair(tuple(history), (chosen,), (Message("assistant", text),)))
     return pairs
 

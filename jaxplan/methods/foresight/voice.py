@@ -4,12 +4,10 @@ import dataclasses
 from collections.abc import Collection
 from typing import Self
 
+from jaxplan import AgentSetup, History, LanguageModel, Message, Sampling
 from jaxplan.agents.few_shot import Examples, FewShotOptions, examples_for, primed
 from jaxplan.agents.plain import next_turn
-from jaxplan.agents.setup import AgentSetup
 from jaxplan.core import simulations, turns
-from jaxplan.core.protocols import LanguageModel, Sampling
-from jaxplan.core.records import History, Message
 from jaxplan.core.replies import ParsedReply
 
 Plan = tuple[str, ...]
@@ -44,9 +42,8 @@ class Voice:
         """The next turn. The first `draw` is greedy, and the others are samples."""
         sampling = Sampling(max_tokens=self.max_tokens, stop=(*simulations.STOPS, *until))
         if draw:
-            sampling = dataclasses.replace(
-                sampling, temperature=1.0, seed=turns.seed_of(history) + draw
-            )
+            seed = turns.seed_of(history) + draw
+            sampling = dataclasses.replace(sampling, temperature=1.0, seed=seed)
         asked = primed(history, self.examples(turns.task_of(history)))
         if opening and self.prefill:
             return str(await next_turn(self.model, asked, sampling, ParsedReply(opening)))

@@ -4,16 +4,13 @@ from collections.abc import Callable
 
 from etils import epath
 
+from jaxplan import Agent, AgentSetup, Environment, Help, History, Message, Turn, plain_agent
 from jaxplan.agents.few_shot import Examples, examples_for, primed
-from jaxplan.agents.plain import plain_agent
-from jaxplan.agents.setup import AgentSetup, environment
+from jaxplan.agents.setup import environment
 from jaxplan.core import files, replies, turns, usage
 from jaxplan.core.action_knowledge import ActionKnowledge, graph_for, load_action_knowledge
 from jaxplan.core.errors import InputError
-from jaxplan.core.help import Help
 from jaxplan.core.progress import logger
-from jaxplan.core.protocols import Agent, Environment
-from jaxplan.core.records import History, Message, Turn
 from jaxplan.methods.knowagent.prompt import PATH, informed
 from jaxplan.methods.react.agent import EXAMPLES
 

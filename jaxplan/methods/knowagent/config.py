@@ -3,8 +3,7 @@
 from ml_collections import ConfigDict
 from pydantic import PositiveInt
 
-from jaxplan.core.config import Section, Share
-from jaxplan.pipeline.agent_config import ExploringConfig
+from jaxplan import ExploringConfig, Section, Share
 from jaxplan.pipeline.sections import LoraConfig
 from jaxplan.train.settings import TrainConfig
 

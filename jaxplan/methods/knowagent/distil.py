@@ -6,12 +6,10 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from jaxplan import History, JaxplanError, LanguageModel
 from jaxplan.core import replies, turns
 from jaxplan.core.action_knowledge import Action, ActionGraph
 from jaxplan.core.asking import ask
-from jaxplan.core.errors import JaxplanError
-from jaxplan.core.protocols import LanguageModel
-from jaxplan.core.records import History
 
 Answer = TypeVar("Answer")
 Verbs = tuple[str, ...]

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from jaxplan import History, Message
 from jaxplan.agents.few_shot import primed
 from jaxplan.core import turns
 from jaxplan.core.action_knowledge import ActionGraph
-from jaxplan.core.records import History, Message
 
 PATH = "ActionPath:"
 
@@ -22,7 +22,7 @@ action that the graph allows after the last of them.{{passing}}"""
 def rendered(graph: ActionGraph) -> str:
     actions = graph.by_verb
     edges = {"Start": graph.start} | {verb: action.next for verb, action in actions.items()}
-    reading = [f"Begin with {_one_of(graph.start)}."]
+    reading = [f"Begin with {' or '.join(graph.start)}."]
     for verb, action in actions.items():
         if action.needs:
             reading.append(f"Before you {verb}, you must {' and '.join(action.needs)}.")
@@ -33,7 +33,7 @@ def rendered(graph: ActionGraph) -> str:
         graph="\n".join(f"{verb}: ({', '.join(after)})" for verb, after in edges.items()),
         reading=" ".join(reading),
         definitions="\n".join(f"{a.form}: {a.meaning}".rstrip(": ") for a in graph.actions),
-        passing=f" Of a run of {_one_of(passing)}, list only the last." if passing else "",
+        passing=f" Of a run of {' or '.join(passing)}, list only the last." if passing else "",
     )
 
 
@@ -59,7 +59,3 @@ def with_paths(graph: ActionGraph, episode: History) -> list[Message]:
 
 def informed(graph: ActionGraph, history: History, examples: Sequence[History]) -> list[Message]:
     return primed(history, [with_paths(graph, example) for example in examples], rendered(graph))
-
-
-def _one_of(verbs: Sequence[str]) -> str:
-    return " or ".join(verbs)

@@ -10,7 +10,7 @@ import collections
 import functools
 from typing import Any
 
-from jaxplan import Environment, Model, Stage
+from jaxplan import Environment, Episode, History, InputError, Model, Stage
 from jaxplan.agents.few_shot import worked_examples
 from jaxplan.core import files, hosts, turns
 from jaxplan.core.action_knowledge import (
@@ -19,9 +19,8 @@ from jaxplan.core.action_knowledge import (
     load_action_knowledge,
     save_action_knowledge,
 )
-from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
-from jaxplan.core.records import Conversation, Episode, History
+from jaxplan.core.records import Conversation
 from jaxplan.core.waiting import wait_for
 from jaxplan.data.layouts.episodes import chat_of
 from jaxplan.methods.knowagent import agent, distil, prompt
@@ -41,16 +40,11 @@ class KnowAgentRecipe(RoundsRecipe):
 
     def stages(self) -> list[Stage]:
         is_taught = self.start or self.config.knowagent.knowledge in ("distilled", "induced")
+        warm = ["data/warm.jsonl"]
         return [
             Stage("expert", self.demonstrate, makes=["data/expert.jsonl"], when=is_taught),
             Stage("knowledge", lambda: hosts.on_lead(self._write_knowledge), makes=["knowledge"]),
-            Stage.training(
-                "warm",
-                self._warm_start,
-                reads=["warm."],
-                makes=["data/warm.jsonl"],
-                when=self.start,
-            ),
+            Stage.training("warm", self._warm_start, reads=["warm."], makes=warm, when=self.start),
             *self.round_stages(),
         ]
 
@@ -145,7 +139,7 @@ class KnowAgentRecipe(RoundsRecipe):
         return self.make_env()
 
     def _rows(self, chats: dict[str, History]) -> list[dict[str, Any]]:
-        """Each after the prompt that the agent plays with, whose examples are not learned."""
+        """Puts each chat after the prompt that the agent plays with, but learns no example."""
         knowledge, count = agent.stored_knowledge(self.workdir.knowledge)
         examples = worked_examples(self.make_env, count, self.limits)
         prompter, rows = agent.prompter(knowledge, self._env.shown_type, examples), []

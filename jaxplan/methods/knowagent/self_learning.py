@@ -3,9 +3,8 @@
 import collections
 from collections.abc import Iterable, Mapping
 
+from jaxplan import Environment, Episode
 from jaxplan.core.action_knowledge import ActionKnowledge
-from jaxplan.core.protocols import Environment
-from jaxplan.core.records import Episode
 from jaxplan.rollout.metrics import judged
 
 

@@ -3,14 +3,10 @@
 import dataclasses
 from collections.abc import Callable
 
+from jaxplan import Agent, AgentSetup, Help, History, InputError, LanguageModel, Sampling, Turn
 from jaxplan.agents.plain import next_turn
-from jaxplan.agents.setup import AgentSetup
 from jaxplan.core import turns
 from jaxplan.core.config import Section, Share
-from jaxplan.core.errors import InputError
-from jaxplan.core.help import Help
-from jaxplan.core.protocols import Agent, LanguageModel, Sampling
-from jaxplan.core.records import History, Turn
 from jaxplan.core.replies import ParsedReply
 from jaxplan.methods.knowself.knowledge import load_selector, selector_name
 from jaxplan.methods.knowself.selectors import Selector

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from jaxplan import LanguageModel, Sampling
 from jaxplan.agents.plain import next_turn
 from jaxplan.core import turns
-from jaxplan.core.protocols import LanguageModel, Sampling
 from jaxplan.methods.knowself.agent import NEVER
 from jaxplan.methods.knowself.probe import Case
 

@@ -5,10 +5,10 @@ from typing import Literal
 from ml_collections import ConfigDict
 from pydantic import NonNegativeInt, PositiveInt
 
-from jaxplan.core.config import Section, Share
-from jaxplan.pipeline.agent_config import AgentConfig, WarmStartExpertConfig
+from jaxplan import AgentConfig, Section, Share, StageTrainConfig
+from jaxplan.pipeline.agent_config import WarmStartExpertConfig
 from jaxplan.pipeline.config import Footprint
-from jaxplan.pipeline.sections import ON_PAIRS, StageTrainConfig
+from jaxplan.pipeline.sections import ON_PAIRS
 
 
 class KnowSelfSection(Section):

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from etils import epath
 
+from jaxplan import InputError, LanguageModel
 from jaxplan.core import files, turns
-from jaxplan.core.errors import InputError, require_known
-from jaxplan.core.protocols import LanguageModel
+from jaxplan.core.errors import require_known
 from jaxplan.knowledge.manual import MANUAL_FILE, manual_in
 from jaxplan.methods.knowself.probe import ProbedEpisode
 from jaxplan.methods.knowself.rules import Rule, load_rules, save_rules

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 from etils import epath
 
+from jaxplan import InputError, with_situation_tokens
 from jaxplan.analysis import lens, plots
 from jaxplan.analysis.calibration import calibration
 from jaxplan.core import files, turns
-from jaxplan.core.errors import InputError
 from jaxplan.data.batch import PackingConfig
 from jaxplan.methods.knowself.probe import ProbedEpisode
-from jaxplan.model.vocabulary import with_situation_tokens
 from jaxplan.pipeline.models import Loader
 from jaxplan.pipeline.workdir import Workdir
 

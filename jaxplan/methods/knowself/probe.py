@@ -6,10 +6,10 @@ import random
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, NamedTuple, Self
 
+from jaxplan import Advice, Environment, History, LanguageModel, Message, Sampling, Slip
 from jaxplan.agents.plain import next_turn
 from jaxplan.core import replies, turns
-from jaxplan.core.protocols import Environment, LanguageModel, Sampling
-from jaxplan.core.records import Advice, History, Message, Situation, Slip
+from jaxplan.core.records import Situation
 from jaxplan.methods.knowself import prompts
 from jaxplan.rollout.demonstrate import Demonstration, DemonstrationSpec, ExpertStep
 

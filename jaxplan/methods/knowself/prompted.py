@@ -1,12 +1,9 @@
 """KnowSelf by prompting alone: the three kinds of turn are explained, and nothing is trained."""
 
+from jaxplan import Agent, AgentSetup, Help, History, Message, Sampling, Turn
 from jaxplan.agents.few_shot import examples_for, primed
 from jaxplan.agents.plain import next_turn
-from jaxplan.agents.setup import AgentSetup
 from jaxplan.core import replies, turns
-from jaxplan.core.help import Help
-from jaxplan.core.protocols import Agent, Sampling
-from jaxplan.core.records import History, Message, Turn
 from jaxplan.methods.knowself import prompts
 from jaxplan.methods.knowself.agent import stored_selector, without_a_rule
 from jaxplan.methods.react.agent import EXAMPLES

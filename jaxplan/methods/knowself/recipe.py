@@ -13,16 +13,9 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
-from jaxplan import (
-    AgentRecipe,
-    InputError,
-    JaxplanError,
-    Model,
-    Stage,
-    plain_agent,
-    with_situation_tokens,
-)
+from jaxplan import AgentRecipe, Model, Stage, plain_agent, with_situation_tokens
 from jaxplan.core import files, hosts
+from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.progress import logger
 from jaxplan.core.waiting import wait_for
 from jaxplan.data.layouts import Record, parse_example

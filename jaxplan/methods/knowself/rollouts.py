@@ -4,10 +4,10 @@ import functools
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+from jaxplan import LanguageModel
 from jaxplan.core import files
 from jaxplan.core.errors import ContextOverflowError
 from jaxplan.core.progress import logger
-from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.rows import Row
 from jaxplan.methods.knowself import training_data
 from jaxplan.methods.knowself.agent import knowself_agent

@@ -8,8 +8,8 @@ from typing import Literal, Protocol
 
 from etils import epath
 
+from jaxplan import JaxplanError
 from jaxplan.core import files
-from jaxplan.core.errors import JaxplanError
 from jaxplan.core.progress import Progress
 from jaxplan.knowledge.rule_files import SOURCES, read_rules
 from jaxplan.methods.knowself.probe import Case, ProbedEpisode

@@ -5,12 +5,10 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from jaxplan import History, InputError, LanguageModel
 from jaxplan.core import replies, turns
 from jaxplan.core.asking import ask, numbered
 from jaxplan.core.bm25 import bm25s
-from jaxplan.core.errors import InputError
-from jaxplan.core.protocols import LanguageModel
-from jaxplan.core.records import History
 from jaxplan.core.tools import Call, action_in, cue_for, listed_in
 from jaxplan.knowledge.similarity import words
 from jaxplan.methods.knowself import prompts

@@ -11,9 +11,8 @@ import numpy as np
 import optax
 from etils import epath
 
+from jaxplan import History, InputError
 from jaxplan.core import files, turns
-from jaxplan.core.errors import InputError
-from jaxplan.core.records import History
 from jaxplan.knowledge.similarity import words
 from jaxplan.methods.knowself.probe import Case, Label
 from jaxplan.methods.knowself.rules import Rule

@@ -3,10 +3,10 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 
+from jaxplan import Agent, Environment, Message
 from jaxplan.core import replies, turns
 from jaxplan.core.help import rule_in
-from jaxplan.core.protocols import Agent, Environment
-from jaxplan.core.records import Message, Pair, Situation
+from jaxplan.core.records import Pair, Situation
 from jaxplan.methods.knowself.probe import Label, ProbedEpisode
 from jaxplan.methods.knowself.selectors import Selector
 from jaxplan.methods.knowself.writers import induced_rule

@@ -5,11 +5,9 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 
+from jaxplan import Advice, JaxplanError, LanguageModel
 from jaxplan.core import replies, turns
 from jaxplan.core.asking import ask, numbered
-from jaxplan.core.errors import JaxplanError
-from jaxplan.core.protocols import LanguageModel
-from jaxplan.core.records import Advice
 from jaxplan.methods.knowself import prompts
 from jaxplan.methods.knowself.probe import Case, ProbedEpisode
 from jaxplan.methods.knowself.rules import Rule

@@ -1,11 +1,8 @@
 """The plain agent, shown the expert's episodes on tasks of the same type first."""
 
+from jaxplan import Agent, AgentSetup, History, Turn, plain_agent
 from jaxplan.agents.few_shot import examples_for, primed
-from jaxplan.agents.plain import plain_agent
-from jaxplan.agents.setup import AgentSetup
 from jaxplan.core import turns
-from jaxplan.core.protocols import Agent
-from jaxplan.core.records import History, Turn
 
 EXAMPLES = 2
 

@@ -3,12 +3,9 @@
 import dataclasses
 from typing import Self
 
-from jaxplan.agents.setup import AgentSetup
+from jaxplan import Agent, AgentSetup, Episode, Help, History, LanguageModel, Turn
 from jaxplan.core import turns
 from jaxplan.core.asking import ask, numbered, prose
-from jaxplan.core.help import Help
-from jaxplan.core.protocols import Agent, LanguageModel
-from jaxplan.core.records import Episode, History, Turn
 from jaxplan.methods.prompting import PromptingOptions
 from jaxplan.methods.react.agent import react_agent
 

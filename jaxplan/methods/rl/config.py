@@ -6,10 +6,10 @@ from typing import Annotated
 from ml_collections import ConfigDict
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from jaxplan.core.config import Section
+from jaxplan import RecipeConfig, Section
 from jaxplan.core.help import BUILT_IN_KINDS
 from jaxplan.pipeline.commands import without_a_world_model
-from jaxplan.pipeline.config import Footprint, Idle, RecipeConfig
+from jaxplan.pipeline.config import Footprint, Idle
 from jaxplan.train.settings import TrainConfig
 
 

@@ -8,9 +8,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from jaxplan import Completion, History, LanguageModel, Sampling
 from jaxplan.core.chat import ChatFormat, ScoredTokens
-from jaxplan.core.protocols import Completion, LanguageModel, Sampling
-from jaxplan.core.records import History
 
 
 @dataclasses.dataclass

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from jaxplan import Episode
 from jaxplan.core.chat import ScoredTokens
-from jaxplan.core.records import Episode
 from jaxplan.methods.rl.explorer import Trace
 from jaxplan.methods.rl.rewards import advantages
 

@@ -12,18 +12,16 @@ from typing import Any
 
 from etils import epath
 
-from jaxplan import InputError, LanguageModel, Recipe, Stage
+from jaxplan import Agent, InputError, LanguageModel, Recipe, Stage, StageTrainConfig
 from jaxplan.analysis import help_plots, plots
 from jaxplan.core import files, hosts
 from jaxplan.core.config import flatten
-from jaxplan.core.protocols import Agent
 from jaxplan.methods import REGISTRY
 from jaxplan.methods.rl.config import RlConfig
 from jaxplan.methods.rl.rewards import Reward
 from jaxplan.methods.rl.rounds import Rounds
 from jaxplan.pipeline import agents
 from jaxplan.pipeline.comparisons import record_comparison
-from jaxplan.pipeline.sections import StageTrainConfig
 from jaxplan.pipeline.training import train_settings
 from jaxplan.pipeline.workdir import Workdir
 from jaxplan.rollout.tasks import some_tasks

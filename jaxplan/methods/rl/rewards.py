@@ -7,12 +7,11 @@ import math
 import statistics
 from collections.abc import Callable, Hashable, Sequence
 
+from jaxplan import Episode, Help, History, LanguageModel, Message, Sampling, Step
 from jaxplan.core import replies, simulations, turns
 from jaxplan.core.errors import ContextOverflowError, unknown
-from jaxplan.core.help import BUILT_IN_KINDS, Help
+from jaxplan.core.help import BUILT_IN_KINDS
 from jaxplan.core.progress import warn_once
-from jaxplan.core.protocols import LanguageModel, Sampling
-from jaxplan.core.records import Episode, History, Message, Step
 from jaxplan.rollout.metrics import kinds_in
 
 _SAMPLES = 4

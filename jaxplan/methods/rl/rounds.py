@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 
 from etils import epath
 
+from jaxplan import Agent, JaxplanError, LanguageModel, Model, Sampling
 from jaxplan.core import files
-from jaxplan.core.errors import JaxplanError
 from jaxplan.core.progress import logger
-from jaxplan.core.protocols import Agent, LanguageModel, MakeEnvironment, Sampling
+from jaxplan.core.protocols import MakeEnvironment
 from jaxplan.core.rows import Row
 from jaxplan.data.batch import PackingConfig
 from jaxplan.data.examples import Example
@@ -20,7 +20,6 @@ from jaxplan.methods.rl.config import RlSection
 from jaxplan.methods.rl.explorer import Explorer
 from jaxplan.methods.rl.groups import Rollout, with_advantages
 from jaxplan.methods.rl.rewards import Reward, information_gain
-from jaxplan.model.model import Model
 from jaxplan.pipeline.models import Loader
 from jaxplan.pipeline.sections import EvalConfig
 from jaxplan.pipeline.workdir import Workdir

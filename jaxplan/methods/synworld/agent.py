@@ -1,12 +1,7 @@
 """ReAct, with a manual's descriptions and workflow in place of the environment's."""
 
-from jaxplan.agents.plain import plain_agent
-from jaxplan.agents.setup import AgentSetup
+from jaxplan import Agent, AgentSetup, Help, History, InputError, Turn, plain_agent
 from jaxplan.core import tools, turns
-from jaxplan.core.errors import InputError
-from jaxplan.core.help import Help
-from jaxplan.core.protocols import Agent
-from jaxplan.core.records import History, Turn
 from jaxplan.knowledge.manual import Manual
 
 

@@ -6,8 +6,8 @@ from typing import Literal
 from ml_collections import ConfigDict
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from jaxplan.core.config import MayChange, Section, Share
-from jaxplan.pipeline.config import TINY, TRAINING, Idle, RecipeConfig, RecipeEvalConfig
+from jaxplan import MayChange, RecipeConfig, Section, Share
+from jaxplan.pipeline.config import TINY, TRAINING, Idle, RecipeEvalConfig
 
 
 class SynWorldSection(Section):

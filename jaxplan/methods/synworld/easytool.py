@@ -3,13 +3,11 @@
 import asyncio
 from collections.abc import Sequence
 
+from jaxplan import Agent, AgentSetup, History, LanguageModel, Turn
 from jaxplan.agents.few_shot import with_task_notes
-from jaxplan.agents.setup import AgentSetup
 from jaxplan.core import tools, turns
 from jaxplan.core.asking import ask, prose
 from jaxplan.core.progress import Progress
-from jaxplan.core.protocols import Agent, LanguageModel
-from jaxplan.core.records import History, Turn
 from jaxplan.knowledge.manual import Edit, Manual
 from jaxplan.methods.synworld import prompts
 from jaxplan.methods.synworld.agent import manual_agent

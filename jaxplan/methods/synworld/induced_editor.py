@@ -5,7 +5,7 @@ import dataclasses
 import random
 from collections.abc import Iterator, Sequence
 
-from jaxplan.core.records import Episode
+from jaxplan import Episode
 from jaxplan.core.tool_notes import AFTERWARDS, FIRST, Note, notes_in, with_notes
 from jaxplan.core.tools import Exchange, exchanges, listed_in
 from jaxplan.knowledge.manual import WORKFLOW_WORDS, Edit, Manual

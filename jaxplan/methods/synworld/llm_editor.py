@@ -7,10 +7,9 @@ import functools
 import random
 from collections.abc import Callable, Sequence
 
+from jaxplan import Episode, LanguageModel
 from jaxplan.core import replies, tools
 from jaxplan.core.asking import ask, prose
-from jaxplan.core.protocols import LanguageModel
-from jaxplan.core.records import Episode
 from jaxplan.knowledge.manual import WORKFLOW_WORDS, Edit, Manual
 from jaxplan.methods.synworld import prompts
 from jaxplan.methods.synworld.search import Tried

@@ -14,14 +14,10 @@ from typing import Any
 
 from etils import epath
 
-from jaxplan import Recipe, Stage
-from jaxplan.agents.plain import plain_agent
-from jaxplan.agents.setup import AgentSetup
+from jaxplan import Agent, AgentSetup, Episode, LanguageModel, Recipe, Stage, plain_agent
 from jaxplan.core import files, hosts
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
-from jaxplan.core.protocols import Agent, LanguageModel
-from jaxplan.core.records import Episode
 from jaxplan.core.tools import Scenario
 from jaxplan.core.waiting import wait_for
 from jaxplan.data.readers import read_examples
@@ -36,7 +32,7 @@ from jaxplan.methods.synworld.llm_editor import LlmEditor
 from jaxplan.methods.synworld.runs import Run, planned_runs
 from jaxplan.methods.synworld.scenarios import PER_SUBSET, llm_writer, synthesise
 from jaxplan.methods.synworld.search import Editor, Search
-from jaxplan.methods.synworld.search_pictures import draw_searches, searches, stored_trees
+from jaxplan.methods.synworld.search_plots import draw_searches, searches, stored_trees
 from jaxplan.methods.synworld.tree import Tree
 from jaxplan.pipeline import tool_use
 from jaxplan.pipeline.agent_recipe import TOKENIZER_EPISODES
@@ -62,15 +58,10 @@ class SynWorldRecipe(Recipe):
             found = [f"searches/{run.name}", *["knowledge"] * (run.name == "synworld")]
             found += ["data/single_tool_scenarios.jsonl"] * run.each_tool_alone
             search, test = (functools.partial(work, run) for work in (self._search, self._evaluate))
-            shown = [
-                f"data/wins_{run.name}.jsonl",
-                f"searches/{run.search}/*.png",
-                "searches/*.png",
-            ]
+            pictures = [f"searches/{run.search}/*.png", "searches/*.png"]
+            shown, is_own = [f"data/wins_{run.name}.jsonl", *pictures], run.search == run.name
             stages += [
-                Stage(
-                    run.name, search, after=["scenarios"], makes=found, when=run.search == run.name
-                ),
+                Stage(run.name, search, after=["scenarios"], makes=found, when=is_own),
                 Stage.evaluation(run.name, test, after=["eval_base", run.search], makes=shown),
             ]
         return stages
@@ -80,11 +71,9 @@ class SynWorldRecipe(Recipe):
 
     @functools.cached_property
     def make_env(self) -> Equipped:
-        bare = environment_maker(self.config.env, self.data_dir)
+        bare = environment_maker(name := self.config.env, self.data_dir)
         if not (maker := tool_use.equipped(bare, self.config.tools)):
-            raise InputError(
-                f"{self.config.env} has no tools. Set env to office, tools or toolbench."
-            )
+            raise InputError(f"{name} has no tools. Set env to office, tools or toolbench.")
         maker.toolbox.open_model = self._teacher
         self.cleanup.push(maker.toolbox.stack)
         return maker
@@ -102,19 +91,18 @@ class SynWorldRecipe(Recipe):
         return self.config.model.source == TINY
 
     def check(self) -> None:
-        config, runs = self.config, planned_runs(self.config.synworld)
+        config, own = self.config, self.config.synworld
+        runs = planned_runs(own)
         self._env = env = self.make_env()
         self.require_one_agent()
-        if self._tiny and not env.practice_tasks(self.config.synworld.practice):
+        if self._tiny and not env.practice_tasks(own.practice):
             raise InputError("A tiny model needs the office's practice tasks. Use synworld_tiny.")
-        asks_an_llm = self.config.synworld.writer == "llm" or not all(
-            run.iterations for run in runs
-        )
-        if self._tiny and asks_an_llm and not self.servers.teacher:
+        asks_an_llm = own.writer == "llm" or not all(run.iterations for run in runs)
+        if self._tiny and asks_an_llm and not self.teacher:
             raise InputError(
                 "A tiny model can't be the `llm` writer or EasyTool's. Set teacher.url."
             )
-        if self.config.synworld.writer == "induced" and not env.has_templates:
+        if own.writer == "induced" and not env.has_templates:
             raise InputError(f"{env.name} has no templates for scenarios. Set synworld.writer=llm.")
         self._original = Manual(env.catalogue())
         if config.tools.reference and not env.has_tasks():
@@ -134,13 +122,10 @@ class SynWorldRecipe(Recipe):
         self.fit("reader", model, self.trainer.examples(model, chats))
 
     def _synthesise(self) -> None:
-        count = self.config.synworld.scenarios + (
-            0 if self.test_tasks else self.config.synworld.held_out
-        )
-        made = self._made_up(self._groups, count, self.config.synworld.threshold)
-        held_out = (
-            0 if self.test_tasks else round(len(made) * self.config.synworld.held_out / count) or 1
-        )
+        own = self.config.synworld
+        count = own.scenarios + (0 if self.test_tasks else own.held_out)
+        made = self._made_up(self._groups, count, own.threshold)
+        held_out = 0 if self.test_tasks else round(len(made) * own.held_out / count) or 1
         if held_out == len(made):
             raise InputError("Only one scenario was written, and a test needs another.")
         kept_back = set(random.Random(0).sample(range(len(made)), held_out))
@@ -166,11 +151,7 @@ class SynWorldRecipe(Recipe):
         own, llm = self.config.synworld, self.config.synworld.writer == "llm"
         catalogue, material = self._original.tools, self._env.material
         write = llm_writer(self._teacher(), catalogue, material) if llm else templated
-        settings: dict[str, Any] = {
-            "similarity": own.similarity,
-            "threshold": threshold,
-            "count": count,
-        }
+        settings = own.model_dump(include={"similarity"}) | {"threshold": threshold, "count": count}
         return hosts.on_lead(
             lambda: wait_for(synthesise(groups, write, seed=self.config.seed, **settings))
         )
@@ -268,7 +249,7 @@ class SynWorldRecipe(Recipe):
         return searches(self.workdir) / run.search
 
     def _teacher(self) -> LanguageModel:
-        return self.servers.teacher or self._setup.model
+        return self.teacher or self._setup.model
 
     @functools.cached_property
     def _setup(self) -> AgentSetup:

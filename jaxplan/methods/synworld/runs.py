@@ -4,14 +4,15 @@ import dataclasses
 import functools
 import re
 
-from jaxplan.core.errors import InputError, unknown
+from jaxplan import InputError
+from jaxplan.core.errors import unknown
 from jaxplan.methods.synworld.config import SynWorldSection
 from jaxplan.methods.synworld.tree import Tree
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Run:
-    """Its manual is from the search named `search`, on the first `scenarios`.
+    """A run plays with the manual that the search `search` finds on the first `scenarios`.
 
     With no `iterations`, nothing is searched: that is EasyTool.
     """
@@ -40,13 +41,11 @@ def _planned(name: str, config: SynWorldSection) -> Run:
     run = functools.partial(Run, name=name, search=name, iterations=config.iterations)
     if sweep := re.fullmatch(r"(scenarios|iterations)_(\d{1,6})", name):
         key, count = sweep[1], int(sweep[2])
-        if not 0 < count < getattr(config, key):
-            raise InputError(
-                f"synworld.compare has {name}: give 1 to {getattr(config, key) - 1} {key}."
-            )
-        return (
-            run(scenarios=count) if key == "scenarios" else run(search="synworld", iterations=count)
-        )
+        if not 0 < count < (whole := getattr(config, key)):
+            raise InputError(f"synworld.compare has {name}: give 1 to {whole - 1} {key}.")
+        if key == "scenarios":
+            return run(scenarios=count)
+        return run(search="synworld", iterations=count)
     runs = {
         "synworld": run(),
         "self_refine": run(chain=True, memory=False),
@@ -57,8 +56,7 @@ def _planned(name: str, config: SynWorldSection) -> Run:
         "descriptions_only": run(workflow=False),
         "workflow_only": run(descriptions=False),
     }
+    known = [*runs, "scenarios_N", "iterations_N", "none"]
     if name not in runs:
-        raise unknown(
-            "run in synworld.compare", name, [*runs, "scenarios_N", "iterations_N", "none"]
-        )
+        raise unknown("run in synworld.compare", name, known)
     return runs[name]

@@ -5,11 +5,10 @@ import itertools
 import random
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
+from jaxplan import JaxplanError, LanguageModel
 from jaxplan.core import replies, usage
 from jaxplan.core.asking import ask
-from jaxplan.core.errors import JaxplanError
 from jaxplan.core.progress import Progress, logger
-from jaxplan.core.protocols import LanguageModel
 from jaxplan.core.tools import Scenario, Tool, one_line
 from jaxplan.knowledge.similarity import TextIndex, rouge_l
 from jaxplan.methods.synworld import prompts

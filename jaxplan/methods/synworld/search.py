@@ -7,9 +7,9 @@ from typing import Protocol
 
 from etils import epath
 
+from jaxplan import Episode
 from jaxplan.core import hosts
 from jaxplan.core.progress import logger
-from jaxplan.core.records import Episode
 from jaxplan.core.waiting import wait_for
 from jaxplan.knowledge.manual import Edit, Manual
 from jaxplan.methods.synworld.tree import TREE_FILE, Node, Tree

@@ -1,18 +1,49 @@
-"""Pictures of SynWorld's search."""
+"""Draws a workdir's searches, as far as they have got."""
 
 import itertools
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from etils import epath
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from jaxplan.analysis.plots import captioned
-from jaxplan.methods.synworld.tree import Tree
+from jaxplan import InputError
+from jaxplan.analysis import plots
+from jaxplan.core import files
+from jaxplan.methods.synworld.tree import TREE_FILE, Tree
+from jaxplan.pipeline.workdir import Workdir
 
 _BLUE, _GREY = "#0072B2", "#999999"
+
+
+def searches(workdir: Workdir) -> epath.Path:
+    return workdir.path / "searches"
+
+
+def stored_trees(workdir: Workdir) -> dict[str, Tree]:
+    folders = sorted(searches(workdir).iterdir()) if searches(workdir).exists() else []
+    trees = {f.name: Tree.load(f) for f in folders if (f / TREE_FILE).exists()}
+    if not trees:
+        raise InputError(f"{workdir.path} holds no search. Give the workdir of a SynWorld recipe.")
+    return trees
+
+
+def draw_searches(
+    workdir: Workdir, trees: Mapping[str, Tree], only: str | None = None
+) -> list[epath.Path]:
+    """The scores of all searches, and the tree of each, or `only` of one."""
+    figures = {
+        searches(workdir) / name / "tree.png": tree_figure(tree, name)
+        for name, tree in trees.items()
+        if only in (None, name)
+    }
+    figures[searches(workdir) / "scores.png"] = scores_figure(trees, workdir.results())
+    for path, figure in figures.items():
+        files.write_bytes(path, plots.png(figure))
+    return list(figures)
 
 
 def tree_figure(tree: Tree, title: str) -> Figure:
@@ -59,13 +90,12 @@ def scores_figure(trees: Mapping[str, Tree], results: Sequence[Mapping[str, Any]
         _sweep(axes, key, last)
     for axes in figure.axes:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 
 def _sweep(axes: Axes, key: str, results: Sequence[Mapping[str, Any]]) -> None:
     rows = [r for r in results if r["name"] in ("base", "synworld") or r["name"].startswith(key)]
-    axes.set(title="synworld on the test, with 95% intervals", xlabel=captioned(key, rows))
+    axes.set(title="synworld on the test, with 95% intervals", xlabel=plots.captioned(key, rows))
     rows = sorted((row for row in rows if row["reward"] is not None), key=lambda r: r.get(key, 0))
     counts = [row.get(key, 0) for row in rows]
     intervals = [row["intervals"]["reward"] or [row["reward"]] * 2 for row in rows]

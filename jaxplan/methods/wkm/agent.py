@@ -7,15 +7,12 @@ from collections.abc import Sequence
 
 import scipy.special
 
+from jaxplan import AgentSetup, Help, InputError, JaxplanError, LanguageModel, Sampling, Share
 from jaxplan.agents.few_shot import FewShotOptions, examples_for, primed
 from jaxplan.agents.plain import next_turn
-from jaxplan.agents.setup import AgentSetup, MakeAgent, knowledge_file
+from jaxplan.agents.setup import MakeAgent, knowledge_file
 from jaxplan.core import replies, turns, usage
-from jaxplan.core.config import Share
 from jaxplan.core.continuation import action_lines
-from jaxplan.core.errors import InputError, JaxplanError
-from jaxplan.core.help import Help
-from jaxplan.core.protocols import LanguageModel, Sampling
 from jaxplan.core.records import Episode, History, Message, Turn
 from jaxplan.core.replies import ParsedReply
 from jaxplan.core.waiting import wait_for
@@ -49,9 +46,8 @@ class Steering:
         if not p_know or max(p_know, key=p_know.__getitem__).lower() == own:
             return turn
         said = replies.parse_turn(turn)
-        thought = (
-            found.before if (found := replies.labelled_action(said.text)) else f"{said.text}\n"
-        )
+        found = replies.labelled_action(said.text)
+        thought = found.before if found else f"{said.text}\n"
         opening = ParsedReply(f"{thought}Action:".lstrip(), said.reasoning)
         verbs = self._base.verbs
         scores = await self._model.score([*chat, opening.message()], [f" {verb}" for verb in verbs])

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from jaxplan import History, Message
 from jaxplan.agents.few_shot import instructed, with_task_notes
 from jaxplan.core import replies, turns
-from jaxplan.core.records import History, Message
 
 # Model-written.
 _KNOWLEDGE_ROLE = """\
@@ -24,7 +24,8 @@ def knowledge_chat(history: History, knowledge: Sequence[str | None]) -> list[Me
     """
     history = instructed(history, _KNOWLEDGE_ROLE)
     chat, (opening, *steps) = history[: turns.task_start(history)], turns.after_instruction(history)
-    told = [opening.content, *(f"{a.content}\n{b.content}" for a, b in _pairs(steps))]
+    exchanges = zip(steps[::2], steps[1::2], strict=False)
+    told = [opening.content, *(f"{a.content}\n{b.content}" for a, b in exchanges)]
     untold: list[str] = []
     for index, step in enumerate(told):
         untold.append(step)
@@ -51,7 +52,3 @@ def apart(history: History) -> tuple[list[Message], list[str]]:
             message = Message("assistant", turn.strip(), reasoning=message.reasoning)
         plain.append(message)
     return plain, knowledge
-
-
-def _pairs(steps: History) -> list[tuple[Message, Message]]:
-    return list(zip(steps[::2], steps[1::2], strict=False))

@@ -5,11 +5,10 @@ from typing import Annotated, Literal
 from ml_collections import ConfigDict
 from pydantic import Field, PositiveInt
 
-from jaxplan.core.config import Section, Share
+from jaxplan import ExploringConfig, Section, Share, StageTrainConfig
 from jaxplan.model.architecture import PROJECTIONS
-from jaxplan.pipeline.agent_config import ExploringConfig
 from jaxplan.pipeline.config import Footprint
-from jaxplan.pipeline.sections import LoraConfig, StageTrainConfig
+from jaxplan.pipeline.sections import LoraConfig
 from jaxplan.train.settings import TrainConfig
 
 

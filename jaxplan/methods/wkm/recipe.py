@@ -11,11 +11,10 @@ from functools import partial
 
 import numpy as np
 
-from jaxplan import ExploringRecipe, Model, Stage, plain_agent
+from jaxplan import ExploringRecipe, InputError, JaxplanError, Model, Stage, plain_agent
 from jaxplan.core import turns
-from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.progress import logger
-from jaxplan.core.records import Conversation, History, Message
+from jaxplan.core.records import Conversation, History
 from jaxplan.core.rows import Row
 from jaxplan.data.examples import Examples
 from jaxplan.methods.wkm import chats, storage, writers
@@ -105,12 +104,8 @@ class WkmRecipe(ExploringRecipe):
     def _taught(self) -> dict[str, writers.Demonstrated]:
         """The expert's episodes that get knowledge."""
         rows = self.workdir.read_data("expert")[: self.config.wkm.tasks]
-        return {
-            row["task"]: writers.Demonstrated(
-                [*map(Message.from_json, row["messages"])], row["cues"]
-            )
-            for row in rows
-        }
+        expert = self.demonstrated("expert")
+        return {row["task"]: writers.Demonstrated(expert[row["task"]], row["cues"]) for row in rows}
 
     def _explore(self) -> None:
         tasks = [self.playable[task] for task in self._taught()]
@@ -148,10 +143,9 @@ class WkmRecipe(ExploringRecipe):
         }
         for name, own_view in views.items():
             self.workdir.write_data(name, (Conversation(tuple(c)).to_json() for c in own_view))
+        retrieved = self.config.wkm.retrieved
         storage.save_states(self.workdir.knowledge, states)
-        storage.save_settings(
-            self.workdir.knowledge, retrieved=self.config.wkm.retrieved, gamma=None
-        )
+        storage.save_settings(self.workdir.knowledge, retrieved=retrieved, gamma=None)
 
     def _adapter(self, data: str) -> tuple[Model, Examples]:
         """The paper's masks leave no observation scored."""
@@ -175,9 +169,8 @@ class WkmRecipe(ExploringRecipe):
     def _choose_gamma(self) -> None:
         gamma = max(self._gammas, key=lambda gamma: self.tuned_reward(f"wkm_gamma_{gamma}"))
         logger.info(f"  gamma is {gamma}")
-        storage.save_settings(
-            self.workdir.knowledge, retrieved=self.config.wkm.retrieved, gamma=gamma
-        )
+        retrieved = self.config.wkm.retrieved
+        storage.save_settings(self.workdir.knowledge, retrieved=retrieved, gamma=gamma)
 
     def _train_base(self) -> None:
         self.match_tokens("base", *self._adapter("expert"), _ADAPTERS)

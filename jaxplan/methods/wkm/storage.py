@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from etils import epath
 
+from jaxplan import InputError
 from jaxplan.core import files
-from jaxplan.core.errors import InputError
 from jaxplan.methods.wkm.state_base import StateBase, Transition
 
 SETTINGS_FILE, STATES_FILE, KNOWLEDGE_MODEL = "wkm.json", "states.jsonl", "knowledge_model"

@@ -6,10 +6,9 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
+from jaxplan import Episode, History, LanguageModel
 from jaxplan.core import turns
 from jaxplan.core.asking import ask, prose
-from jaxplan.core.protocols import LanguageModel
-from jaxplan.core.records import Episode, History
 from jaxplan.knowledge.similarity import words
 from jaxplan.methods.wkm.agent import KNOWLEDGE_TOKENS
 from jaxplan.methods.wkm.state_base import Transition
@@ -68,9 +67,8 @@ class LlmWriter:
         return await self._ask(prompt, "task knowledge")
 
     async def state(self, expert: Demonstrated, step: int) -> str | None:
-        so_far = turns.transcript(
-            expert.messages[: turns.task_start(expert.messages) + 1 + 2 * step]
-        )
+        end = turns.task_start(expert.messages) + 1 + 2 * step
+        so_far = turns.transcript(expert.messages[:end])
         return await self._ask(_STATE.format(episode=so_far), "state knowledge")
 
     async def _ask(self, prompt: str, about: str) -> str | None:

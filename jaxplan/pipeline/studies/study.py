@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from etils import epath
 
 from jaxplan.core import files, hosts
-from jaxplan.core.errors import InputError, JaxplanError, require_known, unknown
+from jaxplan.core.errors import InputError, JaxplanError, require_known
 from jaxplan.core.progress import logger
 from jaxplan.pipeline.config_files import study_file
 from jaxplan.pipeline.identity import identity_of, require_same
@@ -42,20 +42,17 @@ class Study:
         return self.folder.workdir(cell.name, cell.config.seed)
 
     def chosen(self, names: Sequence[str]) -> list[Cell]:
-        """With no names, all."""
+        """The cells that have those names, or all if none is given."""
         known = dict.fromkeys(cell.name for cell in self.cells)
-        for name in set(names) - known.keys():
-            raise unknown("cell", name, known)
+        for name in names:
+            require_known("cell", name, known)
         return [cell for cell in self.cells if not names or cell.name in names]
 
     def is_finished(self, cell: Cell) -> bool:
         workdir = self.workdir(cell)
-        runs, allowed = (
-            [row["name"] for row in workdir.results()],
-            cell.config.eval.limits.max_errors,
-        )
+        runs = [row["name"] for row in workdir.results()]
         has_run = all(map(workdir.finished, cell.targets or [_WHOLE]))
-        return has_run and not workdir.failed_runs(runs, allowed)
+        return has_run and not workdir.failed_runs(runs, cell.config.eval.limits.max_errors)
 
     def run(self, cells: Sequence[Cell], data_dir: str | None) -> None:
         """A cell whose tests have errors holds up no other, and is raised at the end."""

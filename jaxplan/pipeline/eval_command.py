@@ -14,6 +14,7 @@ from jaxplan.pipeline import agents, models, tool_use, world
 from jaxplan.pipeline.config import Config
 from jaxplan.pipeline.evaluation import record_run
 from jaxplan.pipeline.registry import Method, Registry
+from jaxplan.pipeline.sections import ToolsConfig
 from jaxplan.pipeline.servers import Servers
 from jaxplan.pipeline.stages import Stage, run_stages
 from jaxplan.pipeline.workdir import Workdir
@@ -34,6 +35,8 @@ def evaluate(
     model, endpoint, loader = config.model.source, config.endpoint.url, models.Loader.of(config)
     loader.make_mesh()  # Joins the other hosts, if there are any.
     make_env = (with_tools := tool_use.equipped(make_env, config.tools)) or make_env
+    if not with_tools and config.tools != ToolsConfig() and not workdir.exists():
+        raise InputError(f"The tools keys would have no effect: {env} calls no tools. Drop them.")
     tasks = {split: some_tasks(make_env(), split, config.eval.episodes)}
     servers = Servers(config.endpoint, config.teacher, config.world)
     scripted, max_tokens = make_env().baselines(), config.eval.max_tokens

@@ -5,6 +5,7 @@ import pytest
 from etils import epath
 
 import jaxplan
+from jaxplan.cli.main import main
 from jaxplan.core.errors import InputError
 from jaxplan.methods import REGISTRY
 from jaxplan.pipeline.config import require_used
@@ -61,12 +62,21 @@ def test_a_key_is_refused_until_what_it_needs_is_set(what, key, value, reason, c
         ("agent.knowledge_bias", 2, "foresight_rl_tiny", "alfworld_rl_tiny"),
         ("agent.prefill", False, "eto_tiny", "foresight_study"),
         ("world.calls", 2, "quickstart", "foresight_tiny"),
+        ("train.epochs", 5, "alfworld_rl_tiny", "knowself_tiny"),
+        ("agent.examples", 1, "quickstart", "knowagent_tiny"),
+        ("eval.knowledge", "manual.json", "synworld", "eval"),
     ],
 )
 def test_a_key_is_refused_by_a_command_that_does_not_read_it(key, value, ignores, reads):
     with pytest.raises(InputError, match=f"^{key} would have no effect"):
         checked(ignores, {key: value})
     checked(reads, {key: value})
+
+
+def test_eval_refuses_tools_for_an_environment_that_calls_none(tmp_path, capsys):
+    words = "eval --model m --method plain --env households --split train --config.tools.safe=all"
+    assert main([*words.split(), "--workdir", str(tmp_path / "run")]) == 2
+    assert "households calls no tools" in capsys.readouterr().err
 
 
 def test_a_commands_options_decide_too():

@@ -6,6 +6,7 @@ from ml_collections import ConfigDict
 from pydantic import NonNegativeInt, PositiveInt
 
 from jaxplan import AgentConfig, Section, Share, StageTrainConfig
+from jaxplan.methods.prompting import PromptingOptions
 from jaxplan.pipeline.agent_config import WarmStartExpertConfig
 from jaxplan.pipeline.config import Footprint
 from jaxplan.pipeline.sections import ON_PAIRS
@@ -71,6 +72,10 @@ class KnowSelfConfig(AgentConfig):
     stage1: StageTrainConfig = StageTrainConfig()
     stage2: StageTrainConfig = ON_PAIRS
     lens: LensSection = LensSection()
+
+    def is_read(self, key: str) -> bool:
+        is_for_prompts = key.removeprefix("agent.") in PromptingOptions.model_fields
+        return super().is_read(key) and not is_for_prompts  # Those are `knowself_prompted`'s.
 
     def footprint(self) -> Footprint:
         return Footprint(plays_between_steps=self.knowself.rounds > 1)

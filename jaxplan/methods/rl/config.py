@@ -50,6 +50,9 @@ class RlConfig(RecipeConfig):
     rl: RlSection = RlSection()
 
     def idle(self) -> Iterator[Idle]:
+        sizes = ("train.steps", "train.epochs", "train.batch_size", "train.shuffle")
+        yield sizes, "rl.rounds, rl.tasks and rl.updates decide the batches. Set those."
+        yield ("train.observation_weight",), "only the agent's own tokens count. Drop it."
         yield from without_a_world_model(self.world)
         yield from super().idle()
 

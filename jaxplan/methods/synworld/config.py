@@ -45,6 +45,7 @@ class SynWorldConfig(RecipeConfig):
     synworld: SynWorldSection = SynWorldSection()
 
     def idle(self) -> Iterator[Idle]:
+        yield ("eval.knowledge",), "the search starts from the tools' own descriptions. Drop it."
         if self.model.source != TINY:
             yield TRAINING, "this run trains no model. Drop it."
         yield from super().idle()

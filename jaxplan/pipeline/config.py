@@ -23,12 +23,12 @@ _ALWAYS = (
 # These turn their section on, so they have an effect even when the rest of it has none.
 _SWITCHES = ("teacher.url", "endpoint.url")
 
-# How some keys start, and why they have no effect.
+# The prefixes of some keys, and why those keys have no effect.
 Idle = tuple[tuple[str, ...], str]
 
 
 class Config(Section):
-    """The shared sections. `reads` says how the keys start that a subclass uses of them."""
+    """The sections that all configs share. A subclass `reads` the keys with those prefixes."""
 
     reads: ClassVar[tuple[str, ...]] = ()
     reader: ClassVar[str] = "this command"

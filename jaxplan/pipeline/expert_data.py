@@ -116,7 +116,7 @@ def demonstration_source(
 
 
 def _tested_splits(tested: Sequence[str], env: Environment) -> list[str]:
-    """Those that the run reports or tunes on, and the environment's own tests."""
+    """The splits that the run reports or tunes on, and the environment's own tests."""
     own = (*tested, env.splits[-1], *env.other_tests)
     held_out = (s for s in env.splits if s in own and not overlap.is_for_training(s))
     return [split for split in held_out if overlap.tasks_if_any(env, split)]

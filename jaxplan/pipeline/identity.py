@@ -40,7 +40,7 @@ def identity_of(description: dict[str, Any], config: Config) -> Identity:
 
 
 def differing(old: Identity, new: Identity) -> list[str]:
-    """A key that only one side has came with another release, or with another command."""
+    """The keys whose values differ. One that only one side has came with another release."""
     return sorted(key for key in old.keys() & new.keys() if old[key] != new[key])
 
 

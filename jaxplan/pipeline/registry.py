@@ -103,7 +103,7 @@ class Registry:
         return self.typed(flatten(config_files.recipe_config(name).to_dict()) | flatten(overrides))
 
     def recipe_config(self, name: str, overrides: Mapping[str, Any]) -> RecipeConfig:
-        """The same for a run, which refuses a key of the user's that would have no effect."""
+        """Reads a config to run with, and refuses a key of the user's that would have no effect."""
         config = self.read_config(name, overrides)
         require_used([*flatten(overrides), *self.idle_in_file(name)], [config])
         return config

@@ -21,7 +21,7 @@ class Stage:
     """One step of a recipe, which a workdir remembers once it has finished.
 
     `after` names the stages whose work it reads. By default those are all the earlier ones.
-    `reads` has the starts of the config keys that matter to no stage but it and those after it. A
+    `reads` has prefixes of the config keys that matter to no stage but it and those after it. A
     key that no stage claims counts as read by all. `makes` has patterns for the files that it
     writes in the workdir, and a stage with none is never shared. It runs only `when` that is true.
     """
@@ -71,7 +71,7 @@ def needed_for(targets: Iterable[str], stages: Sequence[Stage]) -> list[Stage]:
 
 
 def check_stages(stages: Sequence[Stage], keys: Collection[str]) -> None:
-    """A mistake in a declaration would make a study share what it must not."""
+    """Refuses a mistaken declaration, which would make a study share what it must not."""
     earlier: list[str] = []
     for stage in stages:
         if stage.name in earlier:
@@ -124,7 +124,7 @@ def _outdate(stages: Sequence[Stage], workdir: Workdir, max_errors: int) -> None
 
 
 def _run(stage: Stage, workdir: Workdir, max_errors: int) -> None:
-    """A test that is taken up again adds to its earlier cost."""
+    """Runs a stage and stores its marker. A test that is played again adds to its earlier cost."""
     before = (stage.runs and workdir.marker(stage.name)) or {}
     started = time.monotonic()
     with usage.counting() as counts, noting_warnings() as warnings:

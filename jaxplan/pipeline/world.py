@@ -23,9 +23,9 @@ def with_world_model(
     max_tokens: int,
     servers: Servers | None = None,
 ) -> MakeEnvironment:
-    """In the invisible mode this is `make_env` itself. `max_tokens` limits a prediction.
+    """Adds the config's world model to an environment, unless the mode is `invisible`.
 
-    A run with a workdir gives its `servers`, which it checks and holds to one model.
+    `max_tokens` limits a prediction. A run with a workdir gives its `servers`, which it checks.
     """
     if config.mode == "invisible":
         return make_env

@@ -42,7 +42,7 @@ class ExpertStep:
 
 @dataclasses.dataclass(frozen=True)
 class DemonstrationSpec:
-    """Decides a demonstration: the same script always plays out the same way."""
+    """Decides a demonstration: the same spec always plays out the same way."""
 
     task: str
     seed: int = 0
@@ -55,8 +55,8 @@ class DemonstrationSpec:
 class Demonstration:
     """Iterating plays the episode, and pauses before each step while the expert can be asked."""
 
-    def __init__(self, env: Environment, script: DemonstrationSpec) -> None:
-        self._env, self._script = env, script
+    def __init__(self, env: Environment, spec: DemonstrationSpec) -> None:
+        self._env, self._spec = env, spec
         self.success = False
 
     def __iter__(self) -> Iterator[ExpertStep]:
@@ -69,13 +69,13 @@ class Demonstration:
             yield step
 
     def _play(self) -> Iterator[ExpertStep]:
-        env, rng = self._env, random.Random(str(self._script))
-        observation = well_formed(env.agent_view(env.reset(self._script.task)))
+        env, rng = self._env, random.Random(str(self._spec))
+        observation = well_formed(env.agent_view(env.reset(self._spec.task)))
         history = turns.opening(env.instruction(), observation)
         expert = env.expert()
         try:
             for _ in range(env.max_steps):
-                slip = expert.slip(rng, self._script.slip_rate)
+                slip = expert.slip(rng, self._spec.slip_rate)
                 step = ExpertStep(tuple(history), expert.advise(), slip, expert)
                 yield step
                 outcome = env.step(env.parse_action(step.turn.content) or "")
@@ -89,14 +89,14 @@ class Demonstration:
 
 
 def demonstrate(
-    make_env: MakeEnvironment, scripts: Sequence[DemonstrationSpec], limits: Limits = DEFAULT_LIMITS
+    make_env: MakeEnvironment, specs: Sequence[DemonstrationSpec], limits: Limits = DEFAULT_LIMITS
 ) -> dict[DemonstrationSpec, Conversation]:
-    """The conversation of each script that the expert wins within the step limit."""
+    """The conversation of each spec that the expert wins within the step limit."""
 
-    def row(script: DemonstrationSpec, chat: Conversation, cues: list[str]) -> Row:
-        return {"script": script, "chat": chat}
+    def row(spec: DemonstrationSpec, chat: Conversation, cues: list[str]) -> Row:
+        return {"spec": spec, "chat": chat}
 
-    return {won["script"]: won["chat"] for won in _won(make_env, scripts, row, None, limits)}
+    return {won["spec"]: won["chat"] for won in _won(make_env, specs, row, None, limits)}
 
 
 def store_demonstrations(
@@ -104,42 +104,42 @@ def store_demonstrations(
 ) -> None:
     """Writes each conversation that the expert wins, with its `task` and each step's cue."""
 
-    def row(script: DemonstrationSpec, chat: Conversation, cues: list[str]) -> Row:
-        return chat.to_json() | {"task": script.task, "cues": cues}
+    def row(spec: DemonstrationSpec, chat: Conversation, cues: list[str]) -> Row:
+        return chat.to_json() | {"task": spec.task, "cues": cues}
 
     _won(make_env, list(map(DemonstrationSpec, tasks)), row, path, limits)
 
 
 def _won(
     make_env: MakeEnvironment,
-    scripts: Sequence[DemonstrationSpec],
+    specs: Sequence[DemonstrationSpec],
     row: Callable[[DemonstrationSpec, Conversation, list[str]], Row],
     path: epath.Path | None,
     limits: Limits,
 ) -> list[Row]:
     guard = Guard(make_env, limits)
 
-    async def job(script: DemonstrationSpec) -> Row:
-        if not (steps := await _winning_steps(Seat(guard), script)):
+    async def job(spec: DemonstrationSpec) -> Row:
+        if not (steps := await _winning_steps(Seat(guard), spec)):
             return {}
-        chat = Conversation((*steps[-1].history, steps[-1].turn), source=f"episode {script}")
-        return row(script, chat, [step.advice.cue for step in steps])
+        chat = Conversation((*steps[-1].history, steps[-1].turn), source=f"episode {spec}")
+        return row(spec, chat, [step.advice.cue for step in steps])
 
     won = run_jobs(
-        job, scripts, label="expert episodes", limits=limits.fitted_to(make_env()), path=path
+        job, specs, label="expert episodes", limits=limits.fitted_to(make_env()), path=path
     )
     if not won:
         hosts.on_lead(lambda: path and path.unlink())
-        raise InputError(f"The expert won none of {len(scripts)} episodes, so there is no data.")
-    if lost := len(scripts) - len(won):
+        raise InputError(f"The expert won none of {len(specs)} episodes, so there is no data.")
+    if lost := len(specs) - len(won):
         logger.info(f"  left out {lost} episodes that the expert did not win")
     return won
 
 
-async def _winning_steps(seat: Seat, script: DemonstrationSpec) -> list[ExpertStep]:
-    """None of them, if the expert loses."""
+async def _winning_steps(seat: Seat, spec: DemonstrationSpec) -> list[ExpertStep]:
+    """The steps of the expert's episode, or none if it loses."""
     try:
-        demonstration = Demonstration(seat.proxy(await seat.make()), script)
+        demonstration = Demonstration(seat.proxy(await seat.make()), spec)
         steps = [step async for step in demonstration]
     except EnvironmentFailedError as error:
         raise_mistake_in(error)

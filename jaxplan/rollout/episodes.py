@@ -36,7 +36,7 @@ def cause_of(failed: Episode) -> str:
 
 
 def require_no_error(episode: Episode) -> Episode:
-    """For a job that learns from the episode, which it must not do from an outside fault."""
+    """Raises if an outside fault ended the episode, so that no job learns from it."""
     if episode.ending == "error":
         raise _FailedEpisodeError(episode)
     return episode
@@ -148,7 +148,7 @@ def _place_of(task: str, env: Environment) -> tuple[str, str]:
 
 
 def _checked(outcome: Outcome) -> Outcome:
-    """With plain numbers, which can be stored and averaged."""
+    """Checks a step's outcome, and gives it plain numbers that can be stored and averaged."""
     with in_environment():
         if not isinstance(outcome, Outcome):
             raise TypeError(f"step must return an Outcome, and gave {type(outcome).__name__}")

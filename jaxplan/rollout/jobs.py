@@ -79,7 +79,7 @@ def unfinished(what: str, causes: Sequence[str], max_errors: int | None) -> Unfi
 
 
 def store_rows(rows: Mapping[int, Row], path: epath.Path | None) -> list[Row]:
-    """Ends what `try_jobs` began."""
+    """Writes the rows of `try_jobs` in order, and removes the partial files that it saved."""
     ordered = [row for _, row in sorted(rows.items()) if row]
     if path:
         files.write_jsonl(path, ordered)

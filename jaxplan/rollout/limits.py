@@ -15,7 +15,7 @@ class Limits:
     concurrency: int = 64
 
     def fitted_to(self, env: Environment) -> Self:
-        """With no more episodes in play than the environment has workers for."""
+        """The same limits, with no more episodes in play than the environment has workers for."""
         most = env.worker_limit or self.concurrency
         return dataclasses.replace(self, concurrency=min(self.concurrency, most))
 

@@ -15,7 +15,7 @@ from jaxplan.envs.alfworld.env import Households
 from jaxplan.envs.hotpotqa.env import HotpotQa
 from jaxplan.methods.knowagent import distil, prompt
 from jaxplan.methods.knowagent.agent import knowagent_agent
-from jaxplan.methods.knowagent.self_learning import filtered, merged
+from jaxplan.methods.knowagent.recipe import filtered, merged
 from jaxplan.rollout.demonstrate import DemonstrationSpec, demonstrate
 from jaxplan.rollout.episodes import play_episodes
 from jaxplan.rollout.metrics import order_rates

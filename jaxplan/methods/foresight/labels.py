@@ -57,12 +57,12 @@ class Labeller:
     follow_rate: float
 
     async def __call__(
-        self, env: Environment, script: DemonstrationSpec, steps: int | None
+        self, env: Environment, spec: DemonstrationSpec, steps: int | None
     ) -> LabelledEpisode:
         """Labels the episode's first `steps`, or all of them."""
-        rng, labelled = random.Random(f"labels {script}"), []
+        rng, labelled = random.Random(f"labels {spec}"), []
         rest: Plan = ()
-        for step in itertools.islice(Demonstration(env, script), steps):
+        for step in itertools.islice(Demonstration(env, spec), steps):
             failures: Sequence[Plan] = ()
             if probed := not wins(env, rest):
                 attempt, failures = await self._try(env, step.history)
@@ -70,7 +70,7 @@ class Labeller:
                     step.slip = Slip(attempt) if _can_recover(env, attempt) else None
             labelled.append(LabelledStep(step.turn, tuple(dict.fromkeys(failures)), probed))
             rest = simulations.plan_in(step.turn.content)[1:]
-        return LabelledEpisode(script.task, tuple(labelled))
+        return LabelledEpisode(spec.task, tuple(labelled))
 
     async def _try(self, env: Environment, history: History) -> tuple[str | None, list[Plan]]:
         """Samples plans in turn, to share a cache. Returns a failed first turn, and failures."""

@@ -137,8 +137,8 @@ class ForesightRecipe(AgentRecipe):
         label = Labeller(voice=voice, tries=own.tries, follow_rate=own.follow_rate)
 
         async def job(task: str) -> Row:
-            script = DemonstrationSpec(task, self.config.seed)
-            return (await label(self._guarded(), script, self._steps(task))).to_json()
+            spec = DemonstrationSpec(task, self.config.seed)
+            return (await label(self._guarded(), spec, self._steps(task))).to_json()
 
         self._store("labels", job, self._label_tasks)
         probed = [step for episode in self._labelled() for step in episode.steps if step.probed]

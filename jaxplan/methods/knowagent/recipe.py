@@ -8,6 +8,7 @@
 
 import collections
 import functools
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jaxplan import Environment, Episode, History, InputError, Model, Stage
@@ -25,10 +26,10 @@ from jaxplan.core.waiting import wait_for
 from jaxplan.data.layouts.episodes import chat_of
 from jaxplan.methods.knowagent import agent, distil, prompt
 from jaxplan.methods.knowagent.config import KnowAgentConfig
-from jaxplan.methods.knowagent.self_learning import filtered, merged
 from jaxplan.methods.react.agent import EXAMPLES
 from jaxplan.methods.rounds import RoundsRecipe
 from jaxplan.pipeline.config import TINY
+from jaxplan.rollout.metrics import judged
 
 _SOURCES = ("written", "distilled", "induced", "none")
 
@@ -150,3 +151,32 @@ class KnowAgentRecipe(RoundsRecipe):
             messages = (*primed[:start], *shown, *primed[-own:])
             rows.append(Conversation(messages).to_json() | {"task": task})
         return rows
+
+
+def filtered(
+    episodes: Iterable[Episode], knowledge: ActionKnowledge, env: Environment
+) -> tuple[list[Episode], collections.Counter[str]]:
+    """The wins with no invalid or misordered action, and a count of each reason to drop one."""
+    kept, dropped = [], collections.Counter[str]()
+    for episode in episodes:
+        verdicts = judged(episode, knowledge, env) if knowledge else []
+        if not episode.success:
+            dropped["lost"] += 1
+        elif episode.counts.get("cut_replies"):
+            dropped["cut off"] += 1
+        elif "unknown" in verdicts or (knowledge and not all(s.valid for s in episode.steps)):
+            dropped["invalid"] += 1
+        elif "misordered" in verdicts:
+            dropped["misordered"] += 1
+        else:
+            kept.append(episode)
+    return kept, dropped
+
+
+def merged(earlier: Mapping[str, Episode], new: Iterable[Episode]) -> dict[str, Episode]:
+    """Adds trajectories to the pool. Of two on a task the shorter stays, or else the newer."""
+    pool = dict(earlier)
+    for episode in new:
+        if episode.task not in pool or len(episode.steps) <= len(pool[episode.task].steps):
+            pool[episode.task] = episode
+    return pool

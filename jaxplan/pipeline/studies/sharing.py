@@ -23,7 +23,10 @@ def is_shared(stage: Stage, stages: Sequence[Stage], own: Identity, other: Ident
 def lends(
     stage: Stage, stages: Sequence[Stage], config: Config, lender: Workdir, borrower: Workdir
 ) -> bool:
-    """Accelerators don't repeat a run bit for bit, so both must have the very same start."""
+    """Whether the lender has finished a stage that the borrower can copy.
+
+    Accelerators don't repeat a run bit for bit, so both must have the very same earlier stages.
+    """
     if not (is_done(stage, lender) and lender.has_files_of(stage.name)):
         return False
     earlier = [each.name for each in needed_for([stage.name], stages)[:-1]]

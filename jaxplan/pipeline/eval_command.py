@@ -10,11 +10,11 @@ from jaxplan.agents.setup import AgentSpec
 from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import Agent, MakeEnvironment
 from jaxplan.envs.tools.env import Equipped
+from jaxplan.envs.tools.toolbox import ToolsConfig
 from jaxplan.pipeline import agents, models, tool_use, world
 from jaxplan.pipeline.config import Config
 from jaxplan.pipeline.evaluation import record_run
 from jaxplan.pipeline.registry import Method, Registry
-from jaxplan.pipeline.sections import ToolsConfig
 from jaxplan.pipeline.servers import Servers
 from jaxplan.pipeline.stages import Stage, run_stages
 from jaxplan.pipeline.workdir import Workdir

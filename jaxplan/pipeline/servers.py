@@ -62,10 +62,10 @@ def world_client(world: WorldConfig) -> "WorldClient | None":
         return None
     from jaxplan.inference import endpoint, world_service  # The client takes a second to import.
 
-    services = {"image": world_service.ImageService, "video": world_service.VideoService}
-    if world.kind in services:
-        return services[world.kind](world, "world")
-    return endpoint.Endpoint(world, "world")
+    if world.kind == "learned":
+        return endpoint.Endpoint(world, "world")
+    service = world_service.ImageService if world.kind == "image" else world_service.VideoService
+    return service(world, "world")
 
 
 def client(server: ServerConfig, section: str) -> "Endpoint | None":

@@ -96,9 +96,9 @@ class Runs:
         self._play(run, "learned", self._agent("learned"), noisy, **EXACT | noisy)
 
     def _play_with_learned_world(self, run: str) -> None:
-        world = dict(EXACT, kind="learned", model=self._recipe.workdir.checkpoint("world"))
+        world = EXACT | {"kind": "learned", "model": self._recipe.workdir.checkpoint("world")}
         episodes = self._config.world_episodes
-        self._play(run, "learned", self._agent("learned"), episodes=episodes, **world)
+        self._play(run, "learned", self._agent("learned"), {}, episodes=episodes, **world)
 
     def _plot(self) -> None:
         figure = help_plots.noise_figure(self._recipe.workdir.results())

@@ -151,10 +151,9 @@ class SynWorldRecipe(Recipe):
         own, llm = self.config.synworld, self.config.synworld.writer == "llm"
         catalogue, material = self._original.tools, self._env.material
         write = llm_writer(self._teacher(), catalogue, material) if llm else templated
-        settings = own.model_dump(include={"similarity"}) | {"threshold": threshold, "count": count}
-        return hosts.on_lead(
-            lambda: wait_for(synthesise(groups, write, seed=self.config.seed, **settings))
-        )
+        settings: dict[str, Any] = {"count": count, "threshold": threshold}
+        settings |= {"similarity": own.similarity, "seed": self.config.seed}
+        return hosts.on_lead(lambda: wait_for(synthesise(groups, write, **settings)))
 
     def _search(self, run: Run) -> None:
         own, folder = self.config.synworld, self._folder(run)

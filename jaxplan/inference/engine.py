@@ -219,10 +219,8 @@ class Engine:
             pages[row], recent[row, -len(tokens) :] = slots.pages[request.slot], tokens
             position[row] = slots.cached[request.slot]
             max_new_tokens[row] = request.max_new_tokens - len(request.generated)
-            temperature[row], seed[row] = (
-                request.sampling.temperature,
-                request.sampling.seed % 2**31,
-            )
+            temperature[row] = request.sampling.temperature
+            seed[row] = request.sampling.seed % 2**31
             if request.sampling.opening_bias and not request.generated:
                 text, bias[row] = request.sampling.opening_bias
                 favoured[row] = self.model.chat.encode(text, opens_turn=not request.continues)[0]

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import re
 import timeit
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -17,8 +18,7 @@ USABLE_SHARE = {"tpu": 0.96, "gpu": 0.92}
 _MATMULS = 6
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Accelerator:
+class Accelerator(NamedTuple):
     """One kind of chip. `kind` matches JAX's `device_kind`, and `flops` is for dense bfloat16."""
 
     kind: str
@@ -30,28 +30,14 @@ class Accelerator:
 
 
 ACCELERATORS = {
-    "v4": Accelerator(
-        kind="TPU v4$", platform="tpu", memory=32 * GIB, flops=275e12, per_host=4, cores=2
-    ),
-    "v5e": Accelerator(
-        kind="TPU v5( lite|e)", platform="tpu", memory=16 * GIB, flops=197e12, per_host=4
-    ),
-    "v5p": Accelerator(
-        kind="TPU v5p?$", platform="tpu", memory=95 * GIB, flops=459e12, per_host=4, cores=2
-    ),
-    "v6e": Accelerator(
-        kind="TPU v6( lite|e)", platform="tpu", memory=32 * GIB, flops=918e12, per_host=4
-    ),
-    "a100": Accelerator(
-        kind="A100.*80GB", platform="gpu", memory=80 * GIB, flops=312e12, per_host=8
-    ),
-    "a100-40gb": Accelerator(
-        kind="A100.*40GB", platform="gpu", memory=40 * GIB, flops=312e12, per_host=8
-    ),
-    "h100": Accelerator(
-        kind="H100.*HBM3", platform="gpu", memory=79.6 * GIB, flops=989e12, per_host=8
-    ),
-    "h200": Accelerator(kind="H200$", platform="gpu", memory=140 * GIB, flops=989e12, per_host=8),
+    "v4": Accelerator("TPU v4$", "tpu", memory=32 * GIB, flops=275e12, per_host=4, cores=2),
+    "v5e": Accelerator("TPU v5( lite|e)", "tpu", memory=16 * GIB, flops=197e12, per_host=4),
+    "v5p": Accelerator("TPU v5p?$", "tpu", memory=95 * GIB, flops=459e12, per_host=4, cores=2),
+    "v6e": Accelerator("TPU v6( lite|e)", "tpu", memory=32 * GIB, flops=918e12, per_host=4),
+    "a100": Accelerator("A100.*80GB", "gpu", memory=80 * GIB, flops=312e12, per_host=8),
+    "a100-40gb": Accelerator("A100.*40GB", "gpu", memory=40 * GIB, flops=312e12, per_host=8),
+    "h100": Accelerator("H100.*HBM3", "gpu", memory=79.6 * GIB, flops=989e12, per_host=8),
+    "h200": Accelerator("H200$", "gpu", memory=140 * GIB, flops=989e12, per_host=8),
 }
 _ALIASES = {"v5litepod": "v5e", "a100-80gb": "a100"}
 

@@ -40,10 +40,8 @@ def with_situation_tokens(model: Model, wanted: Sequence[str] = SITUATION_TOKENS
     tokenizer.add_tokens([AddedToken(marker, normalized=False) for marker in markers])
     spellings = {tokenizer.convert_tokens_to_ids(m): model.chat.encode(m) for m in markers}
     spec = model.spec.changed(vocab_size=max(model.spec.config.vocab_size, len(tokenizer)))
-    params, chat = (
-        with_room(model.params, spec.config),
-        ChatFormat(tokenizer, model.chat.stop_ids),
-    )
+    params = with_room(model.params, spec.config)
+    chat = ChatFormat(tokenizer, model.chat.stop_ids)
     model = dataclasses.replace(model, spec=spec, params=params, chat=chat)
     return (with_own_rows if spec.config.adapter else _with_rows)(model, spellings)
 

@@ -70,9 +70,7 @@ class RpoLoss:
         return LossSums(sums["dpo"] + self.alpha * sums["nll"], real.sum(), sums)
 
 
-def rpo_loss(*, beta: float = 0.5, alpha: float = 1.0, length_normalise: bool = True) -> Loss:
-    """The loss of `RpoLoss` for pairs. With `alpha=0` it is DPO."""
-    return RpoLoss(beta=beta, alpha=alpha, length_normalise=length_normalise)
+rpo_loss = RpoLoss  # The public name, beside `sft_loss`.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

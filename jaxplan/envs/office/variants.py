@@ -37,11 +37,8 @@ def descriptions_with(notes: Iterable[Note]) -> dict[str, str]:
 def documented_variant(rng: random.Random) -> Variant:
     """Draws an office with notes on its quirks. Where one is wrong or missing, an error tells."""
     quirks = {tool: random_quirk(tool, rng) for tool in JOBS}
-    share, described, workflow = (
-        rng.choice((0.3, 0.9, 1.0)),
-        _wrong_notes(quirks, rng),
-        list[Note](),
-    )
+    share = rng.choice((0.3, 0.9, 1.0))
+    described, workflow = _wrong_notes(quirks, rng), list[Note]()
     orderings, formats = (rng.choice((0, 0, _IN_THE_WORKFLOW, 1)), rng.choice((0, 0, 0, 0, 0.7)))
     for note in (note for tool, quirk in quirks.items() for note in quirk.notes(tool, rng)):
         if note.topic == AFTERWARDS or rng.random() < share:

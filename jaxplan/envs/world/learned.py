@@ -5,12 +5,7 @@ import random
 from collections.abc import Iterator, Sequence
 
 from jaxplan.core import decoration, replies, turns
-from jaxplan.core.errors import (
-    ContextOverflowError,
-    JaxplanError,
-    NoReplyError,
-    ServiceError,
-)
+from jaxplan.core.errors import ContextOverflowError, JaxplanError, NoReplyError, ServiceError
 from jaxplan.core.protocols import Environment, LanguageModel, Query, Sampling
 from jaxplan.core.records import Conversation, Message, Outcome
 

@@ -18,6 +18,7 @@ from jaxplan.core.errors import (
     ServiceError,
 )
 from jaxplan.core.terminal import printable
+from jaxplan.core.tools import as_text
 from jaxplan.inference.remote.config import ClientConfig, ServerConfig
 
 Json = dict[str, Any]
@@ -129,7 +130,7 @@ class Connection:
 
     def quote(self, content: Any) -> str:
         """What a server sent, fit for an error message."""
-        text = self.without_key(_as_text(content))
+        text = self.without_key(as_text(content))
         if self._key:
             text = re.sub(rf"(?<!\w){re.escape(self._key)}(?!\w)", "[key]", text)
         return printable(_MASKED_KEY.sub("[key]", " ".join(text.split())[:400]))
@@ -148,7 +149,7 @@ class Connection:
                 status,
                 words,
             )
-        if status in (400, 403, 422, 451) and _FILTERED.search(_as_text(content)):
+        if status in (400, 403, 422, 451) and _FILTERED.search(as_text(content)):
             return FilteredError(f"{self.url} filtered a request ({words}).")
         if status in (401, 403) or _BAD_KEY.search(words):
             held = "holds a key that it refuses" if self._key else "is not set"
@@ -158,7 +159,7 @@ class Connection:
                 401,
                 words,
             )
-        if status != 404 and _TOO_LONG.search(_as_text(content)):
+        if status != 404 and _TOO_LONG.search(as_text(content)):
             return ContextOverflowError(words)
         fix = f" Check that the URL ends in /v1, and {self.section}.model." * (status in (404, 405))
         message = f"{self.url} refused a request with HTTP {status} ({words}).{fix}"
@@ -217,10 +218,6 @@ def _parsed(text: str) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError):
         return text
-
-
-def _as_text(content: Any) -> str:
-    return content if isinstance(content, str) else json.dumps(content)
 
 
 def _message(content: Any) -> Any:

@@ -4,8 +4,9 @@ import array
 import pickle
 import tempfile
 import weakref
-import zlib
 from typing import Generic, TypeVar
+
+import zstandard
 
 from jaxplan.core import files
 
@@ -27,11 +28,12 @@ class Spool(Generic[Item]):
     def append(self, item: Item) -> None:
         with files.naming_a_full_disk(f"tokenised examples in {self._folder}"):
             self._file.seek(self._offsets[-1])
-            self._file.write(zlib.compress(pickle.dumps(item), 1))
+            # Unlike zlib, it sees that the sequences of a long chat repeat each other.
+            self._file.write(zstandard.compress(pickle.dumps(item), 1))
             self._file.flush()
         self._offsets.append(self._file.tell())
 
     def __getitem__(self, index: int) -> Item:
         start, end = self._offsets[index : index + 2]
         self._file.seek(start)
-        return pickle.loads(zlib.decompress(self._file.read(end - start)))
+        return pickle.loads(zstandard.decompress(self._file.read(end - start)))

@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
+# pip compiles nothing, so without Python's cache each process would compile JAX's source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: quickstart install install-tests test test-slow lint format
 
 quickstart: install

@@ -103,7 +103,7 @@ def test_running_out_of_device_memory_is_one_line(folder, tmp_path, monkeypatch,
 def test_changed_data_does_not_resume(folder, capsys):
     write_rows(folder / "fewer.jsonl", [Conversation(TALKS[0]).to_json()])
     assert main(sft_command(folder, folder / "sft", "fewer.jsonl")) == 2
-    assert "data.examples: was" in capsys.readouterr().err
+    assert "data.examples: its content has changed" in capsys.readouterr().err
 
 
 def test_a_workdir_without_the_optional_keys_opens_and_resumes(folder, tmp_path, capsys):

@@ -38,7 +38,7 @@ def check_run(workdir, method):
 def test_a_method_runs_on_a_local_model(tmp_path, monkeypatch, model, method):
     roomy = dataclasses.replace(model, network=model.network.changed(context=2048))
     monkeypatch.setattr(models, "open_engine", lambda *_: Engine(roomy, slots=2))
-    monkeypatch.setattr(models, "fingerprints", lambda location, role: {role: location})
+    monkeypatch.setattr(models, "fingerprints", lambda location, role="model": {role: location})
     assert evaluate(tmp_path, method, "--model", "random") == 0
     check_run(tmp_path, method)
 
@@ -73,8 +73,9 @@ def test_what_the_server_cannot_do_fails_before_any_workdir(
     monkeypatch.setenv("JAXPLAN_TEST_WRONG_KEY", "not-the-key")
     storage.save_states(knowledge := epath.Path(tmp_path / "knowledge"), [Transition(*"abc")])
     storage.save_settings(knowledge, retrieved=1, gamma=None)
-    how = flags(endpoint={"key_variable": KEY_VARIABLE}, eval={"knowledge": knowledge})
-    command = ["--endpoint", llama_server, *how, f"--config.{change}"]
-    assert evaluate(tmp_path / "run", method, *command) == 2
+    command = ["eval", "--method", method, "--workdir", str(tmp_path / "run"), *WHERE[:4]]
+    command += ["--endpoint", llama_server, *flags(endpoint={"key_variable": KEY_VARIABLE})]
+    command += flags(eval={"knowledge": knowledge}) if method == "wkm" else []
+    assert main([*command, f"--config.{change}"]) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "run").exists()

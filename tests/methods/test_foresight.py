@@ -6,7 +6,7 @@ import pytest
 
 from jaxplan import AgentSetup, Completion, InputError, Message
 from jaxplan.core import simulations, tally, turns
-from jaxplan.core.errors import ContextOverflowError
+from jaxplan.core.errors import ContextOverflowError, JaxplanError
 from jaxplan.core.protocols import Query
 from jaxplan.methods.foresight import prompts, training_data
 from jaxplan.methods.foresight.agent import foresight_agent
@@ -207,7 +207,7 @@ class Liar:
     ("texts", "world", "cause"),
     [
         ([turn(FALLS)], None, "no_call"),
-        (["[Simulation] up", turn(FALLS)], Broken(OSError()), "world_model"),
+        (["[Simulation] up", turn(FALLS)], Broken(JaxplanError("no answer")), "world_model"),
         ([f"[Simulation] {FALLS}", turn(FALLS)], Liar(), "world_model"),
         (["[Simulation] somewhere", turn(FALLS)], None, "query"),
         (["[Simulation] up", turn(FALLS)], None, "query"),

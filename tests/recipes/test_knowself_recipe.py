@@ -134,7 +134,7 @@ def test_the_stored_agent_plays_as_it_did_in_the_recipe(workdir, tmp_path, capsy
     assert files.read_jsonl(tmp_path / "episodes/knowself.jsonl") == stored
     other = str(workdir / "checkpoints/knowself_sft")
     assert main(["eval", "--model", other, "--method", "knowself", *where, *flags]) == 2
-    assert "data.model: was" in capsys.readouterr().err
+    assert "data.model: its content has changed" in capsys.readouterr().err
 
 
 def test_the_lens_command_measures_again_what_the_recipe_stored(workdir, capsys):
@@ -232,7 +232,7 @@ def test_the_llm_driven_form_runs_from_a_stored_model_with_lora_and_two_rounds(
     monkeypatch.setattr(Checkpoint, "read", read)
     with chat_server(teacher) as url:
         config = (
-            SMALL
+            {key: value for key, value in SMALL.items() if not key.startswith("tiny.")}
             | roles
             | start
             | {"teacher.url": url, "knowself.max_rules": 2, "knowself.control": True}

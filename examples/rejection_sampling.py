@@ -17,10 +17,10 @@ class Options(jaxplan.Section):
     """The temperature that the agent samples its turns at."""
 
 
-def sampling_agent(setup: jaxplan.AgentSetup):
+def sampling_agent(setup: jaxplan.AgentSetup) -> jaxplan.Agent:
     temperature = setup.options_as(Options).temperature
 
-    async def act(history) -> jaxplan.Turn:
+    async def act(history: jaxplan.History) -> jaxplan.Turn:
         seed = zlib.crc32(str(history).encode()) >> 1  # The same history draws the same turn.
         sampling = jaxplan.Sampling(max_tokens=setup.max_tokens, temperature=temperature, seed=seed)
         return jaxplan.Turn((await setup.model.generate(history, sampling)).text)

@@ -96,7 +96,7 @@ def test_skipping_batches_gives_those_that_would_have_followed(skip):
 
 def test_a_file_is_tokenised_without_holding_it_in_memory(model, tmp_path, monkeypatch):
     monkeypatch.setattr("jaxplan.data.disk_list._BYTES_IN_MEMORY", 1000)
-    monkeypatch.setattr("jaxplan.core.memo._GENERATION_CHARACTERS", 1000)
+    monkeypatch.setattr("jaxplan.core.chat._CACHED_TOKENS", 1000)
     monkeypatch.setattr("jaxplan.core.rows._BLOCK", 1000)
     talks = [Conversation(chat(" mug" * 2000, f"box {n}")) for n in range(300)]
     path = write_rows(tmp_path / "talks", [talk.to_json() for talk in talks])

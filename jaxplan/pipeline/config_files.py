@@ -1,6 +1,7 @@
 """Config files, which are ml_collections files, and the list of the built-in recipes."""
 
 import pathlib
+import re
 import runpy
 import tomllib
 from typing import Any
@@ -45,6 +46,11 @@ def called_in(path: pathlib.Path, function: str, *arguments: Any) -> Any:
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except Exception as error:
+        if key := re.search(r'Key "(\w+)" does not exist and cannot be added', str(error)):
+            # ml_collections names the nearest key only after a dump of the whole section.
+            nearest = re.search(r'Did you mean "(\w+)"', str(error))
+            advice = f" Did you mean {nearest[1]!r}?" if nearest else ""
+            raise InputError(f"{path}: Unknown config key {key[1]!r}.{advice}") from None
         raise InputError(f"{path} must define a working {function}(): {error!r}") from None
 
 

@@ -14,7 +14,7 @@ from jaxplan.agents.setup import AgentSetup, MakeAgent
 from jaxplan.analysis.columns import Column
 from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import Agent, LanguageModel, MakeEnvironment
-from jaxplan.data.examples import Examples
+from jaxplan.data.examples import Example, Examples
 from jaxplan.envs import environment_maker
 from jaxplan.inference.engine import Engine
 from jaxplan.model.loading import with_lora
@@ -144,6 +144,11 @@ class Recipe(abc.ABC):
         **options: Any,
     ) -> None:
         """Trains that stage's checkpoint, by SFT or on pairs by RPO, and resumes if it can."""
+        if not all(isinstance(first, Example) for first in examples[:1]):
+            raise InputError("fit takes what `self.examples(model, name)` returns as its examples.")
+        if not isinstance(settings, StageTrainConfig | None):
+            kind = type(settings).__name__
+            raise InputError(f"The settings of fit must be a jaxplan.StageTrainConfig, not {kind}.")
         self._resident = {stage: self.trainer.fit(stage, model, examples, settings, **options)}
 
     def release_models(self) -> None:
@@ -182,8 +187,9 @@ class Recipe(abc.ABC):
         record_run(self.workdir, run, agent, make_env, tasks, self.config.eval, details)
 
     def tokens(self, stages: Iterable[str]) -> int:
-        """The tokens that those stages trained on."""
-        return sum(int(MetricsLog(self.workdir.path, s).total("tokens")) for s in set(stages))
+        """The tokens that those stages, or that one stage, trained on."""
+        names = {stages} if isinstance(stages, str) else set(stages)
+        return sum(int(MetricsLog(self.workdir.path, name).total("tokens")) for name in names)
 
     def _all_stages(self) -> list[Stage]:
         return self.stages()

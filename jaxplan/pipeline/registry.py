@@ -34,6 +34,11 @@ class Method:
     recipes: Mapping[str, type[Recipe]] = dataclasses.field(default_factory=dict)
     columns: Sequence[Column] = ()
 
+    def __post_init__(self) -> None:
+        for name, spec in self.agents.items():
+            if not isinstance(spec, AgentSpec):
+                raise InputError(f"Give the agent {name} as jaxplan.AgentSpec(function, Options).")
+
 
 class Registry:
     """Finds methods by name. Each of the built-in `packages` has a `METHOD`."""

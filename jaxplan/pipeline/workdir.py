@@ -95,6 +95,11 @@ class Workdir:
         return self.path / "checkpoints" / name
 
     def data(self, name: str) -> epath.Path:
+        if not isinstance(name, str):
+            raise InputError(
+                f"Give the name of a data set, not a {type(name).__name__}. Store rows under a "
+                "name with `workdir.write_data(name, rows)`."
+            )
         return self.path / "data" / f"{name}.jsonl"
 
     def read_data(self, name: str) -> list[dict[str, Any]]:

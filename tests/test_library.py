@@ -258,6 +258,12 @@ def stepped(model, loss, batch, optimizer=SGD):
         (lambda m: jaxplan.with_lora(m, {"rank": 2, "targets": "query"}), "must be a list"),
         (lambda m: stepped(m, jaxplan.sft_loss, None, optax.adam(1)), "own model and optimizer"),
         (lambda m: stepped(m, lambda x, _: x.sum(), jaxplan.make_batch(m, ROWS)), "LossSums"),
+        (
+            lambda m: stepped(
+                m, lambda x, _: jaxplan.LossSums(x, 1, {}), jaxplan.make_batch(m, ROWS)
+            ),
+            "one number as its loss",
+        ),
         (lambda m: jaxplan.generate(m, [[Message("user", "go " * 600)]]), r"chats\[0\].*is 512"),
         (lambda m: jaxplan.save_model(m, "out", knowledge="none"), "must be a folder"),
         (lambda m: jaxplan.init_train_state(m, optax.adamw), "optax optimizer"),
@@ -295,6 +301,10 @@ def test_a_wrong_argument_is_an_error_with_its_cause(loaded, call, cause):
 def test_a_wrong_option_of_load_model_is_an_error_with_its_cause(folder, options, cause):
     with pytest.raises(InputError, match=cause):
         jaxplan.load_model(folder, **options)
+
+
+def test_a_model_prints_as_one_line(loaded):
+    assert re.fullmatch(r"<Model of [\d,]+ parameters: \d+ layers of width \d+>", repr(loaded))
 
 
 def test_the_manuals_loop_runs(folder, tmp_path, monkeypatch):

@@ -134,6 +134,11 @@ class Model:
     base: Reference | None = None
     origin: dict[str, Any] | None = None
 
+    def __repr__(self) -> str:
+        """A notebook prints this, so it leaves out the weights."""
+        config, count = self.spec.config, sum(leaf.size for leaf in jax.tree.leaves(self.params))
+        return f"<Model of {count:,} parameters: {config.layers} layers of width {config.width}>"
+
     @property
     def context(self) -> int:
         return self.spec.config.context

@@ -58,6 +58,11 @@ def summed_gradient(
     first = batch.micro_batch(0)
     if not isinstance(shapes := jax.eval_shape(loss, first.weights, first), LossSums):
         raise InputError("A loss must return jaxplan.LossSums(loss, divisor, metrics).")
+    for name, part in {"loss": shapes.loss, "divisor": shapes.divisor}.items():
+        if part.shape:
+            raise InputError(
+                f"A LossSums needs one number as its {name}, not {part.shape}. Sum it."
+            )
     zeros = jax.tree.map(jnp.zeros_like, (params, shapes))
     gradients, sums = jax.lax.fori_loop(0, batch.used, accumulate, zeros)
     return sums, gradients

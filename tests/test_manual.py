@@ -45,7 +45,7 @@ def anchors(page):
 
 @pytest.fixture(scope="module")
 def examples():
-    names = {"jaxplan": jaxplan}
+    names = {"jaxplan": jaxplan, "jnp": jnp}
     exec(python_block("guides/own-agent.md", "class Guess"), names)
     exec(python_block("reference/python.md", "def best_of_three"), names)
     exec(python_block("reference/python.md", "def hinge"), names)
@@ -75,6 +75,8 @@ def test_the_example_loss(examples):
     sums = examples["hinge"](jnp.zeros_like(rows.weights), rows)
     expected = sum(max(0, 1 + pair.reference[0] - pair.reference[1]) for pair in pairs)
     assert (float(sums.loss), int(sums.divisor)) == (pytest.approx(expected, rel=1e-5), 3)
+    sums = examples["focal"](jnp.full_like(rows.weights, jnp.log(0.5)), rows)
+    assert float(sums.loss / sums.divisor) == pytest.approx(0.5 * 0.693147, rel=1e-5)
 
 
 def test_the_example_config_file(tmp_path):

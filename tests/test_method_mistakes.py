@@ -7,6 +7,7 @@ from jaxplan.core import files
 from jaxplan.core.errors import InputError
 from jaxplan.pipeline.config_files import recipe_config
 from jaxplan.pipeline.workdir import Workdir
+from tests.helpers import recipe_of
 
 
 class Empty(jaxplan.Recipe):
@@ -50,3 +51,8 @@ def test_a_misspelt_key_in_a_config_file_gets_the_nearest(tmp_path, line):
     )
     with pytest.raises(InputError, match=r"config key 'task'\. Did you mean 'tasks'\?$"):
         recipe_config(str(path))
+
+
+def test_a_misspelt_option_of_an_agent_gets_the_nearest():
+    with pytest.raises(InputError, match=r"'knowledge_rat'.*'knowledge_rate'"):
+        recipe_of("quickstart", {}).setup(None, knowledge_rat=1)

@@ -12,7 +12,7 @@ from etils import epath
 
 from jaxplan.agents.setup import AgentSetup, MakeAgent
 from jaxplan.analysis.columns import Column
-from jaxplan.core.errors import InputError
+from jaxplan.core.errors import InputError, require_known
 from jaxplan.core.protocols import Agent, LanguageModel, MakeEnvironment
 from jaxplan.data.examples import Example, Examples
 from jaxplan.envs import environment_maker
@@ -164,6 +164,8 @@ class Recipe(abc.ABC):
         self, model: LanguageModel, knowledge_of: epath.PathLike | None = None, **options: Any
     ) -> AgentSetup:
         """What an agent is made from. Its knowledge is this workdir's, or `knowledge_of`'s."""
+        for name in options:
+            require_known("option of the method's agents:", name, self.config.agent.described())
         knowledge = agents.knowledge_for(knowledge_of or self.workdir.path, self.config.eval)
         setup = agents.setup_for(model, self.config, knowledge, self.teacher, self.make_env)
         return dataclasses.replace(setup, options={**setup.options, **options})

@@ -136,14 +136,22 @@ def test_the_recipe_gives_each_agent_as_many_tokens_and_each_mode_its_rate(train
     assert jaxplan.play(agent, PUDDLES, "test", config=config) == list(stored)
 
 
+def simulations_in(rollouts):
+    episodes = (jaxplan.Episode.from_json(row["episode"]) for row in rollouts)
+    return sum(len(step.simulations) for episode in episodes for step in episode.steps)
+
+
 @pytest.mark.slow
-def test_rl_at_a_high_price_stops_the_calls_and_resumes_as_if_never_stopped(
+def test_rl_at_a_high_price_lessens_the_calls_and_resumes_as_if_never_stopped(
     trained, tmp_path, monkeypatch
 ):
     config = SMALL | {"model.source": trained[0], "train.learning_rate": 3e-3, "rl.prices": "1"}
     config |= {"rl.rounds": 4, "rl.tasks": 4, "rl.group": 6, "rl.kl": 0.01, "rl.information": 0.01}
     start, priced = jaxplan.run("foresight_rl_tiny", tmp_path / "whole", config=config)
-    assert priced["simulations"] < start["simulations"]
+    # So few updates show in what it samples, and only on some CPUs in what it does greedily.
+    first, last = (files.read_jsonl(tmp_path / f"whole/data/rl/round_{n}.jsonl") for n in (1, 4))
+    assert simulations_in(last) < simulations_in(first)
+    assert priced["simulations"] <= start["simulations"]
     assert (tmp_path / "whole/plots/price.png").exists()
     assert undeclared_files(tmp_path / "whole") == []
 

@@ -113,7 +113,7 @@ def test_eto_runs_dpo_from_the_last_model_on_recorded_trajectories_and_keeps_its
             ]
         rows.append({"task": task, "steps": steps})
     how = {"expert.data": tmp_path / "data.jsonl", "eto.rounds": 2, "warm.steps": 12}
-    write_rows(tmp_path / "data.jsonl", [rows[0] | {"task": "3 any mug"}, *rows[1:]])
+    write_rows(tmp_path / "data.jsonl", [rows[0] | {"task": "9 any mug"}, *rows[1:]])
     with pytest.raises(jaxplan.InputError, match=r"line 1: .* must name a training task"):
         run("eto_tiny", tmp_path / "run", **how)
     write_rows(tmp_path / "data.jsonl", rows)

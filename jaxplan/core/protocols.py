@@ -93,6 +93,13 @@ class Environment(abc.ABC):
         """A task's type as far as its opening observation tells, so that an agent may know it."""
         return ANY_TYPE
 
+    def knowledge(self) -> Mapping[str, str] | None:
+        """The knowledge base of the task that was last reset, as texts by their titles.
+
+        An agent may look entries up in it, and is never shown it whole.
+        """
+        return None
+
     def action_knowledge(self) -> ActionKnowledge:
         """For each shown type, the actions and which may follow which."""
         return {}

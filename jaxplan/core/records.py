@@ -156,6 +156,9 @@ class Advice:
 
     `cue` and `remedy` give the reason with no particular object or place in it, so that
     "When <cue>, <remedy>." reads as a rule. `alternatives` are as good as `action`.
+
+    `query` is what to look up in a knowledge base for this move. It is None if no lookup may come
+    before the move, as when the expert is following a belief that a lookup would correct.
     """
 
     thought: str
@@ -163,6 +166,7 @@ class Advice:
     cue: str
     remedy: str
     alternatives: tuple[str, ...] = ()
+    query: str | None = ""
 
     def accepts(self, action: str | None) -> bool:
         return action == self.action or action in self.alternatives

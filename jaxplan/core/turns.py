@@ -73,8 +73,9 @@ def verb(action: str | None) -> str:
     return first_word(action or "").lower()
 
 
-def knowledge_opening(text: str) -> str:
-    return f"{KNOWLEDGE}{KNOWLEDGE_OPEN}{text}{KNOWLEDGE_CLOSE}"
+def knowledge_opening(text: str, query: str = "") -> str:
+    """A query follows a space, so that its words have the tokens that they have elsewhere."""
+    return f"{KNOWLEDGE}{f' {query}' if query else ''}{KNOWLEDGE_OPEN}{text}{KNOWLEDGE_CLOSE}"
 
 
 def reflection(text: str) -> str:

@@ -28,6 +28,7 @@ class Wrapper(Environment):
     task_type = _passed_on("task_type")
     shown_type = _passed_on("shown_type")
     action_knowledge = _passed_on("action_knowledge")
+    knowledge = _passed_on("knowledge")
     agent_view = _passed_on("agent_view")
     parse_action = _passed_on("parse_action")
     admissible_actions = _passed_on("admissible_actions")

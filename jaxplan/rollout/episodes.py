@@ -110,6 +110,8 @@ async def _attempt(
         seen = await view(await seat.call("reset", lambda: env.reset(task)))
         instruction = await seat.call("instruction", lambda: well_formed(env.instruction()))
         history = turns.opening(instruction, seen)
+        if with_knowledge := getattr(agent, "with_knowledge", None):  # It looks things up.
+            agent = with_knowledge(await seat.call("knowledge", lambda: env.knowledge()))
         world = env if isinstance(env, Simulating) else None  # Too slow to ask at each step.
         for _ in range(max_steps or env.max_steps):
             said, help, consultations = await _turn(agent, world, history)

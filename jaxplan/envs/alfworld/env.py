@@ -8,7 +8,7 @@ import hashlib
 import random
 import re
 from collections.abc import Hashable, Sequence
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 from jaxplan.core import files, turns
 from jaxplan.core.action_knowledge import ActionKnowledge
@@ -119,13 +119,16 @@ class _HouseholdTasks(Environment):
 
     def expert(self, learned_from: "_HouseholdTasks | None" = None) -> Expert:
         """Makes an expert that knows where things usually are in `train`: ours, or another's."""
-        return AlfWorldExpert(
+        return self._new_expert(
             goal=self._world.game.goal,
             grammar=self._world.game.grammar,
             habits=_habits((learned_from or self).games),
             transcript=self._transcript,
             in_reach=self._world.in_reach,
         )
+
+    def _new_expert(self, **arguments: Any) -> Expert:
+        return AlfWorldExpert(**arguments)
 
     def _game(self, task: str) -> Game:
         made_up = task.startswith(PRACTICE)

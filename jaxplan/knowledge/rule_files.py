@@ -65,6 +65,8 @@ def _listed(rule: Any, where: str) -> dict[str, Any]:
                 listed = rule.get(key, [])
                 if not (isinstance(listed, list) and all(isinstance(s, str) for s in listed)):
                     raise InputError(f'{where}: "{key}" must be a list of texts.')
+            if not isinstance(rule.get("title", ""), str):
+                raise InputError(f'{where}: "title" must be text.')
             return rule | {"text": turns.without_markers(text), "kind": _kind(rule.get("kind"))}
         case str(text) if text.strip():
             return {"text": turns.without_markers(text)}

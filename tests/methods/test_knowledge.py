@@ -11,7 +11,7 @@ from jaxplan.envs.alfworld.memory import NAMES
 from jaxplan.methods.knowself.knowledge import load_selector, save_knowledge
 from jaxplan.methods.knowself.probe import Probe, rethink_by_resampling
 from jaxplan.methods.knowself.rules import Rule, build_rules, load_rules, save_rules
-from jaxplan.methods.knowself.selectors import Bm25Selector, LlmSelector
+from jaxplan.methods.knowself.selectors import LlmSelector, SearchSelector
 from jaxplan.methods.knowself.writers import InducedWriter, LlmWriter
 from jaxplan.rollout.demonstrate import DemonstrationSpec
 from tests.helpers import Scripted, chat
@@ -101,7 +101,7 @@ def test_an_llm_selector_sees_the_right_action_only_while_data_is_made(failure):
 
 def test_bm25_selects_by_the_last_exchange():
     history = chat("you hold a thing", "Action: go", "The box is closed.")
-    assert asyncio.run(Bm25Selector(RULES).select(history)) == RULES[0]
+    assert asyncio.run(SearchSelector(RULES).select(history)) == RULES[0]
 
 
 def test_a_stored_trained_selector_picks_the_right_rule_in_new_households(episodes, tmp_path):

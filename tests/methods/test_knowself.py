@@ -9,7 +9,7 @@ from jaxplan.core.protocols import Completion
 from jaxplan.core.records import Message, Slip, Turn
 from jaxplan.envs.alfworld.env import Households
 from jaxplan.envs.alfworld.expert import AlfWorldExpert
-from jaxplan.methods.knowself.agent import knowself_agent
+from jaxplan.methods.knowself.agent import KnowSelfAgent
 from jaxplan.methods.knowself.awareness import self_assessment
 from jaxplan.methods.knowself.probe import RETHINKERS, Probe, ProbedEpisode
 from jaxplan.methods.knowself.rules import Rule
@@ -25,7 +25,7 @@ class OneRule:
     def __init__(self):
         self.labels = []
 
-    async def select(self, history, label=None):
+    async def select(self, history, label=None, query=""):
         self.labels.append(label)
         return Rule("When lost, look.")
 
@@ -223,14 +223,14 @@ def test_a_slow_pair_scores_the_first_attempt_on_both_sides_so_that_it_cancels(e
 )
 def test_the_agent_acts_or_reflects_with_no_rule(replies, turn):
     selector = OneRule()
-    agent = knowself_agent(Scripted(*replies), selector, max_tokens=9)
+    agent = KnowSelfAgent(Scripted(*replies), selector, max_tokens=9)
     assert asyncio.run(agent(chat("task"))) == turn
     assert selector.labels == []
 
 
 def test_the_agent_is_given_a_rule_that_it_did_not_write_by_a_selector_that_sees_no_answer():
     model, selector = Scripted("[Knowledge]<knowledge>my own rule", "\nAction: look"), OneRule()
-    turn = asyncio.run(knowself_agent(model, selector, max_tokens=9)(chat("task")))
+    turn = asyncio.run(KnowSelfAgent(model, selector, max_tokens=9)(chat("task")))
     opening = "[Knowledge]<knowledge>When lost, look.</knowledge>"
     assert turn == Turn(f"{opening}\nAction: look", [Help("knowledge", answer="When lost, look.")])
     assert model.prompts[1] == list(chat("task", opening))
@@ -243,7 +243,7 @@ def test_a_thinking_agent_asks_for_a_rule_only_in_its_answer():
         "<think>I am lost.</think>\n[Knowledge]<knowledge>my own rule",
         "\nAction: look\nHuman: Well done.",
     )
-    agent = knowself_agent(model, OneRule(), max_tokens=9)
+    agent = KnowSelfAgent(model, OneRule(), max_tokens=9)
     fast, helped = (asyncio.run(agent(chat("task"))) for _ in range(2))
     opening = "[Knowledge]<knowledge>When lost, look.</knowledge>"
     assert (fast.help, helped.help) == ((), (Help("knowledge", answer="When lost, look."),))

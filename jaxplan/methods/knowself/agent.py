@@ -1,17 +1,20 @@
-"""KnowSelf at test time: the model's own tokens say whether to act, reflect or ask for a rule."""
+"""KnowSelf at test time: the model's tokens say whether to act, reflect or ask for knowledge."""
 
 import dataclasses
-from collections.abc import Callable
+import math
+from collections.abc import Mapping
+from typing import Self
 
-from jaxplan import Agent, AgentSetup, Help, History, InputError, LanguageModel, Sampling, Turn
+from jaxplan import AgentSetup, Help, History, InputError, LanguageModel, Sampling, Turn
 from jaxplan.agents.plain import next_turn
 from jaxplan.core import turns
 from jaxplan.core.config import Section, Share
 from jaxplan.core.replies import ParsedReply
 from jaxplan.methods.knowself.knowledge import load_selector, selector_name
-from jaxplan.methods.knowself.selectors import Selector
+from jaxplan.methods.knowself.selectors import Selector, WrongSelector, for_task
 
 NEVER = -1e9
+_QUERY_WORDS = 16
 
 
 class KnowSelfOptions(Section):
@@ -19,31 +22,73 @@ class KnowSelfOptions(Section):
     """A bias on the logit of `[Knowledge]` as a turn opens. -100 never asks, and 100 always."""
     knowledge_rate: Share | None = None
     """The chance that a step is made to ask for a rule. The other steps are barred from it."""
+    min_confidence: Share | None = None
+    """Asks just when the turn that it would write without help is less likely than this."""
+    wrong_entry: bool = False
+    """Answers each query with another entry than the selector's, as a control."""
 
 
-def knowself_agent(
-    model: LanguageModel,
-    selector: Selector,
-    *,
-    max_tokens: int,
-    bias: Callable[[History], float] = lambda _: 0.0,
-) -> Agent:
-    """Makes the agent that asks for a rule when it chooses. `bias` is added to that logit."""
-    # Stopping where a rule would start means that the model never writes one itself.
-    sampling = Sampling(max_tokens=max_tokens, stop=(turns.STOP, turns.KNOWLEDGE_OPEN))
+@dataclasses.dataclass(frozen=True)
+class KnowSelfAgent:
+    """Asks by opening its turn with `[Knowledge]` and a query, which may be empty."""
 
-    async def act(history: History) -> Turn:
-        opening_bias = (turns.KNOWLEDGE, amount) if (amount := bias(history)) else None
-        first = dataclasses.replace(sampling, opening_bias=opening_bias)
-        said = await next_turn(model, history, first)
-        if not said.text.lstrip("*`").startswith(turns.KNOWLEDGE):
+    model: LanguageModel
+    selector: Selector
+    _: dataclasses.KW_ONLY
+    max_tokens: int
+    options: KnowSelfOptions = dataclasses.field(default_factory=KnowSelfOptions)
+    temperature: float = 0.0
+
+    def with_knowledge(self, entries: Mapping[str, str] | None) -> Self:
+        return dataclasses.replace(self, selector=for_task(self.selector, entries))
+
+    async def __call__(self, history: History) -> Turn:
+        options = self.options
+        if options.min_confidence is not None:
+            alone = await self.alone(history)
+            is_sure = await confidence(self.model, history, alone.text) >= options.min_confidence
+            return alone if is_sure else await self._turn(history, -NEVER)
+        if options.knowledge_rate is not None:
+            asks = turns.is_drawn(history, options.knowledge_rate)
+            return await self._turn(history, -NEVER if asks else NEVER)
+        return await self._turn(history, options.knowledge_bias)
+
+    async def alone(self, history: History, draw: int = 0) -> Turn:
+        """Its turn when it may not ask. `draw` 0 is its usual one, and the others are samples."""
+        agent = dataclasses.replace(self, temperature=1.0) if draw else self
+        return await agent._turn(history, NEVER, draw)
+
+    async def look_up(self, history: History, query: str, reasoning: str = "") -> Turn:
+        """Its turn once it has asked with this query."""
+        selector = WrongSelector(self.selector) if self.options.wrong_entry else self.selector
+        entry = (await selector.select(history, query=query)).text
+        opening = ParsedReply(turns.knowledge_opening(entry, query), reasoning)
+        said = await next_turn(self.model, history, self._sampling(history), opening)
+        return Turn(str(said), [Help("knowledge", query, entry)])
+
+    async def _turn(self, history: History, bias: float, draw: int = 0) -> Turn:
+        opening_bias = (turns.KNOWLEDGE, bias) if bias else None
+        sampling = dataclasses.replace(self._sampling(history, draw), opening_bias=opening_bias)
+        said = await next_turn(self.model, history, sampling)
+        before, asks, rest = said.text.partition(turns.KNOWLEDGE)
+        if not asks or before.strip("*`"):
             return without_a_rule(said)
-        rule = (await selector.select(history)).text
-        opening = ParsedReply(turns.knowledge_opening(rule), said.reasoning)
-        said = await next_turn(model, history, sampling, opening)
-        return Turn(str(said), [Help("knowledge", answer=rule)])
+        words = turns.without_markers(rest.partition("\n")[0]).strip("*` ").split()
+        return await self.look_up(history, " ".join(words[:_QUERY_WORDS]), said.reasoning)
 
-    return act
+    def _sampling(self, history: History, draw: int = 0) -> Sampling:
+        return Sampling(
+            max_tokens=self.max_tokens,
+            temperature=self.temperature,
+            seed=turns.seed_of(history) + draw if self.temperature else 0,
+            stop=(turns.STOP, turns.KNOWLEDGE_OPEN),  # So the model never writes an entry itself.
+        )
+
+
+async def confidence(model: LanguageModel, history: History, turn: str) -> float:
+    """The probability of a turn, given that the model does not ask."""
+    whole, asking = await model.score(history, [turn, turns.KNOWLEDGE])
+    return min(1.0, math.exp(whole) / max(-math.expm1(asking), 1e-6))
 
 
 def without_a_rule(said: ParsedReply) -> Turn:
@@ -53,16 +98,9 @@ def without_a_rule(said: ParsedReply) -> Turn:
     return Turn(str(said), [Help("reflection", first_try + asks, thought)] if asks else [])
 
 
-def stored_agent(setup: AgentSetup) -> Agent:
-    options = setup.options_as(KnowSelfOptions)
-
-    def bias(history: History) -> float:
-        if options.knowledge_rate is None:
-            return options.knowledge_bias
-        return -NEVER if turns.is_drawn(history, options.knowledge_rate) else NEVER
-
-    selector = stored_selector(setup)
-    return knowself_agent(setup.model, selector, max_tokens=setup.max_tokens, bias=bias)
+def stored_agent(setup: AgentSetup) -> KnowSelfAgent:
+    selector, options = stored_selector(setup), setup.options_as(KnowSelfOptions)
+    return KnowSelfAgent(setup.model, selector, max_tokens=setup.max_tokens, options=options)
 
 
 def selector_used(setup: AgentSetup) -> dict[str, str]:

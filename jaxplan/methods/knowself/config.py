@@ -1,18 +1,31 @@
 """The config of the KnowSelf recipe. The defaults are the paper's."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from ml_collections import ConfigDict
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from jaxplan import AgentConfig, Section, Share, StageTrainConfig
 from jaxplan.methods.prompting import PromptingOptions
+from jaxplan.model.encoder import DEFAULT_ENCODER
 from jaxplan.pipeline.agent_config import WarmStartExpertConfig
-from jaxplan.pipeline.config import Footprint
+from jaxplan.pipeline.config import Footprint, Idle
 from jaxplan.pipeline.sections import ON_PAIRS
 
 
 class KnowSelfSection(Section):
+    labels: Literal["auto", "expert", "outcome"] = "expert"
+    """A step needs help if the agent misses the expert's action, or if an entry improves the
+    episode's outcome. `auto` goes by the outcome if the knowledge is the environment's."""
+    reading_share: Share = 0.5
+    """For labels by outcome: the share of new queries that the warm start's episodes look up."""
+    branches: PositiveInt = 4
+    """For labels by outcome: the most branches without help that are tried from a step."""
+    price: NonNegativeFloat = 0.05
+    """For labels by outcome: the reward that a lookup must gain to be worth asking for."""
+    fresh_share: Share = 0.4
+    """For labels by outcome: the share of the probe's tasks that are kept for stage 2's pairs."""
     rethink: Literal["llm", "resample"] = "llm"
     """A second try comes after the agent is told that it was wrong, or is just another sample."""
     second_tries: NonNegativeInt = 1
@@ -25,16 +38,19 @@ class KnowSelfSection(Section):
     """The share of wrong tries that are played and not labelled, so that a recovery follows."""
     passes: PositiveInt = 1
     """The episodes that are probed for each task."""
-    writer: Literal["llm", "induced"] = "llm"
-    """The teacher writes the rules, or they are induced from the expert's reasons."""
+    writer: Literal["llm", "induced", "environment"] = "llm"
+    """The teacher writes the rules, or they are induced from the expert's reasons. `environment`
+    takes each task's own knowledge base, and induces rules only if the environment has none."""
     cases_per_type: PositiveInt = 6
     """The failures that rules are written from, for each type of task."""
     max_rules: PositiveInt = 24
     """Rules are merged until there are no more than this."""
     rules: str | None = None
     """A file of rules to use, so that none are written. The selector can't then be `trained`."""
-    selector: Literal["llm", "trained", "bm25", "tool", "random"] = "llm"
+    selector: Literal["llm", "trained", "bm25", "embedding", "tool", "random"] = "llm"
     """What picks the rule for a step."""
+    encoder: str = DEFAULT_ENCODER
+    """For the selector `embedding`: a BERT model of sentence-transformers, by Hub id or folder."""
     experts_notes: bool = False
     """In training, takes a step's rule from its own task's expert, for tasks whose tools differ."""
     help: Literal["both", "knowledge", "reflection", "none", "always"] = "both"
@@ -51,15 +67,26 @@ class KnowSelfSection(Section):
     """The tasks that one round collects pairs on, if not all. Rounds take the tasks in turn."""
     base: bool = True
     """Adds the run `base`: plain SFT on the expert's episodes, for as many tokens."""
+    base_practice: bool = True
+    """If false, `base` learns from all the real tasks and no practice task. That suits it better
+    where a practice task's facts are made up, since it can't look them up."""
     control: bool = False
     """Adds the run `control`: SFT on KnowSelf's own episodes, with no situation tokens."""
+    always_control: bool = False
+    """Adds the run `always`: an agent that is trained to ask at every step, and does."""
+    confidence_control: bool = False
+    """Adds the run `confidence`: the final agent, made to ask as often but just when unsure."""
+    wrong_control: bool = False
+    """Adds the run `wrong`: the final agent, given another entry than the one that it asked for."""
     random_control: bool = False
     """Adds the run `random`: the final agent, made to ask at random as often as it chose to."""
 
 
 class LensSection(Section):
     episodes: PositiveInt = 140
-    """The tasks of the first test split that the lens is measured on."""
+    """How many held-out tasks the lens is measured on, and the run `confidence` is set on."""
+    split: str | None = None
+    """The split of those tasks, if not the first of `eval.splits`."""
     awareness: bool = False
     """Adds the stage `awareness`, which asks whether seeking help foretells a wrong action."""
 
@@ -76,6 +103,16 @@ class KnowSelfConfig(AgentConfig):
     def is_read(self, key: str) -> bool:
         is_for_prompts = key.removeprefix("agent.") in PromptingOptions.model_fields
         return super().is_read(key) and not is_for_prompts  # Those are `knowself_prompted`'s.
+
+    def idle(self) -> Iterator[Idle]:
+        if self.knowself.labels == "expert":
+            keys = tuple(
+                f"knowself.{k}" for k in ("reading_share", "branches", "price", "fresh_share")
+            )
+            yield keys, "steps are labelled by the expert. Set knowself.labels=outcome, or drop it."
+        if self.knowself.selector != "embedding":
+            yield ("knowself.encoder",), "knowself.selector is not `embedding`. Set it, or drop it."
+        yield from super().idle()
 
     def footprint(self) -> Footprint:
         return Footprint(plays_between_steps=self.knowself.rounds > 1)

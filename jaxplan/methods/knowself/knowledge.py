@@ -1,5 +1,9 @@
-"""A knowledge folder: `rules.json`, and `selector.json`, which says how to pick among them."""
+"""A knowledge folder: `selector.json` says how to pick a rule, and `rules.json` has the rules.
 
+A folder with no rules says so, and its agent looks things up in each task's own knowledge base.
+"""
+
+import functools
 from collections.abc import Sequence
 
 from etils import epath
@@ -7,6 +11,7 @@ from etils import epath
 from jaxplan import InputError, LanguageModel
 from jaxplan.core import files, turns
 from jaxplan.core.errors import require_known
+from jaxplan.knowledge.embeddings import embedding_index
 from jaxplan.knowledge.manual import MANUAL_FILE, manual_in
 from jaxplan.methods.knowself.probe import ProbedEpisode
 from jaxplan.methods.knowself.rules import Rule, load_rules, save_rules
@@ -14,10 +19,13 @@ from jaxplan.methods.knowself.selectors import (
     SELECTORS,
     UNTRAINED,
     LlmSelector,
+    PerTaskSelector,
+    SearchSelector,
     Selector,
     ToolSelector,
 )
 from jaxplan.methods.knowself.trained_selector import TrainedSelector
+from jaxplan.model.encoder import DEFAULT_ENCODER
 
 
 def save_knowledge(
@@ -27,12 +35,19 @@ def save_knowledge(
     *,
     selector: str,
     seed: int,
+    encoder: str = DEFAULT_ENCODER,
 ) -> None:
-    save_rules(folder / "rules.json", rules)
+    """With no `rules`, each task brings its own."""
+    if rules:
+        save_rules(folder / "rules.json", rules)
     if selector == "trained":
         cases = [case for episode in episodes for case in episode.cases()]
         TrainedSelector.fit(rules, cases, seed).save(folder / "selector.npz")
-    files.write_json(folder / "selector.json", {"selector": selector})
+    record: dict[str, object] = {"selector": selector} | ({} if rules else {"per_task": True})
+    if selector == "embedding":
+        is_folder = (path := files.absolute(encoder)).is_dir()
+        record["encoder"] = str(path) if is_folder else encoder
+    files.write_json(folder / "selector.json", record)
 
 
 def selector_name(knowledge: epath.Path, *, has_teacher: bool) -> str:
@@ -49,15 +64,30 @@ def selector_name(knowledge: epath.Path, *, has_teacher: bool) -> str:
 def load_selector(folder: epath.Path, teacher: LanguageModel | None) -> Selector:
     """Loads the rules of a knowledge folder or a file, with their selector."""
     folder = manual_in(folder)
+    name = selector_name(folder, has_teacher=teacher is not None)
+    stored = files.read_json(folder / "selector.json") if folder.is_dir() else {}
+    encoder = str(stored.get("encoder", DEFAULT_ENCODER))
+    if stored.get("per_task"):
+        return new_selector(name, None, teacher, encoder)
     rules = load_rules(folder / "rules.json" if folder.is_dir() else folder)
-    selector = selector_name(folder, has_teacher=teacher is not None)
-    if selector == "trained":
+    if name == "trained":
         return TrainedSelector.load(rules, folder / "selector.npz")
-    if selector in UNTRAINED:
-        return UNTRAINED[selector](rules)
-    if teacher is None:
-        raise InputError(f"The rules in {folder} are selected by an LLM. Set teacher.url.")
-    return LlmSelector(rules, teacher)
+    return new_selector(name, rules, teacher, encoder)
+
+
+def new_selector(
+    name: str, rules: Sequence[Rule] | None, teacher: LanguageModel | None, encoder: str
+) -> Selector:
+    """A selector that needs no training, on these rules or else on each task's own."""
+    if name in UNTRAINED:
+        make = UNTRAINED[name]
+    elif name == "embedding":
+        make = functools.partial(SearchSelector, make_index=embedding_index(encoder))
+    elif teacher:
+        make = functools.partial(LlmSelector, teacher=teacher)
+    else:
+        raise InputError("These rules are selected by an LLM. Set teacher.url.")
+    return PerTaskSelector(make) if rules is None else make(rules)
 
 
 def experts_notes(episode: ProbedEpisode) -> Selector:

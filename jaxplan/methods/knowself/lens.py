@@ -34,10 +34,13 @@ def labelled_steps(workdir: Workdir) -> list[lens.LabelledStep]:
 
 
 def steps_of(episodes: Iterable[ProbedEpisode]) -> list[lens.LabelledStep]:
-    """The labelled steps of episodes whose turns are marked with their situations."""
+    """The labelled steps of episodes whose turns are marked with their situations.
+
+    A fact counts only where it first comes up, since later the history holds it.
+    """
     steps = []
     for number, episode in enumerate(episodes):
-        for history, label in episode.cases():
+        for history, label in episode.new_cases():
             turn = episode.messages[label.index].content
             step = lens.LabelledStep(
                 history=history,

@@ -47,6 +47,14 @@ class ProbedEpisode:
     def cases(self) -> Iterator[Case]:
         return (Case(self.messages[: label.index], label) for label in self.labels)
 
+    def new_cases(self) -> Iterator[Case]:
+        """Those whose query, if they have one, no earlier step had."""
+        earlier = set[str]()
+        for case in self.cases():
+            if (query := case.label.advice.query) not in earlier:
+                yield case
+            earlier.update([query] if query else [])
+
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self) | {"messages": [m.to_json() for m in self.messages]}
 
@@ -95,7 +103,8 @@ class Probe:
     Those are one second try, exact match, and the expert's history alone.
     `follow_rate` of wrong tries are played instead of labelled, so that the steps after them show
     how to recover. That goes for the expert's slips too, and one that can't be corrected is always
-    played. A slip that is not played makes a slow step if the agent corrects it.
+    played. A slip that is not played makes a slow step if the agent corrects it. Without
+    `tries_first` the agent is asked nothing, and every step is fast until its outcome is known.
     """
 
     rethink: Rethink = rethink_when_told
@@ -103,6 +112,7 @@ class Probe:
     exact_match: bool = True
     follow_rate: float = 0.0
     max_tokens: int = 256
+    tries_first: bool = True
 
     async def __call__(
         self, model: LanguageModel, env: Environment, script: DemonstrationSpec
@@ -132,6 +142,8 @@ class Probe:
         self, model: LanguageModel, env: Environment, step: ExpertStep, rng: random.Random
     ) -> Label | None:
         """Labels a step, or returns None and puts in `step.slip` a mistake to be played."""
+        if not self.tries_first:
+            return None if step.slip else self._first_try(env, step, "")
         if slip := step.slip:
             if not slip.correctable or rng.random() < self.follow_rate:
                 return None

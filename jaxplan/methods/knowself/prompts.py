@@ -58,6 +58,7 @@ Pick the one that helps most with its next action. End your reply with this line
 RULE <number>"""
 
 SELECTION_HINT = "\nIt was about to choose: {wrong}\nThe right action: {right}\n"
+QUERY_HINT = "\nIt asks about: {query}\n"
 
 THREE_KINDS_OF_TURN = f"""\
 At each turn, judge how sure you are.

@@ -1,47 +1,53 @@
-"""KnowSelf from start to end, beside a `base` agent that gets as many training tokens.
+"""KnowSelf from start to end.
 
-1. Probe the agent at each step of the expert's episodes. The step is fast if the agent is right,
-   slow if it is right on second thought, and knowledgeable otherwise.
-2. Write rules from its failures, and mark each turn with the tokens of its situation.
-3. Train on the marked turns by SFT.
+1. Label each step of the expert's episodes, on tasks that the agent has not trained on. As in the
+   paper, a step is fast if the agent is right, slow if it is right on second thought, and
+   knowledgeable otherwise. By outcome, it is knowledgeable if an entry improves the episode.
+2. Write rules from the agent's failures, unless the environment or a file has the knowledge.
+3. Mark each turn with the tokens of its situation, and train on the marked turns by SFT.
 4. Pair each turn that this agent gets wrong with the marked one, and train on the pairs by RPO.
 """
 
 import collections
+import contextlib
+import functools
 import random
 from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
-from jaxplan import AgentRecipe, Model, Stage, plain_agent, with_situation_tokens
+from jaxplan import AgentRecipe, Environment, Model, Stage, StageTrainConfig, with_situation_tokens
+from jaxplan.analysis.plots import png
 from jaxplan.core import files, hosts
-from jaxplan.core.errors import InputError, JaxplanError
+from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
 from jaxplan.core.waiting import wait_for
 from jaxplan.data.layouts import Record, parse_example
 from jaxplan.data.readers import read_examples
+from jaxplan.knowledge.embeddings import embedding_index
 from jaxplan.methods.knowself import training_data
 from jaxplan.methods.knowself.agent import stored_agent
 from jaxplan.methods.knowself.config import KnowSelfConfig
-from jaxplan.methods.knowself.knowledge import save_knowledge
+from jaxplan.methods.knowself.controls import STAGES, Controls
+from jaxplan.methods.knowself.exposure import write_exposure
+from jaxplan.methods.knowself.knowledge import load_selector, new_selector, save_knowledge
 from jaxplan.methods.knowself.lens import LENS_DATA, write_awareness, write_lens
+from jaxplan.methods.knowself.plots import lookups_figure
 from jaxplan.methods.knowself.probe import ProbedEpisode
 from jaxplan.methods.knowself.rollouts import Rollouts
 from jaxplan.methods.knowself.rules import Rule, RuleWriter, build_rules, load_rules
+from jaxplan.methods.knowself.selectors import Selector
 from jaxplan.methods.knowself.writers import InducedWriter, LlmWriter
 from jaxplan.pipeline.agent_recipe import TOKENIZER_EPISODES
 from jaxplan.pipeline.config import TINY
 from jaxplan.rollout.demonstrate import DemonstrationSpec
-from jaxplan.rollout.episodes import read_episodes
 from jaxplan.rollout.guard import guarded
 from jaxplan.rollout.jobs import gathered
-from jaxplan.rollout.metrics import summarise
 from jaxplan.rollout.tasks import some_tasks
 
-PARTS = ("rethink", "writer", "selector")
-# `control` has KnowSelf's episodes, recoveries and all, but none of its situation tokens.
-_BASELINE_DATA = {"base": "expert", "control": "probes"}
-_STAGES = ("knowself_sft", "knowself")
+PARTS = ("labels", "rethink", "writer", "selector")
+_LOOKS_AGAIN = 0.1  # Beside a new query, how often the warm start looks an old one up again.
+_TASKS_CHECKED = 20
 
 
 class KnowSelfRecipe(AgentRecipe):
@@ -49,58 +55,50 @@ class KnowSelfRecipe(AgentRecipe):
     final_model = "knowself"
 
     def stages(self) -> list[Stage]:
-        own, wanted = self.config.knowself, self.config.knowself.model_dump()
+        controls, may_branch = Controls(self), self.config.knowself.labels != "expert"
+        reading = _keys("reading_share", "selector", "encoder", "score_rule") * may_branch
         probing = _keys("rethink", "second_tries", "exact_match", "follow_rate", "passes")
-        writing = _keys("writer", "selector", "cases_per_type", "max_rules")
+        probing += _keys("branches", "price", "fresh_share")
+        writing = _keys("writer", "selector", "encoder", "cases_per_type", "max_rules")
         marking = _keys("help", "aware_share", "score_")
-        pairs = ["data/negatives.jsonl", "data/pairs.jsonl"]
+        data = {name: f"data/{name}.jsonl" for name in ("warm", "expert", "probes", "turns")}
         return [
-            Stage("expert", self._demonstrate, makes=["data/warm.jsonl", "data/expert.jsonl"]),
-            Stage.training("warm", self._warm_start, reads=["warm."], when=self._probed_model),
-            Stage("probe", self._probed, reads=probing, makes=["data/probes.jsonl"]),
             Stage(
-                "rules",
-                lambda: hosts.on_lead(self._write_rules),
-                reads=writing,
-                makes=["knowledge"],
+                "expert",
+                self._demonstrate,
+                reads=reading,
+                makes=[data["warm"], data["expert"], *["knowledge"] * may_branch],
             ),
-            Stage("turns", self._mark_turns, reads=marking, makes=["data/turns.jsonl"]),
+            Stage.training("warm", self._warm_start, reads=["warm."], when=self.probed_model),
+            Stage("probe", self._probed, reads=probing, makes=[data["probes"]]),
+            Stage("rules", self._write_rules, reads=writing, makes=["knowledge"]),
+            Stage("turns", self._mark_turns, reads=marking, makes=[data["turns"]]),
             Stage.training("knowself_sft", self._stage_1, reads=["stage1."]),
-            Stage("negatives", self._collect_pairs, reads=_keys("round_tasks"), makes=pairs),
+            Stage(
+                "negatives",
+                self._collect_pairs,
+                reads=_keys("round_tasks"),
+                makes=["data/negatives.jsonl", "data/pairs.jsonl"],
+            ),
             Stage.training(
                 "knowself",
                 self._stage_2,
                 reads=["rpo.", "stage2.", "knowself.rounds"],
                 makes=["data/negatives_*.jsonl"],
             ),
-            *(
-                Stage.training(
-                    run,
-                    partial(self._train_baseline, run),
-                    after=["knowself"],
-                    reads=_keys(run),
-                    when=wanted[run],
-                )
-                for run in _BASELINE_DATA
-            ),
-            *(
-                Stage.evaluation(
-                    run, partial(self._test_baseline, run), after=[run], when=wanted[run]
-                )
-                for run in _BASELINE_DATA
-            ),
+            *controls.baselines(),
             *(
                 Stage.evaluation(run, partial(self._test, run), after=[run], reads=["agent."])
-                for run in _STAGES
+                for run in STAGES
             ),
-            Stage.evaluation(
-                "random",
-                self._ask_at_random,
-                after=["eval_knowself"],
-                reads=_keys("random_control"),
-                when=own.random_control,
+            *controls.variants(),
+            Stage("plot", self._plot, makes=["plots/lookups.png"], when=may_branch),
+            Stage(
+                "lens",
+                self._lens,
+                after=["knowself"],
+                makes=["data/lens_*", "lens/knowself.*", "plots/exposure.*"],
             ),
-            Stage("lens", self._lens, after=["knowself"], makes=["data/lens_*", "lens/knowself.*"]),
             Stage(
                 "awareness",
                 self._measure_awareness,
@@ -114,50 +112,86 @@ class KnowSelfRecipe(AgentRecipe):
     def check(self) -> None:
         super().check()
         own, (warm, probed) = self.config.knowself, self.split_tasks(self.config.expert.warm_share)
-        if not probed or (not warm and (self._probed_model or self.config.model.source == TINY)):
+        if not probed or (not warm and (self.probed_model or self.config.model.source == TINY)):
             raise InputError("expert.warm_share must leave tasks for the warm start and the probe.")
-        if self._given_rules and own.selector == "trained":
-            raise InputError("A file of rules can't train a selector. Set knowself.selector=bm25.")
-        if self.teacher is None and "llm" in (None if own.rules else own.writer, own.selector):
+        if self._has_knowledge and own.selector == "trained":
+            raise InputError("Only written rules can train a selector. Set knowself.selector=bm25.")
+        writer = None if self._has_knowledge else own.writer
+        if self.teacher is None and "llm" in (writer, own.selector):
             raise InputError("An `llm` writer or selector needs a teacher. Set teacher.url.")
+        if (self._by_outcome or own.always_control) and not self._has_knowledge:
+            raise InputError(
+                "Labels by outcome and the run `always` need knowledge from the start. Set "
+                "knowself.rules to a file, or knowself.writer=environment for an environment that "
+                "has a `knowledge` method."
+            )
+        if self._by_outcome and not (warm and self.demonstrations.can_stray):
+            raise InputError(
+                "Labels by outcome need the environment's own expert, and a warm start in which "
+                "the agent learns to read. Set expert.warm_share, and drop any expert.data."
+            )
+        if own.selector == "embedding":
+            embedding_index(own.encoder)
+        if self.config.lens.split:
+            self.held_out_tasks(self.make_env(), self.config.lens.split)
 
     def fingerprints(self) -> dict[str, str]:
         path = self.config.knowself.rules
-        return super().fingerprints() | (
-            {"rules": files.sha256(files.absolute(path))} if path else {}
-        )
-
-    @property
-    def held_out_recordings(self) -> int:
-        return self.config.lens.episodes
+        own = {"rules": files.sha256(files.absolute(path))} if path else {}
+        return super().fingerprints() | own
 
     def _demonstrate(self) -> None:
         """The agent is probed on games that it has not trained on, or nearly every step is fast."""
         warm, probed = self.split_tasks(self.config.expert.warm_share)
-        if warm:
-            self.demonstrate("warm", warm)
-        self.demonstrate("expert", probed)
+        share = self.config.knowself.reading_share
+        if self._by_outcome:  # The warm start can already look things up.
+            self._store_knowledge()
+        for data, tasks, first in (("warm", warm, share), ("expert", probed, 0)):
+            if self._by_outcome:
+                specs = list(map(DemonstrationSpec, tasks))
+                self.rollouts.read(specs, data, first=first, again=first * _LOOKS_AGAIN)
+            elif tasks:
+                self.demonstrate(data, tasks)
 
     def _warm_start(self) -> None:
-        model = self.model_for("warm", self._likely_texts())
+        # A word of a query joins no phrase, so that it has one token wherever it is copied from.
+        queries = (q for row in self.workdir.read_data("warm") for q in row.get("queries", ()))
+        model = self.model_for(
+            "warm", self._likely_texts(), {w for q in queries for w in q.split()}
+        )
+        model = with_situation_tokens(model) if self._by_outcome else model
         # An episode too long for the context is better found now than after the warm start.
         self.trainer.examples(model, read_examples(self.workdir.data("expert")))
         self.fit("warm", model, self.examples(model, "warm"), self.config.warm)
 
     def _probed(self) -> list[ProbedEpisode]:
-        return self._probe(self._won("expert"), self.config.knowself.passes, "probes")
+        specs = self.specs(self._split_for_stages()[0], self.config.knowself.passes)
+        return self.rollouts.probe(partial(self.engine, self.probed_model), specs, "probes")
 
     def _write_rules(self) -> None:
-        episodes, own = self._probed(), self.config.knowself
+        episodes = self._probed()
         counts = collections.Counter(label.situation for e in episodes for label in e.labels)
         logger.info(f"  labels: {', '.join(f'{n} {name}' for name, n in counts.most_common())}")
+        if not counts["knowledgeable"]:
+            logger.warning("The probe found no step that needs knowledge, so the agent won't ask.")
+        if not self._by_outcome:
+            self._store_knowledge(episodes)
+
+    def _store_knowledge(self, episodes: Sequence[ProbedEpisode] = ()) -> None:
+        own, rules = self.config.knowself, self._given_rules
         writer: RuleWriter = InducedWriter()
         if own.writer == "llm" and self.teacher:
             writer = LlmWriter(self.teacher)
-        limits = {"cases_per_type": own.cases_per_type, "max_rules": own.max_rules}
-        rules = self._given_rules or wait_for(build_rules(episodes, writer, **limits))
-        folder = self.workdir.knowledge
-        save_knowledge(folder, rules, episodes, selector=own.selector, seed=self.config.seed)
+
+        def write() -> None:
+            limits = {"cases_per_type": own.cases_per_type, "max_rules": own.max_rules}
+            found = (
+                rules if self._has_knowledge else wait_for(build_rules(episodes, writer, **limits))
+            )
+            how = {"selector": own.selector, "encoder": own.encoder}
+            save_knowledge(self.workdir.knowledge, found, episodes, seed=self.config.seed, **how)
+
+        hosts.on_lead(write)
 
     def _mark_turns(self) -> None:
         own = self.config.knowself
@@ -166,99 +200,151 @@ class KnowSelfRecipe(AgentRecipe):
             is_aware = random.Random(f"aware {episode.task}").random() < own.aware_share
             return training_data.with_help(episode, own.help if is_aware else "none")
 
-        self._rollouts.mark(list(map(taught, self._probed())), "turns")
+        self.rollouts.mark(list(map(taught, self._probed())), "turns")
 
     def _stage_1(self) -> None:
-        model = with_situation_tokens(self.to_train(self._probed_model))
+        model = with_situation_tokens(self.to_train(self.probed_model))
         self.fit("knowself_sft", model, self.examples(model, "turns", "turns"), self.config.stage1)
 
     def _collect_pairs(self) -> None:
-        if not (pairs := self._rollouts.pairs(partial(self.engine, "knowself_sft"), 1)):
-            raise JaxplanError("The stage-1 agent got no step wrong, so stage 2 has no pairs.")
-        self.workdir.write_data("pairs", pairs)
+        self.workdir.write_data("pairs", self._pairs(partial(self.engine, "knowself_sft"), 1))
 
     def _stage_2(self) -> None:
         """More than one round is iterative RPO: the agent so far gives the next round's pairs."""
 
         def roll_out(model: Model, number: int) -> list[Record]:
-            if pairs := self._rollouts.pairs(partial(self.loader.engine, model), number):
+            if pairs := self._pairs(partial(self.loader.engine, model), number):
                 return [parse_example(row, f"a pair of round {number}") for row in pairs]
             logger.warning(f"No step went wrong, so round {number} repeats the first's pairs.")
             return read_examples(self.workdir.data("pairs"))
 
-        reference, rounds = self.to_train("knowself_sft"), self.config.knowself.rounds
-        pairs = self.examples(reference, "pairs", "pairs")
-        self.fit("knowself", reference, pairs, self.config.stage2, rounds=rounds, roll_out=roll_out)
-
-    def _train_baseline(self, run: str) -> None:
-        model = self.to_train(self._probed_model)
-        self.match_tokens(run, model, self.examples(model, _BASELINE_DATA[run]), _STAGES)
-
-    def _test_baseline(self, run: str) -> None:
-        self.evaluate(run, self.agent(plain_agent, run), ("warm", run))
+        model, rounds = self.to_train("knowself_sft"), self.config.knowself.rounds
+        if not self.workdir.read_data("pairs"):
+            logger.warning("The stage-1 agent got no step wrong, so stage 2 leaves it as it is.")
+            unchanged = StageTrainConfig(steps=1, learning_rate=0)
+            return self.fit("knowself", model, self.examples(model, "turns", "turns"), unchanged)
+        pairs = self.examples(model, "pairs", "pairs")
+        self.fit("knowself", model, pairs, self.config.stage2, rounds=rounds, roll_out=roll_out)
 
     def _test(self, run: str) -> None:
         parts: dict[str, Any] = self.config.knowself.model_dump(include=set(PARTS))
-        parts |= {"writer": "file"} if self._given_rules else {}
+        parts["labels"] = "outcome" if self._by_outcome else "expert"
+        if self._given_rules:
+            parts["writer"] = "file"
+        elif parts["writer"] == "environment" and not self._has_knowledge:
+            parts["writer"] = "induced"
         self.evaluate(run, self.agent(stored_agent, run), ("warm", "knowself_sft", run), **parts)
 
-    def _ask_at_random(self) -> None:
-        """The final agent is made to ask as often as it did on the last split, and else barred."""
-        played = read_episodes(self.workdir.episodes("knowself"))
-        rate = summarise([each for each in played if each.split == self.splits[-1]])[
-            "knowledge_rate"
-        ]
-        agent = self.agent(stored_agent, "knowself", knowledge_rate=rate)
-        self.evaluate("random", agent, ("warm", *_STAGES))
+    def _plot(self) -> None:
+        figure = lookups_figure(self.workdir.results())
+        files.write_bytes(self.workdir.plots / "lookups.png", png(figure))
 
     def _lens(self) -> None:
         """It reads steps that no model has trained on, labelled as the training steps were."""
         source = self.demonstrations
-        tasks = some_tasks(source.make_env(), source.held_out, self.config.lens.episodes)
-        self._rollouts.mark(self._probe(tasks, 1, "lens_probes"), LENS_DATA)
+        split = self.held_out_split if source.can_stray else source.held_out
+        specs = self.specs(self.held_out_tasks(source.make_env(), split))
+        episodes = self.rollouts.probe(
+            partial(self.engine, self.probed_model), specs, "lens_probes"
+        )
+        self.rollouts.mark(episodes, LENS_DATA)
         write_lens(self.workdir, None, self.loader, self.config.train.packing)
+        if self._by_outcome:
+            marked = map(ProbedEpisode.from_json, self.workdir.read_data(LENS_DATA))
+            write_exposure(self.workdir, marked, STAGES, self.engine, self.limits)
 
     def _measure_awareness(self) -> None:
-        steps = {run: self._rollouts.assess(partial(self.engine, run), run) for run in _STAGES}
+        steps = {run: self.rollouts.assess(partial(self.engine, run), run) for run in STAGES}
         write_awareness(self.workdir, steps)
 
-    def _likely_texts(self) -> list[str]:
-        if self.config.model.source != TINY:  # Any other model has its tokenizer.
-            return []
-        specs = self._specs(self._won("warm")[:TOKENIZER_EPISODES], passes=1)
-        make_env, label = (
-            guarded(self.demonstrations.make_env, self.limits),
-            "episodes for the tokenizer",
-        )
-        return gathered(
-            lambda spec: training_data.likely_texts(make_env(), spec), specs, label, self.limits
-        )
+    @property
+    def probed_model(self) -> str | None:
+        return "warm" if self.config.expert.warm_share else None
 
-    def _won(self, data: str) -> list[str]:
+    @property
+    def held_out_recordings(self) -> int:
+        return self.config.lens.episodes
+
+    @property
+    def held_out_split(self) -> str:
+        return self.config.lens.split or self.splits[0]
+
+    def held_out_tasks(self, env: Environment, split: str) -> list[str]:
+        return some_tasks(env, split, self.config.lens.episodes)
+
+    def won(self, data: str) -> list[str]:
         return [row["task"] for row in self.workdir.read_data(data)]
 
-    def _specs(self, tasks: Sequence[str], passes: int) -> list[DemonstrationSpec]:
+    def specs(self, tasks: Sequence[str], passes: int = 1) -> list[DemonstrationSpec]:
         seeds = range(self.config.seed * passes, (self.config.seed + 1) * passes)
         slip_rate = self.config.knowself.slip_rate
         return [DemonstrationSpec(task, seed, slip_rate) for seed in seeds for task in tasks]
 
-    def _probe(self, tasks: Sequence[str], passes: int, data: str) -> list[ProbedEpisode]:
-        make_engine = partial(self.engine, self._probed_model)
-        return self._rollouts.probe(make_engine, self._specs(tasks, passes), data)
+    @cached_property
+    def rollouts(self) -> Rollouts:
+        return Rollouts(
+            workdir=self.workdir,
+            config=self.config.knowself,
+            playing=self.config.eval,
+            source=self.demonstrations,
+            selector=functools.cache(self._selector),
+            by_outcome=self._by_outcome,
+        )
 
-    @property
-    def _probed_model(self) -> str | None:
-        return "warm" if self.config.expert.warm_share else None
+    def _selector(self) -> Selector:
+        if not self._has_knowledge:
+            return load_selector(self.workdir.knowledge, self.teacher)
+        own = self.config.knowself
+        return new_selector(own.selector, self._given_rules or None, self.teacher, own.encoder)
+
+    def _pairs(self, make_engine: Any, round_number: int) -> list[dict[str, Any]]:
+        return self.rollouts.pairs(
+            make_engine, self.specs(self._split_for_stages()[1]), round_number
+        )
+
+    def _split_for_stages(self) -> tuple[list[str], list[str]]:
+        """The tasks of stage 1, and the fresh ones that stage 2 has if it labels by outcome."""
+        tasks = self.won("expert")
+        fresh = int(self.config.knowself.fresh_share * len(tasks)) if self._by_outcome else 0
+        kept = max(1, len(tasks) - fresh)
+        return tasks[:kept], tasks[kept:]
+
+    def _likely_texts(self) -> list[str]:
+        if self.config.model.source != TINY:  # Any other model has its tokenizer.
+            return []
+        specs = self.specs(self.won("warm")[:TOKENIZER_EPISODES])
+        make_env = guarded(self.demonstrations.make_env, self.limits)
+        label = "episodes for the tokenizer"
+        return gathered(
+            lambda spec: training_data.likely_texts(make_env(), spec), specs, label, self.limits
+        )
 
     @cached_property
     def _given_rules(self) -> list[Rule]:
         return load_rules(files.absolute(path)) if (path := self.config.knowself.rules) else []
 
     @cached_property
-    def _rollouts(self) -> Rollouts:
-        config = self.config
-        return Rollouts(
-            self.workdir, config.knowself, config.eval, self.demonstrations, self.teacher
+    def _has_knowledge(self) -> bool:
+        """Whether a file or the environment has it, so that no rules are written."""
+        if self._given_rules:
+            return True
+        if self.config.knowself.writer != "environment":
+            return False
+        with contextlib.closing(self.demonstrations.make_env()) as env:
+            for task in self.expert_tasks[:_TASKS_CHECKED]:
+                env.reset(task)
+                if (entries := env.knowledge()) is None or entries:
+                    return entries is not None
+        raise InputError(
+            f"The knowledge base of {env.name} is empty on the first tasks. Have its `knowledge` "
+            "method return texts by their titles, or None if it has no knowledge base."
+        )
+
+    @property
+    def _by_outcome(self) -> bool:
+        labels = self.config.knowself.labels
+        return labels == "outcome" or (
+            labels == "auto" and not self._given_rules and self._has_knowledge
         )
 
 

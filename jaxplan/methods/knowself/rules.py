@@ -4,13 +4,14 @@ import collections
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from etils import epath
 
 from jaxplan import JaxplanError
 from jaxplan.core import files
 from jaxplan.core.progress import Progress
+from jaxplan.core.rows import Row
 from jaxplan.knowledge.rule_files import SOURCES, read_rules
 from jaxplan.methods.knowself.probe import Case, ProbedEpisode
 
@@ -27,6 +28,7 @@ class Rule:
     cues: tuple[str, ...] = ()
     remedies: tuple[str, ...] = ()
     wrong_verbs: tuple[str, ...] = ()
+    title: str = ""
 
 
 class RuleWriter(Protocol):
@@ -88,7 +90,8 @@ def save_rules(path: epath.Path, rules: Sequence[Rule]) -> None:
 
 
 def load_rules(path: epath.Path) -> list[Rule]:
-    return [
-        Rule(row["text"], row.get("kind", "error"), *(tuple(row.get(key, ())) for key in SOURCES))
-        for row in read_rules(path)
-    ]
+    def rule(row: Row) -> Rule:
+        sources: dict[str, Any] = {key: tuple(row.get(key, ())) for key in SOURCES}
+        return Rule(row["text"], row.get("kind", "error"), title=row.get("title", ""), **sources)
+
+    return list(map(rule, read_rules(path)))

@@ -1,98 +1,173 @@
 """Selectors pick the rule for a step. Only while training data is made do they see its label."""
 
+import functools
 import random
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from jaxplan import History, InputError, LanguageModel
 from jaxplan.core import replies, turns
 from jaxplan.core.asking import ask, numbered
-from jaxplan.core.bm25 import bm25s
+from jaxplan.core.progress import warn_once
 from jaxplan.core.tools import Call, action_in, cue_for, listed_in
-from jaxplan.knowledge.similarity import words
+from jaxplan.knowledge.search import Index, MakeIndex, bm25_index
 from jaxplan.methods.knowself import prompts
 from jaxplan.methods.knowself.probe import Label
 from jaxplan.methods.knowself.rules import Rule
 
+NO_MATCH = Rule("Nothing was found.")
+
 
 class Selector(Protocol):
-    async def select(self, history: History, label: Label | None = None) -> Rule: ...
+    """Picks one of its `rules`, from the agent's query and the history."""
+
+    rules: Sequence[Rule]
+
+    async def select(
+        self, history: History, label: Label | None = None, query: str = ""
+    ) -> Rule: ...
 
 
-class Bm25Selector:
-    """The rule that shares the most telling words with the last turn and observation."""
+class SearchSelector:
+    """The rule whose title is the query, or else the nearest one in an index.
 
-    def __init__(self, rules: Sequence[Rule]) -> None:
-        self._rules = rules
-        self._index = bm25s().BM25()
-        self._index.index([words(rule.text) for rule in rules], show_progress=False)
+    An empty query stands for the last turn and observation.
+    """
 
-    async def select(self, history: History, label: Label | None = None) -> Rule:
-        if label and (known := rule_for_cue(self._rules, label.advice.cue)) is not None:
-            return self._rules[known]
+    def __init__(self, rules: Sequence[Rule], make_index: MakeIndex = bm25_index) -> None:
+        self.rules, self._make_index = rules, make_index
+        self._titled = {rule.title.casefold(): rule for rule in rules if rule.title}
+
+    async def select(self, history: History, label: Label | None = None, query: str = "") -> Rule:
+        if (
+            label
+            and not query
+            and (known := rule_for_cue(self.rules, label.advice.cue)) is not None
+        ):
+            return self.rules[known]
+        if rule := self._titled.get(query.casefold()):
+            return rule
+        if not self.rules:
+            return NO_MATCH
+        if query:
+            return NO_MATCH if (found := self._index(query)) is None else self.rules[found]
         texts = [turns.READY, *(message.content for message in turns.after_instruction(history))]
-        query = words(" ".join(map(turns.without_asides, texts[-2:])))
-        return self._rules[int(self._index.get_scores(query).argmax()) if query else 0]
+        return self.rules[self._index(" ".join(map(turns.without_asides, texts[-2:]))) or 0]
+
+    @functools.cached_property
+    def _index(self) -> Index:
+        return self._make_index(tuple((rule.title, rule.text) for rule in self.rules))
+
+
+class PerTaskSelector:
+    """Stands for a selector on the knowledge base that each task brings."""
+
+    rules: Sequence[Rule] = ()
+
+    def __init__(self, make: Callable[[Sequence[Rule]], Selector]) -> None:
+        self.make = make
+
+    async def select(self, history: History, label: Label | None = None, query: str = "") -> Rule:
+        warn_once(
+            "The agent asks for knowledge and finds none, since its task has no knowledge base. "
+            "Give it a file of rules as eval.knowledge."
+        )
+        return NO_MATCH
+
+
+def for_task(selector: Selector, entries: Mapping[str, str] | None) -> Selector:
+    """The selector for a task with this knowledge base. One with rules of its own keeps them."""
+    if entries is None or not isinstance(selector, PerTaskSelector):
+        return selector
+    if not isinstance(entries, Mapping):
+        raise InputError("An environment's `knowledge` must be a dictionary of texts by title.")
+    return (
+        selector.make([_entry(*each) for each in entries.items()])
+        if entries
+        else SearchSelector([])
+    )
+
+
+@functools.lru_cache(maxsize=1 << 16)  # Tasks share most of their entries.
+def _entry(title: str, text: str) -> Rule:
+    if not (isinstance(title, str) and isinstance(text, str)):
+        raise InputError(
+            f"An environment's `knowledge` must hold texts, and has {title!r}: {text!r}."
+        )
+    return Rule(turns.without_markers(text), title=title)
+
+
+class WrongSelector:
+    """A control that gives any rule but the right one, to show whether the agent reads it."""
+
+    def __init__(self, right: Selector) -> None:
+        self.rules, self._right = right.rules, right
+
+    async def select(self, history: History, label: Label | None = None, query: str = "") -> Rule:
+        right = await self._right.select(history, label, query)
+        others = [rule for rule in self.rules if rule.text != right.text] or [NO_MATCH]
+        return await RandomSelector(others).select(history)
 
 
 class RandomSelector:
     """A control, which shows whether it matters what a rule says."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
-        self._rules = rules
+        self.rules = rules
 
-    async def select(self, history: History, label: Label | None = None) -> Rule:
-        return random.Random(f"rule {turns.seed_of(history)}").choice(self._rules)
+    async def select(self, history: History, label: Label | None = None, query: str = "") -> Rule:
+        return random.Random(f"rule {turns.seed_of(history)}").choice(self.rules)
 
 
 class LlmSelector:
     """The paper's selector. If its replies name no rule, that is logged and BM25 picks one."""
 
     def __init__(self, rules: Sequence[Rule], teacher: LanguageModel) -> None:
-        self._rules, self._teacher, self._last_resort = rules, teacher, Bm25Selector(rules)
+        self.rules, self._teacher, self._last_resort = rules, teacher, SearchSelector(rules)
 
-    async def select(self, history: History, label: Label | None = None) -> Rule:
+    async def select(self, history: History, label: Label | None = None, query: str = "") -> Rule:
         hint = ""
         if label:
             wrong = label.attempted_action or "no action"
             hint = prompts.SELECTION_HINT.format(wrong=wrong, right=label.advice.action)
+        hint += prompts.QUERY_HINT.format(query=query) if query else ""
         prompt = prompts.SELECT_RULE.format(
             episode=turns.transcript(history),
             hint=hint,
-            rules=numbered([rule.text for rule in self._rules]),
+            rules=numbered([rule.text for rule in self.rules]),
         )
         rule = await ask(
             self._teacher, prompt, self._parse, about="which rule to give", in_episode=label is None
         )
-        return rule or await self._last_resort.select(history, label)
+        return rule or await self._last_resort.select(history, label, query)
 
     def _parse(self, reply: str) -> Rule | None:
         # In small letters it must have a line of its own, since reasons name rules too.
         alone = (label for label, rest in replies.fields(reply, r"RULE\W{0,3}\d+") if not rest)
         numbers = re.findall(r"RULE\W*(\d{1,4})", "\n".join([reply, *alone]))
-        in_range = numbers and 1 <= int(numbers[-1]) <= len(self._rules)
-        return self._rules[int(numbers[-1]) - 1] if in_range else None
+        in_range = numbers and 1 <= int(numbers[-1]) <= len(self.rules)
+        return self.rules[int(numbers[-1]) - 1] if in_range else None
 
 
 class ToolSelector:
     """The notes on the tool that was called last, or before any, the one that fits the task."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
-        self._rules = rules
+        self.rules = rules
 
-    async def select(self, history: History, label: Label | None = None) -> Rule:
+    async def select(self, history: History, label: Label | None = None, query: str = "") -> Rule:
         said = [m.content for m in turns.after_instruction(history) if m.role == "assistant"]
         called = (Call.parse(action_in(text) or "") for text in said[-1:])
         cues = [label.advice.cue] if label else []
         for cue in [*cues, *(cue_for(call.name) for call in called if call)]:
-            if (known := rule_for_cue(self._rules, cue)) is not None:
-                return self._rules[known]
+            if (known := rule_for_cue(self.rules, cue)) is not None:
+                return self.rules[known]
         offered = set(map(cue_for, listed_in(turns.instruction_of(history))))
-        rules = [rule for rule in self._rules if not rule.cues or offered & set(rule.cues)]
+        rules = [rule for rule in self.rules if not rule.cues or offered & set(rule.cues)]
         if not any(rule.cues for rule in rules):
             raise InputError("The rules name none of this task's tools. Give a manual for them.")
-        return await Bm25Selector(rules).select(history)
+        return await SearchSelector(rules).select(history, query=query)
 
 
 def rule_for_cue(rules: Sequence[Rule], cue: str) -> int | None:
@@ -102,8 +177,8 @@ def rule_for_cue(rules: Sequence[Rule], cue: str) -> int | None:
 
 
 UNTRAINED: dict[str, Callable[[Sequence[Rule]], Selector]] = {
-    "bm25": Bm25Selector,
+    "bm25": SearchSelector,
     "tool": ToolSelector,
     "random": RandomSelector,
 }
-SELECTORS = ("llm", "trained", *UNTRAINED)
+SELECTORS = ("llm", "trained", "embedding", *UNTRAINED)

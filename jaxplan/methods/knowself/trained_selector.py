@@ -26,13 +26,13 @@ Weights = dict[str, Any]
 
 class TrainedSelector:
     def __init__(self, rules: Sequence[Rule], weights: Weights) -> None:
-        self._rules, self._weights = rules, weights
+        self.rules, self._weights = rules, weights
 
-    async def select(self, history: History, label: Label | None = None) -> Rule:
-        index = rule_for_cue(self._rules, label.advice.cue) if label else None
+    async def select(self, history: History, label: Label | None = None, query: str = "") -> Rule:
+        index = rule_for_cue(self.rules, label.advice.cue) if label else None
         if index is None:
             index = int(_logits(self._weights, _features(history)).argmax())
-        return self._rules[index]
+        return self.rules[index]
 
     @classmethod
     def fit(cls, rules: Sequence[Rule], cases: Sequence[Case], seed: int) -> Self:
@@ -64,7 +64,7 @@ class TrainedSelector:
 
     def save(self, path: epath.Path) -> None:
         buffer = io.BytesIO()
-        np.savez(buffer, version=files.FORMAT_VERSION, cues=_cues(self._rules), **self._weights)
+        np.savez(buffer, version=files.FORMAT_VERSION, cues=_cues(self.rules), **self._weights)
         files.write_bytes(path, buffer.getvalue())
 
     @classmethod

@@ -3,10 +3,11 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 
-from jaxplan import Agent, Environment, Message
+from jaxplan import Agent, Environment, Message, Turn
 from jaxplan.core import replies, turns
 from jaxplan.core.help import rule_in
 from jaxplan.core.records import Pair, Situation
+from jaxplan.methods.knowself.agent import KnowSelfAgent
 from jaxplan.methods.knowself.probe import Label, ProbedEpisode
 from jaxplan.methods.knowself.selectors import Selector
 from jaxplan.methods.knowself.writers import induced_rule
@@ -47,11 +48,14 @@ def slow_turn(label: Label, scored: Scored) -> Message:
     return Message("assistant", text, () if learned else ((0, len(label.attempt)),))
 
 
-def knowledgeable_turn(text: str, rule: str, scored: Scored) -> Message:
-    start = len(turns.KNOWLEDGE + turns.KNOWLEDGE_OPEN)
-    return Message(
-        "assistant", text, () if scored.rule else ((start, len(turns.knowledge_opening(rule))),)
-    )
+def knowledgeable_turn(turn: str, rule: str, query: str, scored: Scored) -> Message:
+    """A plain turn, after a lookup."""
+    return _with_unscored_rule(f"{turns.knowledge_opening(rule, query)}\n{turn}", scored)
+
+
+def _with_unscored_rule(text: str, scored: Scored) -> Message:
+    ends = (text.index(mark) + len(mark) for mark in (turns.KNOWLEDGE_OPEN, turns.KNOWLEDGE_CLOSE))
+    return Message("assistant", text, () if scored.rule else ((next(ends), next(ends)),))
 
 
 async def mark_situations(
@@ -63,30 +67,67 @@ async def mark_situations(
         if label.situation == "slow":
             messages[label.index] = slow_turn(label, scored)
         elif label.situation == "knowledgeable":
-            rule = (await selector.select(history, label)).text
-            text = f"{turns.knowledge_opening(rule)}\n{messages[label.index].content}"
-            messages[label.index] = knowledgeable_turn(text, rule, scored)
+            query, turn = label.advice.query or "", messages[label.index].content
+            rule = (await selector.select(history, label, query)).text
+            messages[label.index] = knowledgeable_turn(turn, rule, query, scored)
     return dataclasses.replace(episode, messages=tuple(messages))
 
 
 async def collect_pairs(
     episode: ProbedEpisode, agent: Agent, parse_action: Callable[[str], str | None], scored: Scored
 ) -> list[Pair]:
-    """Each turn that the stage-1 agent gets wrong, against the marked turn that it should give."""
+    """Pairs each turn that the stage-1 agent gets wrong with the marked turn it should give."""
     pairs = []
     for history, label in episode.cases():
-        turn = await agent(history)
-        text = replies.parse_turn(turn.text).text  # The chosen turn has no thinking either.
-        if not label.advice.accepts(parse_action(text)):
-            rejected = Message("assistant", text)
-            if (rule := rule_in(turn.help)) is not None:
-                rejected = knowledgeable_turn(text, rule, scored)
+        if rejected := _wrong_turn(label, await agent(history), parse_action, scored):
             chosen = episode.messages[label.index]
-            if label.situation == "slow" and text.startswith(label.attempt):
+            if label.situation == "slow" and rejected.content.startswith(label.attempt):
                 # The same attempt is scored in the rejected turn. Scored here too, it cancels.
                 chosen = dataclasses.replace(chosen, unscored=())
             pairs.append(Pair(tuple(history), (chosen,), (rejected,)))
     return pairs
+
+
+async def collect_asking_pairs(
+    episode: ProbedEpisode,
+    agent: KnowSelfAgent,
+    parse_action: Callable[[str], str | None],
+    scored: Scored,
+) -> list[Pair]:
+    """Pairs that say "you should have asked", "you didn't need to" or "that action is wrong".
+
+    A missed fact costs far more than a lookup, so every step that needs help makes a pair, and any
+    other only if the agent errs there. The whole marked episode is the chosen side, which keeps the
+    model from drifting on the steps that it gets right.
+    """
+    pairs, start = [], min((label.index for label in episode.labels), default=0)
+    for history, label in episode.cases():
+        is_needed = label.situation == "knowledgeable"
+        turn = await (agent.alone(history) if is_needed else agent(history))
+        if is_needed or rule_in(turn.help) is not None:
+            rejected: Message | None = _only_its_opening(replies.parse_turn(turn.text).text)
+        else:
+            rejected = _wrong_turn(label, turn, parse_action, scored)
+        if rejected:
+            whole = episode.messages
+            pairs.append(Pair(whole[:start], whole[start:], (*history[start:], rejected)))
+    return pairs
+
+
+def _wrong_turn(
+    label: Label, turn: Turn, parse_action: Callable[[str], str | None], scored: Scored
+) -> Message | None:
+    text = replies.parse_turn(turn.text).text  # The chosen turn has no thinking either.
+    if label.advice.accepts(parse_action(text)):
+        return None
+    asked = rule_in(turn.help) is not None
+    return _with_unscored_rule(text, scored) if asked else Message("assistant", text)
+
+
+def _only_its_opening(text: str) -> Message:
+    """Its choice is what is wrong. To push the rest down too would unlearn how to read and act."""
+    opening = turns.KNOWLEDGE if text.startswith(turns.KNOWLEDGE) else text.partition(" ")[0]
+    return Message("assistant", text, ((len(opening), len(text)),) if opening != text else ())
 
 
 def likely_texts(env: Environment, script: DemonstrationSpec) -> Iterator[str]:

@@ -11,14 +11,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxplan import Completion, Help, Message, Sampling
+from jaxplan import Completion, Help, Message, Sampling, Turn
 from jaxplan.core.records import Step
 from jaxplan.data.batch import PackingConfig, forest_batch
 from jaxplan.data.examples import Example
 from jaxplan.data.scoring import score_tokens
-from jaxplan.methods.rl.explorer import Explorer, Trace
+from jaxplan.methods.rl.explorer import Counting, Explorer, Trace
 from jaxplan.methods.rl.groups import Rollout, with_advantages
 from jaxplan.methods.rl.rewards import Reward, advantages, information_gain
+from jaxplan.methods.rl.steps import discounted_returns
 from jaxplan.train import loop
 from jaxplan.train.cost import distinct_tokens
 from jaxplan.train.losses import PolicyLoss
@@ -61,7 +62,7 @@ def alone(model, params, rollout):
 
 def test_a_group_is_one_forest_with_the_gradient_of_one_episode_at_a_time(model, won):
     kept = with_advantages([*group(won, [1, 0, 0.5, 0.1]), *group(won, [0.3, 0.3], 1)])
-    assert [own for _, own in kept] == pytest.approx([0.6, -0.4, 0.1, -0.3])
+    assert [own[0] for _, own in kept] == pytest.approx([0.6, -0.4, 0.1, -0.3])
     now = score_tokens(model, [Example((rollout.scored(),)) for rollout, _ in kept], LAYOUT)
     # Far enough from the policy now that some ratios are clipped, on each side.
     rng = np.random.default_rng(0)
@@ -72,7 +73,7 @@ def test_a_group_is_one_forest_with_the_gradient_of_one_episode_at_a_time(model,
         for (rollout, advantage), before, start in zip(kept, old, reference, strict=True):
             logprobs = alone(model, params, rollout)
             ratio = jnp.exp(logprobs - before)
-            bounded = jnp.minimum(ratio, 1.2) if advantage > 0 else jnp.maximum(ratio, 0.8)
+            bounded = jnp.minimum(ratio, 1.2) if advantage[0] > 0 else jnp.maximum(ratio, 0.8)
             kl = jnp.exp(start - logprobs) - (start - logprobs) - 1
             terms.append(-bounded * advantage + 0.1 * kl)
         return jnp.concatenate(terms).mean()
@@ -110,8 +111,48 @@ def test_advantages_sum_to_nothing(rewards):
 def test_an_episode_that_its_environment_broke_is_not_blamed_on_the_policy(won):
     *sound, last = group(won, [1, 1, 0])
     broken = dataclasses.replace(last, episode=dataclasses.replace(won, ending="error"))
-    assert [own for _, own in with_advantages([*sound, broken])] == [0]
+    assert [own.tolist() for _, own in with_advantages([*sound, broken])] == [[0] * 5]
     assert Rollout.from_json(broken.to_json()) == broken
+
+
+def test_steps_from_one_observation_are_compared_by_their_returns(won):
+    def rollout(observations, reward, asks=()):
+        steps = tuple(
+            Step(seen, "", "go", help=[Help("knowledge")] * (seen in asks)) for seen in observations
+        )
+        episode, price = dataclasses.replace(won, steps=steps, reward=reward), Reward(price=0.1)
+        returns = discounted_returns(price.by_step(episode), 0.5)
+        trace = Trace(list(range(9)), list(range(1, 2 * len(steps) + 1)))
+        return Rollout(0, episode, price(episode), [trace], returns, [2, 4, 6][: len(steps)])
+
+    rollouts = [rollout("ab", 1), rollout("acb", 1, asks="b"), rollout("ac", 0)]
+    assert rollouts[1].returns == pytest.approx([0.225, 0.45, 0.9])
+    # The means: of episodes 1.9 / 3, from `a` 0.725 / 3, from `b` 0.95, and from `c` 0.225.
+    a, whole = 0.725 / 3, 1.9 / 3
+    expected = [
+        1 - whole + 2 * np.array([0.5 - a, 0.05]),
+        0.9 - whole + 2 * np.array([0.225 - a, 0.225, -0.05]),
+        0 - whole + 2 * np.array([-a, -0.225]),
+    ]
+    for (_, own), by_step in zip(with_advantages(rollouts, 2), expected, strict=True):
+        np.testing.assert_allclose(own, by_step.repeat(2))
+    assert Rollout.from_json(rollouts[1].to_json()) == rollouts[1]
+    # Two wins are alike as episodes, and the shorter way is still the better one.
+    wins = [rollout("ab", 1), rollout("acb", 1)]
+    assert [own[0] for _, own in with_advantages(wins, 1)] == [0.125, -0.125]
+    assert [own.any() for _, own in with_advantages(wins)] == [False]
+
+
+def test_a_steps_tokens_include_those_of_its_simulations(won):
+    traces = [Trace([], [])]
+    turns = iter([*(f"[Simulation] {plan}" for plan in (FALLS, WINS)), *["Action: right"] * 2])
+
+    async def agent(history):
+        traces[0].written += [0] * 3
+        return Turn(next(turns))
+
+    counting = Counting(agent, traces)
+    assert counting.step_ends(played(counting)) == [9, 12]
 
 
 def test_rewards_by_hand(won):

@@ -16,6 +16,8 @@ from jaxplan.train.settings import TrainConfig
 class RlSection(Section):
     start: str | None = None
     """The recipe that trains the agent first, unless `model.source` is a trained one."""
+    start_stage: str | None = None
+    """The stage of that recipe that trains the agent, if not its last. No later one is run."""
     method: str = "plain"
     """The method that the agent plays by."""
     rounds: PositiveInt = 20
@@ -28,6 +30,10 @@ class RlSection(Section):
     """The steps of training in a round, which share out its episodes."""
     max_steps: PositiveInt | None = None
     """The step limit while the agent explores, if not `eval.max_steps`."""
+    step_weight: NonNegativeFloat = 0.0
+    """The weight of GiGPO's step-level advantage beside the episode's. With 0 this is GRPO."""
+    discount: Annotated[float, Field(gt=0, le=1)] = 0.95
+    """The discount of the returns that steps are compared by."""
     clip: PositiveFloat = 0.2
     """How far a token's probability ratio may go from 1 and still be pushed."""
     kl: NonNegativeFloat = 0.0
@@ -53,6 +59,8 @@ class RlConfig(RecipeConfig):
         sizes = ("train.steps", "train.epochs", "train.batch_size", "train.shuffle")
         yield sizes, "rl.rounds, rl.tasks and rl.updates decide the batches. Set those."
         yield ("train.observation_weight",), "only the agent's own tokens count. Drop it."
+        if not self.rl.step_weight:
+            yield ("rl.discount",), "steps are not compared. Set rl.step_weight, or drop it."
         yield from without_a_world_model(self.world)
         yield from super().idle()
 

@@ -3,12 +3,14 @@
 import contextlib
 import contextvars
 import dataclasses
+import itertools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Self
 
 import numpy as np
 
-from jaxplan import Completion, History, LanguageModel, Sampling
+from jaxplan import Agent, Completion, Episode, History, LanguageModel, Sampling, Turn
 from jaxplan.core.chat import ChatFormat, ScoredTokens
 
 
@@ -62,3 +64,26 @@ class Explorer:
 
     async def score(self, messages: History, continuations: Sequence[str]) -> list[float]:
         return await self._engine.score(messages, continuations)
+
+
+@dataclasses.dataclass(frozen=True)
+class Counting:
+    """An agent, and how many tokens it had written in `traces` at the end of each of its turns."""
+
+    agent: Agent
+    traces: Sequence[Trace]
+    written: list[int] = dataclasses.field(default_factory=list)
+
+    def with_knowledge(self, entries: Mapping[str, str] | None) -> Self:
+        informed = getattr(self.agent, "with_knowledge", lambda _: self.agent)(entries)
+        return dataclasses.replace(self, agent=informed)
+
+    async def __call__(self, history: History) -> Turn:
+        turn = await self.agent(history)
+        self.written.append(sum(len(trace.written) for trace in self.traces))
+        return turn
+
+    def step_ends(self, episode: Episode) -> list[int]:
+        """The same at the end of each step, which has a turn for each simulation too."""
+        turns = itertools.accumulate(len(step.consultations) + 1 for step in episode.steps)
+        return [self.written[count - 1] for count in turns] if self.written else []

@@ -2,6 +2,7 @@
 
 1. Play a group of episodes on each of a round's tasks, at temperature 1.
 2. An episode's advantage is its reward, less the price of its help, less its group's mean of that.
+   A step adds GiGPO's: its return, less the mean of those from the same observation.
 3. Take a few steps of GRPO's clipped policy gradient on the tokens that the agent wrote. Repeat.
 """
 
@@ -16,12 +17,14 @@ from jaxplan import Agent, InputError, LanguageModel, Recipe, Stage, StageTrainC
 from jaxplan.analysis import help_plots, plots
 from jaxplan.core import files, hosts
 from jaxplan.core.config import flatten
+from jaxplan.core.errors import require_known
 from jaxplan.methods import REGISTRY
 from jaxplan.methods.rl.config import RlConfig
 from jaxplan.methods.rl.rewards import Reward
 from jaxplan.methods.rl.rounds import Rounds
 from jaxplan.pipeline import agents
 from jaxplan.pipeline.comparisons import record_comparison
+from jaxplan.pipeline.stages import needed_for
 from jaxplan.pipeline.training import train_settings
 from jaxplan.pipeline.workdir import Workdir
 from jaxplan.rollout.tasks import some_tasks
@@ -37,9 +40,8 @@ class RlRecipe(Recipe):
     final_model = "rl"
 
     def stages(self) -> list[Stage]:
-        learning = [
-            f"rl.{key}" for key in self.config.rl.described() if key not in ("start", "method")
-        ]
+        keys = self.config.rl.described()
+        learning = [f"rl.{key}" for key in keys if not key.startswith(("start", "method"))]
         stages = [
             Stage("start", self._start, makes=["start", "knowledge"]),
             Stage.evaluation("start", self._evaluate),
@@ -71,6 +73,9 @@ class RlRecipe(Recipe):
         else:
             with first.cleanup:
                 first.check()
+            if stage := config.rl.start_stage:
+                trained = [each.name for each in first.stages() if each.trains and each.when]
+                require_known(f"stage of {start} as rl.start_stage:", stage, trained)
         self._in_play = self.with_world_model()
 
     def fingerprints(self) -> dict[str, str]:
@@ -83,18 +88,20 @@ class RlRecipe(Recipe):
 
     @property
     def _source(self) -> epath.PathLike:
-        return self.config.model.source or self.workdir.path / "start"
+        first, stage = Workdir(self.workdir.path / "start"), self.config.rl.start_stage
+        return self.config.model.source or (first.checkpoint(stage) if stage else first.path)
 
     def _first_recipe(self) -> Recipe:
         shared: Any = {"seed": True, "eval": {"step_timeout", "max_errors"}}
         shared |= {"teacher": True} if self.config.teacher.url else {}
         given = flatten(self.config.model_dump(include=shared, exclude_none=True))
         config = REGISTRY.read_config(self.config.rl.start or "", given)
-        return REGISTRY.make_recipe(config, Workdir(self._source), self.data_dir)
+        return REGISTRY.make_recipe(config, Workdir(self.workdir.path / "start"), self.data_dir)
 
     def _start(self) -> None:
         if not self.config.model.source:
-            self._first_recipe().run()
+            stage = self.config.rl.start_stage
+            self._first_recipe().run(partial(needed_for, [stage]) if stage else list)
         if knowledge := agents.knowledge_for(self._source, self.config.eval):
             for file in knowledge.iterdir() if knowledge.is_dir() else ():
                 data = hosts.on_lead(file.read_bytes)

@@ -41,6 +41,12 @@ class Reward:
         extras = self.variety * new + self.information * gain
         return episode.reward - self.price * sum(call.cost for call, _ in calls) + extras
 
+    def by_step(self, episode: Episode) -> list[float]:
+        """Each step pays for its own help, and the last gets the task's reward."""
+        calls = ((c for kind in self.priced for c in s.requests(kind)) for s in episode.steps)
+        rewards = [-self.price * sum(call.cost for call in own) for own in calls]
+        return [*rewards[:-1], *(last + episode.reward for last in rewards[-1:])]
+
     def warn_of_unknown_kinds(self, episodes: Sequence[Episode]) -> None:
         """An agent may bring any kind of help, so a misspelt one shows only once it has played."""
         known = {*BUILT_IN_KINDS, *kinds_in(episodes)}

@@ -11,15 +11,16 @@ from etils import epath
 from jaxplan import Agent, JaxplanError, LanguageModel, Model, Sampling
 from jaxplan.core import files
 from jaxplan.core.progress import logger
-from jaxplan.core.protocols import MakeEnvironment
+from jaxplan.core.protocols import MakeEnvironment, Retrying
 from jaxplan.core.rows import Row
 from jaxplan.data.batch import PackingConfig
 from jaxplan.data.examples import Example
 from jaxplan.data.scoring import score_tokens
 from jaxplan.methods.rl.config import RlSection
-from jaxplan.methods.rl.explorer import Explorer
+from jaxplan.methods.rl.explorer import Counting, Explorer
 from jaxplan.methods.rl.groups import Rollout, with_advantages
 from jaxplan.methods.rl.rewards import Reward, information_gain
+from jaxplan.methods.rl.steps import discounted_returns
 from jaxplan.pipeline.models import Loader
 from jaxplan.pipeline.sections import EvalConfig
 from jaxplan.pipeline.workdir import Workdir
@@ -46,9 +47,9 @@ class Rounds:
 
     def __call__(self, model: Model, number: int) -> list[Example]:
         rollouts = self._rollouts(model, number)
-        if not (kept := with_advantages(rollouts)):
+        if not (kept := with_advantages(rollouts, self.config.step_weight)):
             raise JaxplanError(f"No episode of round {number} could be played. See the warnings.")
-        useful = len({rollout.group for rollout, own in kept if own})
+        useful = len({rollout.group for rollout, own in kept if own.any()})
         self._report(number, rollouts, useful)
         if not (path := self.workdir.data(f"{self.name}/logprobs_{number}")).exists():
             examples = [Example((rollout.scored(),), rollout.group) for rollout, _ in kept]
@@ -87,8 +88,11 @@ class Rounds:
             task, seed = self.tasks[member[0] % len(self.tasks)], f"{self.loader.seed} {member}"
             steps, gain = self.config.max_steps or playing.max_steps, 0.0
             with explorer.tracing(seed) as traces:
+                # The steps of several attempts can't be told apart, so only the episode counts.
+                counting = Counting(agent, traces)
+                player = agent if isinstance(agent, Retrying) else counting
                 episode = await play_episode(
-                    make_env, agent, split="train", task=task, max_steps=steps
+                    make_env, player, split="train", task=task, max_steps=steps
                 )
             require_no_error(episode)
             if self.reward.information:
@@ -96,7 +100,9 @@ class Rounds:
                     max_tokens=playing.max_tokens, seed=random.Random(seed).getrandbits(30)
                 )
                 gain = await information_gain(engine, episode, parse_action, draws)
-            return Rollout(member[0], episode, self.reward(episode, gain), traces).to_json()
+            ends, reward = counting.step_ends(episode), self.reward(episode, gain)
+            returns = discounted_returns(self.reward.by_step(episode), self.config.discount)
+            return Rollout(member[0], episode, reward, traces, returns[: len(ends)], ends).to_json()
 
         limits = playing.limits.fitted_to(self.make_env())
         run_jobs(play, members, label="episodes", limits=limits, path=path)
@@ -107,5 +113,5 @@ class Rounds:
         calls = statistics.fmean(len(self.reward.calls(rollout.episode)) for rollout in rollouts)
         logger.info(
             f"  round {number} of {self.config.rounds}: won {won:.0%} with {calls:.2f} calls an "
-            f"episode; rewards differ in {useful} of {self.config.tasks} groups"
+            f"episode; returns differ in {useful} of {self.config.tasks} groups"
         )

@@ -14,4 +14,8 @@ def get_config(start: str) -> ConfigDict:
         config.world.update(mode="normal", calls=first.world.calls)
         config.rl.update(prices=(0.05, 0.0, 0.2, 1.0), max_steps=10)
         config.train.learning_rate = 2e-4
+    if start == "textcraft_tiny":  # Its warm start can read an entry, but seldom asks for one.
+        config.rl.update(start_stage="warm", step_weight=1.0, prices=(0.05,), max_steps=16)
+        config.rl.update(rounds=24, tasks=32)
+        config.train.row_tokens = first.train.row_tokens
     return config

@@ -9,10 +9,11 @@ from ml_collections import ConfigDict
 from jaxplan.analysis import results
 from jaxplan.analysis.frames import frame
 from jaxplan.api.playing import Path
-from jaxplan.core.progress import noting_warnings, show_progress
+from jaxplan.core.progress import logger, noting_warnings, show_progress
 from jaxplan.core.run_state import fresh_run
 from jaxplan.methods import REGISTRY
 from jaxplan.pipeline import config_files
+from jaxplan.pipeline.identity import has_config
 from jaxplan.pipeline.reporting import read_findings
 from jaxplan.pipeline.studies.cells import cells_of
 from jaxplan.pipeline.studies.study import Study
@@ -47,7 +48,16 @@ def run(
 ) -> list[dict[str, Any]]:
     """Runs or resumes a recipe, and returns the rows of its `results.json`."""
     show_progress()
-    whole, opened = REGISTRY.recipe_config(os.fspath(recipe), config or {}), Workdir(workdir)
+    name, opened = os.fspath(recipe), Workdir(workdir)
+    was = config_files.built_in_recipes().get(name, {}).get("was")
+    if (
+        was
+        and opened.exists()
+        and has_config(opened.description(), REGISTRY.read_config(was, config or {}))
+    ):
+        logger.info(f"{opened.path} holds a run of {was}, which an earlier release named {name}.")
+        name = was
+    whole = REGISTRY.recipe_config(name, config or {})
     REGISTRY.make_recipe(whole, opened, os.fspath(data_dir) if data_dir else None).run()
     return opened.results()
 

@@ -44,6 +44,12 @@ def differing(old: Identity, new: Identity) -> list[str]:
     return sorted(key for key in old.keys() & new.keys() if old[key] != new[key])
 
 
+def has_config(stored: dict[str, Any], config: Config) -> bool:
+    """Whether the run whose `config.json` has this content had this config."""
+    ours = identity_of({"config": config.model_dump()}, config)
+    return not _changes(identity_of(stored, config), ours, config)
+
+
 def require_same(stored: dict[str, Any], config: Config, file: epath.Path, **given: Any) -> None:
     """Raises an error that shows how a run differs from the one that is `stored` in `file`.
 
@@ -51,9 +57,7 @@ def require_same(stored: dict[str, Any], config: Config, file: epath.Path, **giv
     """
     old = identity_of(stored, config)
     new = identity_of(given | {"config": config.model_dump()}, config)
-    # An earlier release took keys that it then ignored, and they must be dropped to resume.
-    unused = {f"config.{key}" for key in config.unused()}
-    if not (changed := [key for key in differing(old, new) if key not in unused]):
+    if not (changed := _changes(old, new, config)):
         return
     is_the_model = any(re.match(r"data\..*(model|template|weights)", key) for key in changed)
     lines = [f"{file.parent} holds a different run{', on another model' * is_the_model}."]
@@ -66,6 +70,12 @@ def require_same(stored: dict[str, Any], config: Config, file: epath.Path, **giv
     if all(key in _SERVED_MODELS and old[key] and new[key] for key in changed):
         lines.append(f"If only the server has moved, write its URL in {file}.")
     raise InputError("\n".join(lines))
+
+
+def _changes(old: Identity, new: Identity, config: Config) -> list[str]:
+    # An earlier release took keys that it then ignored, and they must be dropped to resume.
+    unused = {f"config.{key}" for key in config.unused()}
+    return [key for key in differing(old, new) if key not in unused]
 
 
 def _with_numbers(value: Any) -> Any:

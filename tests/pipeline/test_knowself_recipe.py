@@ -47,7 +47,7 @@ SMALL = {
 
 def command(workdir, **changes):
     flags = [f"--config.{key}={value}" for key, value in (SMALL | changes).items()]
-    return ["run", "quickstart", "--workdir", str(workdir), *flags]
+    return ["run", "households_tiny", "--workdir", str(workdir), *flags]
 
 
 @pytest.fixture(scope="module")
@@ -196,7 +196,9 @@ def test_an_agent_can_be_made_to_ask_always_or_never(workdir, steered):
 def test_a_notebook_runs(workdir, tmp_path, number, pictures):
     root, toy = pathlib.Path(__file__).parents[2], stored_runs.__file__
     notebook = nbformat.read(next(root.glob(f"notebooks/{number}_*.ipynb")), 4)
-    settings = {"WORKDIR": str(workdir), "CONFIG": SMALL, "PAIRS": 4}
+    settings = {"WORKDIR": str(workdir), "CONFIG": SMALL, "PAIRS": 4, "RECIPE": "households_tiny"}
+    if number == 1:  # It trains the quickstart itself.
+        settings = {"WORKDIR": str(tmp_path / "run"), "CONFIG": SMALL}
     if number == 3:
         settings = {"STUDY": toy, "RECIPE": toy, "FOLDER": str(tmp_path)}
     (cell,) = [cell for cell in notebook.cells if cell.metadata.get("tags") == ["parameters"]]
@@ -241,7 +243,7 @@ def test_the_llm_driven_form_runs_from_a_stored_model_with_lora_and_two_rounds(
             | start
             | {"teacher.url": url, "knowself.max_rules": 2, "knowself.control": True}
         )
-        runs = jaxplan.run("quickstart", tmp_path, config=config)
+        runs = jaxplan.run("households_tiny", tmp_path, config=config)
     assert read_before_the_end_of_stage_2 == {"warm"}
     stage_2 = [r for r in files.read_jsonl(tmp_path / "metrics.jsonl") if r["stage"] == "knowself"]
     # Each round's reference is the model that it starts from.

@@ -21,6 +21,8 @@ class CraftingExpert(Expert):
     `now`. Without `sees_recipes`, it finds out that an item must be crafted by trying to get it.
     """
 
+    _advice: Advice
+
     def __init__(
         self,
         goal: str,
@@ -46,7 +48,7 @@ class CraftingExpert(Expert):
 
     def _start_again(self) -> None:
         self._plan = self._for_ever()
-        self._advice: Advice = next(self._plan)
+        self._advice = next(self._plan)
 
     def _for_ever(self) -> Generator[Advice, bool, None]:
         while True:

@@ -14,4 +14,4 @@ def test_the_wheel_finds_its_recipes_outside_the_checkout(tmp_path):
     printed = subprocess.check_output(
         [sys.executable, "-c", program], cwd=tmp_path / "site", text=True
     )
-    assert printed == f"{tmp_path}/site/jaxplan/__init__.py households\n"
+    assert printed == f"{tmp_path}/site/jaxplan/__init__.py house-rules\n"

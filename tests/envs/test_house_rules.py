@@ -25,7 +25,7 @@ def test_the_entry_that_the_expert_asks_for_holds_what_it_then_knows(env):
         steps, won = played(env, task)
         asking = [step for step in steps if step.advice.query]
         assert won
-        assert bool(asking) == (env.task_type(task) != "no_rule")
+        assert bool(asking) == ("rules of this house" in steps[0].history[-1].content)
         if asking:
             (query,) = {step.advice.query for step in asking}
             words = env.knowledge()[query].rstrip(".").split()

@@ -209,7 +209,7 @@ def test_a_recipe_does_not_go_on_with_other_knowledge(tmp_path, command, capsys,
 
 
 def test_the_recipe_that_rl_starts_from_keeps_the_limits_that_were_given(tmp_path, monkeypatch):
-    def started(recipe):
+    def started(recipe, choose):
         raise InputError(f"{recipe.limits.max_errors} errors in {recipe.limits.step_timeout:g} s")
 
     monkeypatch.setattr("jaxplan.methods.foresight.recipe.ForesightRecipe.run", started)

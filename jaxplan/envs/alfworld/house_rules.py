@@ -52,9 +52,6 @@ class HouseRules(Households):
                 entries[f"serving {item}"] = f"Serve only a {ADJECTIVES[rng.choice(verbs)]} {item}."
         return entries
 
-    def task_type(self, task: str) -> str:
-        return _topic(task, self._game(task).goal) or "no_rule"
-
     def action_knowledge(self) -> ActionKnowledge:
         """A graph of the actions would give a rule away."""
         return Environment.action_knowledge(self)

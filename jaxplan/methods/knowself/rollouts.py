@@ -93,7 +93,7 @@ class Rollouts:
         name = "negatives" if round_number == 1 else f"negatives_{round_number}"
         rows = self._run(job, make_engine, [items[n % len(items)] for n in places], name)
         pairs = [pair for row in rows for pair in row["pairs"]]
-        kinds = collections.Counter(map(_lesson, pairs)).most_common()
+        kinds = collections.Counter(map(_lesson, pairs if by_outcome else ())).most_common()
         logger.info(f"  {len(pairs)} pairs{''.join(f', {n} {kind}' for kind, n in kinds)}")
         return pairs
 

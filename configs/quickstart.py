@@ -15,5 +15,6 @@ def get_config(env: str = "house-rules") -> ConfigDict:
     config.eval.episodes = config.lens.episodes = 60
     if env == "house-rules":
         config.knowself.update(labels="auto", writer="environment", selector="bm25")
-        config.knowself.reading_share = 0.7
+        config.knowself.update(reading_share=0.7, fresh_share=0.12)
+        config.train.epochs = 3.0
     return config

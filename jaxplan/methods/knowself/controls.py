@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 STAGES = ("knowself_sft", "knowself")
 # `control` has KnowSelf's episodes, recoveries and all, but none of its situation tokens.
 _DATA = {"base": "expert", "control": "probes", "always": "always"}
-_SWITCHES = {"base": "base", "control": "control"}
 _CALIBRATION_TASKS = 140
 
 
@@ -60,7 +59,7 @@ class Controls:
         ]
 
     def _switch(self, run: str) -> dict[str, Any]:
-        key = _SWITCHES.get(run, f"{run}_control")
+        key = run if run in ("base", "control") else f"{run}_control"
         return {"reads": [f"knowself.{key}"], "when": getattr(self._recipe.config.knowself, key)}
 
     def _train(self, run: str) -> None:

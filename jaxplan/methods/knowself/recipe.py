@@ -56,7 +56,7 @@ class KnowSelfRecipe(AgentRecipe):
 
     def stages(self) -> list[Stage]:
         controls, may_branch = Controls(self), self.config.knowself.labels != "expert"
-        reading = _keys("reading_share", "selector", "encoder", "score_rule") * may_branch
+        reading = _keys("reading_share", "writer", "selector", "encoder", "score_rule") * may_branch
         probing = _keys("rethink", "second_tries", "exact_match", "follow_rate", "passes")
         probing += _keys("branches", "price", "fresh_share")
         writing = _keys("writer", "selector", "encoder", "cases_per_type", "max_rules")

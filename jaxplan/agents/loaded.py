@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 from jaxplan.core import markup, replies, simulations, turns
 from jaxplan.core.protocols import Agent
@@ -22,6 +21,9 @@ class LoadedAgent:
     ) -> None:
         self._agent, self._instruction = agent, functools.cache(instruction)
         self._wants_episodes = wants_episodes
+        # Copied, because from Python 3.12 a check against a protocol ignores `__getattr__`.
+        further = (name for name in ("retry", "audit", "with_knowledge") if hasattr(agent, name))
+        vars(self).update({name: getattr(agent, name) for name in further})
 
     async def __call__(self, history: Prompt) -> Turn:
         chat: History = list(parse_prompt(history, "The agent's history").messages)
@@ -31,10 +33,6 @@ class LoadedAgent:
             instruction = self._instruction()
             chat = turns.with_task(chat, turns.task_of(chat).removeprefix(instruction).lstrip())
         return await self._agent(_as_episode(turns.with_instruction(chat, instruction)))
-
-    def __getattr__(self, name: str) -> Any:
-        """The agent may also have `retry` or `audit`."""
-        return getattr(object.__getattribute__(self, "_agent"), name)
 
 
 def _as_episode(chat: History) -> list[Message]:

@@ -237,6 +237,16 @@ class Retrying(Protocol):
 
 
 @runtime_checkable
+class Asking(Protocol):
+    """An agent that can look things up in the knowledge base of each task."""
+
+    async def __call__(self, history: History) -> Turn: ...
+
+    def with_knowledge(self, entries: Mapping[str, str] | None) -> Agent:
+        """The agent for a task that has these entries."""
+
+
+@runtime_checkable
 class Audited(Protocol):
     """An agent whose method can fail to act, and that then refuses to have a result recorded."""
 

@@ -10,7 +10,7 @@ from etils import epath
 from jaxplan.core import files, replies, turns, usage
 from jaxplan.core.errors import ContextOverflowError, OutsideFaultError, in_environment
 from jaxplan.core.help import Help, WorldModelTurn
-from jaxplan.core.protocols import Agent, Environment, MakeEnvironment, Retrying, Simulating
+from jaxplan.core.protocols import Agent, Asking, Environment, MakeEnvironment, Retrying, Simulating
 from jaxplan.core.records import SITUATION_OF, Ending, Episode, History, Message, Outcome, Step
 from jaxplan.core.rows import Row
 from jaxplan.core.simulations import exchanged
@@ -110,8 +110,8 @@ async def _attempt(
         seen = await view(await seat.call("reset", lambda: env.reset(task)))
         instruction = await seat.call("instruction", lambda: well_formed(env.instruction()))
         history = turns.opening(instruction, seen)
-        if with_knowledge := getattr(agent, "with_knowledge", None):  # It looks things up.
-            agent = with_knowledge(await seat.call("knowledge", lambda: env.knowledge()))
+        if isinstance(agent, Asking):
+            agent = agent.with_knowledge(await seat.call("knowledge", lambda: env.knowledge()))
         world = env if isinstance(env, Simulating) else None  # Too slow to ask at each step.
         for _ in range(max_steps or env.max_steps):
             said, help, consultations = await _turn(agent, world, history)

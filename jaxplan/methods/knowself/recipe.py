@@ -9,8 +9,6 @@
 """
 
 import collections
-import contextlib
-import functools
 import random
 from collections.abc import Sequence
 from functools import cached_property, partial
@@ -18,26 +16,21 @@ from typing import Any
 
 from jaxplan import AgentRecipe, Environment, Model, Stage, StageTrainConfig, with_situation_tokens
 from jaxplan.analysis.plots import png
-from jaxplan.core import files, hosts
+from jaxplan.core import files
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
-from jaxplan.core.waiting import wait_for
 from jaxplan.data.layouts import Record, parse_example
 from jaxplan.data.readers import read_examples
-from jaxplan.knowledge.embeddings import embedding_index
 from jaxplan.methods.knowself import training_data
 from jaxplan.methods.knowself.agent import stored_agent
 from jaxplan.methods.knowself.config import KnowSelfConfig
 from jaxplan.methods.knowself.controls import STAGES, Controls
 from jaxplan.methods.knowself.exposure import write_exposure
-from jaxplan.methods.knowself.knowledge import load_selector, new_selector, save_knowledge
+from jaxplan.methods.knowself.knowledge_source import KnowledgeSource
 from jaxplan.methods.knowself.lens import LENS_DATA, write_awareness, write_lens
 from jaxplan.methods.knowself.plots import lookups_figure
 from jaxplan.methods.knowself.probe import ProbedEpisode
-from jaxplan.methods.knowself.rollouts import Rollouts
-from jaxplan.methods.knowself.rules import Rule, RuleWriter, build_rules, load_rules
-from jaxplan.methods.knowself.selectors import Selector
-from jaxplan.methods.knowself.writers import InducedWriter, LlmWriter
+from jaxplan.methods.knowself.rollouts import OutcomeRollouts, Rollouts
 from jaxplan.pipeline.agent_recipe import TOKENIZER_EPISODES
 from jaxplan.pipeline.config import TINY
 from jaxplan.rollout.demonstrate import DemonstrationSpec
@@ -47,7 +40,6 @@ from jaxplan.rollout.tasks import some_tasks
 
 PARTS = ("labels", "rethink", "writer", "selector")
 _LOOKS_AGAIN = 0.1  # Beside a new query, how often the warm start looks an old one up again.
-_TASKS_CHECKED = 20
 
 
 class KnowSelfRecipe(AgentRecipe):
@@ -114,12 +106,8 @@ class KnowSelfRecipe(AgentRecipe):
         own, (warm, probed) = self.config.knowself, self.split_tasks(self.config.expert.warm_share)
         if not probed or (not warm and (self.probed_model or self.config.model.source == TINY)):
             raise InputError("expert.warm_share must leave tasks for the warm start and the probe.")
-        if self._has_knowledge and own.selector == "trained":
-            raise InputError("Only written rules can train a selector. Set knowself.selector=bm25.")
-        writer = None if self._has_knowledge else own.writer
-        if self.teacher is None and "llm" in (writer, own.selector):
-            raise InputError("An `llm` writer or selector needs a teacher. Set teacher.url.")
-        if (self._by_outcome or own.always_control) and not self._has_knowledge:
+        self.knowledge.check()
+        if (self._by_outcome or own.always_control) and not self.knowledge.is_given:
             raise InputError(
                 "Labels by outcome and the run `always` need knowledge from the start. Set "
                 "knowself.rules to a file, or knowself.writer=environment for an environment that "
@@ -130,8 +118,6 @@ class KnowSelfRecipe(AgentRecipe):
                 "Labels by outcome need the environment's own expert, and a warm start in which "
                 "the agent learns to read. Set expert.warm_share, and drop any expert.data."
             )
-        if own.selector == "embedding":
-            embedding_index(own.encoder)
         if self.config.lens.split:
             self.held_out_tasks(self.make_env(), self.config.lens.split)
 
@@ -143,15 +129,16 @@ class KnowSelfRecipe(AgentRecipe):
     def _demonstrate(self) -> None:
         """The agent is probed on games that it has not trained on, or nearly every step is fast."""
         warm, probed = self.split_tasks(self.config.expert.warm_share)
-        share = self.config.knowself.reading_share
         if self._by_outcome:  # The warm start can already look things up.
-            self._store_knowledge()
-        for data, tasks, first in (("warm", warm, share), ("expert", probed, 0)):
-            if self._by_outcome:
+            self.knowledge.store()
+            share = self.config.knowself.reading_share
+            for data, tasks, first in (("warm", warm, share), ("expert", probed, 0)):
                 specs = list(map(DemonstrationSpec, tasks))
                 self.rollouts.read(specs, data, first=first, again=first * _LOOKS_AGAIN)
-            elif tasks:
-                self.demonstrate(data, tasks)
+        else:
+            if warm:
+                self.demonstrate("warm", warm)
+            self.demonstrate("expert", probed)
 
     def _warm_start(self) -> None:
         # A word of a query joins no phrase, so that it has one token wherever it is copied from.
@@ -175,23 +162,7 @@ class KnowSelfRecipe(AgentRecipe):
         if not counts["knowledgeable"]:
             logger.warning("The probe found no step that needs knowledge, so the agent won't ask.")
         if not self._by_outcome:
-            self._store_knowledge(episodes)
-
-    def _store_knowledge(self, episodes: Sequence[ProbedEpisode] = ()) -> None:
-        own, rules = self.config.knowself, self._given_rules
-        writer: RuleWriter = InducedWriter()
-        if own.writer == "llm" and self.teacher:
-            writer = LlmWriter(self.teacher)
-
-        def write() -> None:
-            limits = {"cases_per_type": own.cases_per_type, "max_rules": own.max_rules}
-            found = (
-                rules if self._has_knowledge else wait_for(build_rules(episodes, writer, **limits))
-            )
-            how = {"selector": own.selector, "encoder": own.encoder}
-            save_knowledge(self.workdir.knowledge, found, episodes, seed=self.config.seed, **how)
-
-        hosts.on_lead(write)
+            self.knowledge.store(episodes)
 
     def _mark_turns(self) -> None:
         own = self.config.knowself
@@ -229,10 +200,7 @@ class KnowSelfRecipe(AgentRecipe):
     def _test(self, run: str) -> None:
         parts: dict[str, Any] = self.config.knowself.model_dump(include=set(PARTS))
         parts["labels"] = "outcome" if self._by_outcome else "expert"
-        if self._given_rules:
-            parts["writer"] = "file"
-        elif parts["writer"] == "environment" and not self._has_knowledge:
-            parts["writer"] = "induced"
+        parts["writer"] = self.knowledge.origin
         self.evaluate(run, self.agent(stored_agent, run), ("warm", "knowself_sft", run), **parts)
 
     def _plot(self) -> None:
@@ -281,21 +249,25 @@ class KnowSelfRecipe(AgentRecipe):
         return [DemonstrationSpec(task, seed, slip_rate) for seed in seeds for task in tasks]
 
     @cached_property
+    def knowledge(self) -> KnowledgeSource:
+        return KnowledgeSource(
+            config=self.config.knowself,
+            folder=self.workdir.knowledge,
+            teacher=self.teacher,
+            make_env=self.demonstrations.make_env,
+            tasks=self.expert_tasks,
+            seed=self.config.seed,
+        )
+
+    @cached_property
     def rollouts(self) -> Rollouts:
-        return Rollouts(
+        return (OutcomeRollouts if self._by_outcome else Rollouts)(
             workdir=self.workdir,
             config=self.config.knowself,
             playing=self.config.eval,
             source=self.demonstrations,
-            selector=functools.cache(self._selector),
-            by_outcome=self._by_outcome,
+            knowledge=self.knowledge,
         )
-
-    def _selector(self) -> Selector:
-        if not self._has_knowledge:
-            return load_selector(self.workdir.knowledge, self.teacher)
-        own = self.config.knowself
-        return new_selector(own.selector, self._given_rules or None, self.teacher, own.encoder)
 
     def _pairs(self, make_engine: Any, round_number: int) -> list[dict[str, Any]]:
         return self.rollouts.pairs(
@@ -319,33 +291,10 @@ class KnowSelfRecipe(AgentRecipe):
             lambda spec: training_data.likely_texts(make_env(), spec), specs, label, self.limits
         )
 
-    @cached_property
-    def _given_rules(self) -> list[Rule]:
-        return load_rules(files.absolute(path)) if (path := self.config.knowself.rules) else []
-
-    @cached_property
-    def _has_knowledge(self) -> bool:
-        """Whether a file or the environment has it, so that no rules are written."""
-        if self._given_rules:
-            return True
-        if self.config.knowself.writer != "environment":
-            return False
-        with contextlib.closing(self.demonstrations.make_env()) as env:
-            for task in self.expert_tasks[:_TASKS_CHECKED]:
-                env.reset(task)
-                if (entries := env.knowledge()) is None or entries:
-                    return entries is not None
-        raise InputError(
-            f"The knowledge base of {env.name} is empty on the first tasks. Have its `knowledge` "
-            "method return texts by their titles, or None if it has no knowledge base."
-        )
-
     @property
     def _by_outcome(self) -> bool:
         labels = self.config.knowself.labels
-        return labels == "outcome" or (
-            labels == "auto" and not self._given_rules and self._has_knowledge
-        )
+        return labels == "outcome" or (labels == "auto" and self.knowledge.origin == "environment")
 
 
 def _keys(*names: str) -> list[str]:

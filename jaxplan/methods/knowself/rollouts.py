@@ -11,12 +11,14 @@ from jaxplan import LanguageModel
 from jaxplan.core import turns
 from jaxplan.core.errors import ContextOverflowError
 from jaxplan.core.progress import logger
+from jaxplan.core.records import Pair
 from jaxplan.core.rows import Row
 from jaxplan.methods.knowself import training_data
 from jaxplan.methods.knowself.agent import KnowSelfAgent
 from jaxplan.methods.knowself.awareness import self_assessment
 from jaxplan.methods.knowself.config import KnowSelfSection
 from jaxplan.methods.knowself.knowledge import experts_notes
+from jaxplan.methods.knowself.knowledge_source import KnowledgeSource
 from jaxplan.methods.knowself.lens import LENS_DATA
 from jaxplan.methods.knowself.outcomes import OutcomeLabeller
 from jaxplan.methods.knowself.probe import RETHINKERS, Probe, ProbedEpisode
@@ -36,23 +38,22 @@ Specs = Sequence[DemonstrationSpec]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Rollouts:
-    """`selector` is called only once the rules exist. `by_outcome` says how steps are labelled."""
+    """Labels a step by whether the agent takes the expert's action."""
 
     workdir: Workdir
     config: KnowSelfSection
     playing: EvalConfig
     source: DemonstrationSource
-    selector: Callable[[], Selector]
-    by_outcome: bool
+    knowledge: KnowledgeSource
 
     def read(self, specs: Specs, name: str, *, first: float, again: float) -> list[Row]:
         """Stores the expert's episodes, with lookups at random steps."""
-        reading = Reading(self.selector(), self._scored, first, again)
+        reading = Reading(self.knowledge.selector, self._scored, first, again)
         return self._run(lambda _, spec: reading(self._guard(), spec), object, specs, name)
 
     def probe(self, make_engine: MakeEngine, specs: Specs, name: str) -> list[ProbedEpisode]:
         async def job(engine: LanguageModel, spec: DemonstrationSpec) -> Row:
-            return episode.to_json() if (episode := await self._probed(engine, spec)) else {}
+            return episode.to_json() if (episode := await self._if_it_fits(engine, spec)) else {}
 
         return list(map(ProbedEpisode.from_json, self._run(job, make_engine, specs, name)))
 
@@ -63,38 +64,17 @@ class Rollouts:
         self._run(job, object, episodes, name)
 
     def pairs(self, make_engine: MakeEngine, fresh: Specs, round_number: int) -> list[Row]:
-        """Pairs on the round's tasks, which rounds take in turn.
+        """Pairs on the round's share of stage 1's tasks, with one marked episode for each."""
+        parse = self.source.make_env().parse_action
 
-        By outcome, those are `fresh` ones that the agent itself labels. Otherwise they are those
-        of stage 1, with one marked episode each.
-        """
-        parse, by_outcome = self.source.make_env().parse_action, self.by_outcome
+        async def collect(engine: LanguageModel, row: Row) -> list[Pair]:
+            episode = ProbedEpisode.from_json(row)
+            agent = self._agent(engine, episode)
+            return await training_data.collect_pairs(episode, agent, parse, self._scored)
 
-        async def job(engine: LanguageModel, item: Any) -> Row:
-            if not by_outcome:
-                episode = ProbedEpisode.from_json(item)
-            elif probed := await self._probed(engine, item):
-                episode = await self._marked(training_data.with_help(probed, self.config.help))
-            else:
-                return {}
-            agent = dataclasses.replace(self._agent(engine, episode), temperature=float(by_outcome))
-            collect = (
-                training_data.collect_asking_pairs if by_outcome else training_data.collect_pairs
-            )
-            pairs = await collect(episode, agent, parse, self._scored)
-            return {"pairs": [pair.to_json() for pair in pairs]}
-
-        marked = () if by_outcome else self.workdir.read_data("turns")
-        items: Sequence[Any] = (
-            fresh if by_outcome else list({r["task"]: r for r in marked}.values())
-        )
-        count = min(self.config.round_tasks or len(items), len(items))
-        places = range((round_number - 1) * count, round_number * count)
-        name = "negatives" if round_number == 1 else f"negatives_{round_number}"
-        rows = self._run(job, make_engine, [items[n % len(items)] for n in places], name)
-        pairs = [pair for row in rows for pair in row["pairs"]]
-        kinds = collections.Counter(map(_lesson, pairs if by_outcome else ())).most_common()
-        logger.info(f"  {len(pairs)} pairs{''.join(f', {n} {kind}' for kind, n in kinds)}")
+        marked = list({row["task"]: row for row in self.workdir.read_data("turns")}.values())
+        pairs = self._pairs_of_round(collect, make_engine, marked, round_number)
+        logger.info(f"  {len(pairs)} pairs")
         return pairs
 
     def assess(self, make_engine: MakeEngine, run: str) -> list[Row]:
@@ -109,29 +89,44 @@ class Rollouts:
         rows = self._run(job, make_engine, self.workdir.read_data(LENS_DATA), f"awareness_{run}")
         return [step | {"task": row["task"]} for row in rows for step in row["steps"]]
 
-    async def _probed(self, engine: LanguageModel, spec: DemonstrationSpec) -> ProbedEpisode | None:
-        config = self.config
-        follow_rate = config.follow_rate if self.source.can_stray else 0.0
-        probe = Probe(
-            rethink=RETHINKERS[config.rethink],
-            second_tries=config.second_tries,
-            exact_match=config.exact_match,
-            follow_rate=follow_rate,
-            max_tokens=self.playing.max_tokens,
-            tries_first=bool(config.second_tries or follow_rate or not self.by_outcome),
-        )
+    def _pairs_of_round(
+        self,
+        collect: Callable[[LanguageModel, Any], Awaitable[list[Pair]]],
+        make_engine: MakeEngine,
+        items: Sequence[Any],
+        number: int,
+    ) -> list[Row]:
+        """Rounds take the items in turn."""
+
+        async def job(engine: LanguageModel, item: Any) -> Row:
+            return {"pairs": [pair.to_json() for pair in await collect(engine, item)]}
+
+        count = min(self.config.round_tasks or len(items), len(items))
+        own = [items[n % len(items)] for n in range((number - 1) * count, number * count)]
+        name = "negatives" if number == 1 else f"negatives_{number}"
+        return [pair for row in self._run(job, make_engine, own, name) for pair in row["pairs"]]
+
+    async def _if_it_fits(
+        self, engine: LanguageModel, spec: DemonstrationSpec
+    ) -> ProbedEpisode | None:
         try:
-            episode = await probe(engine, self._guard(), spec)
-            if not self.by_outcome:
-                return episode
-            agent, price = self._agent(engine, episode), config.price
-            label = OutcomeLabeller(
-                agent=agent, make_env=self._guard, price=price, tries=config.branches
-            )
-            return await label(episode)
+            return await self._probed(engine, spec)
         except ContextOverflowError as error:
             logger.warning(f"{spec.task} could not be probed, and is left out. {error}")
             return None
+
+    async def _probed(self, engine: LanguageModel, spec: DemonstrationSpec) -> ProbedEpisode:
+        return await self._probe(engine, self._guard(), spec)
+
+    @property
+    def _probe(self) -> Probe:
+        return Probe(
+            rethink=RETHINKERS[self.config.rethink],
+            second_tries=self.config.second_tries,
+            exact_match=self.config.exact_match,
+            follow_rate=self.config.follow_rate if self.source.can_stray else 0.0,
+            max_tokens=self.playing.max_tokens,
+        )
 
     async def _marked(self, episode: ProbedEpisode) -> ProbedEpisode:
         return await training_data.mark_situations(
@@ -146,7 +141,7 @@ class Rollouts:
     def _selector_for(self, episode: ProbedEpisode) -> Selector:
         if self.config.experts_notes:
             return experts_notes(episode)
-        if not isinstance(selector := self.selector(), PerTaskSelector):
+        if not isinstance(selector := self.knowledge.selector, PerTaskSelector):
             return selector
         with contextlib.closing(self._guard()) as env:
             env.reset(episode.task)
@@ -173,6 +168,38 @@ class Rollouts:
         return run_jobs(
             functools.partial(job, make_worker()), items, label=name, limits=limits, path=path
         )
+
+
+class OutcomeRollouts(Rollouts):
+    """Labels a step by whether an entry improves the episode's outcome."""
+
+    def pairs(self, make_engine: MakeEngine, fresh: Specs, round_number: int) -> list[Row]:
+        """Pairs on the round's share of the `fresh` tasks, which the agent itself labels."""
+        parse = self.source.make_env().parse_action
+
+        async def collect(engine: LanguageModel, spec: DemonstrationSpec) -> list[Pair]:
+            if not (probed := await self._if_it_fits(engine, spec)):
+                return []
+            episode = await self._marked(training_data.with_help(probed, self.config.help))
+            agent = dataclasses.replace(self._agent(engine, episode), temperature=1.0)
+            return await training_data.collect_asking_pairs(episode, agent, parse, self._scored)
+
+        pairs = self._pairs_of_round(collect, make_engine, fresh, round_number)
+        kinds = collections.Counter(map(_lesson, pairs)).most_common()
+        logger.info(f"  {len(pairs)} pairs{''.join(f', {n} {kind}' for kind, n in kinds)}")
+        return pairs
+
+    async def _probed(self, engine: LanguageModel, spec: DemonstrationSpec) -> ProbedEpisode:
+        tries_first = bool(self._probe.second_tries or self._probe.follow_rate)
+        probe = dataclasses.replace(self._probe, tries_first=tries_first)
+        episode = await probe(engine, self._guard(), spec)
+        label = OutcomeLabeller(
+            agent=self._agent(engine, episode),
+            make_env=self._guard,
+            price=self.config.price,
+            tries=self.config.branches,
+        )
+        return await label(episode)
 
 
 def _lesson(pair: Row) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxplan import Agent, Completion, Episode, History, LanguageModel, Sampling, Turn
 from jaxplan.core.chat import ChatFormat, ScoredTokens
+from jaxplan.core.protocols import Asking
 
 
 @dataclasses.dataclass
@@ -75,8 +76,9 @@ class Counting:
     written: list[int] = dataclasses.field(default_factory=list)
 
     def with_knowledge(self, entries: Mapping[str, str] | None) -> Self:
-        informed = getattr(self.agent, "with_knowledge", lambda _: self.agent)(entries)
-        return dataclasses.replace(self, agent=informed)
+        if not isinstance(self.agent, Asking):
+            return self
+        return dataclasses.replace(self, agent=self.agent.with_knowledge(entries))
 
     async def __call__(self, history: History) -> Turn:
         turn = await self.agent(history)

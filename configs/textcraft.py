@@ -9,7 +9,7 @@ def get_config(model: str = "tiny") -> ConfigDict:
     config = jaxplan.default_config("knowself", env="textcraft-closed", model=model)
     config.knowself.update(labels="outcome", writer="environment", selector="bm25")
     config.knowself.update(help="knowledge", score_rule=False, reading_share=0.4)
-    config.knowself.update(second_tries=0, follow_rate=0.0, slip_rate=0.0)
+    config.knowself.update(second_tries=0, follow_rate=0.0, slip_rate=0.0, recoveries=True)
     config.knowself.update(always_control=True, confidence_control=True, base_practice=False)
     config.knowself.update(random_control=True, wrong_control=True)
     config.eval.update(splits=("changed", "test"), max_tokens=80)

@@ -15,7 +15,7 @@ from jaxplan.core.errors import (
 )
 from jaxplan.core.progress import logger
 from jaxplan.core.protocols import Environment, Expert, MakeEnvironment
-from jaxplan.core.records import Advice, Conversation, Message, Slip
+from jaxplan.core.records import Advice, Conversation, Message, Outcome, Slip
 from jaxplan.core.rows import Row
 from jaxplan.core.terminal import well_formed
 from jaxplan.rollout.guard import Guard, Seat, overlapping
@@ -31,6 +31,7 @@ class ExpertStep:
     advice: Advice
     slip: Slip | None
     expert: Expert
+    follows_a_valid_one: bool = True
 
     @property
     def turn(self) -> Message:
@@ -72,13 +73,16 @@ class Demonstration:
         env, rng = self._env, random.Random(str(self._spec))
         observation = well_formed(env.agent_view(env.reset(self._spec.task)))
         history = turns.opening(env.instruction(), observation)
-        expert = env.expert()
+        expert, outcome = env.expert(), Outcome(observation)
         try:
             for _ in range(env.max_steps):
                 slip = expert.slip(rng, self._spec.slip_rate)
-                step = ExpertStep(tuple(history), expert.advise(), slip, expert)
+                step = ExpertStep(tuple(history), expert.advise(), slip, expert, outcome.valid)
                 yield step
-                outcome = env.step(env.parse_action(step.turn.content) or "")
+                if (action := env.parse_action(step.turn.content)) is None and step.slip:
+                    outcome = Outcome(turns.NO_ACTION, valid=False)
+                else:
+                    outcome = env.step(action or "")
                 if outcome.done:
                     self.success = outcome.success
                     return

@@ -26,6 +26,9 @@ class KnowSelfSection(Section):
     """For labels by outcome: the reward that a lookup must gain to be worth asking for."""
     fresh_share: Share = 0.4
     """For labels by outcome: the share of the probe's tasks that are kept for stage 2's pairs."""
+    recoveries: bool = False
+    """For labels by outcome: in stage 2's episodes, the agent's mistakes are played, and the expert
+    takes over once the agent is at a loss."""
     rethink: Literal["llm", "resample"] = "llm"
     """A second try comes after the agent is told that it was wrong, or is just another sample."""
     second_tries: NonNegativeInt = 1
@@ -107,7 +110,8 @@ class KnowSelfConfig(AgentConfig):
     def idle(self) -> Iterator[Idle]:
         if self.knowself.labels == "expert":
             keys = tuple(
-                f"knowself.{k}" for k in ("reading_share", "branches", "price", "fresh_share")
+                f"knowself.{k}"
+                for k in ("reading_share", "branches", "price", "fresh_share", "recoveries")
             )
             yield keys, "steps are labelled by the expert. Set knowself.labels=outcome, or drop it."
         if self.knowself.selector != "embedding":

@@ -69,7 +69,7 @@ class KnowSelfRecipe(AgentRecipe):
             Stage(
                 "negatives",
                 self._collect_pairs,
-                reads=_keys("round_tasks"),
+                reads=_keys("round_tasks", "recoveries"),
                 makes=["data/negatives.jsonl", "data/pairs.jsonl"],
             ),
             Stage.training(

@@ -24,6 +24,7 @@ from jaxplan.methods.knowself.outcomes import OutcomeLabeller
 from jaxplan.methods.knowself.probe import RETHINKERS, Probe, ProbedEpisode
 from jaxplan.methods.knowself.reading import Reading
 from jaxplan.methods.knowself.selectors import PerTaskSelector, Selector, for_task
+from jaxplan.methods.knowself.straying import strayed
 from jaxplan.pipeline.expert_data import DemonstrationSource
 from jaxplan.pipeline.sections import EvalConfig
 from jaxplan.pipeline.workdir import Workdir
@@ -53,7 +54,11 @@ class Rollouts:
 
     def probe(self, make_engine: MakeEngine, specs: Specs, name: str) -> list[ProbedEpisode]:
         async def job(engine: LanguageModel, spec: DemonstrationSpec) -> Row:
-            return episode.to_json() if (episode := await self._if_it_fits(engine, spec)) else {}
+            return (
+                episode.to_json()
+                if (episode := await _if_it_fits(spec, self._probed(engine, spec)))
+                else {}
+            )
 
         return list(map(ProbedEpisode.from_json, self._run(job, make_engine, specs, name)))
 
@@ -105,15 +110,6 @@ class Rollouts:
         own = [items[n % len(items)] for n in range((number - 1) * count, number * count)]
         name = "negatives" if number == 1 else f"negatives_{number}"
         return [pair for row in self._run(job, make_engine, own, name) for pair in row["pairs"]]
-
-    async def _if_it_fits(
-        self, engine: LanguageModel, spec: DemonstrationSpec
-    ) -> ProbedEpisode | None:
-        try:
-            return await self._probed(engine, spec)
-        except ContextOverflowError as error:
-            logger.warning(f"{spec.task} could not be probed, and is left out. {error}")
-            return None
 
     async def _probed(self, engine: LanguageModel, spec: DemonstrationSpec) -> ProbedEpisode:
         return await self._probe(engine, self._guard(), spec)
@@ -178,7 +174,7 @@ class OutcomeRollouts(Rollouts):
         parse = self.source.make_env().parse_action
 
         async def collect(engine: LanguageModel, spec: DemonstrationSpec) -> list[Pair]:
-            if not (probed := await self._if_it_fits(engine, spec)):
+            if not (probed := await _if_it_fits(spec, self._on_its_own(engine, spec))):
                 return []
             episode = await self._marked(training_data.with_help(probed, self.config.help))
             agent = dataclasses.replace(self._agent(engine, episode), temperature=1.0)
@@ -192,7 +188,15 @@ class OutcomeRollouts(Rollouts):
     async def _probed(self, engine: LanguageModel, spec: DemonstrationSpec) -> ProbedEpisode:
         tries_first = bool(self._probe.second_tries or self._probe.follow_rate)
         probe = dataclasses.replace(self._probe, tries_first=tries_first)
-        episode = await probe(engine, self._guard(), spec)
+        return await self._labelled(engine, await probe(engine, self._guard(), spec))
+
+    async def _on_its_own(self, engine: LanguageModel, spec: DemonstrationSpec) -> ProbedEpisode:
+        if not self.config.recoveries:
+            return await self._probed(engine, spec)
+        agent = self._agent(engine, ProbedEpisode(spec.task, "", (), ()))
+        return await self._labelled(engine, await strayed(agent, self._guard(), spec))
+
+    async def _labelled(self, engine: LanguageModel, episode: ProbedEpisode) -> ProbedEpisode:
         label = OutcomeLabeller(
             agent=self._agent(engine, episode),
             make_env=self._guard,
@@ -200,6 +204,16 @@ class OutcomeRollouts(Rollouts):
             tries=self.config.branches,
         )
         return await label(episode)
+
+
+async def _if_it_fits(
+    spec: DemonstrationSpec, work: Awaitable[ProbedEpisode]
+) -> ProbedEpisode | None:
+    try:
+        return await work
+    except ContextOverflowError as error:
+        logger.warning(f"{spec.task} could not be probed, and is left out. {error}")
+        return None
 
 
 def _lesson(pair: Row) -> str:

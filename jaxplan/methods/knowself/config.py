@@ -71,8 +71,8 @@ class KnowSelfSection(Section):
     base: bool = True
     """Adds the run `base`: plain SFT on the expert's episodes, for as many tokens."""
     base_practice: bool = True
-    """If false, `base` learns from all the real tasks and no practice task. That suits it better
-    where a practice task's facts are made up, since it can't look them up."""
+    """If false, `base` learns from each distinct episode of the real tasks, and from no practice
+    task. That suits it better where those have made-up facts, since it can't look them up."""
     control: bool = False
     """Adds the run `control`: SFT on KnowSelf's own episodes, with no situation tokens."""
     always_control: bool = False

@@ -68,11 +68,17 @@ class Controls:
             recipe.rollouts.read(recipe.specs(recipe.won("expert")), run, first=1, again=1)
         data = _DATA[run]
         if run == "base" and not recipe.config.knowself.base_practice:
-            real = [task for task in recipe.expert_tasks if not task.startswith(PRACTICE)]
-            recipe.demonstrate(data := run, real)
+            self._store_real_episodes(data := run)
         model = recipe.to_train(recipe.probed_model)
         model = with_situation_tokens(model) if run == "always" else model
         recipe.match_tokens(run, model, recipe.examples(model, data), STAGES)
+
+    def _store_real_episodes(self, name: str) -> None:
+        """Each counts once, so that the rare facts are learned by heart as well as the common."""
+        recipe = self._recipe
+        recipe.demonstrate(name, [t for t in recipe.expert_tasks if not t.startswith(PRACTICE)])
+        distinct = {str(row["messages"]): row for row in recipe.workdir.read_data(name)}
+        recipe.workdir.write_data(name, distinct.values())
 
     def _test(self, run: str) -> None:
         agent = (

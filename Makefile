@@ -44,10 +44,10 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) .
 	touch $@
 
-# The tests only read the chat templates in trl, so it comes without its dependencies.
+# The tests use only trl's chat templates and OpenEnv's core, so those come without dependencies.
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[dev]'
-	$(BIN)/python -m pip install --quiet --no-compile --no-deps --constraint constraints.txt trl
+	$(BIN)/python -m pip install --quiet --no-compile --no-deps --constraint constraints.txt trl openenv
 	touch $@
 
 # Only the tests on real data need spaCy and the official ALFWorld engine, which is slow to build.

@@ -18,18 +18,21 @@ def embedding_index(source: str) -> MakeIndex:
 
     @functools.lru_cache(maxsize=8)
     def index(entries: Entries) -> Index:
-        texts = [f"{title}: {text}" if title else text for title, text in entries]
+        texts = [
+            text if text.startswith(f"{title}: ") or not title else f"{title}: {text}"
+            for title, text in entries
+        ]
         if len(kept) > _MOST_KEPT:
             kept.clear()
         new = [text for text in dict.fromkeys(texts) if text not in kept]
         kept.update(zip(new, encode(new), strict=True))
         vectors = np.concatenate([kept[text] for text in texts])
-        owners = np.repeat(np.arange(len(texts)), [len(kept[text]) for text in texts])
+        firsts = np.cumsum([0, *(len(kept[text]) for text in texts[:-1])])
 
-        def nearest(query: str) -> int | None:
-            cosines = (vectors @ encode([query])[0].T).max(axis=1)
-            return int(owners[cosines.argmax()]) if cosines.max() >= _LEAST_COSINE else None
+        def nearness(query: str) -> np.ndarray:
+            cosines = np.maximum.reduceat((vectors @ encode([query])[0].T).max(axis=1), firsts)
+            return np.where(cosines >= _LEAST_COSINE, cosines, 0)
 
-        return nearest
+        return nearness
 
     return index

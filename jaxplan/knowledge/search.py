@@ -3,13 +3,15 @@
 import functools
 from collections.abc import Callable
 
+import numpy as np
+
 from jaxplan.core.bm25 import bm25s
 from jaxplan.knowledge.similarity import words
 
 # Each entry's title, which may be empty, and its text.
 Entries = tuple[tuple[str, str], ...]
-# From a query to the number of the nearest entry, or to None if none is near.
-Index = Callable[[str], int | None]
+# From a query to each entry's nearness, which is 0 if the entry is not near.
+Index = Callable[[str], np.ndarray]
 MakeIndex = Callable[[Entries], Index]
 
 _TITLE_WEIGHT = 3
@@ -22,8 +24,7 @@ def bm25_index(entries: Entries) -> Index:
     documents = [words(title) * _TITLE_WEIGHT + words(text) for title, text in entries]
     index.index(documents, show_progress=False)
 
-    def nearest(query: str) -> int | None:
-        scores = index.get_scores(terms) if (terms := words(query)) else None
-        return int(scores.argmax()) if scores is not None and scores.any() else None
+    def nearness(query: str) -> np.ndarray:
+        return index.get_scores(terms) if (terms := words(query)) else np.zeros(len(entries))
 
-    return nearest
+    return nearness

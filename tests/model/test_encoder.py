@@ -49,9 +49,9 @@ def test_mean_and_first_token_embeddings_are_those_of_transformers(folder, tmp_p
 
 
 def test_an_entry_is_found_by_meaning_even_at_the_end_of_a_long_text(folder):
-    nearest = embedding_index(DEFAULT_ENCODER)(ENTRIES)
+    nearness = embedding_index(DEFAULT_ENCODER)(ENTRIES)
     queries = ["when do I get my money back", "bag weight limit", "are pets allowed in", "quasars"]
-    assert list(map(nearest, queries)) == [0, 1, 2, None]
+    assert [n.argmax() if n.any() else None for n in map(nearness, queries)] == [0, 1, 2, None]
 
 
 @pytest.mark.parametrize(

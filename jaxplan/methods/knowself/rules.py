@@ -20,7 +20,8 @@ from jaxplan.methods.knowself.probe import Case, ProbedEpisode
 class Rule:
     """One rule. Agents see only its `text`, and the rest is what it was learned from.
 
-    That is the expert's cues and remedies at those steps, and the verbs of the wrong actions.
+    That is the expert's cues and remedies at those steps, and the verbs of the wrong actions. An
+    entry of a handbook has its `title` and its `source` there instead.
     """
 
     text: str
@@ -29,6 +30,7 @@ class Rule:
     remedies: tuple[str, ...] = ()
     wrong_verbs: tuple[str, ...] = ()
     title: str = ""
+    source: str = ""
 
 
 class RuleWriter(Protocol):
@@ -92,6 +94,7 @@ def save_rules(path: epath.Path, rules: Sequence[Rule]) -> None:
 def load_rules(path: epath.Path) -> list[Rule]:
     def rule(row: Row) -> Rule:
         sources: dict[str, Any] = {key: tuple(row.get(key, ())) for key in SOURCES}
-        return Rule(row["text"], row.get("kind", "error"), title=row.get("title", ""), **sources)
+        sources |= {key: row.get(key, "") for key in ("title", "source")}
+        return Rule(row["text"], row.get("kind", "error"), **sources)
 
     return list(map(rule, read_rules(path)))

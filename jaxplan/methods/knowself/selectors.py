@@ -6,8 +6,10 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
+import numpy as np
+
 from jaxplan import History, InputError, LanguageModel
-from jaxplan.core import replies, turns
+from jaxplan.core import markup, replies, turns
 from jaxplan.core.asking import ask, numbered
 from jaxplan.core.progress import warn_once
 from jaxplan.core.tools import Call, action_in, cue_for, listed_in
@@ -16,7 +18,7 @@ from jaxplan.methods.knowself import prompts
 from jaxplan.methods.knowself.probe import Label
 from jaxplan.methods.knowself.rules import Rule
 
-NO_MATCH = Rule("Nothing was found.")
+NO_MATCH = Rule(turns.NOTHING_FOUND)
 
 
 class Selector(Protocol):
@@ -32,12 +34,18 @@ class Selector(Protocol):
 class SearchSelector:
     """The rule whose title is the query, or else the nearest one in an index.
 
-    An empty query stands for the last turn and observation.
+    An empty query stands for the last turn and observation. With a `history_weight`, those also
+    decide among the rules that a query is near to, so a vague or garbled query does little harm.
     """
 
-    def __init__(self, rules: Sequence[Rule], make_index: MakeIndex = bm25_index) -> None:
-        self.rules, self._make_index = rules, make_index
-        self._titled = {rule.title.casefold(): rule for rule in rules if rule.title}
+    def __init__(
+        self, rules: Sequence[Rule], make_index: MakeIndex = bm25_index, history_weight: float = 0.0
+    ) -> None:
+        self.rules, self._make_index, self._history_weight = rules, make_index, history_weight
+        self._titled: dict[str, Rule | None] = {}
+        for rule in (rule for rule in rules if rule.title):
+            title = rule.title.casefold()
+            self._titled[title] = None if title in self._titled else rule
 
     async def select(self, history: History, label: Label | None = None, query: str = "") -> Rule:
         if (
@@ -50,14 +58,27 @@ class SearchSelector:
             return rule
         if not self.rules:
             return NO_MATCH
-        if query:
-            return NO_MATCH if (found := self._index(query)) is None else self.rules[found]
-        texts = [turns.READY, *(message.content for message in turns.after_instruction(history))]
-        return self.rules[self._index(" ".join(map(turns.without_asides, texts[-2:]))) or 0]
+        nearness = self.nearness(history, query)
+        return self.rules[int(nearness.argmax())] if nearness.any() or not query else NO_MATCH
+
+    def nearness(self, history: History, query: str = "") -> np.ndarray:
+        """How near each rule is, which is 0 if it has nothing to do with the query."""
+        if not query:
+            return self._index(recent_text(history))
+        if not ((nearness := self._index(query)).any() and self._history_weight):
+            return nearness
+        recent = self._index(recent_text(history))
+        return nearness / nearness.max() + self._history_weight * recent / (recent.max() or 1)
 
     @functools.cached_property
     def _index(self) -> Index:
         return self._make_index(tuple((rule.title, rule.text) for rule in self.rules))
+
+
+def recent_text(history: History) -> str:
+    """The last turn and what followed it."""
+    said = (markup.with_calls(m.content, m.tool_calls) for m in turns.after_instruction(history))
+    return " ".join(map(turns.without_asides, [turns.READY, *said][-2:]))
 
 
 class PerTaskSelector:
@@ -176,9 +197,4 @@ def rule_for_cue(rules: Sequence[Rule], cue: str) -> int | None:
     return min(covering, key=lambda index: len(rules[index].cues), default=None)
 
 
-UNTRAINED: dict[str, Callable[[Sequence[Rule]], Selector]] = {
-    "bm25": SearchSelector,
-    "tool": ToolSelector,
-    "random": RandomSelector,
-}
-SELECTORS = ("llm", "trained", "embedding", *UNTRAINED)
+SELECTORS = ("llm", "trained", "embedding", "bm25", "tool", "random")

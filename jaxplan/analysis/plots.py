@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from jaxplan.analysis.estimates import Estimate, lens_intervals
+from jaxplan.train.validation import METRIC
 
 _STYLES = {"fast": ("#0072B2", "o"), "slow": ("#E69F00", "s"), "knowledgeable": ("#CC79A7", "^")}
 _POINTS, _CAPTION_WIDTH = 100, 50
@@ -105,7 +106,12 @@ def loss_figure(logs: Mapping[int, Sequence[Mapping[str, Any]]]) -> Figure:
             points = np.array([(row["step"], row["loss"]) for row in log if row["stage"] == stage])
             parts = np.array_split(points, min(len(points), _POINTS)) if len(points) else []
             steps, losses = np.reshape([part.mean(0) for part in parts], (-1, 2)).T
-            axes.plot(steps, losses, marker="." if len(parts) < 10 else "", label=f"seed {seed}")
+            marker = "." if len(parts) < 10 else ""
+            (line,) = axes.plot(steps, losses, marker=marker, label=f"seed {seed}")
+            measured = [row for row in log if row["stage"] == stage and METRIC in row]
+            if held_out := [(row["step"], row[METRIC]) for row in measured]:
+                label, points = f"seed {seed}, held out", np.array(held_out)
+                axes.plot(*points.T, ".--", color=line.get_color(), label=label)
         if axes.dataLim.ymin > 0 and axes.dataLim.ymax > 10 * axes.dataLim.ymin:
             axes.set_yscale("log")
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))

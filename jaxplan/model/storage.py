@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import pathlib
 import tempfile
+from typing import Any
 
 import orbax.checkpoint as ocp
 from etils import epath
@@ -22,8 +23,10 @@ from jaxplan.model.vocabulary import with_adapter_rows
 MODEL_FILE = "model.json"
 
 
-def save_description(model: Model, folder: epath.Path, *, steps: int) -> None:
-    """Writes all of a model but its weights, and the step at which they will be final."""
+def save_description(
+    model: Model, folder: epath.Path, *, steps: int, best_step: int | None = None
+) -> None:
+    """Writes all of a model but its weights, which are final at the `best_step` or the last."""
     with tempfile.TemporaryDirectory() as local:
         model.chat.tokenizer.save_pretrained(local)
         for file in sorted(pathlib.Path(local).rglob("*.*")):
@@ -38,7 +41,9 @@ def save_description(model: Model, folder: epath.Path, *, steps: int) -> None:
         "base": base and base._asdict(),
         "origin": model.origin,
     }
-    files.write_json(folder / MODEL_FILE, description)
+    files.write_json(
+        folder / MODEL_FILE, description | ({"best_step": best_step} if best_step else {})
+    )
 
 
 def as_started(model: Model, folder: epath.Path, *, steps: int) -> Model:
@@ -75,11 +80,15 @@ def _template(chat: ChatFormat) -> str:
 
 
 def is_final(folder: epath.Path) -> bool:
-    return files.read_json(folder / MODEL_FILE)["steps"] in saves.whole_steps(folder)
+    return _final_step(files.read_json(folder / MODEL_FILE)) in saves.whole_steps(folder)
+
+
+def _final_step(description: dict[str, Any]) -> int:
+    return description.get("best_step", description["steps"])
 
 
 class Checkpoint:
-    """A model that jaxplan trained, as of its last whole save. An adapter's names its `base`."""
+    """A model that jaxplan trained, as of its final save or else its last whole one."""
 
     def __init__(self, folder: epath.Path) -> None:
         self.folder, file = folder, folder / MODEL_FILE
@@ -126,7 +135,7 @@ class Checkpoint:
 
     def read(self, shapes: Params) -> Params:
         save = self._save
-        if int(save.name) != self._description["steps"]:
+        if int(save.name) != _final_step(self._description):
             logger.warning(f"{save} is from partway through training: its last step was not saved.")
         try:
             with ocp.StandardCheckpointer() as checkpointer:
@@ -146,4 +155,5 @@ class Checkpoint:
             raise InputError(
                 f"{self.folder} has no checkpoint yet. Run its training command again."
             )
-        return self.folder / str(steps[-1])
+        final = _final_step(self._description)
+        return self.folder / str(final if final in steps else steps[-1])

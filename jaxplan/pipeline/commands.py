@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import ClassVar
 
+from jaxplan.inference.serving.config import ServeConfig
 from jaxplan.pipeline.config import TRAINING, Config, Idle
 from jaxplan.pipeline.sections import ON_PAIRS, WorldConfig
 from jaxplan.train.settings import TrainConfig
+from jaxplan.train.validation import ValidationConfig
 
 
 class ScoreCommand(Config):
@@ -16,11 +18,25 @@ class DataCommand(Config):
     reads = (*ScoreCommand.reads, "tiny.words", "train.batch_size", "train.shuffle")
 
 
+class LensCommand(Config):
+    reads = ("data.field",)
+
+
 class SftCommand(Config):
-    reads = TRAINING
+    reads: ClassVar[tuple[str, ...]] = TRAINING
+
+    validation: ValidationConfig = ValidationConfig()
+
+    def idle(self) -> Iterator[Idle]:
+        if not self.validation.data:
+            yield (
+                ("validation.every", "validation.patience"),
+                "nothing is held out. Give --eval-data.",
+            )
+        yield from super().idle()
 
 
-class RpoCommand(Config):
+class RpoCommand(SftCommand):
     reads = (*TRAINING, "rpo.")
 
     train: TrainConfig = TrainConfig(**ON_PAIRS.model_dump(exclude_none=True))
@@ -41,6 +57,12 @@ class EvalCommand(Config):
         yield from super().idle()
 
 
+class ServeCommand(Config):
+    reads = ("eval.knowledge", "eval.concurrency", "agent.", "teacher.")
+
+    serve: ServeConfig = ServeConfig()
+
+
 def without_a_world_model(world: WorldConfig) -> Iterator[Idle]:
     if world.mode == "invisible":
         others = tuple(f"world.{key}" for key in world.described() if key != "mode")
@@ -52,7 +74,8 @@ COMMANDS: dict[str, type[Config]] = {
     "rpo": RpoCommand,
     "score": ScoreCommand,
     "eval": EvalCommand,
+    "serve": ServeCommand,
     "data": DataCommand,
     "export": Config,
-    "lens": Config,
+    "lens": LensCommand,
 }

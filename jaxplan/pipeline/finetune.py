@@ -1,5 +1,7 @@
 """The commands that take a file of examples: `sft`, `rpo`, `score` and `data`."""
 
+import collections
+import functools
 from typing import Any
 
 from etils import epath
@@ -16,20 +18,44 @@ from jaxplan.model.from_scratch import TINY_CONTEXT
 from jaxplan.model.tokenizer import texts_of, train_tokenizer
 from jaxplan.model.vocabulary import with_situation_tokens
 from jaxplan.pipeline import models
+from jaxplan.pipeline.commands import SftCommand
 from jaxplan.pipeline.config import TINY, Config
-from jaxplan.pipeline.sections import ModelConfig
+from jaxplan.pipeline.sections import DataConfig, ModelConfig
 from jaxplan.pipeline.stages import Stage, run_stages
 from jaxplan.pipeline.training import Trainer
 from jaxplan.pipeline.workdir import Workdir
+from jaxplan.train.validation import Validation
 
 _LAYOUTS = {"sft": (Conversation, '"messages"'), "rpo": (Pair, '"prompt", "chosen" and "rejected"')}
 
 
-def finetune(objective: str, config: Config, data: epath.PathLike, workdir: Workdir) -> None:
+def finetune(objective: str, config: SftCommand, data: epath.PathLike, workdir: Workdir) -> None:
     """Trains `model.source` by `sft` or `rpo`. All data is checked before the workdir is made."""
     model, trainer = config.model.source or "", Trainer.of(config, workdir)
-    records = ExampleFile(data, field=config.data.field, skip_bad_rows=config.data.skip_bad_rows)
-    records.check_for_training()
+    (records := _examples_for(objective, data, config.data)).check_for_training()
+    hashes = {"examples": records.fingerprint()}
+    if path := config.validation.data:
+        held_out = _examples_for(objective, path, config.data)
+        hashes["validation"] = held_out.fingerprint()
+        _warn_of_shared_rows(records, held_out, path)
+    if model == TINY and config.lora.rank:
+        raise InputError("LoRA needs a trained model. Give --model one, or drop lora.rank.")
+    start = models.Loader.of(config).starting(
+        model, texts_of(records), workdir.checkpoint(objective)
+    )
+    if any(map(_has_markers, records)):
+        start = with_situation_tokens(start)
+    examples = trainer.examples(start, records)
+    validation = Validation(trainer.examples(start, held_out), config.validation) if path else None
+    trainer.loss_for(examples)  # A user's loss that can't be found is refused here.
+    hashes |= models.fingerprints(model)
+    with workdir.opened(config, command={"name": objective}, data=hashes, model=objective):
+        fit = functools.partial(trainer.fit, objective, start, examples, validation=validation)
+        run_stages([Stage.training(objective, fit)], workdir)
+
+
+def _examples_for(objective: str, data: epath.PathLike, config: DataConfig) -> ExampleFile:
+    records = ExampleFile(data, field=config.field, skip_bad_rows=config.skip_bad_rows)
     kind, keys = _LAYOUTS[objective]
     for record in records:
         if not isinstance(record, kind):
@@ -44,19 +70,17 @@ def finetune(objective: str, config: Config, data: epath.PathLike, workdir: Work
             f"Left out {counted(records.lost, 'lost episode')}, and kept {len(records)}. An "
             "episode is lost if its row says that it failed, or has a reward under 1."
         )
-    if model == TINY and config.lora.rank:
-        raise InputError("LoRA needs a trained model. Give --model one, or drop lora.rank.")
-    start = models.Loader.of(config).starting(
-        model, texts_of(records), workdir.checkpoint(objective)
-    )
-    if any(map(_has_markers, records)):
-        start = with_situation_tokens(start)
-    examples = trainer.examples(start, records)
-    trainer.loss_for(examples)  # A user's loss that can't be found is refused here.
-    hashes = {"examples": records.fingerprint()} | models.fingerprints(model)
-    with workdir.opened(config, command={"name": objective}, data=hashes, model=objective):
-        stage = Stage.training(objective, lambda: trainer.fit(objective, start, examples))
-        run_stages([stage], workdir)
+    return records
+
+
+def _warn_of_shared_rows(records: ExampleFile, held_out: ExampleFile, path: str) -> None:
+    own = collections.Counter(map(hash, held_out))
+    if shared := sum(own.pop(hash(record), 0) for record in records):
+        if not own:
+            raise InputError(f"Every row of {path} is trained on. Give --eval-data other rows.")
+        logger.warning(
+            f"{counted(shared, 'row')} of {path} will be trained on, which flatters the loss."
+        )
 
 
 def score(config: Config, data: epath.PathLike) -> list[dict[str, Any]]:

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from jaxplan.core import hosts, plugins
+from jaxplan.core.extras import import_extra
 from jaxplan.data import datasets
 from jaxplan.data.examples import Examples, tokenise
 from jaxplan.data.readers import ExampleFile, Records
@@ -20,6 +21,7 @@ from jaxplan.train.loop import train
 from jaxplan.train.losses import Loss, rpo_loss, sft_loss
 from jaxplan.train.metrics import MetricsLog
 from jaxplan.train.settings import TrainConfig, TrainSettings
+from jaxplan.train.validation import Validation
 
 
 def train_settings(
@@ -42,6 +44,8 @@ class Trainer:
 
     @classmethod
     def of(cls, config: Config, workdir: Workdir) -> Self:
+        if config.train.wandb:
+            import_extra("wandb", "wandb")
         return cls(workdir, config.train, config.data, config.rpo, config.seed)
 
     def examples(self, model: Model, records: Records, **changes: Any) -> Examples:
@@ -78,6 +82,7 @@ class Trainer:
         loss: Loss | None = None,
         rounds: int = 1,
         roll_out: Callable[[Model, int], Records] | None = None,
+        validation: Validation | None = None,
     ) -> Model:
         """Trains into the checkpoint `name`: by SFT, or on pairs with `model` as the reference.
 
@@ -90,6 +95,11 @@ class Trainer:
             gc.collect()  # Frees the engine, which holds cycles.
             return self._with_reference(f"{name}_reference_{number}", model, fresh)
 
+        if validation:
+            held_out = self._with_reference(
+                f"{name}_reference_validation", model, validation.examples
+            )
+            validation = dataclasses.replace(validation, examples=held_out)
         return train(
             model,
             self._with_reference(f"{name}_reference", model, examples),
@@ -99,6 +109,7 @@ class Trainer:
             log=MetricsLog(self.workdir.path, name),
             rounds=rounds,
             refresh=refresh,
+            validation=validation,
         )
 
     def _with_reference(self, name: str, model: Model, examples: Examples) -> Examples:

@@ -1,7 +1,10 @@
 """Saves and restores a training state with Orbax, beside the model's description."""
 
 import contextlib
+import dataclasses
 import shutil
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import orbax.checkpoint as ocp
@@ -13,14 +16,29 @@ from jaxplan.model import saves
 from jaxplan.train.step import TrainState
 
 
+@dataclasses.dataclass
+class _Kept(ocp.checkpoint_managers.PreservationPolicy):
+    """The `latest` few saves, and that of the `best` step."""
+
+    latest: int
+    best: Callable[[], int | None]
+
+    def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
+        steps = [checkpoint.step for checkpoint in checkpoints]
+        kept = {*steps[-self.latest :], self.best()}
+        return [step in kept for step in steps]
+
+
 class Checkpoints:
     """A run's saves. A step's number is also the place in the data, whose order the seed sets."""
 
-    def __init__(self, folder: epath.Path, *, keep: int) -> None:
+    def __init__(
+        self, folder: epath.Path, *, keep: int, best: Callable[[], int | None] = lambda: None
+    ) -> None:
         self._folder, self._saving = folder, 0
         hosts.on_lead(self._clear_remains)
         options = ocp.CheckpointManagerOptions(
-            max_to_keep=keep,
+            preservation_policy=_Kept(keep, best),
             async_options=ocp.AsyncOptions(post_finalization_callback=self._record_sizes),
         )
         self._manager = ocp.CheckpointManager(folder, options=options)
@@ -57,8 +75,7 @@ class Checkpoints:
         with self._writing():
             self._manager.check_for_errors()
 
-    def restore(self, shapes: TrainState) -> TrainState:
-        step = self.latest_step()
+    def restore(self, shapes: TrainState, step: int) -> TrainState:
         parts = {name: ocp.args.StandardRestore(part) for name, part in shapes._asdict().items()}
         try:
             return TrainState(**self._manager.restore(step, args=ocp.args.Composite(**parts)))

@@ -28,6 +28,7 @@ from jaxplan.train.metrics import MetricsLog
 from jaxplan.train.settings import TrainSettings
 from jaxplan.train.step import init_train_state, make_train_step, state_shapes
 from jaxplan.train.tensorboard import steps_to_profile
+from jaxplan.train.validation import METRIC, Validation, best_step
 
 # (the model so far, the round's number from 2) -> that round's examples
 Refresh = Callable[[Model, int], Sequence[Example]]
@@ -43,11 +44,13 @@ def train(
     log: MetricsLog,
     rounds: int = 1,
     refresh: Refresh | None = None,
+    validation: Validation | None = None,
 ) -> Model:
     """Trains, and keeps checkpoints in `folder`. The weights that train are taken from `model`.
 
     Each of the `rounds` is as long as `examples` make the first. The later ones get their examples
-    from `refresh`, which must give the same again if the round is resumed.
+    from `refresh`, which must give the same again if the round is resumed. With `validation`, the
+    model of the best step is returned, and stands for the folder.
     """
     length = settings.total_steps(len(examples))
     packing = settings.packing.fitted(
@@ -55,8 +58,13 @@ def train(
     )
     model = as_started(model, folder, steps=rounds * length)
     save_description(model, folder, steps=rounds * length)
-    with contextlib.closing(Checkpoints(folder, keep=settings.keep_checkpoints)) as checkpoints:
-        run = _Run(model, loss, settings, checkpoints, log, rounds * length)
+
+    def best() -> int | None:
+        return best_step(log.by_step(METRIC)) if validation else None
+
+    checkpoints = Checkpoints(folder, keep=settings.keep_checkpoints, best=best)
+    with contextlib.closing(checkpoints):
+        run = _Run(model, loss, settings, checkpoints, log, rounds * length, validation)
         with contextlib.closing(log):
             for number in range(run.step // length + 1, rounds + 1):
                 if number > 1 and refresh:
@@ -65,6 +73,10 @@ def train(
                 run.take_steps(
                     itertools.islice(_batches(examples, settings, done), length - done), packing
                 )
+        if step := best():
+            logger.info(f"  of {run.step} steps, step {step} has the lowest {METRIC}, and is kept")
+            save_description(model, folder, steps=rounds * length, best_step=step)
+            run.go_back_to(step)
     if model.spec.config.adapter:
         return run.model()
     return dataclasses.replace(run.model(), base=Checkpoint(folder).reference)
@@ -87,14 +99,16 @@ class _Run:
         checkpoints: Checkpoints,
         log: MetricsLog,
         total: int,
+        validation: Validation | None,
     ) -> None:
+        self._loss, self._validation = loss, validation
         self._start, self._spec, self._settings = model, model.spec, settings
         self._checkpoints, self._log, self._total = checkpoints, log, total
         optimizer = settings.make_optimizer()
         self._step_function = make_train_step(
             model, loss, optimizer, clip_norm=settings.clip_norm, donate=True
         )
-        shapes = state_shapes(model.spec, optimizer)
+        self._shapes = shapes = state_shapes(model.spec, optimizer)
         self.step = checkpoints.latest_step()
         if self.step < total:
             checkpoints.require_room(shapes)
@@ -102,24 +116,29 @@ class _Run:
             logger.info(f"  resuming after step {self.step}")
             for leaf in jax.tree.leaves(lora.split(model.spec, model.params)[0]):
                 leaf.delete()  # There may be no room for both.
-            self._state = checkpoints.restore(shapes)
+            self._state = checkpoints.restore(shapes, self.step)
         else:
             self._state = init_train_state(model, optimizer)
-        log.start_after(
-            self.step, steps_to_profile(self.step, total) if settings.profile else range(0)
-        )
+        profiled = steps_to_profile(self.step, total) if settings.profile else range(0)
+        log.start_after(self.step, profiled, settings)
         self._progress = Progress("step", total, self.step)
 
     def model(self) -> Model:
         """The model so far. The next step deletes its weights."""
         return self._start.with_params(self._state.params)
 
+    def go_back_to(self, step: int) -> None:
+        if step != self.step:
+            for leaf in jax.tree.leaves(self._state):
+                leaf.delete()
+            self._state = self._checkpoints.restore(self._shapes, step)
+
     def take_steps(self, some_batches: Iterator[list[Example]], packing: PackingConfig) -> None:
         """Trains on the batches. It saves after the last, and when a signal arrives."""
         prepared = (self._prepare(examples, packing) for examples in some_batches)
         upcoming, started, stop = next(prepared, None), time.monotonic(), False
         with deferred_signals() as terminated:
-            while upcoming:
+            while upcoming and not self._has_run_out():
                 (batch, work), self.step = upcoming, self.step + 1
                 rate = self._settings.learning_rate_at(self.step, self._total)
                 self._state, results = self._step_function(self._state, batch, learning_rate=rate)
@@ -127,21 +146,34 @@ class _Run:
                 metrics = {name: float(value) for name, value in jax.device_get(results).items()}
                 _require_finite(metrics, self.step, self._checkpoints.latest_step())
                 cost = work.metrics(self._spec, time.monotonic() - started)
-                self._log.add(self.step, metrics | {"learning_rate": rate} | cost)
+                measured = self._validated(packing)
+                self._log.add(self.step, metrics | {"learning_rate": rate} | cost | measured)
                 self._progress.advance(note=_summary(metrics | cost))
                 stop = any(hosts.share(terminated.is_set()))
                 self._checkpoints.raise_if_failed()
-                if stop or not upcoming or self.step % self._settings.checkpoint_every == 0:
+                is_due = measured or self.step % self._settings.checkpoint_every == 0
+                if stop or not upcoming or is_due:
                     self._log.write()  # first, so that the log never ends before a checkpoint
                     self._checkpoints.save(self.step, self._state)
                 if stop:
                     logger.info(f"  saving step {self.step}, after SIGTERM or Ctrl-C")
                     break
                 started = time.monotonic()
-            if stop or self.step == self._total:
+            if stop or self.step == self._total or self._has_run_out():
                 self._checkpoints.wait()  # Here, where a signal can't cut it short.
         if stop:
             raise Terminated
+
+    def _validated(self, packing: PackingConfig) -> dict[str, float]:
+        if not (self._validation and self._validation.is_due(self.step, self._total)):
+            return {}
+        measured = self._validation.measure(self.model(), self._loss, packing)
+        _require_finite(measured, self.step, self._checkpoints.latest_step())
+        logger.info(f"  step {self.step}: {METRIC} {measured[METRIC]:.4f}")
+        return measured
+
+    def _has_run_out(self) -> bool:
+        return bool(self._validation and self._validation.has_run_out(self._log.by_step(METRIC)))
 
     def _prepare(self, examples: list[Example], packing: PackingConfig) -> tuple[Batch, Work]:
         batch = make_batch(

@@ -1,4 +1,4 @@
-"""The log of a training run: `metrics.jsonl`, and the same figures for TensorBoard."""
+"""The log of a training run: `metrics.jsonl`, and the same figures for dashboards."""
 
 from typing import Any
 
@@ -6,7 +6,9 @@ from etils import epath
 
 from jaxplan.core import files, hosts
 from jaxplan.core.progress import Saver
+from jaxplan.train.settings import TrainSettings
 from jaxplan.train.tensorboard import TensorBoardWriter
+from jaxplan.train.wandb_writer import WandbWriter
 
 _SECONDS_BETWEEN_WRITES = 10
 
@@ -20,33 +22,41 @@ class MetricsLog:
 
     def __init__(self, workdir: epath.Path, stage: str) -> None:
         path = workdir / "metrics.jsonl"
-        self._path, self._stage, self._writer_folder = path, stage, workdir / "tensorboard" / stage
+        self._path, self._stage = path, stage
         self._rows = hosts.on_lead(lambda: files.read_jsonl(path) if path.exists() else [])
         self._saver = Saver(self.write, _SECONDS_BETWEEN_WRITES)
-        self._writer: TensorBoardWriter | None = None
+        self._writers: list[TensorBoardWriter | WandbWriter] = []
 
-    def start_after(self, step: int, profiled: range) -> None:
+    def start_after(self, step: int, profiled: range, settings: TrainSettings) -> None:
         """Forgets the steps that a killed run logged after its last checkpoint."""
         self._rows = [r for r in self._rows if r["stage"] != self._stage or r["step"] <= step]
         if hosts.current().index == 0:
-            self._writer = TensorBoardWriter(self._writer_folder, step + 1, profiled)
+            workdir, stage = self._path.parent, self._stage
+            self._writers = [TensorBoardWriter(workdir / "tensorboard" / stage, step + 1, profiled)]
+            if project := settings.wandb:
+                self._writers.append(WandbWriter(project, workdir, stage, settings.model_dump()))
 
     def add(self, step: int, metrics: dict[str, Any]) -> None:
         self._rows.append({"step": step} | metrics | {"stage": self._stage})
-        if self._writer:
-            self._writer.add(step, metrics)
+        for writer in self._writers:
+            writer.add(step, metrics)
         self._saver.save_if_due()
 
+    def by_step(self, name: str) -> dict[int, float]:
+        own = (row for row in self._rows if row["stage"] == self._stage)
+        return {row["step"]: row[name] for row in own if name in row}
+
     def total(self, name: str) -> float:
-        return sum(row[name] for row in self._rows if row["stage"] == self._stage)
+        return sum(self.by_step(name).values())
 
     def write(self) -> None:
-        if self._writer:
+        if self._writers:
             with hosts.alone():
                 files.write_jsonl(self._path, self._rows)
-            self._writer.flush()
+        for writer in self._writers:
+            writer.flush()
 
     def close(self) -> None:
         self.write()
-        if self._writer:
-            self._writer.close()
+        for writer in self._writers:
+            writer.close()

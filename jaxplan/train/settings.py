@@ -50,6 +50,8 @@ class TrainConfig(Section):
     """How many of each stage's latest checkpoints are kept."""
     profile: MayChange[bool] = False
     """Traces three steps of each stage that trains. `--profile` sets it."""
+    wandb: MayChange[str | None] = None
+    """A project of Weights & Biases to send each stage's figures to. It needs the extra `wandb`."""
     row_tokens: MayChange[PositiveInt] = 4096
     """The longest row of a micro-batch. Gradients accumulate over as many as a batch needs."""
     rows_per_device: MayChange[PositiveInt] = 1

@@ -1,0 +1,1 @@
+"""jaxplan's own server, which speaks OpenAI's chat API."""

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import pkgutil
 from collections.abc import Callable
 from typing import Any
 
@@ -61,7 +62,11 @@ OPENINGS = {
     "hotpotqa": "Question:",
     "scienceworld": "Your task is to ",
 }
-GYMNASIUM = "gymnasium:"
+# A name that starts with one of these is another library's. Each is imported only when it is named.
+ADAPTERS = {
+    "gymnasium": "jaxplan.envs.gymnasium_adapter:adapted",
+    "openenv": "jaxplan.envs.openenv_adapter:adapted",
+}
 
 
 def origin_of(opening: str) -> str:
@@ -72,7 +77,7 @@ def origin_of(opening: str) -> str:
 def environment_maker(
     name: str | type[Environment], data_dir: str | None = None
 ) -> MakeEnvironment:
-    """Makes instances of a built-in environment, `gymnasium:ID`, `package:Class` or `one+other`."""
+    """Makes instances of a built-in environment, an adapted one, `package:Class` or `one+other`."""
     environment: Any
     if isinstance(name, str) and "+" in name:
         if data_dir:
@@ -80,10 +85,8 @@ def environment_maker(
         return functools.partial(Mixture, [environment_maker(part) for part in name.split("+")])
     if not isinstance(name, str):
         environment = name
-    elif name.startswith(GYMNASIUM):
-        from jaxplan.envs.gymnasium_adapter import adapted  # Gymnasium is slow to import.
-
-        environment = adapted(name.removeprefix(GYMNASIUM))
+    elif ":" in name and (adapter := ADAPTERS.get(name.partition(":")[0])):
+        environment = pkgutil.resolve_name(adapter)(name.partition(":")[2])
     else:
         environment = plugins.resolve("environment", name, ENVIRONMENTS)
     if not (isinstance(environment, type) and issubclass(environment, Environment)):

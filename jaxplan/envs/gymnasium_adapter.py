@@ -9,38 +9,28 @@ from typing import Any
 import gymnasium
 from gymnasium import spaces
 
-from jaxplan.core.errors import InputError, require_known
+from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import Environment
 from jaxplan.core.records import Outcome
+from jaxplan.envs.seeded import INSTRUCTION, SeededEnvironment
 
-_SEEDS = {"train": range(1000), "test": range(1_000_000, 1_000_100)}
 _NOT_TEXT = (
     *(spaces.Box, spaces.Dict, spaces.Discrete, spaces.Graph),
     *(spaces.MultiBinary, spaces.MultiDiscrete, spaces.Sequence, spaces.Tuple),
 )
-_INSTRUCTION = """\
-You have a task to finish. Each turn, you are told what you observe. Reply with a line that starts \
-with "Thought:" and then a line that starts with "Action:"."""
 
 
-class _Adapter(Environment):
-    splits = tuple(_SEEDS)
+class _Adapter(SeededEnvironment):
     gymnasium_id: str
     _env: Any = None
 
-    def tasks(self, split: str) -> Sequence[str]:
-        require_known("split", split, _SEEDS)
-        return [str(seed) for seed in _SEEDS[split]]
-
-    def reset(self, task: str) -> str:
-        if not task.isdecimal():
-            raise InputError(f"A task of {self.name} is a seed, such as 7, and not {task!r}.")
+    def start(self, seed: int) -> str:
         self.close()
         self._env, self._reward = _make(self.gymnasium_id), 0.0
         self._ended: Outcome | None = None
         self.max_steps = self._env.spec.max_episode_steps or self.max_steps
-        observation, self._info = self._env.reset(seed=int(task))
-        self._instruction = self._info.get("instruction", _INSTRUCTION)
+        observation, self._info = self._env.reset(seed=seed)
+        self._instruction = self._info.get("instruction", INSTRUCTION)
         return self._text(observation)
 
     def step(self, action: str) -> Outcome:

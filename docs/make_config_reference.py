@@ -51,7 +51,11 @@ def parts() -> Iterator[str]:
     yield table(["Recipe", "File", "Trains", "Needs", "Takes"], rows)
     shared = REGISTRY.command_config("sft", {}).described()
     yield "## Shared keys\n\n`jaxplan rpo` has KnowSelf's `stage2` as its defaults in `train`.\n"
+    yield "Only `sft` and `rpo` have `validation`.\n"
     yield keys_table(shared)
+    yield "## Keys of `jaxplan serve`\n"
+    serving = REGISTRY.command_config("serve", {}).described()
+    yield keys_table({name: key for name, key in serving.items() if name not in shared})
     configs = {
         name: REGISTRY.typed({"recipe": name}).described()
         for method in REGISTRY.methods

@@ -16,8 +16,9 @@ Options = TypeVar("Options", bound=Section)
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AgentSetup:
-    """What a method makes its agent from. `knowledge` is the folder that its training left.
+    """What a method makes its agent from.
 
+    `own_knowledge` is the folder that its training left, and `knowledge` is that or the user's.
     `options` is the config's `agent` section. `make_env` is for the training split and for how
     actions are written: an agent sees nothing of the episode in play but its history.
     """
@@ -25,6 +26,7 @@ class AgentSetup:
     model: LanguageModel
     max_tokens: int = 256
     knowledge: epath.Path | None = None
+    own_knowledge: epath.Path | None = None
     teacher: LanguageModel | None = None
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
     make_env: MakeEnvironment | None = None
@@ -58,7 +60,9 @@ class AgentSpec:
 
 def environment(setup: AgentSetup) -> Environment:
     if setup.make_env is None:
-        raise InputError("This method needs to know its environment. Give load_agent an `env`.")
+        raise InputError(
+            "This method needs to know its environment. Give --env, or load_agent an `env`."
+        )
     return setup.make_env()
 
 

@@ -1,19 +1,23 @@
 """A model's decisions layer by layer, as DataFrames."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from etils import epath
 
-from jaxplan.analysis import patching, probing
+from jaxplan.analysis import patching, plots, probing
 from jaxplan.analysis.calibration import auroc, over_episodes
 from jaxplan.analysis.estimates import lens_intervals
 from jaxplan.analysis.lens import CHOICES, POSITIONS, LabelledStep, Lens, Steps, measure
+from jaxplan.analysis.tables import Table, as_csv
+from jaxplan.core import files
 from jaxplan.core.errors import InputError, require_number
 from jaxplan.core.extras import import_extra
 from jaxplan.core.intervals import ratio_interval
 from jaxplan.core.progress import logger
+from jaxplan.core.rows import Row
 from jaxplan.data.batch import PackingConfig
 from jaxplan.data.scoring import read_examples_with
 from jaxplan.model.model import Model
@@ -38,7 +42,19 @@ class Layers:
 
     def steps(self) -> "DataFrame":
         """The lens: each choice's probability, for each step, position and layer."""
-        return frame(
+        return frame(self._by_step())
+
+    def save(self, folder: epath.PathLike, title: str = "Situation tokens by layer") -> list[Row]:
+        """Writes `lens.png`, `lens.json` and `steps.csv`, and returns the rows of the JSON file."""
+        folder, rows = files.absolute(folder), self._lens.summary()
+        files.write_json(folder / "lens.json", {"rows": rows})
+        files.write_bytes(folder / "lens.png", plots.png(plots.lens_figure(rows, title)))
+        steps = as_csv(Table("steps", "", list(self._by_step()), {}))
+        files.write_bytes(folder / "steps.csv", steps.encode())
+        return rows
+
+    def _by_step(self) -> Iterator[Row]:
+        return (
             {"task": step.task, "step": step.number, "situation": step.situation}
             | {"action": step.action, "position": position, "layer": layer}
             | dict(zip(CHOICES, own[p].tolist(), strict=True))

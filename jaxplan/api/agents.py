@@ -8,6 +8,7 @@ from jaxplan.analysis.frames import Layers
 from jaxplan.api.playing import Path, maker_of
 from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import Environment
+from jaxplan.core.responses import Responding
 from jaxplan.core.run_state import fresh_run
 from jaxplan.methods import REGISTRY
 from jaxplan.methods.knowself.lens import as_trained, labelled_steps
@@ -38,10 +39,15 @@ def load_agent(
     engine = loader.engine(model) if isinstance(model, Model) else loader.open_engine(model)
     knowledge = agents.knowledge_for(source, whole.eval)
     teacher = servers.client(whole.teacher, "teacher")
+    setup = agents.setup_for(engine, whole, knowledge, teacher, maker, source)
+    agent = REGISTRY.agent(method).make(setup)
+    takes_any_chat = (
+        method not in REGISTRY.agents or method == "plain" or isinstance(agent, Responding)
+    )
     return LoadedAgent(
-        REGISTRY.agent(method).make(agents.setup_for(engine, whole, knowledge, teacher, maker)),
+        agent,
         lambda: agents.instruction_beside(source) if source else "",
-        wants_episodes=method in REGISTRY.agents and method != "plain",
+        wants_episodes=not takes_any_chat,
     )
 
 

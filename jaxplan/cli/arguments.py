@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _CONFIG = "--config."
 _RECIPE = "a name that `jaxplan recipes` lists, or a config file as FILE.py[:ARGUMENT]"
 _FLAGS = {"profile": "train.profile", "skip_bad_rows": "data.skip_bad_rows", "field": "data.field"}
+_FLAGS["eval_data"] = "validation.data"
 _COMMANDS = {
     "recipes": "List the built-in recipes, with what each needs and how long it takes.",
     "config": "Print a recipe's config keys, each with its value, its meaning and its range.",
@@ -26,6 +27,7 @@ _COMMANDS = {
     "rpo": "Train a model on preference pairs, by RPO or DPO.",
     "score": "Print the log-probability of each example's scored tokens.",
     "eval": "Evaluate an agent on a split.",
+    "serve": "Serve a model or a trained agent through OpenAI's chat API.",
     "export": "Write a model as a folder that `transformers` loads, or tools as schemas.",
     "tree": "Print and draw SynWorld's search trees, finished or not.",
     "plan": "Say how much memory a recipe needs on some devices, and what would fit.",
@@ -38,6 +40,7 @@ _COMMANDS = {
     "get": "Download an environment's official data.",
     "check": "Count what a file of examples or rules holds, and what training on it will cost.",
     "show": "Print an example as a model reads it, with its scored tokens highlighted.",
+    "entries": "Print the entries that a handbook is split into, each with its source.",
     "build": "Write files of examples as a TFDS data set, which any command takes for a file.",
 }
 _OPTIONS = {
@@ -45,7 +48,9 @@ _OPTIONS = {
     "--model": "a Hub id, a Hugging Face folder, a workdir, or a folder in its `checkpoints`",
     "--data": "examples: JSON, JSON Lines, CSV, Parquet or Arrow, a folder of those, or a TFDS "
     "data set; PATH:SPLIT for one split",
-    "--env": f"{', '.join(ENVIRONMENTS)}, gymnasium:ID, one+other, or your package:Class",
+    "--knowledge": "a handbook: Markdown, plain text, JSON or CSV, or a folder of those",
+    "--env": f"{', '.join(ENVIRONMENTS)}, gymnasium:ID, openenv:URL, one+other, or your "
+    "package:Class",
 }
 
 
@@ -94,6 +99,19 @@ def _parser() -> argparse.ArgumentParser:
     run = _command(commands, "run", "learning:run", "--workdir", configurable=True)
     run.add_argument("recipe", help=_RECIPE)
     run.add_argument("--endpoint", help="for a prompted agent, its server; a URL that ends in /v1")
+    run.add_argument("--logs", help="for the recipe knowself: your agent's chats, in any layout")
+    for option in ("--knowledge", "--model", "--env"):
+        run.add_argument(option, help=_OPTIONS[option])
+
+    serve = _command(commands, "serve", "serving:serve", configurable=True)
+    serve.add_argument("model", metavar="MODEL", help=_OPTIONS["--model"])
+    serve.add_argument("--knowledge", help=f"{_OPTIONS['--knowledge']}; by default the model's own")
+    serve.add_argument(
+        "--host", default="127.0.0.1", help="any but a loopback one needs a key in $JAXPLAN_API_KEY"
+    )
+    serve.add_argument("--port", type=int, default=8000, help="by default 8000; 0 for any free one")
+    serve.add_argument("--method", help="the agent, if not the one that the workdir trained")
+    serve.add_argument("--env", help="for a method that shows examples or actions from one")
 
     trainers = [run]
     for name in ("sft", "rpo"):
@@ -101,6 +119,10 @@ def _parser() -> argparse.ArgumentParser:
         train = _command(commands, name, function, "--data", "--workdir", configurable=True)
         train.add_argument(
             "--model", required=True, help=f"{_OPTIONS['--model']}; `tiny` for a new one"
+        )
+        train.add_argument(
+            "--eval-data",
+            help="held-out examples, whose loss picks the best step and stops the run",
         )
         trainers.append(train)
     for command in trainers:
@@ -144,7 +166,10 @@ def _parser() -> argparse.ArgumentParser:
     plan.add_argument("--devices", required=True, help="such as v6e-8, v5p-128, a100-8 or h100-16")
 
     lens = _command(commands, "lens", "learning:lens", configurable=True)
-    lens.add_argument("workdirs", nargs="+", metavar="WORKDIR")
+    lens.add_argument("workdirs", nargs="*", metavar="WORKDIR", help="of a KnowSelf recipe")
+    lens.add_argument("--model", help=f"in place of a workdir, with --data: {_OPTIONS['--model']}")
+    lens.add_argument("--data", help="chats or prompts in any layout, or a prompt on each line")
+    lens.add_argument("--out", help="with --model, the folder to write in; by default lens")
     lens.add_argument("--run", help="knowself_sft, to see the model before stage 2")
 
     replay = _command(commands, "replay", "environments:replay", "--env")
@@ -165,9 +190,9 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--skip-bad-rows", action="store_true", help="count bad rows and go on, and don't stop"
         )
-    for command in (*trainers, study, score, check, *readers):
+    for command in (*trainers, study, score, lens, check, *readers):
         command.add_argument("--field", metavar="KEY", help="the key that holds a row's messages")
-    for command in (run, study, evaluate, replay, play, get, check):
+    for command in (run, study, evaluate, serve, replay, play, get, check):
         command.add_argument(
             "--data-dir", help="the environment's data; by default $<NAME>_DATA or ~/.cache/<name>"
         )
@@ -208,6 +233,9 @@ def _data_commands(commands: "Commands") -> list[argparse.ArgumentParser]:
     for command in (check, show):
         command.add_argument("file", help=_OPTIONS["--data"])
         command.add_argument("--model", help="whose tokens to count; by default a new tiny model's")
+
+    entries = _command(actions, "entries", "data:entries")
+    entries.add_argument("path", help=_OPTIONS["--knowledge"])
 
     build = _command(actions, "build", "data:build")
     build.add_argument("kind", choices=KINDS)

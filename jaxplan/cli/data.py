@@ -41,6 +41,11 @@ def check(arguments: argparse.Namespace) -> None:
         print(printable(line))
 
 
+def entries(arguments: argparse.Namespace) -> None:
+    for number, rule in enumerate(rule_files.read_rules(arguments.path), 1):
+        print(printable(f"[{rule.get('source') or f'rule {number}'}]\n{rule['text']}\n"))
+
+
 def _findings(arguments: argparse.Namespace) -> Iterator[str]:
     config, records, chat = _opened(arguments)
     contents = survey.contents_of(records)

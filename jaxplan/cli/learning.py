@@ -3,27 +3,37 @@
 import argparse
 import contextlib
 import json
+import shlex
 from collections.abc import Iterator
+from typing import Any
 
 import jaxplan
+from jaxplan.analysis.marked_chats import chats_in, lens_on
 from jaxplan.cli import tables, tools
+from jaxplan.core import files
 from jaxplan.core.errors import InputError, UnfinishedError
+from jaxplan.core.rows import read_rows
 from jaxplan.envs import environment_maker
 from jaxplan.methods import REGISTRY
 from jaxplan.methods.knowself.lens import as_trained, write_lens
+from jaxplan.methods.knowself.logs.report import REPORT_FILE
 from jaxplan.model.saving import new_local_folder, save_model
 from jaxplan.pipeline import eval_command, finetune
 from jaxplan.pipeline.agents import knowledge_beside
-from jaxplan.pipeline.config import Config
 from jaxplan.pipeline.models import Loader
 from jaxplan.pipeline.reporting import columns_of
 from jaxplan.pipeline.workdir import Workdir
 
+_RUN_FLAGS = {"endpoint": "endpoint.url", "model": "model.source", "env": "env"}
+_RUN_FLAGS |= {"logs": "logs.path", "knowledge": "logs.handbook"}
+
 
 def run(arguments: argparse.Namespace) -> None:
-    endpoint = {"endpoint.url": arguments.endpoint} if arguments.endpoint else {}
+    flagged = {
+        key: given for flag, key in _RUN_FLAGS.items() if (given := getattr(arguments, flag))
+    }
     with _printing_results(workdir := Workdir(arguments.workdir)):
-        config = arguments.overrides | endpoint
+        config = arguments.overrides | flagged
         jaxplan.run(arguments.recipe, workdir.path, data_dir=arguments.data_dir, config=config)
     for plot in workdir.path.glob("lens/*.png"):
         tables.say(f"Layer lens: {plot}")
@@ -31,6 +41,9 @@ def run(arguments: argparse.Namespace) -> None:
         tables.say(f"Plot: {plot}")
     for diff in workdir.knowledge.glob("manual.diff"):
         tables.say(f"What changed: {diff}")
+    for report in workdir.path.glob(REPORT_FILE):
+        tables.say(f"Report on the handbook: {report}")
+        tables.say(f"To serve the agent: jaxplan serve {shlex.quote(arguments.workdir)}")
 
 
 def sft(arguments: argparse.Namespace) -> None:
@@ -89,6 +102,16 @@ def export(arguments: argparse.Namespace) -> None:
 
 
 def lens(arguments: argparse.Namespace) -> None:
+    own = (arguments.model, arguments.data)
+    is_mixed = any((*own, arguments.out)) if arguments.workdirs else arguments.run or not all(own)
+    if is_mixed:
+        raise InputError("Give the lens a WORKDIR, or else both --model and --data.")
+    if not arguments.workdirs:
+        config = _config("lens", arguments)
+        chats = list(chats_in(read_rows(arguments.data), config.data.field))
+        layers = lens_on(Loader.of(config).open(arguments.model), chats, config.train.packing)
+        tables.print_lens(layers.save(out := files.absolute(arguments.out or "lens")))
+        tables.say(f"Layer lens: {out / 'lens.png'}\nEach step: {out / 'steps.csv'}")
     for workdir in map(Workdir, arguments.workdirs):
         config = REGISTRY.command_config("lens", as_trained(workdir) | arguments.overrides)
         rows, plot = write_lens(workdir, arguments.run, Loader.of(config), config.train.packing)
@@ -96,5 +119,5 @@ def lens(arguments: argparse.Namespace) -> None:
         tables.say(f"Layer lens: {plot}")
 
 
-def _config(command: str, arguments: argparse.Namespace, **options: str | None) -> Config:
+def _config(command: str, arguments: argparse.Namespace, **options: str | None) -> Any:
     return REGISTRY.command_config(command, arguments.overrides, model=arguments.model, **options)

@@ -64,6 +64,8 @@ class ChatFormat:
         control = [t.content for t in added if t.special or t.content in MARKERS]
         self._control = _any_of(control)
         self._not_for_replies = _any_of(token for token in control if token not in _REPLY_TOKENS)
+        tags = (t.content for t in added if t.content in _REPLY_TOKENS and t.content not in control)
+        self._in_a_tag = re.compile(f"{_GUARD}(?={_any_of(tag[1:] for tag in tags).pattern})")
         # Histories repeat from turn to turn, so only their new text is tokenised.
         cache: Any = cachetools.LRUCache(_CACHED_TOKENS, lambda ids: len(ids) + _ENTRY_TOKENS)
         self._encode_piece = cachetools.cached(cache, key=str)(self._encode_piece_uncached)
@@ -97,6 +99,15 @@ class ChatFormat:
         """The ids of an assistant's text. Situation tokens are live in it, control tokens not."""
         text = _guard(self._not_for_replies, reply)
         return self._encode_reply(self._template.opening(text) if opens_turn else text)
+
+    def spelled(self, turn: Message) -> str:
+        """The text that a model writes for a turn's words and calls."""
+        if not turn.tool_calls:
+            return turn.content.strip()
+        bare = Message("assistant", turn.content, tool_calls=turn.tool_calls)
+        own = self._template.adapted([Message("user", ""), bare]).turns[-1]
+        reply = self._template.reply(own).removesuffix(self._template.end_of_turn)
+        return split_thinking(reply)[1].strip()
 
     def decode(self, ids: Iterable[int], *, opens_turn: bool = True) -> str:
         """Turns ids into text. Within a turn, it keeps the first space that SentencePiece drops."""
@@ -199,8 +210,12 @@ class ChatFormat:
             return self._backend.encode(piece, add_special_tokens=False).ids
         control = self._control.match(piece)
         head = control.group() if control else ""
-        body = piece.removeprefix(head).replace(_GUARD, "")
-        return self._encode_piece(head) + self._literal.encode(body, add_special_tokens=False).ids
+        # A tag that is no special token would still be found whole, so the text is cut inside it.
+        parts = (
+            part.replace(_GUARD, "") for part in self._in_a_tag.split(piece.removeprefix(head))
+        )
+        spelled = (self._literal.encode(part, add_special_tokens=False).ids for part in parts)
+        return self._encode_piece(head) + list(itertools.chain(*spelled))
 
     @functools.cached_property
     def _literal(self) -> tokenizers.Tokenizer:
@@ -214,6 +229,11 @@ class ChatFormat:
         literal = tokenizers.Tokenizer.from_str(json.dumps(spec))
         literal.encode_special_tokens = True
         return literal
+
+
+def as_text(value: Any) -> Any:
+    """A text or a JSON value in which no marker or tag is live, even in an assistant's turn."""
+    return _guard_all(_any_of(_REPLY_TOKENS), value)
 
 
 def _any_of(texts: Iterable[str]) -> re.Pattern[str]:

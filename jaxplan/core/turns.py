@@ -22,6 +22,7 @@ OBSERVATION = "Observation:"
 # one, and `replies.parse_turn` cuts those that are written in any other way.
 STOP = f"\n{OBSERVATION}"
 READY, THOUGHT = "OK", "Thought:"
+NOTHING_FOUND = "Nothing was found."
 NO_ACTION = 'That turn had no action. End it with a line that starts with "Action:".'
 
 _ASIDES = re.compile(

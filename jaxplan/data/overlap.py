@@ -76,6 +76,18 @@ def overlaps(
     return found
 
 
+def training_tasks_of(rows: Sequence[RowTask], env: Environment) -> list[str | None]:
+    """The training task that each row names, or else the only one that opens as it does."""
+    training = _training_tasks(env)
+    names = {name_key(task): task for task in training} | {task: task for task in training}
+    named = [names.get(row.name or "", names.get(name_key(row.name or ""))) for row in rows]
+    by_opening: dict[bytes, str | None] = {}
+    for opening, task in _openings(env, () if all(named) else training, "opening training tasks"):
+        by_opening[opening] = None if opening in by_opening else task
+    opened = (next(filter(None, map(by_opening.get, row.openings)), None) for row in rows)
+    return [name or task for name, task in zip(named, opened, strict=True)]
+
+
 def name_key(task: str) -> str:
     """The last two folders of a path, which is how the papers name a game."""
     return "/".join(task.removesuffix("/game.tw-pddl").split("/")[-2:])

@@ -6,7 +6,7 @@ episode shares the pages of the instruction with the others.
 
 import asyncio
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +45,7 @@ class _Request:
     max_new_tokens: int
     answer: asyncio.Future[Completion]
     continues: bool
+    on_text: Callable[[str], None] | None
     slot: int = -1
     generated: list[int] = dataclasses.field(default_factory=list)
 
@@ -81,9 +82,16 @@ class Engine:
         self._forget_everything()
 
     async def generate(
-        self, messages: History, sampling: Sampling, tools: Sequence[ToolSchema] = ()
+        self,
+        messages: History,
+        sampling: Sampling,
+        tools: Sequence[ToolSchema] = (),
+        on_text: Callable[[str], None] | None = None,
     ) -> Completion:
-        """The model's next turn, or the rest of a last message that is the assistant's."""
+        """The model's next turn, or the rest of a last message that is the assistant's.
+
+        `on_text` is given the text so far, whenever it has grown and has not ended.
+        """
         prompt = Prompt(np.array(self.model.chat.prompt(messages, tools), np.int32))
         self._require_room(len(prompt) + 1)
         max_new_tokens = min(sampling.max_tokens, self.model.context - len(prompt))
@@ -91,7 +99,7 @@ class Engine:
             return Completion("", cut=True)
         continues = messages[-1].role == "assistant" and bool(messages[-1].content)
         answer: asyncio.Future[Completion] = asyncio.get_running_loop().create_future()
-        request = _Request(prompt, sampling, max_new_tokens, answer, continues)
+        request = _Request(prompt, sampling, max_new_tokens, answer, continues, on_text)
         self._waiting.append(request)
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._serve())
@@ -158,6 +166,7 @@ class Engine:
                 raise
 
     def _admit(self) -> list[_Request]:
+        self._waiting = [request for request in self._waiting if not request.answer.cancelled()]
         for index, placement in self._slots.placements([r.prompt for r in self._waiting]):
             self._place(self._waiting[index], placement)
         admitted = [request for request in self._waiting if request.slot >= 0]
@@ -244,6 +253,8 @@ class Engine:
             self._slots.release(request.slot)
             if not request.answer.cancelled():
                 request.answer.set_result(Completion(kept, not ended, tuple(request.generated)))
+        elif request.on_text:
+            request.on_text(text)
 
     def _groups(self, requests: Iterable[_Request], size: int) -> Iterator[list[_Request]]:
         """Groups rows of like length, because a group reads as far as its longest row."""

@@ -6,6 +6,7 @@ from jaxplan.agents.setup import AgentSetup
 from jaxplan.core import files
 from jaxplan.core.config import Section
 from jaxplan.core.protocols import LanguageModel, MakeEnvironment
+from jaxplan.knowledge.handbooks import documents_of
 from jaxplan.knowledge.manual import manual_in
 from jaxplan.model.storage import MODEL_FILE
 from jaxplan.pipeline import models
@@ -20,11 +21,14 @@ def setup_for(
     knowledge: epath.Path | None,
     teacher: LanguageModel | None,
     make_env: MakeEnvironment | None,
+    source: epath.PathLike | None,
 ) -> AgentSetup:
+    """`source` is where the model is stored, if it is."""
     return AgentSetup(
         model=model,
         max_tokens=config.eval.max_tokens,
         knowledge=knowledge,
+        own_knowledge=knowledge_beside(source) if source else None,
         teacher=teacher,
         options=config.agent.model_dump() | options_in(config.world.mode),
         make_env=make_env,
@@ -70,8 +74,11 @@ def fingerprints(knowledge: epath.PathLike | None, options: Section) -> dict[str
         return hashes
     stored = [knowledge := manual_in(files.absolute(knowledge))]
     if knowledge.is_dir():
-        stored = sorted([*knowledge.glob("*.json*"), *knowledge.glob("*.npz")])
-    return hashes | {file.name: files.sha256(files.existing(file)) for file in stored}
+        stored = sorted({*documents_of(knowledge), *knowledge.glob("*.npz")})
+    names = (
+        str(file.relative_to(knowledge)) if file != knowledge else file.name for file in stored
+    )
+    return hashes | {n: files.sha256(files.existing(f)) for n, f in zip(names, stored, strict=True)}
 
 
 def _workdir_of(source: epath.PathLike) -> Workdir:

@@ -91,7 +91,7 @@ def _player(
     knowledge = None if prepare else agents.knowledge_for(source, config.eval)
     model = servers.endpoint or models.Loader.of(config).open_engine(source or "")
     given = workdir.knowledge if prepare else knowledge
-    setup = agents.setup_for(model, config, given, servers.teacher, make_env)
+    setup = agents.setup_for(model, config, given, servers.teacher, make_env, source)
     if isinstance(make_env, Equipped):
         make_env.toolbox.open_model = lambda: setup.teacher or setup.model
         if setup.options.get("examples") is None:  # No expert knows a task's own tools.

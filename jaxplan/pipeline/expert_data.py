@@ -4,7 +4,8 @@ import contextlib
 import dataclasses
 import functools
 import random
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
@@ -15,6 +16,8 @@ from jaxplan.data.overlap import name_key
 from jaxplan.envs import origin_of
 from jaxplan.envs.recorded import Recorded, recording
 from jaxplan.pipeline.sections import DataConfig
+
+Key = TypeVar("Key")
 
 _HELD_OUT = "held_out"
 _MOST_HELD_OUT = 0.1
@@ -78,18 +81,18 @@ def demonstration_source(
             won[f"row {number}"] = chat
     with contextlib.closing(env):
         instruction, opening = _start(env, tested[0])
-        leaks = _leaks(won, env, _tested_splits(tested, env))
-    if leaks and not config.skip_bad_rows:
+        leaked = leaks(won, env, tested)
+    if leaked and not config.skip_bad_rows:
         raise InputError(
-            f"{next(iter(leaks.values()))} Of {path}, {readers.counted(len(leaks), 'episode')} "
+            f"{next(iter(leaked.values()))} Of {path}, {readers.counted(len(leaked), 'episode')} "
             "may teach held-out tasks. Give episodes of training tasks, or leave these out with "
             "--skip-bad-rows."
         )
     recordings = {}
     for row, chat in won.items():
         try:
-            if row in leaks:
-                raise leaks[row]
+            if row in leaked:
+                raise leaked[row]
             recordings[row] = recording(chat, env, instruction)
         except InputError as error:
             bad.add(error)
@@ -122,15 +125,15 @@ def _tested_splits(tested: Sequence[str], env: Environment) -> list[str]:
     return [split for split in held_out if overlap.tasks_if_any(env, split)]
 
 
-def _leaks(
-    chats: Mapping[str, Conversation], env: Environment, splits: Collection[str]
-) -> dict[str, InputError]:
-    """The error of each row that is on a task of those splits, the surest first.
+def leaks(
+    chats: Mapping[Key, Conversation], env: Environment, tested: Sequence[str]
+) -> dict[Key, InputError]:
+    """The error of each row that is on a held-out task, the surest first.
 
     Rows that only may be are among them once another shows that the data has such tasks.
     """
     tasks = {row: overlap.row_task(chat) for row, chat in chats.items()}
-    found = overlap.overlaps(set(tasks.values()), env, splits)
+    found = overlap.overlaps(set(tasks.values()), env, _tested_splits(tested, env))
     if all(leak.sign == "shared opening" for leak in found.values()):
         return {}
     return {

@@ -98,10 +98,10 @@ class Loader:
 
     def open(self, location: epath.PathLike) -> Model:
         """A model to read with, on the whole mesh."""
-        return read_model(*self._located(location), frozen=True)
+        return read_model(*self.located(location), frozen=True)
 
     def open_engine(self, location: epath.PathLike) -> Engine:
-        source, spec = self._located(location)
+        source, spec = self.located(location)
         return self.engine(read_model(source, generation_spec(spec), frozen=True))
 
     def engine(self, model: Model) -> Engine:
@@ -109,7 +109,7 @@ class Loader:
 
     def check(self, location: epath.PathLike) -> None:
         """Refuses a model that can't be trained on this mesh, before its weights are fetched."""
-        source, spec = self._located(location)
+        source, spec = self.located(location)
         spec.changed(adapter=loading.adapter_to_train(spec.config, self.lora.wanted)).shapes()
         source.chat()
 
@@ -135,6 +135,7 @@ class Loader:
     def _options(self) -> dict[str, Any]:
         return {"mesh": self.make_mesh()} | self.model.model_dump(exclude={"source"})
 
-    def _located(self, location: epath.PathLike) -> tuple[Source, ModelSpec]:
+    def located(self, location: epath.PathLike) -> tuple[Source, ModelSpec]:
+        """A stored model and its shapes, with no weight read."""
         options, source = self._options(), source_at(location)
         return source, loading.source_spec(source, **options)

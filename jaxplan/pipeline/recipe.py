@@ -49,10 +49,15 @@ class Recipe(abc.ABC):
         data_dir: str | None = None,
         columns: Sequence[Column] = (),
     ) -> None:
-        self.config, self.workdir, self.data_dir, self.columns = config, workdir, data_dir, columns
-        self.loader, self.trainer = models.Loader.of(config), Trainer.of(config, workdir)
-        self.limits, self.cleanup = config.eval.limits, contextlib.ExitStack()
+        self.workdir, self.data_dir, self.columns = workdir, data_dir, columns
+        self.cleanup = contextlib.ExitStack()
         self._resident: dict[str | None, Model] = {}
+        self.configure(config)
+
+    def configure(self, config: RecipeConfig) -> None:
+        """A recipe that sizes itself calls this in `check`, and the workdir stores that config."""
+        self.config, self.limits = config, config.eval.limits
+        self.loader, self.trainer = models.Loader.of(config), Trainer.of(config, self.workdir)
 
     @abc.abstractmethod
     def stages(self) -> list[Stage]:
@@ -166,8 +171,8 @@ class Recipe(abc.ABC):
         """What an agent is made from. Its knowledge is this workdir's, or `knowledge_of`'s."""
         for name in options:
             require_known("option of the method's agents:", name, self.config.agent.described())
-        knowledge = agents.knowledge_for(knowledge_of or self.workdir.path, self.config.eval)
-        setup = agents.setup_for(model, self.config, knowledge, self.teacher, self.make_env)
+        knowledge = agents.knowledge_for(own := knowledge_of or self.workdir.path, self.config.eval)
+        setup = agents.setup_for(model, self.config, knowledge, self.teacher, self.make_env, own)
         return dataclasses.replace(setup, options={**setup.options, **options})
 
     def agent(self, make: MakeAgent, stage: str | None, **options: Any) -> Agent:

@@ -1,3 +1,5 @@
+import asyncio
+import csv
 import json
 import math
 import shutil
@@ -189,3 +191,26 @@ def test_a_served_model_is_evaluated_in_a_users_environment(tmp_path, capsys):
     (run,) = files.read_json(tmp_path / "results.json")["runs"]
     assert (run["name"], run["env"], run["success"]) == ("plain", "doors", 1 / 3)
     assert "1 ended in an error" in capsys.readouterr().out
+
+
+def test_the_lens_reads_prompts_with_no_workdir_at_the_model_s_own_turn(folder, tmp_path):
+    (tmp_path / "prompts.txt").write_text("say red\n\n=say blue\n")
+    rows = [{"prompt": "say red"}, {"messages": [{"role": "user", "content": "=say blue"}]}]
+    write_rows(tmp_path / "prompts.jsonl", rows)
+    tables = []
+    for data in tmp_path.glob("prompts.*"):
+        given = {"model": folder / "sft", "data": data, "out": (out := tmp_path / data.suffix[1:])}
+        assert main(["lens", *(f"--{k}={v}" for k, v in given.items()), *ONE_DEVICE]) == 0
+        assert (out / "lens.png").read_bytes().startswith(b"\x89PNG")
+        tables.append(list(csv.DictReader((out / "steps.csv").read_text().splitlines())))
+    model = jaxplan.load_model(folder / "sft", mesh={"fsdp": 1})
+    (asking,) = asyncio.run(jaxplan.Engine(model).score(chat("say red"), ["[Knowledge]"]))
+    for first, *_ in (
+        *tables,
+        jaxplan.lens(model, ["say red"], row_tokens=128).steps().to_dict("records"),
+    ):
+        assert float(first["knowledge"]) == pytest.approx(math.exp(asking), abs=0.02)
+        assert first["situation"] == "knowledgeable"
+    ended = Conversation((*TALKS[0], *TALKS[1], *chat("Thanks."))).to_json()
+    assert set(jaxplan.lens(model, [ended], row_tokens=128).steps()["step"]) == {1, 2}
+    assert main(["lens", "--model", str(folder / "sft")]) == 2

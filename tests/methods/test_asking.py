@@ -12,10 +12,11 @@ from jaxplan import Completion, Help, InputError, Turn
 from jaxplan.core import files, turns
 from jaxplan.methods.knowself.agent import KnowSelfAgent, KnowSelfOptions
 from jaxplan.methods.knowself.knowledge import load_selector, save_knowledge
-from jaxplan.methods.knowself.outcomes import OutcomeLabeller
+from jaxplan.methods.knowself.outcomes import Branches, OutcomeLabeller
 from jaxplan.methods.knowself.probe import Probe
 from jaxplan.methods.knowself.rules import Rule
 from jaxplan.methods.knowself.selectors import NO_MATCH, PerTaskSelector, SearchSelector, for_task
+from jaxplan.methods.knowself.straying import strayed
 from jaxplan.methods.knowself.training_data import Scored, collect_asking_pairs, mark_situations
 from jaxplan.rollout.branches import play_branch
 from jaxplan.rollout.demonstrate import DemonstrationSpec
@@ -69,7 +70,7 @@ def informed(player, task):
 def labelled(task, model=None, make_env=Vaults, price=0.05):
     probe = Probe(tries_first=False)(Scripted(), make_env(), DemonstrationSpec(task))
     player = informed(agent(model), task)
-    label = OutcomeLabeller(agent=player, make_env=make_env, price=price, tries=4)
+    label = OutcomeLabeller(player, Branches(make_env, price, tries=4))
     return asyncio.run(label(asyncio.run(probe)))
 
 
@@ -147,6 +148,32 @@ def test_pairs_say_both_that_it_should_have_asked_and_that_it_did_not_need_to():
     assert pairs(LOCKED, asks=()) == [("[Knowledge]", "Thought:")]
     assert pairs(PLAIN, asks=("plain",)) == [("Thought:", "[Knowledge]")]
     assert pairs(PLAIN, asks=()) == []
+
+
+def test_the_expert_takes_over_once_the_agent_is_refused_and_unsure():
+    @dataclasses.dataclass
+    class Rude(Doorman):
+        sureness: float = 1.0
+
+        async def generate(self, messages, sampling):
+            return Completion("Thought: No.\nAction: kick")
+
+        async def score(self, messages, continuations):
+            return [math.log(self.sureness), -30]
+
+    def turns_of(model):
+        episode = asyncio.run(
+            strayed(informed(agent(model), PLAIN), Vaults(), DemonstrationSpec(PLAIN))
+        )
+        own = [m for m in episode.messages[3:] if m.role == "assistant"]
+        assert [episode.messages[n.index] for n in episode.labels] == [
+            m for m in own if m.is_learned
+        ]
+        return [(turns.last_action(m.content), m.is_learned) for m in own]
+
+    assert turns_of(Doorman()) == [("knock", True), ("say red", True)]
+    assert turns_of(Rude(sureness=0.3)) == [("kick", False), ("knock", True), ("say red", True)]
+    assert turns_of(Rude()) == []
 
 
 def test_a_branch_replays_the_history_and_then_goes_its_own_way():

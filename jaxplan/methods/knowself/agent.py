@@ -8,6 +8,7 @@ from typing import Self
 from jaxplan import AgentSetup, Help, History, InputError, LanguageModel, Sampling, Turn
 from jaxplan.agents.plain import next_turn
 from jaxplan.core import turns
+from jaxplan.core.chat import as_text
 from jaxplan.core.config import Section, Share
 from jaxplan.core.replies import ParsedReply
 from jaxplan.methods.knowself.knowledge import load_selector, selector_name
@@ -62,7 +63,7 @@ class KnowSelfAgent:
         """Its turn once it has asked with this query."""
         selector = WrongSelector(self.selector) if self.options.wrong_entry else self.selector
         entry = (await selector.select(history, query=query)).text
-        opening = ParsedReply(turns.knowledge_opening(entry, query), reasoning)
+        opening = ParsedReply(turns.knowledge_opening(as_text(entry), query), reasoning)
         said = await next_turn(self.model, history, self._sampling(history), opening)
         return Turn(str(said), [Help("knowledge", query, entry)])
 
@@ -70,11 +71,9 @@ class KnowSelfAgent:
         opening_bias = (turns.KNOWLEDGE, bias) if bias else None
         sampling = dataclasses.replace(self._sampling(history, draw), opening_bias=opening_bias)
         said = await next_turn(self.model, history, sampling)
-        before, asks, rest = said.text.partition(turns.KNOWLEDGE)
-        if not asks or before.strip("*`"):
+        if (query := query_in(said.text)) is None:
             return without_a_rule(said)
-        words = turns.without_markers(rest.partition("\n")[0]).strip("*` ").split()
-        return await self.look_up(history, " ".join(words[:_QUERY_WORDS]), said.reasoning)
+        return await self.look_up(history, query, said.reasoning)
 
     def _sampling(self, history: History, draw: int = 0) -> Sampling:
         return Sampling(
@@ -83,6 +82,15 @@ class KnowSelfAgent:
             seed=turns.seed_of(history) + draw if self.temperature else 0,
             stop=(turns.STOP, turns.KNOWLEDGE_OPEN),  # So the model never writes an entry itself.
         )
+
+
+def query_in(text: str) -> str | None:
+    """The query of a turn that opens by asking, and None for any other."""
+    before, asks, rest = text.partition(turns.KNOWLEDGE)
+    if not asks or before.strip("*`"):
+        return None
+    words = turns.without_markers(rest.partition("\n")[0]).strip("*` ").split()
+    return " ".join(words[:_QUERY_WORDS])
 
 
 async def confidence(model: LanguageModel, history: History, turn: str) -> float:

@@ -66,8 +66,14 @@ class KnowledgeSource:
         def write() -> None:
             limits = {"cases_per_type": own.cases_per_type, "max_rules": own.max_rules}
             found = rules if self.is_given else wait_for(build_rules(episodes, writer, **limits))
-            how = {"selector": own.selector, "encoder": own.encoder}
-            save_knowledge(self.folder, found, episodes, seed=self.seed, **how)
+            save_knowledge(
+                self.folder,
+                found,
+                episodes,
+                selector=own.selector,
+                encoder=own.encoder,
+                seed=self.seed,
+            )
 
         hosts.on_lead(write)
 

@@ -3,8 +3,11 @@
 import asyncio
 import dataclasses
 import math
+from collections.abc import Awaitable
+from typing import Protocol
 
 from jaxplan.core import turns, usage
+from jaxplan.core.chat import as_text
 from jaxplan.core.protocols import MakeEnvironment
 from jaxplan.core.records import History, Message, Turn
 from jaxplan.methods.knowself.agent import KnowSelfAgent, confidence
@@ -16,18 +19,54 @@ _LEAST_LIFT = 1.5
 _DISCOUNT, _SPARE_STEPS, _SPARE_SHARE = 0.97, 2, 0.5
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class OutcomeLabeller:
+class Alone(Protocol):
+    def __call__(self, history: History, draw: int = 0) -> Awaitable[Turn]:
+        """A turn without help. `draw` 0 is the usual one, and the others are samples."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Branches:
     """Branches from a step once with the entry, and up to `tries` times without.
 
     Those tries are samples, because a lucky guess is not knowledge. No later step of a branch gets
     help. The step needs help if a try's discounted reward falls short by more than the `price`.
     """
 
-    agent: KnowSelfAgent
     make_env: MakeEnvironment
     price: float
     tries: int
+
+    async def help_pays(
+        self, task: str, history: History, left: int, helped: Turn, alone: Alone
+    ) -> bool:
+        """`left` is how many steps the expert took from here, and `helped` the turn with help."""
+
+        async def reward(first: Turn) -> float:
+            steps = left + round(_SPARE_SHARE * left) + _SPARE_STEPS
+            reward, taken = await play_branch(self.make_env, task, history, first, alone, steps)
+            return reward * _DISCOUNT**taken
+
+        usage.add(branched_steps=1)
+        with_help, tried = await reward(helped), {turns.without_asides(helped.text).strip()}
+        for draw in range(1, self.tries + 1):
+            if (turn := await alone(history, draw)).text in tried and with_help:
+                continue
+            tried.add(turn.text)
+            without = await reward(turn)
+            if not (with_help or without):  # Another step needs help too, or the model is weak.
+                usage.add(undecided_steps=1)
+                return True  # The outcome says nothing, and the entry did raise the expert's turn.
+            if without < with_help - self.price:
+                return True
+        return False
+
+
+@dataclasses.dataclass(frozen=True)
+class OutcomeLabeller:
+    """Labels the steps of an expert's episode by their branches."""
+
+    agent: KnowSelfAgent
+    branches: Branches
 
     async def __call__(self, episode: ProbedEpisode) -> ProbedEpisode:
         labels = await asyncio.gather(*(self._labelled(episode, each) for each in episode.labels))
@@ -47,31 +86,11 @@ class OutcomeLabeller:
         if (alone := await confidence(model, history, turn)) * _LEAST_LIFT > 1:
             return False
         entry = (await self.agent.selector.select(history, query=query)).text
-        asked = [*history, Message("assistant", turns.knowledge_opening(entry, query))]
+        asked = [*history, Message("assistant", turns.knowledge_opening(as_text(entry), query))]
         (helped,) = await model.score(asked, [f"\n{turn}"])
         return math.exp(helped) > alone * _LEAST_LIFT
 
     async def _entry_pays(self, episode: ProbedEpisode, history: History, query: str) -> bool:
         left = (len(episode.messages) - len(history) + 1) // 2
-
-        async def reward(first: Turn) -> float:
-            steps = left + round(_SPARE_SHARE * left) + _SPARE_STEPS
-            reward, taken = await play_branch(
-                self.make_env, episode.task, history, first, self.agent.alone, steps
-            )
-            return reward * _DISCOUNT**taken
-
-        usage.add(branched_steps=1)
         helped = await self.agent.look_up(history, query)
-        with_help, tried = await reward(helped), {turns.without_asides(helped.text).strip()}
-        for draw in range(1, self.tries + 1):
-            if (alone := await self.agent.alone(history, draw)).text in tried and with_help:
-                continue
-            tried.add(alone.text)
-            without = await reward(alone)
-            if not (with_help or without):  # Another step needs help too, or the model is weak.
-                usage.add(undecided_steps=1)
-                return True  # The outcome says nothing, and the entry did raise the expert's turn.
-            if without < with_help - self.price:
-                return True
-        return False
+        return await self.branches.help_pays(episode.task, history, left, helped, self.agent.alone)

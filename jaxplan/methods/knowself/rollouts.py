@@ -20,7 +20,7 @@ from jaxplan.methods.knowself.config import KnowSelfSection
 from jaxplan.methods.knowself.knowledge import experts_notes
 from jaxplan.methods.knowself.knowledge_source import KnowledgeSource
 from jaxplan.methods.knowself.lens import LENS_DATA
-from jaxplan.methods.knowself.outcomes import OutcomeLabeller
+from jaxplan.methods.knowself.outcomes import Branches, OutcomeLabeller
 from jaxplan.methods.knowself.probe import RETHINKERS, Probe, ProbedEpisode
 from jaxplan.methods.knowself.reading import Reading
 from jaxplan.methods.knowself.selectors import PerTaskSelector, Selector, for_task
@@ -135,12 +135,14 @@ class Rollouts:
         )
 
     def _selector_for(self, episode: ProbedEpisode) -> Selector:
-        if self.config.experts_notes:
-            return experts_notes(episode)
+        uses_notes = self.config.experts_notes
+        return experts_notes(episode) if uses_notes else self._selector_on(episode.task)
+
+    def _selector_on(self, task: str) -> Selector:
         if not isinstance(selector := self.knowledge.selector, PerTaskSelector):
             return selector
         with contextlib.closing(self._guard()) as env:
-            env.reset(episode.task)
+            env.reset(task)
             return for_task(selector, env.knowledge())
 
     @functools.cached_property
@@ -193,17 +195,13 @@ class OutcomeRollouts(Rollouts):
     async def _on_its_own(self, engine: LanguageModel, spec: DemonstrationSpec) -> ProbedEpisode:
         if not self.config.recoveries:
             return await self._probed(engine, spec)
-        agent = self._agent(engine, ProbedEpisode(spec.task, "", (), ()))
+        selector, max_tokens = self._selector_on(spec.task), self.playing.max_tokens
+        agent = KnowSelfAgent(engine, selector, max_tokens=max_tokens)
         return await self._labelled(engine, await strayed(agent, self._guard(), spec))
 
     async def _labelled(self, engine: LanguageModel, episode: ProbedEpisode) -> ProbedEpisode:
-        label = OutcomeLabeller(
-            agent=self._agent(engine, episode),
-            make_env=self._guard,
-            price=self.config.price,
-            tries=self.config.branches,
-        )
-        return await label(episode)
+        branches = Branches(self._guard, self.config.price, self.config.branches)
+        return await OutcomeLabeller(self._agent(engine, episode), branches)(episode)
 
 
 async def _if_it_fits(

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from jaxplan import Agent, Environment, Message, Turn
 from jaxplan.core import replies, turns
+from jaxplan.core.chat import as_text
 from jaxplan.core.help import rule_in
 from jaxplan.core.records import Pair, Situation
 from jaxplan.methods.knowself.agent import KnowSelfAgent
@@ -50,10 +51,10 @@ def slow_turn(label: Label, scored: Scored) -> Message:
 
 def knowledgeable_turn(turn: str, rule: str, query: str, scored: Scored) -> Message:
     """A plain turn, after a lookup."""
-    return _with_unscored_rule(f"{turns.knowledge_opening(rule, query)}\n{turn}", scored)
+    return with_unscored_rule(f"{turns.knowledge_opening(as_text(rule), query)}\n{turn}", scored)
 
 
-def _with_unscored_rule(text: str, scored: Scored) -> Message:
+def with_unscored_rule(text: str, scored: Scored) -> Message:
     ends = (text.index(mark) + len(mark) for mark in (turns.KNOWLEDGE_OPEN, turns.KNOWLEDGE_CLOSE))
     return Message("assistant", text, () if scored.rule else ((next(ends), next(ends)),))
 
@@ -105,7 +106,7 @@ async def collect_asking_pairs(
         is_needed = label.situation == "knowledgeable"
         turn = await (agent.alone(history) if is_needed else agent(history))
         if is_needed or rule_in(turn.help) is not None:
-            rejected: Message | None = _only_its_opening(replies.parse_turn(turn.text).text)
+            rejected: Message | None = only_its_opening(replies.parse_turn(turn.text).text)
         else:
             rejected = _wrong_turn(label, turn, parse_action, scored)
         if rejected:
@@ -121,10 +122,10 @@ def _wrong_turn(
     if label.advice.accepts(parse_action(text)):
         return None
     asked = rule_in(turn.help) is not None
-    return _with_unscored_rule(text, scored) if asked else Message("assistant", text)
+    return with_unscored_rule(text, scored) if asked else Message("assistant", text)
 
 
-def _only_its_opening(text: str) -> Message:
+def only_its_opening(text: str) -> Message:
     """Its choice is what is wrong. To push the rest down too would unlearn how to read and act."""
     opening = turns.KNOWLEDGE if text.startswith(turns.KNOWLEDGE) else text.partition(" ")[0]
     return Message("assistant", text, ((len(opening), len(text)),) if opening != text else ())

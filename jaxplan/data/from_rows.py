@@ -91,7 +91,7 @@ def make_examples(
     )[:]
 
 
-def parse_given(rows: Iterable[Mapping[str, Any]]) -> Iterator[Record]:
+def _parsed(rows: Iterable[Mapping[str, Any]]) -> Iterator[Record]:
     """The record in each of a program's rows, but for those that are marked bad."""
     for record in parse_rows((f"rows[{n}]", dict(row)) for n, row in enumerate(_listed(rows))):
         if isinstance(record, MarkedBadError):
@@ -111,7 +111,7 @@ def _listed(rows: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
 
 def _records(given: list[Mapping[str, Any]]) -> list[Record]:
     records: list[Record] = []
-    for record in parse_given(given):
+    for record in _parsed(given):
         if is_lost(record):
             warn_once("Episodes that were lost are left out.")
         elif records and type(record) is not type(records[0]):

@@ -129,7 +129,7 @@ def test_the_lens_on_plain_rows_reads_the_steps_that_their_markers_show(model):
     ("rows", "cause"),
     [
         ([], "no assistant turn"),
-        ("chats.jsonl", "list of dictionaries"),
+        ("chats.jsonl", "list of prompts or rows"),
         ([{"prompt": "go", "chosen": "a", "rejected": "b"}], r"rows\[0\].*a pair"),
         ([{"prompt": "go " * 600, "completion": "a"}], r"Step 1 of rows\[0\].*context is 512"),
     ],

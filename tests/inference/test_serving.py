@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import copy
 import http.client
 import json
 import os
@@ -18,6 +19,7 @@ import jaxplan
 from jaxplan.agents.responders import AgentResponder, ModelResponder
 from jaxplan.cli.main import main
 from jaxplan.core import turns
+from jaxplan.core.chat import ChatFormat
 from jaxplan.inference.serving.config import ServeConfig
 from jaxplan.inference.serving.server import KEY_VARIABLE, Server
 from jaxplan.methods.knowself.rules import Rule
@@ -216,9 +218,8 @@ def test_without_a_key_only_loopback_is_served(desk, monkeypatch, capsys):
 
 
 def test_markers_and_control_tokens_in_a_request_or_an_entry_stay_text(model):
-    chat = jaxplan.with_situation_tokens(model).chat
-    chat.tokenizer.add_tokens(["<tool_call>"])
-    chat = type(chat)(chat.tokenizer)
+    (tokenizer := copy.deepcopy(model.chat.tokenizer)).add_tokens(["<tool_call>"])
+    chat = ChatFormat(tokenizer)
     live = {*turns.SITUATION_TOKENS, "<tool_call>", chat.decode([chat.end_of_turn])}
 
     def counts(text):

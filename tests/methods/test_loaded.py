@@ -13,7 +13,7 @@ from jaxplan.knowledge.manual import Manual
 from jaxplan.methods import REGISTRY
 from jaxplan.methods.knowself.probe import Case, Label
 from jaxplan.methods.knowself.rules import Rule, save_rules
-from jaxplan.methods.knowself.selectors import UNTRAINED
+from jaxplan.methods.knowself.selectors import SearchSelector
 from jaxplan.methods.knowself.trained_selector import TrainedSelector
 from jaxplan.methods.wkm import storage
 from jaxplan.methods.wkm.state_base import Transition
@@ -141,7 +141,7 @@ def test_a_selector_finds_the_task_and_the_observation_wherever_they_are():
         Case(history, Label(0, "fast", Advice("", "", cue, ""), "", None))
         for cue, history in histories.items()
     ]
-    for selector in (UNTRAINED["bm25"](RULES), TrainedSelector.fit(RULES, cases, 0)):
+    for selector in (SearchSelector(RULES), TrainedSelector.fit(RULES, cases, 0)):
         for cue, history in histories.items():
             bare = [*history[2:4], *(Message("tool", seen.content) for seen in history[4:])]
             for layout in (history, bare, [Message("system", INSTRUCTION), *bare]):

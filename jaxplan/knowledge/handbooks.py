@@ -57,10 +57,9 @@ def read_handbook(path: epath.PathLike) -> list[Entry]:
     return list(entries.values())[::-1]
 
 
-def documents_of(path: epath.PathLike) -> list[epath.Path]:
+def documents_of(folder: epath.Path) -> list[epath.Path]:
     """The files that `read_handbook` reads."""
-    given = files.given(path)
-    return [given / name for name in _readable(_names_in(given))] if given.is_dir() else [given]
+    return [folder / name for name in _readable(_names_in(folder))]
 
 
 def _entries(part: Part, headings: Sequence[str], lead: str) -> Iterator[Entry]:
@@ -93,10 +92,10 @@ def _readable(names: Sequence[str]) -> list[str]:
 
 def _document(file: epath.Path, name: str) -> Part:
     if file.suffix.lower() == _JSON:
-        return _value(files.read_foreign_value(file), name, "")
+        return _value(files.read_foreign_value(file), name, "", is_root=True)
     if file.suffix.lower() in _TABLES:
         rows = ((where.replace(str(file), name), row) for where, row in read_rows(file))
-        return Part("", name, [_value(row, where, "") for where, row in rows], most=-1)
+        return Part("", name, [_item(row, where) for where, row in rows], most=-1)
     text = _text_of(file)
     if not (found := _FRONT_MATTER.match(text)):
         return _named(outline(text, name), file.stem)
@@ -141,23 +140,23 @@ def _text_of(file: epath.Path) -> str:
     return re.sub(r"\r\n?", "\n", text)
 
 
-def _value(value: Any, source: str, heading: str) -> Part:
+def _item(value: Any, source: str) -> Part:
+    is_a_record = _is_flat(value) and not _is_a_chat(value)
+    return _record(value, source) if is_a_record else _value(value, source, "")
+
+
+def _value(value: Any, source: str, heading: str, *, is_root: bool = False) -> Part:
     """A JSON value. An object is one record if it names its title or text, or is in a list."""
     if isinstance(value, list) and not (heading and _is_a_short_list(value)):
-        parts = [
-            _record(each, f"{source}, item {n}")
-            if _is_flat(each)
-            else _value(each, f"{source}, item {n}", "")
-            for n, each in enumerate(value, 1)
-        ]
+        parts = [_item(each, f"{source}, item {n}") for n, each in enumerate(value, 1)]
         return Part("", source, parts, -1, heading)
-    if isinstance(value, dict) and isinstance(value.get("messages"), list):
+    if _is_a_chat(value):
         raise InputError(f"{source} is a chat, and not knowledge. Give it as the logs.")
     if not isinstance(value, dict):
         return _document_of(_plain(value), source, heading)
-    is_a_file = "," not in source and len(value) > _FIELDS_OF_A_DOCUMENT
-    is_named = _keys_among(value, _TEXT_KEYS if "," not in source else _TITLE_KEYS + _TEXT_KEYS)
-    if _is_flat(value) and ((is_named and not is_a_file) or ", line " in source):
+    is_a_bank = is_root and len(value) > _FIELDS_OF_A_DOCUMENT
+    is_named = _keys_among(value, _TEXT_KEYS if is_root else _TITLE_KEYS + _TEXT_KEYS)
+    if _is_flat(value) and is_named and not is_a_bank:
         return _record(value, source, heading)
     title = [key for key in _keys_among(value, _TITLE_KEYS)[:1] if isinstance(value[key], str)]
     own = {
@@ -168,7 +167,7 @@ def _value(value: Any, source: str, heading: str) -> Part:
     parts = [_value(each, f"{source}, {key}", key.replace("_", " ")) for key, each in own.items()]
     if title:
         heading = " > ".join(filter(None, [heading, value[title[0]]]))
-        if "," in source:  # Otherwise it is the title of the whole file.
+        if not is_root:  # Otherwise it is the title of the whole file.
             return _several_or_one(own, parts, source, heading)
         return Part("", source, parts, -1, heading)
     if heading and _is_flat(value):
@@ -211,6 +210,10 @@ def _document_of(text: str, source: str, heading: str) -> Part:
 def _keys_among(record: Mapping[str, Any], wanted: Sequence[str]) -> list[str]:
     given = {snake_case(key): key for key, value in record.items() if _plain(value)}
     return [given[key] for key in wanted if key in given]
+
+
+def _is_a_chat(value: Any) -> bool:
+    return isinstance(value, dict) and isinstance(value.get("messages"), list)
 
 
 def _is_flat(value: Any) -> bool:

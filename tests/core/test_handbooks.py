@@ -51,6 +51,8 @@ def each(form):
         ),
         ("a.csv", "topic,description,queue_id\n" + each("{},A product,{}\n")),
         ("a.json", json.dumps(FACTS)),
+        ("queues, line 2.json", json.dumps({"title": "Desk"} | FACTS)),
+        ("a.jsonl", each('{{"product": "{}", "queue": "{}", "metadata": {{"by": [{{}}]}}}}\n')),
         ("a.json", json.dumps([f"{name} goes to {to}" for name, to in FACTS.items()])),
         ("a.json", json.dumps({name: {"queue": to, "open": True} for name, to in FACTS.items()})),
         (

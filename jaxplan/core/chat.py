@@ -6,7 +6,7 @@ import functools
 import itertools
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import cachetools
@@ -15,24 +15,17 @@ import tokenizers
 
 from jaxplan.core import images, markup
 from jaxplan.core.errors import InputError
+from jaxplan.core.escaping import GUARD, any_of, escaped
 from jaxplan.core.prefixes import Turn, common_length, prefixes
 from jaxplan.core.records import History, Message, ToolSchema
 from jaxplan.core.template import Chat, Template, split_thinking
-from jaxplan.core.turns import MARKERS
+from jaxplan.core.turns import MARKERS, REPLY_TOKENS
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerFast
 
-# Breaks up a control token inside a message until the template has been applied. Unicode sets
-# this code point aside for internal use.
-_GUARD = "\ufdd0"
 # Texts differ so much in length that the cache is bounded by tokens, with some for each entry.
 _CACHED_TOKENS, _ENTRY_TOKENS = 1 << 22, 8
-# An assistant writes these itself, so they are tokens in its turns even where they are special.
-_REPLY_TOKENS = (
-    *MARKERS,
-    *(markup.THINK_OPEN, markup.THINK_CLOSE, markup.CALL_OPEN, markup.CALL_CLOSE),
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,10 +55,10 @@ class ChatFormat:
         # Other added tokens, such as Gemma's runs of newlines, are ordinary text.
         added = self._backend.get_added_tokens_decoder().values()
         control = [t.content for t in added if t.special or t.content in MARKERS]
-        self._control = _any_of(control)
-        self._not_for_replies = _any_of(token for token in control if token not in _REPLY_TOKENS)
-        tags = (t.content for t in added if t.content in _REPLY_TOKENS and t.content not in control)
-        self._in_a_tag = re.compile(f"{_GUARD}(?={_any_of(tag[1:] for tag in tags).pattern})")
+        self._control = any_of(control)
+        self._not_for_replies = any_of(token for token in control if token not in REPLY_TOKENS)
+        tags = (t.content for t in added if t.content in REPLY_TOKENS and t.content not in control)
+        self._in_a_tag = re.compile(f"{GUARD}(?={any_of(tag[1:] for tag in tags).pattern})")
         # Histories repeat from turn to turn, so only their new text is tokenised.
         cache: Any = cachetools.LRUCache(_CACHED_TOKENS, lambda ids: len(ids) + _ENTRY_TOKENS)
         self._encode_piece = cachetools.cached(cache, key=str)(self._encode_piece_uncached)
@@ -97,7 +90,7 @@ class ChatFormat:
 
     def encode(self, reply: str, *, opens_turn: bool = True) -> list[int]:
         """The ids of an assistant's text. Situation tokens are live in it, control tokens not."""
-        text = _guard(self._not_for_replies, reply)
+        text = escaped(self._not_for_replies, reply)
         return self._encode_reply(self._template.opening(text) if opens_turn else text)
 
     def spelled(self, turn: Message) -> str:
@@ -160,8 +153,8 @@ class ChatFormat:
         ids = self._encode_reply(text)
         weights = [float(message.is_learned)] * len(ids)
         for span in message.unscored if message.is_learned else ():
-            content = _guard(self._not_for_replies, message.content)
-            places = (len(_guard(self._not_for_replies, message.content[:at])) for at in span)
+            content = escaped(self._not_for_replies, message.content)
+            places = (len(escaped(self._not_for_replies, message.content[:at])) for at in span)
             before, through = (
                 self._encode_reply(text[: _place(at, content, text)]) for at in places
             )
@@ -180,7 +173,7 @@ class ChatFormat:
 
     def _adapted(self, messages: History, tools: Sequence[ToolSchema]) -> Chat:
         guarded = [self._guarded(message) for message in messages]
-        return self._template.adapted(guarded, _guard_all(self._control, tools))
+        return self._template.adapted(guarded, escaped(self._control, tools))
 
     def _guarded(self, message: Message) -> Message:
         if images.urls(message.content):
@@ -192,7 +185,7 @@ class ChatFormat:
         is_plain = not (message.reasoning or message.tool_calls or message.tool_call_id)
         if is_plain and not tokens.search(message.content + message.name):
             return message
-        return Message.from_json(_guard_all(tokens, message.to_json()))
+        return Message.from_json(escaped(tokens, message.to_json()))
 
     def _pieces(self, text: str) -> list[str]:
         """Cuts a text before each control token. No token spans a cut, so pieces encode alone."""
@@ -206,14 +199,12 @@ class ChatFormat:
         return ids
 
     def _encode_piece_uncached(self, piece: str) -> list[int]:
-        if _GUARD not in piece:
+        if GUARD not in piece:
             return self._backend.encode(piece, add_special_tokens=False).ids
         control = self._control.match(piece)
         head = control.group() if control else ""
         # A tag that is no special token would still be found whole, so the text is cut inside it.
-        parts = (
-            part.replace(_GUARD, "") for part in self._in_a_tag.split(piece.removeprefix(head))
-        )
+        parts = (part.replace(GUARD, "") for part in self._in_a_tag.split(piece.removeprefix(head)))
         spelled = (self._literal.encode(part, add_special_tokens=False).ids for part in parts)
         return self._encode_piece(head) + list(itertools.chain(*spelled))
 
@@ -229,31 +220,6 @@ class ChatFormat:
         literal = tokenizers.Tokenizer.from_str(json.dumps(spec))
         literal.encode_special_tokens = True
         return literal
-
-
-def as_text(value: Any) -> Any:
-    """A text or a JSON value in which no marker or tag is live, even in an assistant's turn."""
-    return _guard_all(_any_of(_REPLY_TOKENS), value)
-
-
-def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
-    longest_first = sorted(texts, key=len, reverse=True)
-    return re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
-
-
-def _guard(tokens: re.Pattern[str], text: str) -> str:
-    return tokens.sub(lambda match: match.group()[0] + _GUARD + match.group()[1:], text)
-
-
-def _guard_all(tokens: re.Pattern[str], value: Any) -> Any:
-    """Breaks up the control tokens in every text of a JSON value, so that they stay text."""
-    if isinstance(value, str):
-        return _guard(tokens, value)
-    if isinstance(value, Mapping):
-        return {_guard_all(tokens, key): _guard_all(tokens, each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_guard_all(tokens, each) for each in value]
-    return value
 
 
 def _place(at: int, content: str, reply: str) -> int:

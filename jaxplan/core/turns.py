@@ -4,8 +4,10 @@ import functools
 import hashlib
 import random
 import re
+from typing import Any
 
-from jaxplan.core import decoration, replies
+from jaxplan.core import decoration, markup, replies
+from jaxplan.core.escaping import any_of, escaped
 from jaxplan.core.records import History, Message, Situation
 
 REFLECTION, REFLECTION_OPEN, REFLECTION_CLOSE = "[Reflection]", "<reflection>", "</reflection>"
@@ -16,6 +18,11 @@ SITUATION_TOKENS = (
 )
 SIMULATION = "[Simulation]"  # Only a model that is trained to simulate gets this one.
 MARKERS = (*SITUATION_TOKENS, SIMULATION)
+# An assistant writes these itself, so they are tokens in its turns even where they are special.
+REPLY_TOKENS = (
+    *MARKERS,
+    *(markup.THINK_OPEN, markup.THINK_CLOSE, markup.CALL_OPEN, markup.CALL_CLOSE),
+)
 
 OBSERVATION = "Observation:"
 # Models like to go on and write the environment's reply. Generation stops at a line that starts
@@ -29,7 +36,7 @@ _ASIDES = re.compile(
     f"{REFLECTION_OPEN}.*?(?:{REFLECTION_CLOSE}|$)|{KNOWLEDGE_OPEN}.*?(?:{KNOWLEDGE_CLOSE}|$)",
     re.DOTALL,
 )
-_MARKERS = re.compile("|".join(map(re.escape, SITUATION_TOKENS)))
+_MARKERS, _REPLY_TOKENS = any_of(SITUATION_TOKENS), any_of(REPLY_TOKENS)
 # The second part is AgentGym's.
 _READY = re.compile(r"\s*ok(?:ay)?[\s.,!]*(?:i'll follow your instructions.*)?", re.IGNORECASE)
 
@@ -74,9 +81,19 @@ def verb(action: str | None) -> str:
     return first_word(action or "").lower()
 
 
-def knowledge_opening(text: str, query: str = "") -> str:
+def literal(value: Any) -> Any:
+    """A text or a JSON value in which no marker or tag is live, even in an assistant's turn."""
+    return escaped(_REPLY_TOKENS, value)
+
+
+def literal_message(message: Message) -> Message:
+    return Message.from_json(literal(message.to_json()))
+
+
+def knowledge_opening(entry: str, query: str = "") -> str:
     """A query follows a space, so that its words have the tokens that they have elsewhere."""
-    return f"{KNOWLEDGE}{f' {query}' if query else ''}{KNOWLEDGE_OPEN}{text}{KNOWLEDGE_CLOSE}"
+    asking = f"{KNOWLEDGE} {query}" if query else KNOWLEDGE
+    return f"{asking}{KNOWLEDGE_OPEN}{literal(entry)}{KNOWLEDGE_CLOSE}"
 
 
 def reflection(text: str) -> str:

@@ -73,11 +73,13 @@ def test_calls_are_compared_by_name_and_parsed_arguments(one, other, are_same):
 
 
 @given(st.lists(st.integers(0, 20), min_size=2).filter(lambda tasks: len(set(tasks)) > 1))
-def test_no_task_is_both_trained_on_and_held_out(tasks):
+def test_a_task_is_either_trained_on_or_tested_once(tasks):
     logs = [
         log(f"task {n}") if n % 2 else log(f"trial {k}", task=str(n)) for k, n in enumerate(tasks)
     ]
-    parts = [set(map(logbook.task_of, part)) for part in logbook.split_by_task(logs, 0.2)]
+    training, tests = logbook.split_by_task(logs, 0.2)
+    parts = [set(map(logbook.task_of, part)) for part in (training, tests)]
+    assert len(tests) == len(parts[1])
     assert all(parts)
     assert sum(map(len, parts)) == len(parts[0] | parts[1]) == len(set(tasks))
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 import pydantic
 
-from jaxplan.core.chat import as_text
+from jaxplan.core import turns
 from jaxplan.core.errors import InputError
 from jaxplan.core.protocols import Sampling
 from jaxplan.core.records import Conversation, Message
@@ -102,8 +102,8 @@ class ChatRequest(pydantic.BaseModel):
             chat = parse_prompt({"messages": self.messages, "tools": self.tools}, "The request")
         except InputError as error:
             raise ApiError(400, str(error), "invalid_value", "messages") from None
-        messages = (Message.from_json(as_text(message.to_json())) for message in chat.messages)
-        return Conversation(tuple(messages), tools=tuple(as_text(chat.tools)))
+        messages = tuple(map(turns.literal_message, chat.messages))
+        return Conversation(messages, tools=tuple(turns.literal(chat.tools)))
 
 
 def parse(body: bytes) -> ChatRequest:

@@ -8,7 +8,6 @@ from typing import Self
 from jaxplan import AgentSetup, Help, History, InputError, LanguageModel, Sampling, Turn
 from jaxplan.agents.plain import next_turn
 from jaxplan.core import turns
-from jaxplan.core.chat import as_text
 from jaxplan.core.config import Section, Share
 from jaxplan.core.replies import ParsedReply
 from jaxplan.methods.knowself.knowledge import load_selector, selector_name
@@ -63,7 +62,7 @@ class KnowSelfAgent:
         """Its turn once it has asked with this query."""
         selector = WrongSelector(self.selector) if self.options.wrong_entry else self.selector
         entry = (await selector.select(history, query=query)).text
-        opening = ParsedReply(turns.knowledge_opening(as_text(entry), query), reasoning)
+        opening = ParsedReply(turns.knowledge_opening(entry, query), reasoning)
         said = await next_turn(self.model, history, self._sampling(history), opening)
         return Turn(str(said), [Help("knowledge", query, entry)])
 

@@ -7,7 +7,6 @@ from collections.abc import Awaitable
 from typing import Protocol
 
 from jaxplan.core import turns, usage
-from jaxplan.core.chat import as_text
 from jaxplan.core.protocols import MakeEnvironment
 from jaxplan.core.records import History, Message, Turn
 from jaxplan.methods.knowself.agent import KnowSelfAgent, confidence
@@ -86,7 +85,7 @@ class OutcomeLabeller:
         if (alone := await confidence(model, history, turn)) * _LEAST_LIFT > 1:
             return False
         entry = (await self.agent.selector.select(history, query=query)).text
-        asked = [*history, Message("assistant", turns.knowledge_opening(as_text(entry), query))]
+        asked = [*history, Message("assistant", turns.knowledge_opening(entry, query))]
         (helped,) = await model.score(asked, [f"\n{turn}"])
         return math.exp(helped) > alone * _LEAST_LIFT
 

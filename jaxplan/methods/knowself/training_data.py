@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 
 from jaxplan import Agent, Environment, Message, Turn
 from jaxplan.core import replies, turns
-from jaxplan.core.chat import as_text
 from jaxplan.core.help import rule_in
 from jaxplan.core.records import Pair, Situation
 from jaxplan.methods.knowself.agent import KnowSelfAgent
@@ -51,7 +50,7 @@ def slow_turn(label: Label, scored: Scored) -> Message:
 
 def knowledgeable_turn(turn: str, rule: str, query: str, scored: Scored) -> Message:
     """A plain turn, after a lookup."""
-    return with_unscored_rule(f"{turns.knowledge_opening(as_text(rule), query)}\n{turn}", scored)
+    return with_unscored_rule(f"{turns.knowledge_opening(rule, query)}\n{turn}", scored)
 
 
 def with_unscored_rule(text: str, scored: Scored) -> Message:

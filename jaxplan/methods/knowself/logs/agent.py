@@ -7,7 +7,6 @@ from typing import Self
 from jaxplan import AgentSetup, Help, History, InputError, Message, Sampling, Turn
 from jaxplan.agents.responders import ModelResponder
 from jaxplan.core import markup, turns
-from jaxplan.core.chat import as_text
 from jaxplan.core.records import Conversation
 from jaxplan.core.responses import Lookup, Request, Response, before_any
 from jaxplan.inference.engine import Engine
@@ -16,7 +15,7 @@ from jaxplan.methods.knowself.knowledge import load_selector
 from jaxplan.methods.knowself.logs.layout import Layout, ParseAction, is_an_episode
 from jaxplan.methods.knowself.selectors import NO_MATCH, Selector, WrongSelector
 
-_QUERY_TOKENS = 48
+QUERY_TOKENS = 48
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +59,7 @@ class HandbookAgent:
         words = first.message.content
         if words.startswith(turns.KNOWLEDGE):
             if first.cut or set(request.sampling.stop) - {turns.STOP}:  # Those are for the reply.
-                whole = dataclasses.replace(request.sampling, max_tokens=_QUERY_TOKENS, stop=())
+                whole = dataclasses.replace(request.sampling, max_tokens=QUERY_TOKENS, stop=())
                 asking = dataclasses.replace(request, sampling=whole, must_call=None, on_text=None)
                 first = await model.after(
                     "", self.asking(1)._first_try(asking), [turns.KNOWLEDGE_OPEN]
@@ -79,7 +78,7 @@ class HandbookAgent:
             if self.selector
             else NO_MATCH
         )
-        opening = turns.knowledge_opening(as_text(rule.text), query)
+        opening = turns.knowledge_opening(rule.text, query)
         stops = [turns.KNOWLEDGE, turns.KNOWLEDGE_OPEN]
         said = await ModelResponder(self.engine).after(opening, request, stops)
         return dataclasses.replace(
@@ -122,7 +121,7 @@ class HandbookAgent:
         if (rate := self.options.knowledge_rate) is not None:
             bias = -NEVER if turns.is_drawn(request.chat.messages, rate) else NEVER
         if request.must_call is not None:
-            sampling, listener = dataclasses.replace(sampling, max_tokens=_QUERY_TOKENS), None
+            sampling, listener = dataclasses.replace(sampling, max_tokens=QUERY_TOKENS), None
 
         def on_text(so_far: Message) -> None:
             if listener:

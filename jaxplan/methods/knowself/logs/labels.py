@@ -13,7 +13,7 @@ import numpy as np
 from jaxplan import History, Message, Model
 from jaxplan.core import markup, turns
 from jaxplan.core.bm25 import bm25s
-from jaxplan.core.chat import ScoredTokens, as_text
+from jaxplan.core.chat import ScoredTokens
 from jaxplan.core.records import Conversation
 from jaxplan.data.batch import PackingConfig
 from jaxplan.data.examples import Example
@@ -115,7 +115,7 @@ class Labeller:
         prompt, turn = chat.prompt(log.messages[:step], log.tools), chat.spelled(log.messages[step])
         endings = [(list[int](), chat.encode(text)) for text in (turn, turns.KNOWLEDGE)]
         for need in needs:
-            opening = turns.knowledge_opening(as_text(self.texts[need.entry]), need.query)
+            opening = turns.knowledge_opening(self.texts[need.entry], need.query)
             read = chat.encode(opening)
             endings.append((read, chat.encode(opening + turn)[len(read) :]))
         for read, scored in endings:

@@ -13,6 +13,7 @@ from etils import epath
 from jaxplan import History, Message
 from jaxplan.core import files, markup, replies, tools, turns
 from jaxplan.core.records import Conversation, ToolCall, ToolSchema
+from jaxplan.core.responses import tool_names
 from jaxplan.knowledge.similarity import words
 from jaxplan.methods.knowself.rules import Rule
 
@@ -68,7 +69,7 @@ class Layout:
         return dataclasses.replace(self, dropped=[*self.dropped, *lines])
 
     def without_handbook(self, chat: Conversation) -> Conversation:
-        dropped, messages = set(map(_key, self.dropped)), []
+        dropped, messages = self._dropped_keys, []
         for message in chat.messages:
             lines = message.content.splitlines() if message.role == "system" else []
             if len(kept := [line for line in lines if _key(line) not in dropped]) == len(lines):
@@ -76,6 +77,10 @@ class Layout:
             elif text := re.sub(r"\n\s*\n", "\n\n", "\n".join(kept)).strip():
                 messages.append(Message("system", text))
         return dataclasses.replace(chat, messages=tuple(messages))
+
+    @functools.cached_property
+    def _dropped_keys(self) -> set[str]:
+        return set(map(_key, self.dropped))
 
     def chat_of(self, history: History) -> Conversation:
         """An episode's history as a log would have had it. Any other chat stays as it is."""
@@ -112,7 +117,7 @@ class Layout:
         finish = ToolCall(tools.FINISH, {"answer": text})
         if finishing := parse_action(markup.with_calls("", [finish])):
             return _with_action(text, finishing)
-        names = {tool["function"]["name"] for tool in self.tools}
+        names = tool_names(self.tools)
         verbs = [
             verb for verb in re.findall(r"Action: ([a-z]\w*)", instruction) if verb not in names
         ]

@@ -1,6 +1,7 @@
 """Reads the logs: the episodes that were won, as far as they fit, split by task."""
 
 import bisect
+import collections
 import dataclasses
 import functools
 import itertools
@@ -9,7 +10,7 @@ from collections.abc import Sequence
 
 from jaxplan import History, InputError, Sampling
 from jaxplan.core import responses, turns
-from jaxplan.core.chat import ChatFormat, as_text
+from jaxplan.core.chat import ChatFormat
 from jaxplan.core.progress import logger
 from jaxplan.core.records import Conversation, Message
 from jaxplan.data.readers import ExampleFile, counted
@@ -28,7 +29,7 @@ def won_logs(file: ExampleFile, path: str) -> list[Conversation]:
             raise InputError(f"{record.source}: --logs needs chats, and this is a pair.")
         messages = tuple(_as_a_client_sends_it(each, record) for each in record.messages)
         logs.append(
-            dataclasses.replace(record, messages=messages, tools=tuple(as_text(record.tools)))
+            dataclasses.replace(record, messages=messages, tools=tuple(turns.literal(record.tools)))
         )
     if file.lost:
         logger.info(f"Left out {counted(file.lost, 'lost episode')}, which nobody should imitate.")
@@ -71,13 +72,20 @@ def closed(messages: History) -> list[Message]:
 def split_by_task(
     logs: Sequence[Conversation], share: float
 ) -> tuple[list[Conversation], list[Conversation]]:
-    """The logs to train on and those to test on, which are the same for every seed."""
+    """The logs to train on and those to test on, which are the same for every seed.
+
+    A task is tested on one of its logs, because an interval takes them all to be independent.
+    """
+    rng = random.Random(0)
     tasks = sorted(set(map(task_of, logs)))
-    count = round(min(share, _MOST_HELD_OUT / len(logs)) * len(tasks))
-    held_out = set(random.Random(0).sample(tasks, max(1, count)))
+    count = min(round(share * len(tasks)), _MOST_HELD_OUT)
+    held_out = set(rng.sample(tasks, max(1, count)))
+    trials = collections.defaultdict(list)
+    for log in (log for log in logs if task_of(log) in held_out):
+        trials[task_of(log)].append(log)
     return (
         [log for log in logs if task_of(log) not in held_out],
-        [log for log in logs if task_of(log) in held_out],
+        [rng.choice(own) for own in trials.values()],
     )
 
 
@@ -108,5 +116,5 @@ def _as_a_client_sends_it(message: Message, log: Conversation) -> Message:
     if message.role == "assistant" and not (message.tool_calls or message.unscored):
         said = responses.message_in(message.content, responses.Request(log, Sampling()))
         message = dataclasses.replace(said, reasoning=message.reasoning or said.reasoning)
-    guarded = Message.from_json(as_text(message.to_json()))
+    guarded = turns.literal_message(message)
     return guarded if message.is_learned else guarded.unlearned()

@@ -149,7 +149,7 @@ class LogsRecipe(Recipe):
             "Plan\n"
             f"  Handbook: {len(self.sources.rules):,} entries, found by {config.logs.selector}\n"
             f"  Logs: {len(logs):,} to train on, with {counted(steps, 'step')}, and "
-            f"{len(self.sources.held_out):,} held out by task\n  Labels: by {labels}\n"
+            f"{counted(len(self.sources.held_out), 'task')} held out\n  Labels: by {labels}\n"
             f"  Model: {sizing.weights_in(spec.config) / 1e6:,.1f} million weights, with {weights} "
             f"trained at a rate of {config.stage1.learning_rate:g}\n"
             f"  Stage 1: each log {counted(config.logs.copies or 1, 'time')}, in batches of "

@@ -12,12 +12,13 @@ from jaxplan.core.progress import logger
 from jaxplan.core.records import Conversation
 from jaxplan.data.readers import BadRows, ExampleFile, counted
 from jaxplan.methods.knowself.logs import logbook
+from jaxplan.methods.knowself.logs.agent import QUERY_TOKENS
 from jaxplan.methods.knowself.logs.config import LogsConfig
 from jaxplan.methods.knowself.logs.layout import Layout
 from jaxplan.methods.knowself.rules import Rule, load_rules
 from jaxplan.pipeline.expert_data import leaks
 
-_QUERY_TOKENS, _MARKER_TOKENS = 48, 16
+_MARKER_TOKENS = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Sources:
         room = context - _MARKER_TOKENS
         entry = max(len(chat.encode(rule.text)) for rule in rules)
         logs = logbook.within(
-            list(map(layout.without_handbook, logs)), chat, room - entry - _QUERY_TOKENS
+            list(map(layout.without_handbook, logs)), chat, room - entry - QUERY_TOKENS
         )
         logbook.require_enough(logs, path)
         texts = ascii([(rule.title, rule.text) for rule in rules]).encode()

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from jaxplan import Message
 from jaxplan.core import turns
-from jaxplan.core.chat import ChatFormat, as_text
+from jaxplan.core.chat import ChatFormat
 from jaxplan.core.records import Conversation, Pair
 from jaxplan.methods.knowself.logs.actions import action_of, does_the_same
 from jaxplan.methods.knowself.logs.agent import HandbookAgent
@@ -97,5 +97,5 @@ async def collect_pairs(lesson: Lesson, agent: HandbookAgent) -> list[Pair]:
 
 
 def _after_a_lookup(turn: Message, query: str, entry: str, chat: ChatFormat) -> Message:
-    text = turns.knowledge_opening(as_text(entry), query) + chat.spelled(turn)
+    text = turns.knowledge_opening(entry, query) + chat.spelled(turn)
     return with_unscored_rule(text, Scored(rule=False))

@@ -3,7 +3,7 @@
     python examples/help_desk.py desk
 
 The agent routes tickets, and only the handbook says which queue a product has. The newer handbook
-adds products and moves some others. `questions.jsonl` has fresh tickets, with their right queues.
+adds products and moves some others. `questions.jsonl` has fresh tickets, with their right calls.
 """
 
 import json
@@ -63,7 +63,7 @@ def write(folder: pathlib.Path, seed: int = 0) -> None:
     new = old | {name: _queue(rng) for name in (*moved, *names[PRODUCTS:])}
     logs = [_routing(rng, known[n % PRODUCTS], old) if n % 7 else _reset(rng) for n in range(LOGS)]
     questions = [
-        {"kind": kind, "ticket": _ticket(rng, name), "queue": new[name]}
+        {"kind": kind} | _question(_ticket(rng, name), new[name])
         for kind, own in (
             ("trained", known[MOVED:]),
             ("edited", moved),
@@ -87,6 +87,15 @@ def _ticket(rng: random.Random, product: str) -> str:
     return f"Ticket {rng.randint(1000, 9999)}: {rng.choice(_TICKETS).format(product)}"
 
 
+def _question(ticket: str, queue: str) -> dict[str, Any]:
+    call = {"name": "route_ticket", "arguments": {"queue": queue}}
+    return {"messages": _opening(ticket), "tools": TOOLS, "call": call}
+
+
+def _opening(ticket: str) -> list[dict[str, Any]]:
+    return [{"role": "system", "content": SYSTEM}, {"role": "user", "content": ticket}]
+
+
 def _routing(rng: random.Random, product: str, queues: dict[str, str]) -> dict[str, Any]:
     """A tenth of these went to a wrong queue, and were lost."""
     is_won = rng.random() > 0.1
@@ -104,8 +113,7 @@ def _reset(rng: random.Random) -> dict[str, Any]:
 def _log(ticket: str, tool: str, given: dict[str, str], answer: str, won: bool) -> dict[str, Any]:
     function = {"name": tool, "arguments": json.dumps(given)}
     messages = [
-        {"role": "system", "content": SYSTEM},
-        {"role": "user", "content": ticket},
+        *_opening(ticket),
         {
             "role": "assistant",
             "tool_calls": [{"id": "1", "type": "function", "function": function}],

@@ -2,14 +2,11 @@
 
 import json
 import math
-import pathlib
 import shutil
 import signal
 import subprocess
 import sys
 
-import nbclient
-import nbformat
 import pytest
 
 import jaxplan
@@ -18,6 +15,7 @@ from jaxplan.core import files
 from jaxplan.model.storage import Checkpoint
 from tests import stored_runs
 from tests.helpers import chat_server, undeclared_files
+from tests.notebooks import notebook_outputs
 
 pytestmark = pytest.mark.slow
 
@@ -194,17 +192,13 @@ def test_an_agent_can_be_made_to_ask_always_or_never(workdir, steered):
 
 @pytest.mark.parametrize(("number", "pictures"), [(1, 0), (2, 5), (3, 2)])
 def test_a_notebook_runs(workdir, tmp_path, number, pictures):
-    root, toy = pathlib.Path(__file__).parents[2], stored_runs.__file__
-    notebook = nbformat.read(next(root.glob(f"notebooks/{number}_*.ipynb")), 4)
+    toy = stored_runs.__file__
     settings = {"WORKDIR": str(workdir), "CONFIG": SMALL, "PAIRS": 4, "RECIPE": "households_tiny"}
     if number == 1:  # It trains the quickstart itself.
         settings = {"WORKDIR": str(tmp_path / "run"), "CONFIG": SMALL}
     if number == 3:
         settings = {"STUDY": toy, "RECIPE": toy, "FOLDER": str(tmp_path)}
-    (cell,) = [cell for cell in notebook.cells if cell.metadata.get("tags") == ["parameters"]]
-    cell.source += "".join(f"\n{name} = {value!r}" for name, value in settings.items())
-    nbclient.execute(notebook, cwd=root)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    outputs = notebook_outputs(number, settings)
     assert sum("image/png" in output.get("data", ()) for output in outputs) == pictures
     assert any("<table" in output.get("data", {}).get("text/html", "") for output in outputs)
 

@@ -11,19 +11,21 @@ import jaxplan
 from jaxplan import Environment, Outcome
 from jaxplan.cli.main import main
 from jaxplan.core import files
+from jaxplan.core.config import flatten
 from tests.helpers import flags, undeclared_files, write_rows
+from tests.notebooks import notebook_outputs
 from tests.processes import in_process, run_commands, wait_until
 
 SYSTEM = "Route to red, green, blue or pink."
 QUEUES = {"cats": "red", "dogs": "green", "fish": "blue", "owls": "pink"}
-SETTINGS = flags(
-    mesh={"fsdp": 1},
-    train={"optimizer": "muon", "row_tokens": 256},
-    warm={"learning_rate": 0.01, "epochs": 8},
-    stage1={"learning_rate": 5e-3},
-    logs={"copies": 10},
-    eval={"max_tokens": 16, "concurrency": 8},
-)
+SETTINGS = {
+    "mesh": {"fsdp": 1},
+    "train": {"optimizer": "muon", "row_tokens": 256},
+    "warm": {"learning_rate": 0.01, "epochs": 8},
+    "stage1": {"learning_rate": 5e-3},
+    "logs": {"copies": 10},
+    "eval": {"max_tokens": 16, "concurrency": 8},
+}
 
 
 class Desk(Environment):
@@ -59,7 +61,7 @@ def write_handbook(path, queues):
 def run(folder, *more):
     given = {"model": "model", "logs": "logs.jsonl", "knowledge": "handbook.md", "workdir": "run"}
     paths = (f"--{flag}={folder / name}" for flag, name in given.items())
-    return main(["run", "knowself", *paths, f"--env={__name__}:Desk", *SETTINGS, *more])
+    return main(["run", "knowself", *paths, f"--env={__name__}:Desk", *flags(**SETTINGS), *more])
 
 
 @pytest.fixture(scope="module")
@@ -134,3 +136,14 @@ def test_its_export_is_served_with_a_newer_handbook(desk):
     assert [reply.knowledge[0]["source"] for reply in replies] == [
         f"new.md, line {n}" for n in (1, 2, 3, 4)
     ]
+
+
+@pytest.mark.slow
+def test_the_notebook_follows_a_newer_handbook(desk):
+    write_handbook(desk / "edited.md", QUEUES | {"cats": "pink"})
+    names = {"MODEL": "model", "LOGS": "logs.jsonl", "HANDBOOK": "handbook.md", "WORKDIR": "run"}
+    paths = {k: str(desk / v) for k, v in (names | {"NEWER_HANDBOOK": "edited.md"}).items()}
+    config = flatten(SETTINGS) | {"env": f"{__name__}:Desk"}
+    outputs = notebook_outputs(4, paths | {"CONFIG": config, "CHAT": chat_about("cats")})
+    printed = "".join(output.get("text", "") for output in outputs)
+    assert re.findall(r'"queue": "(\w+)"', printed) == ["red", "pink"]

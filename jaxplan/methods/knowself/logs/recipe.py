@@ -50,7 +50,7 @@ HISTORY_WEIGHT = 0.5
 
 _WARM_LOGS, _WARM_SHARE, _READING_SHARE = 320, 0.35, 0.5
 _PAIR_LOGS, _PAIR_SHARE = 160, 0.15
-_LOGS_AT_ONCE, _LOGS_REPLAYED, _LOOKUP_TOKENS = 8, 5, 50
+_LOGS_AT_ONCE, _LOGS_REPLAYED, _LOOKUP_TOKENS = 8, 5, 20
 _SCORING = PackingConfig(row_tokens=0, lengths=(1024, 4096, 8192))
 
 
@@ -154,7 +154,7 @@ class LogsRecipe(Recipe):
             f"trained at a rate of {config.stage1.learning_rate:g}\n"
             f"  Stage 1: each log {counted(config.logs.copies or 1, 'time')}, in batches of "
             f"{config.stage1.batch_size}, for about {counted(math.ceil(minutes), 'minute')}. The "
-            "whole run takes about three times as long."
+            "whole run takes about five times as long."
         )
 
     def _store_handbook(self) -> None:

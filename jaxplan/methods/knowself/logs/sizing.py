@@ -19,12 +19,12 @@ from jaxplan.model.model import ModelSpec
 from jaxplan.pipeline.training import train_settings
 from jaxplan.train import memory
 
-_ENOUGH_LOGS, _MOST_COPIES, _BATCH = 2000, 30, 8
+_ENOUGH_LOGS, _MOST_COPIES, _BATCH = 600, 15, 8
 _RANK, _LARGEST_IN_FULL = 16, 1e9
 # The rate that suits all the weights of a model of this width. A wider one takes less.
 _RATE, _WIDTH = 2e-4, 576
 _LORA_FACTOR, _HIGHEST_RATE, _PAIRS_FACTOR = 10, 5e-4, 1 / 20
-_SHARE_OF_PEAK, _SHARE_OF_MEMORY = 0.3, {"cpu": 0.4, "gpu": 0.8, "tpu": 0.8}
+_SHARE_OF_PEAK, _SHARE_OF_MEMORY = 0.4, {"cpu": 0.4, "gpu": 0.8, "tpu": 0.8}
 _SHORTEST_ROW = 1024
 
 

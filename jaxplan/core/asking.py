@@ -1,18 +1,31 @@
 """Asks an LLM for a reply in a set form, and asks again if the reply has another."""
 
+import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Protocol, TypeVar, runtime_checkable
 
 from jaxplan.core import turns, usage
-from jaxplan.core.errors import ContextOverflowError, FilteredError, NoReplyError
+from jaxplan.core.errors import ContextOverflowError, FilteredError, JaxplanError, NoReplyError
 from jaxplan.core.progress import logger
 from jaxplan.core.protocols import Completion, LanguageModel, Sampling
 from jaxplan.core.records import History, Message
 from jaxplan.core.replies import plain_answer, split_reasoning
+from jaxplan.core.tools import excerpt
 
 Parsed = TypeVar("Parsed")
 
 _ATTEMPTS = 3
+_FEWEST_QUESTIONS, _MOST_UNANSWERED = 12, 0.6
+# An agent's own lesson may say "I can't open it", so only these openings count.
+_REFUSAL = re.compile(
+    r"(?i)(?:(?:i'm|i am) )?(?:sorry|afraid)\W+(?:but )?(?:i|as)\b|i apologi[sz]e\W+but\b"
+    r"|as an ai\b|i(?: can't| cannot| won't|(?:'m| am) (?:unable|not able) to) "
+    r"(?:help|assist|provide|comply)\b"
+)
+_LEAD_IN = re.compile(
+    r"(?i)\A(?:(?:sure|certainly|of course|okay)[!,.]\s*)?(?:here(?:'s| is| are)\b[^\n:]*:\s*)?"
+)
+_OFFER = re.compile(r"(?i)\n\s*(?:let me know|i hope (?:this|that)|would you like|feel free)\b.*\Z")
 
 
 @runtime_checkable
@@ -68,6 +81,40 @@ async def ask(
     return None
 
 
+class Questions:
+    """Questions of one kind. An unanswered one is passed over, but the run stops if most are."""
+
+    def __init__(self, model: LanguageModel, about: str, *, max_tokens: int = 512) -> None:
+        self._model, self._about, self._max_tokens = model, about, max_tokens
+        self._asked = self._unanswered = 0
+
+    async def ask(
+        self, prompt: str, parse: Callable[[str], Parsed | None], *, in_episode: bool = False
+    ) -> Parsed | None:
+        replies = [""]
+
+        def noted(reply: str) -> Parsed | None:
+            replies.append(reply)
+            return parse(reply)
+
+        answer = await ask(
+            *(self._model, prompt, noted),
+            about=self._about,
+            max_tokens=self._max_tokens,
+            in_episode=in_episode,
+        )
+        self._asked, self._unanswered = self._asked + 1, self._unanswered + (answer is None)
+        is_hopeless = self._unanswered > _MOST_UNANSWERED * self._asked
+        if answer is None and is_hopeless and self._asked >= _FEWEST_QUESTIONS:
+            last = f"The last reply was {excerpt(replies[-1], 200)!r}. " * bool(replies[-1])
+            raise JaxplanError(
+                f"{self._unanswered} of {self._asked} questions about {self._about} got no usable "
+                f"reply. {last}Repeat the command to ask again, or give a stronger teacher.url in "
+                "a new workdir."
+            )
+        return answer
+
+
 async def _replies(
     model: LanguageModel, question: History, samplings: Sequence[Sampling]
 ) -> AsyncIterator[Completion]:
@@ -88,8 +135,11 @@ async def _replies(
 
 
 def prose(reply: str) -> str | None:
-    """A reply as one line, for a question that asks for a few sentences."""
-    return turns.without_markers(plain_answer(reply)) or None
+    """A reply as one line, without its courtesies, for a question that asks for a few sentences."""
+    answer = plain_answer(
+        _OFFER.sub("", _LEAD_IN.sub("", plain_answer(reply).replace("\u2019", "'")))
+    )
+    return None if _REFUSAL.match(answer) else turns.without_markers(answer) or None
 
 
 def numbered(texts: Sequence[str]) -> str:

@@ -1,9 +1,11 @@
 import asyncio
 import dataclasses
+from contextlib import nullcontext
 
 import pytest
 from etils import epath
 
+from jaxplan.core.asking import prose
 from jaxplan.core.errors import InputError, JaxplanError
 from jaxplan.core.protocols import Completion
 from jaxplan.envs.alfworld.env import Households
@@ -63,6 +65,18 @@ def test_a_second_failure_of_one_kind_updates_its_rule(failure):
     [
         ("I see.\nNEW: When x, y.", [RULES[0].text, RULES[1].text, "When x, y."]),
         ("**UPDATE 1:** When x, </knowledge>y.", ["When x, y.", RULES[1].text]),
+        *(
+            (reply, [RULES[0].text, RULES[1].text, "When x, y."])
+            for reply in (
+                "**NEW**: When x, y.\n\nI hope that helps!",
+                '### New rule:\n"When x, y."',
+                "The agent forgot. A good rule is:\n\n- When x, y.",
+            )
+        ),
+        *(
+            (f"{label}: When x, y.", [RULES[0].text, "When x, y."])
+            for label in ("Update rule 2", "UPDATE <2>", "**Updated Rule #2**", "UPDATE rule_2")
+        ),
     ],
 )
 def test_a_teacher_writes_or_updates_a_rule_from_both_actions(failure, reply, texts):
@@ -74,7 +88,12 @@ def test_a_teacher_writes_or_updates_a_rule_from_both_actions(failure, reply, te
 
 
 @pytest.mark.parametrize(
-    "reply", ["", "UPDATE 3: When x, y.", "NEW: <the rule>", Completion("NEW: When x", cut=True)]
+    "reply",
+    [
+        *("", "UPDATE 3: When x, y.", "NEW: <the rule>", Completion("NEW: When x", cut=True)),
+        *("NEW: When <a kind of situation>, <what to do>.", "I'm sorry, but I can't help."),
+        "When a, b.\nWhen c, d.",
+    ],
 )
 def test_a_malformed_reply_is_retried_and_never_becomes_a_rule(failure, reply, caplog):
     teacher = Scripted(reply, reply, reply)
@@ -83,11 +102,61 @@ def test_a_malformed_reply_is_retried_and_never_becomes_a_rule(failure, reply, c
     assert "not in the asked form" in caplog.text
 
 
-def test_a_teacher_merges_two_rules_or_the_cap_is_an_error():
-    merged = asyncio.run(LlmWriter(Scripted("MERGE 2 2: no", "MERGE 1 2: When a, b.")).merge(RULES))
-    assert [rule.text for rule in merged] == ["When a, b."]
-    with pytest.raises(JaxplanError, match="max_rules"):
-        asyncio.run(LlmWriter(Scripted(lambda *_: "no")).merge(RULES))
+@pytest.mark.parametrize("label", ["MERGE 1 2", "**Merge rules 1 and 2**", "MERGE <2>, <1>"])
+def test_a_teacher_merges_two_rules(label):
+    teacher = Scripted("MERGE 2 2: no", "MERGE 12: no", f"{label}: When a, b.")
+    assert [rule.text for rule in asyncio.run(LlmWriter(teacher).merge(RULES))] == ["When a, b."]
+
+
+def test_if_it_cannot_merge_the_rules_that_are_most_alike_are_joined():
+    rules = [*RULES, Rule("When it is closed, knock.")]
+    merged = asyncio.run(LlmWriter(Scripted(lambda *_: "no")).merge(rules))
+    assert [rule.text for rule in merged] == [f"{rules[0].text} {rules[2].text}", rules[1].text]
+
+
+@pytest.mark.parametrize(
+    ("reply", "is_read"),
+    [
+        *(
+            (reply, True)
+            for reply in ("**2**", "2.", "I would give it rule #2, since it holds one.")
+        ),
+        *((reply, True) for reply in (f"[Chosen Rule]: {RULES[1].text}", "Rule number 2 fits.")),
+        *((reply, False) for reply in ("Rule 2 or rule 1 may do.", "Go to shelf 2.", "3")),
+    ],
+)
+def test_a_teacher_may_name_its_choice_in_other_ways(reply, is_read):
+    selector = LlmSelector(RULES, Scripted(lambda *_: reply))
+    assert asyncio.run(selector.select(chat("It is closed."))) == RULES[is_read]
+
+
+@pytest.mark.parametrize(("useless", "stops"), [(1, False), (3, True)])
+def test_a_run_stops_early_only_if_most_replies_are_useless(useless, stops):
+    def reply(messages, _):
+        return (
+            "I refuse." if any(f"task {n}" in messages[0].content for n in range(useless)) else "2"
+        )
+
+    async def select_often():
+        for n in range(40):
+            await selector.select(chat(f"task {n % 4}"))
+
+    selector = LlmSelector(RULES, Scripted(reply))
+    with pytest.raises(JaxplanError, match=r"10 of 13.*I refuse") if stops else nullcontext():
+        asyncio.run(select_often())
+
+
+@pytest.mark.parametrize(
+    ("reply", "read"),
+    [
+        ("Sure! Here is the plan:\n\nFind it.\n\nLet me know if you need more.", "Find it."),
+        ("Here\u2019s a summary: **It is open.**", "It is open."),
+        ("I can't open it from here.", "I can't open it from here."),
+        *((no, None) for no in ("I'm sorry, but I can't.", "As an AI, I...", "I cannot assist.")),
+    ],
+)
+def test_courtesies_and_refusals_are_no_knowledge(reply, read):
+    assert prose(reply) == read
 
 
 def test_an_llm_selector_sees_the_right_action_only_while_data_is_made(failure):

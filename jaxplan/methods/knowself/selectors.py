@@ -10,10 +10,11 @@ import numpy as np
 
 from jaxplan import History, InputError, LanguageModel
 from jaxplan.core import markup, replies, turns
-from jaxplan.core.asking import ask, numbered
+from jaxplan.core.asking import Questions, numbered
 from jaxplan.core.progress import warn_once
 from jaxplan.core.tools import Call, action_in, cue_for, listed_in
 from jaxplan.knowledge.search import Index, MakeIndex, bm25_index
+from jaxplan.knowledge.similarity import words
 from jaxplan.methods.knowself import prompts
 from jaxplan.methods.knowself.probe import Label
 from jaxplan.methods.knowself.rules import Rule
@@ -145,7 +146,8 @@ class LlmSelector:
     """The paper's selector. If its replies name no rule, that is logged and BM25 picks one."""
 
     def __init__(self, rules: Sequence[Rule], teacher: LanguageModel) -> None:
-        self.rules, self._teacher, self._last_resort = rules, teacher, SearchSelector(rules)
+        self.rules, self._last_resort = rules, SearchSelector(rules)
+        self._questions = Questions(teacher, "which rule to give")
 
     async def select(self, history: History, label: Label | None = None, query: str = "") -> Rule:
         hint = ""
@@ -158,17 +160,24 @@ class LlmSelector:
             hint=hint,
             rules=numbered([rule.text for rule in self.rules]),
         )
-        rule = await ask(
-            self._teacher, prompt, self._parse, about="which rule to give", in_episode=label is None
-        )
+        rule = await self._questions.ask(prompt, self._parse, in_episode=label is None)
         return rule or await self._last_resort.select(history, label, query)
 
     def _parse(self, reply: str) -> Rule | None:
         # In small letters it must have a line of its own, since reasons name rules too.
         alone = (label for label, rest in replies.fields(reply, r"RULE\W{0,3}\d+") if not rest)
         numbers = re.findall(r"RULE\W*(\d{1,4})", "\n".join([reply, *alone]))
-        in_range = numbers and 1 <= int(numbers[-1]) <= len(self.rules)
-        return self.rules[int(numbers[-1]) - 1] if in_range else None
+        numbers = numbers[-1:] or self._named_in_passing(replies.plain_answer(reply))
+        in_range = len(numbers) == 1 and 1 <= int(numbers[0]) <= len(self.rules)
+        return self.rules[int(numbers[0]) - 1] if in_range else None
+
+    def _named_in_passing(self, answer: str) -> list[str]:
+        """The rules that an answer quotes or numbers. Only if there is one is it the choice."""
+        said = " ".join(words(answer))
+        quoted = (n for n, r in enumerate(self.rules, 1) if " ".join(words(r.text)) in said)
+        alone = re.findall(r"\A\W*(\d{1,4})\W*\Z", answer)
+        named = re.findall(r"(?i)\brule[\W_]{0,3}(?:number |no\. ?)?(\d{1,4})\b", answer)
+        return list({*map(str, quoted), *alone, *named})
 
 
 class ToolSelector:

@@ -5,12 +5,18 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 
-from jaxplan import Advice, JaxplanError, LanguageModel
+from jaxplan import Advice, LanguageModel
 from jaxplan.core import replies, turns
-from jaxplan.core.asking import ask, numbered
+from jaxplan.core.asking import Questions, numbered
+from jaxplan.core.progress import logger
+from jaxplan.knowledge.similarity import rouge_l
 from jaxplan.methods.knowself import prompts
 from jaxplan.methods.knowself.probe import Case, ProbedEpisode
 from jaxplan.methods.knowself.rules import Rule
+
+_NUMBER = r"(?: ?RULES?)?[ _#<(\[]{0,3}\d+[>)\]]?"
+_NEW, _UPDATE = "NEW(?: RULE)?", f"UPDATED?{_NUMBER}"
+_MERGE = rf"MERGED?{_NUMBER}(?: ?(?:[,&+]|AND|WITH))?{_NUMBER}"
 
 
 class InducedWriter:
@@ -43,7 +49,7 @@ class LlmWriter:
     """Has a teacher write the rules. A reply that is not in the asked form is never used."""
 
     def __init__(self, teacher: LanguageModel) -> None:
-        self._teacher = teacher
+        self._questions = Questions(teacher, "a rule")
 
     async def learn(self, rules: list[Rule], failure: Case) -> list[Rule]:
         label = failure.label
@@ -53,24 +59,23 @@ class LlmWriter:
             right=label.advice.action,
             rules=numbered([rule.text for rule in rules]),
         )
-        if not (edit := await self._ask(prompt, r"NEW|UPDATE \d+", rules)):
+        if not (edit := await self._ask(prompt, f"{_NEW}|{_UPDATE}", rules)):
             return rules
         sources = [*(rules[index] for index in edit[0]), induced_rule(label.advice, None)]
         return _replaced(rules, edit[0], _combined(edit[1], sources))
 
     async def summarise(self, rules: list[Rule], success: ProbedEpisode) -> list[Rule]:
         prompt = prompts.WRITE_PROCESS.format(episode=turns.transcript(success.messages))
-        edit = await self._ask(prompt, "NEW", rules)
+        edit = await self._ask(prompt, _NEW, rules)
         return [*rules, _process_rule(edit[1], success)] if edit else rules
 
     async def merge(self, rules: list[Rule]) -> list[Rule]:
         prompt = prompts.MERGE_RULES.format(rules=numbered([rule.text for rule in rules]))
-        if not (edit := await self._ask(prompt, r"MERGE \d+,? \d+", rules)):
-            raise JaxplanError(
-                f"The teacher could not merge {len(rules)} rules down to the cap: its replies were "
-                "not in the asked form. Repeat the command to ask it again. A stronger teacher or "
-                "a higher knowself.max_rules needs a new workdir."
-            )
+        if not (edit := await self._ask(prompt, _MERGE, rules)):
+            logger.warning("The two rules that are most alike are joined as they stand.")
+            pairs = itertools.combinations(range(len(rules)), 2)
+            pair = max(pairs, key=lambda both: rouge_l(*(rules[index].text for index in both)))
+            edit = list(pair), " ".join(dict.fromkeys(rules[index].text for index in pair))
         return _replaced(rules, edit[0], _combined(edit[1], [rules[index] for index in edit[0]]))
 
     async def _ask(
@@ -79,14 +84,22 @@ class LlmWriter:
         """The indices of the rules to replace, and the new text."""
 
         def parse(reply: str) -> tuple[list[int], str] | None:
-            edits = replies.fields(reply, verbs)
-            command, text = edits[-1] if edits else ("", "")
+            command, text = (replies.fields(reply, verbs) or [_unlabelled(reply, verbs)])[-1]
             indices = [int(number) - 1 for number in re.findall(r"\d+", command)]
             known = len(set(indices) & set(range(len(rules)))) == len(indices)
+            is_whole = len(indices) == 2 or verbs != _MERGE
             text = turns.without_markers(replies.first_line(text))
-            return (indices, text) if known and text and not text.startswith("<") else None
+            is_a_rule = text and not re.search(r"^<|<[a-z ]+ [a-z]+>", text)  # Not the blank form.
+            return (indices, text) if known and is_whole and is_a_rule else None
 
-        return await ask(self._teacher, prompt, parse, about="a rule")
+        return await self._questions.ask(prompt, parse)
+
+
+def _unlabelled(reply: str, verbs: str) -> tuple[str, str]:
+    """A reply whose last line alone reads as a rule has left out the label of a new one."""
+    lines = list(map(replies.first_line, replies.plain_answer(reply).splitlines()))
+    found = [line for line in lines if re.fullmatch(r"When [^,]+, .+", line)]
+    return "", found[0] if found and found == lines[-1:] and _NEW in verbs else ""
 
 
 def induced_rule(advice: Advice, wrong_action: str | None) -> Rule:

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from jaxplan import Episode, History, LanguageModel
 from jaxplan.core import turns
-from jaxplan.core.asking import ask, prose
+from jaxplan.core.asking import Questions, prose
 from jaxplan.knowledge.similarity import words
 from jaxplan.methods.wkm.agent import KNOWLEDGE_TOKENS
 from jaxplan.methods.wkm.state_base import Transition
@@ -60,19 +60,17 @@ class KnowledgeWriter(Protocol):
 
 class LlmWriter:
     def __init__(self, model: LanguageModel) -> None:
-        self._model = model
+        self._plans = Questions(model, "task knowledge", max_tokens=KNOWLEDGE_TOKENS)
+        self._states = Questions(model, "state knowledge", max_tokens=KNOWLEDGE_TOKENS)
 
     async def task(self, expert: Demonstrated, explored: Episode) -> str | None:
         prompt = _TASK.format(expert=turns.transcript(expert.messages), explored=explored)
-        return await self._ask(prompt, "task knowledge")
+        return await self._plans.ask(prompt, prose)
 
     async def state(self, expert: Demonstrated, step: int) -> str | None:
         end = turns.task_start(expert.messages) + 1 + 2 * step
         so_far = turns.transcript(expert.messages[:end])
-        return await self._ask(_STATE.format(episode=so_far), "state knowledge")
-
-    async def _ask(self, prompt: str, about: str) -> str | None:
-        return await ask(self._model, prompt, prose, about=about, max_tokens=KNOWLEDGE_TOKENS)
+        return await self._states.ask(_STATE.format(episode=so_far), prose)
 
 
 class InducedWriter:

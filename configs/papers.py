@@ -1,4 +1,7 @@
-"""A paper's own settings, on accelerators. The argument is like `wkm,webshop,gemma7b`."""
+"""A paper's own settings, on accelerators. The argument is like `wkm,webshop,gemma7b`.
+
+KnowSelf follows its released code. With `,paper` at the end, it follows the paper's text.
+"""
 
 from ml_collections import ConfigDict
 
@@ -21,7 +24,9 @@ _SPLITS = {
 
 
 def get_config(argument: str) -> ConfigDict:
-    method, env, model = argument.split(",")
+    method, env, model, *protocol = argument.split(",")
+    if protocol not in ([], ["paper"]):
+        raise jaxplan.InputError(f"The argument may end with `paper`, and not with {protocol}.")
     config = jaxplan.default_config(method, env=env, model=_MODELS[model])
     # The papers cut examples at 4,096 tokens. Ours are never cut, and 40 steps need more.
     config.model.update(context=8192, remat="full")
@@ -34,4 +39,8 @@ def get_config(argument: str) -> ConfigDict:
     if (method, env) == ("knowself", "webshop"):
         # The paper learns from 20 failures there, ten for each of our two types of task.
         config.knowself.update(cases_per_type=10, max_rules=10)
+    if method == "knowself" and not protocol:
+        config.knowself.update(lenient_match=True, skip_unreadable=True, probe_examples=2)
+        config.knowself.update(pairs="episodes", special_markers=True, first_step_guide=True)
+        config.model.default_system, config.eval.max_tokens = False, 1024
     return config

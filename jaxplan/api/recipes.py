@@ -49,13 +49,13 @@ def run(
     """Runs or resumes a recipe, and returns the rows of its `results.json`."""
     show_progress()
     name, opened = os.fspath(recipe), Workdir(workdir)
-    was = config_files.built_in_recipes().get(name, {}).get("was")
+    was = config_files.earlier_config(name)
     if (
         was
         and opened.exists()
         and has_config(opened.description(), REGISTRY.read_config(was, config or {}))
     ):
-        logger.info(f"{opened.path} holds a run of {was}, which an earlier release named {name}.")
+        logger.info(f"{opened.path} goes on with the settings that {name} had when it began.")
         name = was
     whole = REGISTRY.recipe_config(name, config or {})
     REGISTRY.make_recipe(whole, opened, os.fspath(data_dir) if data_dir else None).run()

@@ -40,6 +40,18 @@ class ActionGraph:
     def by_verb(self) -> dict[str, Action]:
         return {turns.verb(action.form): action for action in self.actions}
 
+    def in_words(self) -> str:
+        sentences = [f"Begin with {' or '.join(self.start)}."]
+        for verb, action in self.by_verb.items():
+            if action.needs:
+                sentences.append(f"Before you {verb}, you must {' and '.join(action.needs)}.")
+            if not action.next:
+                sentences.append(f"Nothing comes after {verb}.")
+        return " ".join(sentences)
+
+    def definitions(self) -> str:
+        return "\n".join(f"{each.form}: {each.meaning}".rstrip(": ") for each in self.actions)
+
     def judge(self, actions: Sequence[str | None]) -> list[Verdict]:
         """Says of each action whether the graph allows it. An unknown one is passed over."""
         known, allowed, done = self.by_verb, self.start, set[str]()

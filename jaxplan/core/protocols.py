@@ -112,6 +112,13 @@ class Environment(abc.ABC):
         """The action in an agent's turn, in the one spelling that makes equal actions equal."""
         return turns.whole_action(text)
 
+    def near_enough(self, history: History, advice: Advice) -> Callable[[str], bool] | None:
+        """Tells the actions that pass for the expert's under a lenient match.
+
+        It is None where any may, as in a search. The history need not be of the episode in play.
+        """
+        return advice.accepts
+
     def admissible_actions(self) -> Sequence[str]:
         """The actions that would work now, if they can be listed. No agent is shown them."""
         return ()

@@ -6,7 +6,7 @@ another action would also have worked, and counts any that differs from the log 
 
 import dataclasses
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from jaxplan.core import markup, replies, tools, turns
 from jaxplan.core.decoration import FENCE
@@ -108,7 +108,7 @@ class Recorded(Environment, Expert):
         return list(self._recordings[split])
 
     def reset(self, task: str) -> str:
-        self._recording = next(own[task] for own in self._recordings.values() if task in own)
+        self._recording = self._of(task)
         self._step = 0
         self.max_steps = len(self._recording.advice)
         return self._recording.observations[0]
@@ -128,6 +128,12 @@ class Recorded(Environment, Expert):
     def shown_type(self, opening: str) -> str:
         return self._env.shown_type(opening)
 
+    def task_type(self, task: str) -> str:
+        return self.shown_type(self._of(task).observations[0])
+
+    def near_enough(self, history: History, advice: Advice) -> Callable[[str], bool] | None:
+        return self._env.near_enough(history, advice)
+
     def expert(self) -> Expert:
         return self
 
@@ -136,3 +142,6 @@ class Recorded(Environment, Expert):
 
     def slip(self, rng: random.Random, rate: float) -> Slip | None:
         return self._recording.mistakes.get(self._step)
+
+    def _of(self, task: str) -> Recording:
+        return next(own[task] for own in self._recordings.values() if task in own)

@@ -9,7 +9,7 @@ from typing import Any, Self
 from jaxplan.core.action_knowledge import ActionKnowledge
 from jaxplan.core.errors import InputError, unknown
 from jaxplan.core.protocols import Agent, AsyncEnvironment, Environment, MakeEnvironment
-from jaxplan.core.records import Outcome
+from jaxplan.core.records import Advice, History, Outcome
 
 
 def _passed_on(method: str) -> Callable[..., Any]:
@@ -31,6 +31,7 @@ class Wrapper(Environment):
     knowledge = _passed_on("knowledge")
     agent_view = _passed_on("agent_view")
     parse_action = _passed_on("parse_action")
+    near_enough = _passed_on("near_enough")
     admissible_actions = _passed_on("admissible_actions")
     simulation_note = _passed_on("simulation_note")
     expert = _passed_on("expert")
@@ -116,6 +117,9 @@ class Mixture(Wrapper):
 
     def task_type(self, task: str) -> str:
         return self.part_for(task).task_type(self._named(task)[1])
+
+    def near_enough(self, history: History, advice: Advice) -> Callable[[str], bool] | None:
+        return advice.accepts  # The part in play need not be the one that this history is from.
 
     def action_knowledge(self) -> ActionKnowledge:
         return {}

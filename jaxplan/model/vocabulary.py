@@ -26,10 +26,12 @@ def situation_ids(chat: ChatFormat) -> list[int]:
 
 
 @without_ambient_mesh()
-def with_situation_tokens(model: Model, wanted: Sequence[str] = SITUATION_TOKENS) -> Model:
+def with_situation_tokens(
+    model: Model, wanted: Sequence[str] = SITUATION_TOKENS, *, special: bool = False
+) -> Model:
     """Makes each situation marker one token, whose rows start as the mean of its old spelling's.
 
-    They are not special tokens, because decoders and servers strip those.
+    By default they are not `special` tokens, because decoders and servers strip those.
     """
     require_model(model)
     tokenizer = model.chat.tokenizer
@@ -37,7 +39,9 @@ def with_situation_tokens(model: Model, wanted: Sequence[str] = SITUATION_TOKENS
     if not markers:
         return model
     tokenizer = copy.deepcopy(tokenizer)
-    tokenizer.add_tokens([AddedToken(marker, normalized=False) for marker in markers])
+    tokenizer.add_tokens(
+        [AddedToken(marker, normalized=False, special=special) for marker in markers]
+    )
     spellings = {tokenizer.convert_tokens_to_ids(m): model.chat.encode(m) for m in markers}
     spec = model.spec.changed(vocab_size=max(model.spec.config.vocab_size, len(tokenizer)))
     params = with_room(model.params, spec.config)

@@ -18,7 +18,7 @@ TRAINING = ("lora.", "tiny.", "train.", "data.skip_bad_rows", "data.field")
 # Every command takes these, so that one machine's flags serve for all.
 _ALWAYS = (
     *("seed", "mesh.", "train.row_tokens", "train.rows_per_device"),
-    *("model.dtype", "model.context", "model.remat", "model.attention"),
+    *("model.dtype", "model.context", "model.remat", "model.attention", "model.default_system"),
 )
 # These turn their section on, so they have an effect even when the rest of it has none.
 _SWITCHES = ("teacher.url", "endpoint.url")

@@ -20,6 +20,12 @@ def built_in_recipes() -> dict[str, dict[str, str]]:
     return tomllib.loads((_configs_folder() / "recipes.toml").read_text("utf-8"))
 
 
+def earlier_config(name: str) -> str | None:
+    """The config that an earlier release ran under the name of a built-in recipe."""
+    was = built_in_recipes().get(name, {}).get("was")
+    return was and str(_configs_folder() / was)
+
+
 def recipe_config(name: str) -> ConfigDict:
     """The config of a built-in recipe, of the file at a path, or of `FILE.py:ARGUMENT`."""
     recipes = built_in_recipes()

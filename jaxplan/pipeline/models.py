@@ -7,6 +7,7 @@ from typing import Any, Self
 from etils import epath
 from jax.sharding import Mesh
 
+from jaxplan.core.default_system import without_default_system
 from jaxplan.core.errors import InputError
 from jaxplan.inference.engine import Engine
 from jaxplan.knowledge.manual import MANUAL_FILE
@@ -98,11 +99,11 @@ class Loader:
 
     def open(self, location: epath.PathLike) -> Model:
         """A model to read with, on the whole mesh."""
-        return read_model(*self.located(location), frozen=True)
+        return self._templated(read_model(*self.located(location), frozen=True))
 
     def open_engine(self, location: epath.PathLike) -> Engine:
         source, spec = self.located(location)
-        return self.engine(read_model(source, generation_spec(spec), frozen=True))
+        return self.engine(self._templated(read_model(source, generation_spec(spec), frozen=True)))
 
     def engine(self, model: Model) -> Engine:
         return Engine(model, slots=self.slots)
@@ -127,13 +128,20 @@ class Loader:
         """
         options: dict[str, Any] = self._options() | {"seed": self.seed}
         if location != TINY:
-            return load_model(location, lora=self.lora.wanted, **options)
+            return self._templated(load_model(location, lora=self.lora.wanted, **options))
         if checkpoints and (checkpoints / MODEL_FILE).exists():
             texts = Checkpoint(checkpoints).chat().tokenizer
         return tiny_model(texts, apart=apart, **self.tiny.model_dump(), **options)
 
     def _options(self) -> dict[str, Any]:
-        return {"mesh": self.make_mesh()} | self.model.model_dump(exclude={"source"})
+        return {"mesh": self.make_mesh()} | self.model.model_dump(
+            exclude={"source", "default_system"}
+        )
+
+    def _templated(self, model: Model) -> Model:
+        if self.model.default_system:
+            return model
+        return dataclasses.replace(model, chat=without_default_system(model.chat))
 
     def located(self, location: epath.PathLike) -> tuple[Source, ModelSpec]:
         """A stored model and its shapes, with no weight read."""

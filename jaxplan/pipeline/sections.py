@@ -21,6 +21,8 @@ class ModelConfig(Section):
     """The type of matrix multiplies. `auto` is bfloat16 where the hardware is faster with it."""
     context: PositiveInt | None = None
     """The longest example or episode in tokens, if not the model's own. `tiny` has 4,096."""
+    default_system: bool = True
+    """If false, a chat template adds no system turn of its own, such as Llama 3.1's dates."""
     remat: MayChange[Literal["none", "matmuls", "full"]] = "none"
     """What the backward pass computes again: `matmuls` adds attention, `full` each whole layer."""
     attention: MayChange[Literal["auto", "blockwise"]] = "auto"

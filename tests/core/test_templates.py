@@ -14,6 +14,7 @@ from transformers import PreTrainedTokenizerFast
 
 from jaxplan.core import prefixes
 from jaxplan.core.chat import ChatFormat
+from jaxplan.core.default_system import without_default_system
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Message, ToolCall
 from jaxplan.core.turns import SITUATION_TOKENS
@@ -287,3 +288,24 @@ def test_the_turns_that_are_rendered_grow_with_a_chat_and_not_its_square(publish
         return sum(len(call.args[1]) for call in apply.call_args_list)
 
     assert rendered(400) <= 11 * rendered(40)
+
+
+@pytest.mark.parametrize(
+    ("name", "opening"),
+    [
+        ("llama3_1", "<s><|start_header_id|>user<|end_header_id|>\n\nIs it wet?"),
+        ("qwen2_5", "<|im_start|>user\nIs it wet?"),
+        ("gemma", "<s><start_of_turn>user\nIs it wet?"),
+    ],
+)
+def test_a_template_s_own_system_turn_can_be_left_out(published, name, opening):
+    def text(format_, *messages):
+        return format_.decode(format_.prompt(messages))
+
+    own, talk = published(name), (ASKED, Message("assistant", "No."), Message("user", "Now?"))
+    bare = without_default_system(own)
+    assert text(bare, *talk) == opening + text(own, *talk).partition(ASKED.content)[2]
+    assert text(bare, Message("system", "Be kind."), ASKED) == text(
+        own, Message("system", "Be kind."), ASKED
+    )
+    assert without_default_system(bare) is bare

@@ -5,13 +5,13 @@ from etils import epath
 
 from jaxplan import AgentSetup, Completion, Episode, InputError
 from jaxplan.core import files, turns, usage
-from jaxplan.methods.eto.recipe import trajectory_pairs
 from jaxplan.methods.expel import agent
 from jaxplan.methods.knowself.prompted import prompted_agent
 from jaxplan.methods.react.agent import react_agent
 from jaxplan.methods.reflexion.agent import reflexion_agent
 from jaxplan.rollout.episodes import play_episodes
 from jaxplan.rollout.metrics import summarise
+from jaxplan.rollout.pairs import trajectory_pairs
 from tests.errands import Errands, episode
 from tests.helpers import Scripted, chat
 

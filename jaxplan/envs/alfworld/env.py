@@ -7,7 +7,7 @@ import functools
 import hashlib
 import random
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol, Self
 
 from jaxplan.core import files, turns
@@ -15,13 +15,14 @@ from jaxplan.core.action_knowledge import ActionKnowledge
 from jaxplan.core.errors import InputError, require_known
 from jaxplan.core.progress import warn_once
 from jaxplan.core.protocols import PRACTICE, Environment, Expert, practice_names
-from jaxplan.core.records import Outcome
+from jaxplan.core.records import Advice, History, Outcome
 from jaxplan.envs.alfworld import households
 from jaxplan.envs.alfworld.action_graphs import action_graphs, type_in
 from jaxplan.envs.alfworld.expert import AlfWorldExpert
 from jaxplan.envs.alfworld.game import GRAMMARS, Game
 from jaxplan.envs.alfworld.habits import Habits
 from jaxplan.envs.alfworld.library import GAME_FILE, data_folder, open_library
+from jaxplan.envs.alfworld.near_enough import near_enough
 from jaxplan.envs.alfworld.practice import refurnished
 from jaxplan.envs.alfworld.world import BANNER, NOTHING_HAPPENS, World
 
@@ -108,6 +109,9 @@ class _HouseholdTasks(Environment):
 
     def parse_action(self, text: str) -> str | None:
         return turns.plain_action(text).rstrip(".,;:!? ") or None
+
+    def near_enough(self, history: History, advice: Advice) -> Callable[[str], bool] | None:
+        return near_enough(history, advice)
 
     def admissible_actions(self) -> Sequence[str]:
         return self._world.admissible_commands()

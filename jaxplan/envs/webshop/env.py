@@ -4,13 +4,13 @@ import copy
 import hashlib
 import random
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
 from jaxplan.core import turns
 from jaxplan.core.errors import InputError, require_known
 from jaxplan.core.protocols import PRACTICE, Agent, Environment, Expert, practice_names
-from jaxplan.core.records import Outcome
+from jaxplan.core.records import Advice, History, Outcome
 from jaxplan.envs.downloads import default_folder
 from jaxplan.envs.webshop import nouns
 from jaxplan.envs.webshop.expert import WebShopExpert, click, first_result
@@ -103,6 +103,11 @@ class _Shopping(Environment):
         verb, argument = parts
         is_code = verb == "click" and _PRODUCT_CODE.fullmatch(argument)
         return f"{verb}[{argument.upper() if is_code else argument}]"
+
+    def near_enough(self, history: History, advice: Advice) -> Callable[[str], bool] | None:
+        """Any search passes for a search."""
+        is_search = turns.verb(advice.action) == "search"
+        return (lambda action: turns.verb(action) == "search") if is_search else advice.accepts
 
     def admissible_actions(self) -> Sequence[str]:
         """Lists the page's clicks. A search for any keywords works too."""

@@ -5,16 +5,13 @@
 3. Train on those pairs by DPO, with the agent so far as the reference, and go back to step 2.
 """
 
-from collections.abc import Iterable, Mapping
 from typing import Any
 
-from jaxplan import Episode, History, Model, Stage, plain_agent, rpo_loss
-from jaxplan.core import turns
+from jaxplan import Model, Stage, plain_agent, rpo_loss
 from jaxplan.core.progress import logger
-from jaxplan.core.records import Pair
-from jaxplan.data.layouts.episodes import chat_of
 from jaxplan.methods.eto.config import EtoConfig
 from jaxplan.methods.rounds import RoundsRecipe
+from jaxplan.rollout.pairs import trajectory_pairs
 
 
 class EtoRecipe(RoundsRecipe):
@@ -58,15 +55,3 @@ class EtoRecipe(RoundsRecipe):
 
     def _test_sft(self) -> None:
         self.evaluate("sft", self.agent(plain_agent, "warm"), ["warm"])
-
-
-def trajectory_pairs(expert: Mapping[str, History], explored: Iterable[Episode]) -> list[Pair]:
-    """Pairs each episode that the agent lost with the expert's winning one on that task."""
-    pairs = []
-    for episode in explored:
-        if episode.steps and not episode.success and episode.ending != "error":
-            lost, won = chat_of(episode), tuple(expert[episode.task])
-            start = turns.task_start(lost.messages) + 1
-            sides = won[turns.task_start(won) + 1 :], lost.messages[start:]
-            pairs.append(Pair(lost.messages[:start], *sides, source=lost.source))
-    return pairs

@@ -22,17 +22,11 @@ action that the graph allows after the last of them.{{passing}}"""
 def rendered(graph: ActionGraph) -> str:
     actions = graph.by_verb
     edges = {"Start": graph.start} | {verb: action.next for verb, action in actions.items()}
-    reading = [f"Begin with {' or '.join(graph.start)}."]
-    for verb, action in actions.items():
-        if action.needs:
-            reading.append(f"Before you {verb}, you must {' and '.join(action.needs)}.")
-        if not action.next:
-            reading.append(f"Nothing comes after {verb}.")
     passing = [verb for verb, action in actions.items() if action.passing]
     return _KNOWLEDGE.format(
         graph="\n".join(f"{verb}: ({', '.join(after)})" for verb, after in edges.items()),
-        reading=" ".join(reading),
-        definitions="\n".join(f"{a.form}: {a.meaning}".rstrip(": ") for a in graph.actions),
+        reading=graph.in_words(),
+        definitions=graph.definitions(),
         passing=f" Of a run of {' or '.join(passing)}, list only the last." if passing else "",
     )
 

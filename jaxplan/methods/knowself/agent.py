@@ -7,10 +7,14 @@ from typing import Self
 
 from jaxplan import AgentSetup, Help, History, InputError, LanguageModel, Sampling, Turn
 from jaxplan.agents.plain import next_turn
+from jaxplan.agents.setup import environment
 from jaxplan.core import turns
 from jaxplan.core.config import Section, Share
+from jaxplan.core.progress import warn_once
 from jaxplan.core.replies import ParsedReply
+from jaxplan.methods.knowself.guides import GuidedSelector, load_guides
 from jaxplan.methods.knowself.knowledge import load_selector, selector_name
+from jaxplan.methods.knowself.released import Released, is_a_checkout
 from jaxplan.methods.knowself.selectors import Selector, WrongSelector, for_task
 
 NEVER = -1e9
@@ -30,7 +34,10 @@ class KnowSelfOptions(Section):
 
 @dataclasses.dataclass(frozen=True)
 class KnowSelfAgent:
-    """Asks by opening its turn with `[Knowledge]` and a query, which may be empty."""
+    """Asks by opening its turn with `[Knowledge]` and a query, which may be empty.
+
+    An `instruction` takes the place of the environment's.
+    """
 
     model: LanguageModel
     selector: Selector
@@ -38,12 +45,15 @@ class KnowSelfAgent:
     max_tokens: int
     options: KnowSelfOptions = dataclasses.field(default_factory=KnowSelfOptions)
     temperature: float = 0.0
+    instruction: str = ""
 
     def with_knowledge(self, entries: Mapping[str, str] | None) -> Self:
         return dataclasses.replace(self, selector=for_task(self.selector, entries))
 
     async def __call__(self, history: History) -> Turn:
         options = self.options
+        if self.instruction:
+            history = turns.with_instruction(history, self.instruction)
         if options.min_confidence is not None:
             alone = await self.alone(history)
             is_sure = await confidence(self.model, history, alone.text) >= options.min_confidence
@@ -106,8 +116,14 @@ def without_a_rule(said: ParsedReply) -> Turn:
 
 
 def stored_agent(setup: AgentSetup) -> KnowSelfAgent:
-    selector, options = stored_selector(setup), setup.options_as(KnowSelfOptions)
-    return KnowSelfAgent(setup.model, selector, max_tokens=setup.max_tokens, options=options)
+    released = _released(setup)
+    return KnowSelfAgent(
+        setup.model,
+        stored_selector(setup),
+        max_tokens=setup.max_tokens,
+        options=setup.options_as(KnowSelfOptions),
+        instruction=released.instruction if released else "",
+    )
 
 
 def selector_used(setup: AgentSetup) -> dict[str, str]:
@@ -125,4 +141,18 @@ def stored_selector(setup: AgentSetup) -> Selector:
             "The method knowself needs rules. Give --model the workdir of a KnowSelf recipe, or "
             "point --config.eval.knowledge at its `knowledge` folder."
         )
-    return load_selector(setup.knowledge, setup.teacher)
+    released, own = _released(setup), setup.own_knowledge
+    selector = load_selector(released.rules if released else setup.knowledge, setup.teacher)
+    guides = released.guides if released else load_guides(own or setup.knowledge)
+    if guides and setup.make_env:
+        return GuidedSelector(selector, guides, setup.make_env().shown_type)
+    if guides:
+        warn_once(
+            "With no --env to tell a task's type, the agent gets a rule in place of its guide."
+        )
+    return selector
+
+
+def _released(setup: AgentSetup) -> Released | None:
+    path = setup.knowledge
+    return Released.read(path, environment(setup)) if path and is_a_checkout(path) else None

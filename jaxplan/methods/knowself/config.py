@@ -35,6 +35,16 @@ class KnowSelfSection(Section):
     """A step is slow if any of this many second tries is right. 0 gives no reflection."""
     exact_match: bool = True
     """If false, any action that the expert finds as good as its own is right."""
+    lenient_match: bool = False
+    """Judges an action as the released code does: by its verb and its kind of object, and not at
+    all during a search. An environment says how, in its method `near_enough`."""
+    skip_unreadable: bool = False
+    """A try with no action in it leaves its step fast, as in the released code."""
+    probe_examples: NonNegativeInt = 0
+    """The worked examples that the probed model is shown. The released code shows 2."""
+    first_step_guide: bool = False
+    """An agent that asks at its first step gets a guide to its type of task. It learns to ask there
+    in the games whose search it fails, as in the released code."""
     slip_rate: Share = 0.0
     """Scales how often the expert stages a mistake, to be corrected or recovered from."""
     follow_rate: Share = 0.0
@@ -64,6 +74,12 @@ class KnowSelfSection(Section):
     """Whether stage 1 learns the wrong attempt in a slow turn."""
     score_rule: bool = True
     """Whether stage 1 learns the text of a rule."""
+    special_markers: bool = False
+    """Adds the situation tokens as special ones, as the released code does. That changes nothing
+    in jaxplan, but other servers strip such tokens from replies unless they are told not to."""
+    pairs: Literal["steps", "episodes"] = "steps"
+    """Stage 2 pairs each wrong turn with the right one, as in the paper, or each lost episode with
+    the expert's, as in the released code."""
     rounds: PositiveInt = 1
     """The rounds of stage 2. Each later one has new pairs from the agent so far, its reference."""
     round_tasks: PositiveInt | None = None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxplan import Stage, plain_agent, with_situation_tokens
+from jaxplan import Stage, plain_agent
 from jaxplan.core import simulations
 from jaxplan.core.protocols import PRACTICE
 from jaxplan.core.rows import Row
@@ -70,7 +70,7 @@ class Controls:
         if run == "base" and not recipe.config.knowself.base_practice:
             self._store_real_episodes(data := run)
         model = recipe.to_train(recipe.probed_model)
-        model = with_situation_tokens(model) if run == "always" else model
+        model = recipe.with_markers(model) if run == "always" else model
         recipe.match_tokens(run, model, recipe.examples(model, data), STAGES)
 
     def _store_real_episodes(self, name: str) -> None:

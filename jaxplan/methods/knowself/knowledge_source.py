@@ -13,6 +13,7 @@ from jaxplan.core.protocols import MakeEnvironment
 from jaxplan.core.waiting import wait_for
 from jaxplan.knowledge.embeddings import embedding_index
 from jaxplan.methods.knowself.config import KnowSelfSection
+from jaxplan.methods.knowself.guides import GuidedSelector, load_guides, save_guides
 from jaxplan.methods.knowself.knowledge import load_selector, new_selector, save_knowledge
 from jaxplan.methods.knowself.probe import ProbedEpisode
 from jaxplan.methods.knowself.rules import Rule, RuleWriter, build_rules, load_rules
@@ -30,6 +31,7 @@ class KnowledgeSource:
     folder: epath.Path
     teacher: LanguageModel | None
     make_env: MakeEnvironment
+    make_players_env: MakeEnvironment
     tasks: Sequence[str]
     seed: int
 
@@ -74,16 +76,23 @@ class KnowledgeSource:
                 encoder=own.encoder,
                 seed=self.seed,
             )
+            if own.first_step_guide:
+                save_guides(self.folder, self.make_players_env())
 
         hosts.on_lead(write)
 
     @cached_property
     def selector(self) -> Selector:
         """Written rules have one only once they are stored."""
-        if not self.is_given:
-            return load_selector(self.folder, self.teacher)
-        own = self.config
-        return new_selector(own.selector, self._given_rules or None, self.teacher, own.encoder)
+        own, rules = self.config, self._given_rules or None
+        selector = (
+            new_selector(own.selector, rules, self.teacher, own.encoder)
+            if self.is_given
+            else load_selector(self.folder, self.teacher)
+        )
+        if not own.first_step_guide:
+            return selector
+        return GuidedSelector(selector, load_guides(self.folder), self.make_env().shown_type)
 
     @cached_property
     def _given_rules(self) -> list[Rule]:

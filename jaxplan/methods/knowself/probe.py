@@ -6,7 +6,8 @@ import random
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, NamedTuple, Self
 
-from jaxplan import Advice, Environment, History, LanguageModel, Message, Sampling, Slip
+from jaxplan import Advice, Environment, History, LanguageModel, Message, Sampling, Slip, Turn
+from jaxplan.agents.few_shot import Examples, primed
 from jaxplan.agents.plain import next_turn
 from jaxplan.core import replies, turns
 from jaxplan.core.records import Situation
@@ -68,6 +69,8 @@ class ProbedEpisode:
         return cls(row["task"], row["task_type"], messages, tuple(map(label, row["labels"])))
 
 
+# Tells a step's right actions, as `Environment.near_enough` does.
+Match = Callable[[History, Advice], Callable[[str], bool] | None]
 # (model, step, wrong turn, its action, sampling) -> (reflection, text that holds a second action)
 Rethink = Callable[
     [LanguageModel, ExpertStep, str, str | None, Sampling], Awaitable[tuple[str, str]]
@@ -96,6 +99,14 @@ async def rethink_by_resampling(
 RETHINKERS: dict[str, Rethink] = {"llm": rethink_when_told, "resample": rethink_by_resampling}
 
 
+def exactly(history: History, advice: Advice) -> Callable[[str], bool]:
+    return advice.accepts
+
+
+def is_right(match: Match, history: History, advice: Advice, action: str | None) -> bool:
+    return (passes := match(history, advice)) is None or (action is not None and passes(action))
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Probe:
     """Labels an expert's steps as fast, slow or knowledgeable. The defaults are the paper's.
@@ -105,11 +116,15 @@ class Probe:
     how to recover. That goes for the expert's slips too, and one that can't be corrected is always
     played. A slip that is not played makes a slow step if the agent corrects it. Without
     `tries_first` the agent is asked nothing, and every step is fast until its outcome is known.
+    `examples` are shown in the agent's prompt, and are in no label's history.
     """
 
     rethink: Rethink = rethink_when_told
     second_tries: int = 1
     exact_match: bool = True
+    match: Match = exactly
+    skip_unreadable: bool = False
+    examples: Examples = lambda _: []
     follow_rate: float = 0.0
     max_tokens: int = 256
     tries_first: bool = True
@@ -134,6 +149,9 @@ class Probe:
         messages, kept = (*steps[-1].history, steps[-1].turn), tuple(filter(None, labels))
         return ProbedEpisode(script.task, env.task_type(script.task), messages, kept)
 
+    async def turn(self, model: LanguageModel, history: History) -> Turn:
+        return Turn((await next_turn(model, self._prompt(history), self._sampling)).text)
+
     def _steps_are_independent(self, script: DemonstrationSpec) -> bool:
         """No mistake is played, nothing is sampled, and the expert is asked nothing more."""
         return not (self.follow_rate or script.slip_rate) and self.rethink is rethink_when_told
@@ -152,14 +170,23 @@ class Probe:
             label = await self._on_second_thought(model, env, step, wrong, rng)
             if label.situation == "slow":
                 return dataclasses.replace(label, staged=True)
-        reply = await next_turn(model, step.history, self._sampling)
-        label = self._first_try(env, step, reply.text)
-        if label.advice.accepts(label.attempted_action):
+        if not self.match(step.history, step.advice):
+            return self._first_try(env, step, "")
+        label = self._first_try(env, step, (await self.turn(model, step.history)).text)
+        if self._passes(step, label, label.attempted_action):
             return label
         if label.attempted_action and rng.random() < self.follow_rate:
             step.slip = Slip(label.attempt)
             return None
         return await self._on_second_thought(model, env, step, label, rng)
+
+    def _passes(self, step: ExpertStep, label: Label, action: str | None) -> bool:
+        is_skipped = self.skip_unreadable and action is None
+        return is_skipped or is_right(self.match, step.history, label.advice, action)
+
+    def _prompt(self, history: History) -> History:
+        shown = self.examples(turns.task_of(history))
+        return primed(history, shown) if shown else history
 
     @property
     def _sampling(self) -> Sampling:
@@ -180,12 +207,15 @@ class Probe:
         rng: random.Random,
     ) -> Label:
         """Slow if the agent then gets it right, and knowledgeable if it doesn't."""
+        shown = dataclasses.replace(step, history=tuple(self._prompt(step.history)))
         for _ in range(self.second_tries):
             sampling = dataclasses.replace(self._sampling, seed=rng.getrandbits(31))
             reflection, second = await self.rethink(
-                model, step, wrong.attempt, wrong.attempted_action, sampling
+                model, shown, wrong.attempt, wrong.attempted_action, sampling
             )
-            reflection = turns.without_markers(reflection)
-            if reflection and wrong.advice.accepts(env.parse_action(second)):
+            reflection, action = turns.without_markers(reflection), env.parse_action(second)
+            if self.skip_unreadable and action is None:
+                return wrong
+            if reflection and self._passes(step, wrong, action):
                 return dataclasses.replace(wrong, situation="slow", reflection=reflection)
         return dataclasses.replace(wrong, situation="knowledgeable")

@@ -50,7 +50,8 @@ class KnowSelfRecipe(AgentRecipe):
         controls, may_branch = Controls(self), self.config.knowself.labels != "expert"
         reading = _keys("reading_share", "writer", "selector", "encoder", "score_rule") * may_branch
         probing = _keys("rethink", "second_tries", "exact_match", "follow_rate", "passes")
-        probing += _keys("branches", "price", "fresh_share")
+        probing += _keys("branches", "price", "fresh_share", "lenient_match")
+        probing += _keys("skip_unreadable", "probe_examples", "first_step_guide")
         writing = _keys("writer", "selector", "encoder", "cases_per_type", "max_rules")
         marking = _keys("help", "aware_share", "score_")
         data = {name: f"data/{name}.jsonl" for name in ("warm", "expert", "probes", "turns")}
@@ -69,7 +70,7 @@ class KnowSelfRecipe(AgentRecipe):
             Stage(
                 "negatives",
                 self._collect_pairs,
-                reads=_keys("round_tasks", "recoveries"),
+                reads=_keys("round_tasks", "recoveries", "pairs"),
                 makes=["data/negatives.jsonl", "data/pairs.jsonl"],
             ),
             Stage.training(
@@ -118,8 +119,19 @@ class KnowSelfRecipe(AgentRecipe):
                 "Labels by outcome need the environment's own expert, and a warm start in which "
                 "the agent learns to read. Set expert.warm_share, and drop any expert.data."
             )
+        if own.first_step_guide or own.pairs == "episodes":
+            self._check_that_games_can_be_played()
         if self.config.lens.split:
             self.held_out_tasks(self.make_env(), self.config.lens.split)
+
+    def _check_that_games_can_be_played(self) -> None:
+        fix = "set knowself.pairs=steps and knowself.first_step_guide=false."
+        if self._by_outcome or self.knowledge.origin == "environment":
+            raise InputError(f"With labels by outcome or a knowledge base for each task, {fix}")
+        try:
+            self.demonstrations.playable(self.expert_tasks, self.make_env())
+        except InputError as error:
+            raise InputError(f"{error} Or {fix}") from None
 
     def fingerprints(self) -> dict[str, str]:
         path = self.config.knowself.rules
@@ -146,7 +158,7 @@ class KnowSelfRecipe(AgentRecipe):
         model = self.model_for(
             "warm", self._likely_texts(), {w for q in queries for w in q.split()}
         )
-        model = with_situation_tokens(model) if self._by_outcome else model
+        model = self.with_markers(model) if self._by_outcome else model
         # An episode too long for the context is better found now than after the warm start.
         self.trainer.examples(model, read_examples(self.workdir.data("expert")))
         self.fit("warm", model, self.examples(model, "warm"), self.config.warm)
@@ -174,7 +186,7 @@ class KnowSelfRecipe(AgentRecipe):
         self.rollouts.mark(list(map(taught, self._probed())), "turns")
 
     def _stage_1(self) -> None:
-        model = with_situation_tokens(self.to_train(self.probed_model))
+        model = self.with_markers(self.to_train(self.probed_model))
         self.fit("knowself_sft", model, self.examples(model, "turns", "turns"), self.config.stage1)
 
     def _collect_pairs(self) -> None:
@@ -240,6 +252,9 @@ class KnowSelfRecipe(AgentRecipe):
     def held_out_tasks(self, env: Environment, split: str) -> list[str]:
         return some_tasks(env, split, self.config.lens.episodes)
 
+    def with_markers(self, model: Model) -> Model:
+        return with_situation_tokens(model, special=self.config.knowself.special_markers)
+
     def won(self, data: str) -> list[str]:
         return [row["task"] for row in self.workdir.read_data(data)]
 
@@ -255,6 +270,7 @@ class KnowSelfRecipe(AgentRecipe):
             folder=self.workdir.knowledge,
             teacher=self.teacher,
             make_env=self.demonstrations.make_env,
+            make_players_env=self.make_env,
             tasks=self.expert_tasks,
             seed=self.config.seed,
         )
@@ -266,6 +282,7 @@ class KnowSelfRecipe(AgentRecipe):
             config=self.config.knowself,
             playing=self.config.eval,
             source=self.demonstrations,
+            make_env=self.make_env,
             knowledge=self.knowledge,
         )
 

@@ -4,24 +4,27 @@ import collections
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 from jaxplan import LanguageModel
+from jaxplan.agents.few_shot import worked_examples
 from jaxplan.core import turns
 from jaxplan.core.errors import ContextOverflowError
 from jaxplan.core.progress import logger
+from jaxplan.core.protocols import MakeEnvironment
 from jaxplan.core.records import Pair
 from jaxplan.core.rows import Row
 from jaxplan.methods.knowself import training_data
 from jaxplan.methods.knowself.agent import KnowSelfAgent
 from jaxplan.methods.knowself.awareness import self_assessment
 from jaxplan.methods.knowself.config import KnowSelfSection
+from jaxplan.methods.knowself.guides import asking_first_if_lost
 from jaxplan.methods.knowself.knowledge import experts_notes
 from jaxplan.methods.knowself.knowledge_source import KnowledgeSource
 from jaxplan.methods.knowself.lens import LENS_DATA
 from jaxplan.methods.knowself.outcomes import Branches, OutcomeLabeller
-from jaxplan.methods.knowself.probe import RETHINKERS, Probe, ProbedEpisode
+from jaxplan.methods.knowself.probe import RETHINKERS, Match, Probe, ProbedEpisode, exactly
 from jaxplan.methods.knowself.reading import Reading
 from jaxplan.methods.knowself.selectors import PerTaskSelector, Selector, for_task
 from jaxplan.methods.knowself.straying import strayed
@@ -29,6 +32,7 @@ from jaxplan.pipeline.expert_data import DemonstrationSource
 from jaxplan.pipeline.sections import EvalConfig
 from jaxplan.pipeline.workdir import Workdir
 from jaxplan.rollout.demonstrate import DemonstrationSpec
+from jaxplan.rollout.episodes import play_episode, require_no_error
 from jaxplan.rollout.guard import Guard, guarded
 from jaxplan.rollout.jobs import run_jobs
 
@@ -39,12 +43,16 @@ Specs = Sequence[DemonstrationSpec]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Rollouts:
-    """Labels a step by whether the agent takes the expert's action."""
+    """Labels a step by whether the agent takes the expert's action.
+
+    The agent plays in `make_env`, which is not the `source`'s environment if that is recorded.
+    """
 
     workdir: Workdir
     config: KnowSelfSection
     playing: EvalConfig
     source: DemonstrationSource
+    make_env: MakeEnvironment
     knowledge: KnowledgeSource
 
     def read(self, specs: Specs, name: str, *, first: float, again: float) -> list[Row]:
@@ -53,12 +61,17 @@ class Rollouts:
         return self._run(lambda _, spec: reading(self._guard(), spec), object, specs, name)
 
     def probe(self, make_engine: MakeEngine, specs: Specs, name: str) -> list[ProbedEpisode]:
+        probe, guided = self._probe, self.config.first_step_guide
+        games = self._games(spec.task for spec in specs) if guided else {}
+
         async def job(engine: LanguageModel, spec: DemonstrationSpec) -> Row:
-            return (
-                episode.to_json()
-                if (episode := await _if_it_fits(spec, self._probed(engine, spec)))
-                else {}
-            )
+            episode = await _if_it_fits(spec, self._probed(engine, spec))
+            if episode and guided:
+                searcher, steps = functools.partial(probe.turn, engine), self.playing.max_steps
+                episode = await asking_first_if_lost(
+                    episode, searcher, self._players_guard, games[spec.task], steps
+                )
+            return episode.to_json() if episode else {}
 
         return list(map(ProbedEpisode.from_json, self._run(job, make_engine, specs, name)))
 
@@ -70,14 +83,26 @@ class Rollouts:
 
     def pairs(self, make_engine: MakeEngine, fresh: Specs, round_number: int) -> list[Row]:
         """Pairs on the round's share of stage 1's tasks, with one marked episode for each."""
-        parse = self.source.make_env().parse_action
+        parse, scored, steps = (
+            self.source.make_env().parse_action,
+            self._scored,
+            self.playing.max_steps,
+        )
+        marked = list({row["task"]: row for row in self.workdir.read_data("turns")}.values())
+        games = (
+            self._games(row["task"] for row in marked) if self.config.pairs == "episodes" else {}
+        )
 
         async def collect(engine: LanguageModel, row: Row) -> list[Pair]:
             episode = ProbedEpisode.from_json(row)
             agent = self._agent(engine, episode)
-            return await training_data.collect_pairs(episode, agent, parse, self._scored)
+            if not games:
+                return await training_data.collect_pairs(episode, agent, parse, scored, self._match)
+            own = await play_episode(
+                self._players_guard, agent, split="train", task=games[episode.task], max_steps=steps
+            )
+            return training_data.episode_pairs(episode, require_no_error(own), scored)
 
-        marked = list({row["task"]: row for row in self.workdir.read_data("turns")}.values())
         pairs = self._pairs_of_round(collect, make_engine, marked, round_number)
         logger.info(f"  {len(pairs)} pairs")
         return pairs
@@ -114,15 +139,27 @@ class Rollouts:
     async def _probed(self, engine: LanguageModel, spec: DemonstrationSpec) -> ProbedEpisode:
         return await self._probe(engine, self._guard(), spec)
 
-    @property
+    @functools.cached_property
     def _probe(self) -> Probe:
+        """It plays the worked examples, so its first use must be outside a job."""
+        examples, limits = self.config.probe_examples, self.playing.limits
         return Probe(
             rethink=RETHINKERS[self.config.rethink],
             second_tries=self.config.second_tries,
             exact_match=self.config.exact_match,
+            match=self._match,
+            skip_unreadable=self.config.skip_unreadable,
+            examples=worked_examples(self.source.make_env, examples, limits),
             follow_rate=self.config.follow_rate if self.source.can_stray else 0.0,
             max_tokens=self.playing.max_tokens,
         )
+
+    @functools.cached_property
+    def _match(self) -> Match:
+        return self.make_env().near_enough if self.config.lenient_match else exactly
+
+    def _games(self, tasks: Iterable[str]) -> dict[str, str]:
+        return self.source.playable(tasks, self.make_env())
 
     async def _marked(self, episode: ProbedEpisode) -> ProbedEpisode:
         return await training_data.mark_situations(
@@ -149,6 +186,10 @@ class Rollouts:
     def _guard(self) -> Guard:
         return guarded(self.source.make_env, self.playing.limits)
 
+    @functools.cached_property
+    def _players_guard(self) -> Guard:
+        return guarded(self.make_env, self.playing.limits)
+
     @property
     def _scored(self) -> training_data.Scored:
         return training_data.Scored(attempt=self.config.score_attempt, rule=self.config.score_rule)
@@ -173,7 +214,7 @@ class OutcomeRollouts(Rollouts):
 
     def pairs(self, make_engine: MakeEngine, fresh: Specs, round_number: int) -> list[Row]:
         """Pairs on the round's share of the `fresh` tasks, which the agent itself labels."""
-        parse = self.source.make_env().parse_action
+        parse, _ = self.source.make_env().parse_action, self._probe
 
         async def collect(engine: LanguageModel, spec: DemonstrationSpec) -> list[Pair]:
             if not (probed := await _if_it_fits(spec, self._on_its_own(engine, spec))):

@@ -73,7 +73,7 @@ def _varied_failures(episodes: Sequence[ProbedEpisode]) -> list[Case]:
     """Orders the failures so that each kind comes once before any twice, the commonest first."""
     by_cue = collections.defaultdict(list)
     for case in (case for episode in episodes for case in episode.cases()):
-        if case.label.situation != "fast":
+        if case.label.situation != "fast" and case.label.attempt:  # A failed search has none.
             by_cue[case.label.advice.cue].append(case)
     rounds = itertools.zip_longest(*sorted(by_cue.values(), key=len, reverse=True))
     return [case for cases in rounds for case in cases if case]

@@ -3,15 +3,16 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 
-from jaxplan import Agent, Environment, Message, Turn
+from jaxplan import Agent, Environment, Episode, Message, Turn
 from jaxplan.core import replies, turns
 from jaxplan.core.help import rule_in
 from jaxplan.core.records import Pair, Situation
 from jaxplan.methods.knowself.agent import KnowSelfAgent
-from jaxplan.methods.knowself.probe import Label, ProbedEpisode
+from jaxplan.methods.knowself.probe import Label, Match, ProbedEpisode, exactly, is_right
 from jaxplan.methods.knowself.selectors import Selector
 from jaxplan.methods.knowself.writers import induced_rule
 from jaxplan.rollout.demonstrate import Demonstration, DemonstrationSpec
+from jaxplan.rollout.pairs import trajectory_pairs
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -74,12 +75,18 @@ async def mark_situations(
 
 
 async def collect_pairs(
-    episode: ProbedEpisode, agent: Agent, parse_action: Callable[[str], str | None], scored: Scored
+    episode: ProbedEpisode,
+    agent: Agent,
+    parse_action: Callable[[str], str | None],
+    scored: Scored,
+    match: Match = exactly,
 ) -> list[Pair]:
     """Pairs each turn that the stage-1 agent gets wrong with the marked turn it should give."""
     pairs = []
     for history, label in episode.cases():
-        if rejected := _wrong_turn(label, await agent(history), parse_action, scored):
+        turn = await agent(history)
+        if not is_right(match, history, label.advice, parse_action(_said(turn))):
+            rejected = _rejected(turn, scored)
             chosen = episode.messages[label.index]
             if label.situation == "slow" and rejected.content.startswith(label.attempt):
                 # The same attempt is scored in the rejected turn. Scored here too, it cancels.
@@ -105,23 +112,37 @@ async def collect_asking_pairs(
         is_needed = label.situation == "knowledgeable"
         turn = await (agent.alone(history) if is_needed else agent(history))
         if is_needed or rule_in(turn.help) is not None:
-            rejected: Message | None = only_its_opening(replies.parse_turn(turn.text).text)
+            rejected = only_its_opening(_said(turn))
+        elif label.advice.accepts(parse_action(_said(turn))):
+            continue
         else:
-            rejected = _wrong_turn(label, turn, parse_action, scored)
-        if rejected:
-            whole = episode.messages
-            pairs.append(Pair(whole[:start], whole[start:], (*history[start:], rejected)))
+            rejected = _rejected(turn, scored)
+        whole = episode.messages
+        pairs.append(Pair(whole[:start], whole[start:], (*history[start:], rejected)))
     return pairs
 
 
-def _wrong_turn(
-    label: Label, turn: Turn, parse_action: Callable[[str], str | None], scored: Scored
-) -> Message | None:
-    text = replies.parse_turn(turn.text).text  # The chosen turn has no thinking either.
-    if label.advice.accepts(parse_action(text)):
-        return None
+def episode_pairs(marked: ProbedEpisode, own: Episode, scored: Scored) -> list[Pair]:
+    """Pairs an episode that the agent lost with the marked one, as the released code does."""
+    if own.ending == "context_limit":  # Its last turn may have left no room for the end of a turn.
+        own = dataclasses.replace(own, steps=own.steps[:-1])
+    pairs = trajectory_pairs({own.task: marked.messages}, [own])
+    said = (_rejected(Turn(step.text, step.help), scored) for step in own.steps)
+    return [
+        dataclasses.replace(
+            pair, rejected=tuple(next(said) if m.role == "assistant" else m for m in pair.rejected)
+        )
+        for pair in pairs
+    ]
+
+
+def _said(turn: Turn) -> str:
+    return replies.parse_turn(turn.text).text  # The chosen turn has no thinking either.
+
+
+def _rejected(turn: Turn, scored: Scored) -> Message:
     asked = rule_in(turn.help) is not None
-    return with_unscored_rule(text, scored) if asked else Message("assistant", text)
+    return with_unscored_rule(_said(turn), scored) if asked else Message("assistant", _said(turn))
 
 
 def only_its_opening(text: str) -> Message:

@@ -149,6 +149,20 @@ def test_a_varied_copy_changes_its_fact_in_the_entry_and_the_call_alike(seed):
     assert lesson.log.messages[0].content == f"{name}, how long?"
 
 
+def test_a_varied_copy_may_rename_what_an_action_takes_from_the_chat():
+    def order(city):
+        return Conversation(
+            (Message("user", f"7 to {city}, please"), calling(to=f"{city} x7", n=7))
+        )
+
+    variations = Variations([(order(city), []) for city in ("Oslo", "Lima", "Rome")], TEXTS, [])
+    lesson = Lesson.of(order("Oslo"), [], TEXTS)
+    copies = [lesson.varied(variations, random.Random(seed)).log for seed in range(20)]
+    cities = [copy.messages[0].content.split()[2].rstrip(",") for copy in copies]
+    assert copies == list(map(order, cities))
+    assert 5 < cities.count("Oslo") < 15
+
+
 def test_a_lookup_is_learned_in_its_own_turn_and_is_in_no_history(model):
     format_ = jaxplan.with_situation_tokens(model).chat
     whole = Conversation(chat("go", "take 1", "open", "take 2", "go", "take the mug"))

@@ -44,6 +44,7 @@ class Variations:
         said = (said_in(turns.after_instruction(log.messages)) for log in logs)
         self._common = _in_more_than(_NAME_SHARE, said)
         self._told = _keys(" ".join({_instruction(log) for log in logs}))
+        self._in_entries = _keys(" ".join(texts))
         self._alike: dict[tuple[bool, str], list[str]] = collections.defaultdict(list)
         facts = {
             word for log, needs in labelled for need in needs for word in self._facts(log, need)
@@ -66,13 +67,30 @@ class Variations:
         return {_key(word): self._other_than(word, rng) for word in self._facts(log, need)}
 
     def swaps(self, log: Conversation, needs: Sequence[Need], rng: random.Random) -> Swaps:
-        """New facts, and half of the time new names too for the things that they are facts of."""
+        """New facts. What they are facts of, and what actions name, may get new names too."""
         swaps = {old: new for need in needs for old, new in self.new_facts(log, need, rng).items()}
         if swaps and rng.random() < 0.5:
             rare = _keys(said_in(turns.after_instruction(log.messages))) - self._common - self._told
             names = (word for need in needs for word in _WORD.findall(need.query))
             swaps |= {_key(word): self._invented(word, rng) for word in names if _key(word) in rare}
+        if rng.random() < 0.5:
+            swaps = {_key(word): self._invented(word, rng) for word in self._copied(log)} | swaps
         return swaps
+
+    def _copied(self, log: Conversation) -> list[str]:
+        """The names that actions take from the chat. With few logs, a model learns those by heart.
+
+        Numbers stay, since others may have been worked out from them.
+        """
+        heard, copied = set[str](), list[str]()
+        fixed = self._constants | self._told | self._in_entries | stop_words()
+        for message in turns.after_instruction(log.messages):
+            if message.role != "assistant":
+                heard |= _keys(message.content) - fixed
+            else:
+                used = _WORD.findall(arguments_of(message) or "")
+                copied += (word for word in used if _key(word) in heard and not word.isdigit())
+        return list(dict.fromkeys(copied))
 
     def _other_than(self, word: str, rng: random.Random) -> str:
         """A word that the instruction or a tool names may be a choice, and becomes another such."""

@@ -2,7 +2,7 @@
 # JAX's wheels bring libtpu or CUDA, so one plain base serves both.
 FROM python:3.11-slim-bookworm
 
-# tpu or cuda
+# tpu or cuda, and any other extras after commas
 ARG EXTRA=cuda
 ENV PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1
 WORKDIR /app
@@ -11,6 +11,11 @@ WORKDIR /app
 COPY pyproject.toml constraints.txt ./
 RUN mkdir jaxplan configs && touch README.md jaxplan/__init__.py \
     && pip install --constraint constraints.txt ".[${EXTRA}]"
+
+# What launch/programs.sh takes
+ARG PROGRAMS=
+COPY launch/programs.sh launch/
+RUN bash launch/programs.sh python "${PROGRAMS}"
 
 COPY . .
 RUN pip install --no-deps --force-reinstall .

@@ -5,10 +5,12 @@ set -eo pipefail
 
 root=$(CDPATH='' cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 script=launch/$(basename "$0")
-dry_run='' get_data='' logs='' stop=''
+dry_run='' get_data='' logs='' stop='' devices='' venv=''
 arguments=() # for jaxplan
 extra=()     # for sbatch, xpk or docker
 passed=()    # names of variables; their values never go on a command line
+data=()      # for data.sh
+extras='' programs='' # for install.sh and programs.sh, each with commas
 
 fail() {
   printf '%s: %s\n' "$script" "$*" >&2
@@ -41,7 +43,7 @@ run() {
 
 # parse OPTIONS FLAGS WORD... sets $a_b for --a-b, and $arguments to what follows `--`.
 parse() {
-  local options=" ${1//$'\n'/ } --env --get-data " flags=" $2 --dry-run " option value variable
+  local options=" ${1//$'\n'/ } --env --get-data --devices " flags=" $2 --dry-run " option value variable
   shift 2
   while (($#)) && [[ $1 != -- ]]; do
     option=${1%%=*}
@@ -77,13 +79,63 @@ parse() {
   elif (($# < 2)); then
     fail "End with -- and the arguments of jaxplan, as in: $script ... -- run RECIPE --workdir DIR"
   fi
-  for variable in HF_TOKEN OPENAI_API_KEY; do
-    [[ -z ${!variable} ]] || pass "$variable"
-  done
+  pass_if_set HF_TOKEN OPENAI_API_KEY
   workdir=$(argument --workdir)
   data_dir=$(argument --data-dir)
-  data=()
-  [[ -z $get_data ]] || data=("$get_data" ${data_dir:+"--data-dir=$data_dir"})
+}
+
+# Has a jaxplan on this machine refuse what can't work, and notes what the hosts will need.
+preflight() {
+  local folder needs kind value downloads=()
+  refuse_keys_in_arguments
+  for folder in "$venv" "$root/.venv" "$root/.cache/venv-cuda" "$root/.cache/venv-preflight"; do
+    [[ ! -x $folder/bin/jaxplan ]] || break
+  done
+  [[ $folder != */venv-preflight ]] || "$root/launch/install.sh" '' "$folder"
+  needs=$("$folder/bin/jaxplan" preflight ${devices:+"--devices=$devices"} -- "${arguments[@]}")
+  while read -r kind value; do
+    case $kind in
+      extra) extras=$extras,$value ;;
+      java | spacy) programs=${programs:+$programs,}${value:-$kind} ;;
+      data) [[ ${value%%,*} == "$get_data" && $value != *,* ]] || downloads+=("$value") ;;
+      variable) pass_if_set "$value" ;;
+    esac
+  done <<<"$needs"
+  [[ -z $get_data || " ${downloads[*]}" == *" $get_data,"* ]] || downloads+=("$get_data")
+  [[ -z ${downloads[*]} ]] || data=(${data_dir:+"--data-dir=$data_dir"} "${downloads[@]}")
+  refuse_keys_in_arguments
+  # The hosts get no .git, and results name their commit.
+  if JAXPLAN_COMMIT=$(git -C "$root" describe --always --dirty --abbrev=40 --exclude='*' 2>/dev/null)
+  then
+    export JAXPLAN_COMMIT
+    pass JAXPLAN_COMMIT
+  fi
+}
+
+refuse_keys_in_arguments() {
+  local variable value
+  for variable in "${passed[@]}"; do
+    value=${!variable}
+    if [[ $variable =~ TOKEN|KEY|SECRET ]] && ((${#value} >= 8)) &&
+      [[ "${arguments[*]} ${extra[*]}" == *"$value"* ]]; then
+      fail "An argument holds the value of $variable, which would be logged. Give only its name."
+    fi
+  done
+}
+
+pass_if_set() {
+  local variable
+  for variable in "$@"; do
+    [[ -z $(printenv "$variable") ]] || pass "$variable"
+  done
+}
+
+# Prints the variables that are passed on, as lines for a shell.
+exports() {
+  local variable
+  for variable in "${passed[@]}"; do
+    printf '%s\n' "$(quote export "$variable=${!variable}")"
+  done
 }
 
 pass() {
@@ -139,17 +191,26 @@ make_scratch() {
   fi
 }
 
-# Installs the checkout unless the user gave a $venv, and gets the data.
+check_venv() {
+  [[ -z $venv || $venv == /* ]] || venv=$PWD/$venv
+  [[ -z $venv || $dry_run || -x $venv/bin/jaxplan ]] ||
+    fail "$venv has no bin/jaxplan. Install jaxplan there, or drop --venv."
+}
+
+# Installs the checkout and what it needs unless the user gave a $venv, and gets the data.
 prepare_cuda_host() {
-  if [[ $venv ]]; then
-    [[ $venv == /* ]] || venv=$PWD/$venv
-    [[ $dry_run || -x $venv/bin/jaxplan ]] ||
-      fail "$venv has no bin/jaxplan. Install jaxplan there, or drop --venv."
-  else
+  if [[ -z $venv ]]; then
     venv=$root/.cache/venv-cuda
-    run "$root/launch/install.sh" cuda "$venv"
+    run "$root/launch/install.sh" "cuda$extras" "$venv"
+    [[ -z $programs ]] || run "$root/launch/programs.sh" "$venv/bin/python" "$programs"
   fi
-  [[ -z $get_data ]] || PATH=$venv/bin:$PATH run "$root/launch/data.sh" "${data[@]}"
+  [[ -z ${data[*]} ]] || PATH=$venv/bin:$PATH run "$root/launch/data.sh" "${data[@]}"
+}
+
+# build_image EXTRA IMAGE [OPTION...]
+build_image() {
+  run docker build "${@:3}" "--build-arg=EXTRA=$1$extras" "--build-arg=PROGRAMS=$programs" \
+    "--file=$root/launch/Dockerfile" "--tag=$2" "$root"
 }
 
 say_passed() {

@@ -11,13 +11,14 @@
 #   --image IMAGE      run in an image that was built from launch/Dockerfile
 #   --docker-arg WORD  one more word for `docker run`; may be repeated
 #   --env NAME         pass a variable to Docker, like HF_TOKEN and OPENAI_API_KEY; may be repeated
-#   --get-data ENV     run `jaxplan data get ENV` first
+#   --devices NAME     what the run must fit, such as h100-8 (default: what nvidia-smi lists)
+#   --get-data ENV     also run `jaxplan data get ENV` first
 #   --logs             print the log of the last run, until that ends
 #   --stop             make the run save a checkpoint and exit
 #   --dry-run          print the commands and run none
 source "$(dirname "$0")/common.sh"
 
-name=jaxplan venv='' docker='' image=''
+name=jaxplan docker='' image=''
 parse '--name --venv --image --docker-arg' '--docker --logs --stop' "$@"
 check name '[A-Za-z0-9][-A-Za-z0-9_.]*' 'letters, digits, dots and dashes'
 [[ ${venv:+1}$docker${image:+1} != 11* ]] || fail "Give only one of --venv, --docker and --image."
@@ -50,14 +51,21 @@ describe_container() {
   container+=("${extra[@]}")
 }
 
+visible_gpus() {
+  local names=()
+  command -v nvidia-smi >/dev/null || return 0
+  mapfile -t names < <(nvidia-smi --query-gpu=name --format=csv,noheader \
+    ${CUDA_VISIBLE_DEVICES:+"--id=$CUDA_VISIBLE_DEVICES"})
+  printf %s "${names[0]}-${#names[@]}"
+}
+
 prepare_container() {
-  need docker 'Install Docker and the NVIDIA Container Toolkit, or drop --docker and --image.'
   describe_container
   if [[ $docker ]]; then
     image=jaxplan:cuda
-    run docker build --build-arg=EXTRA=cuda "--file=$root/launch/Dockerfile" "--tag=$image" "$root"
+    build_image cuda "$image"
   fi
-  [[ -z $get_data ]] ||
+  [[ -z ${data[*]} ]] ||
     run "${container[@]}" --entrypoint=bash "$image" /app/launch/data.sh "${data[@]}"
 }
 
@@ -67,6 +75,11 @@ if [[ $logs$stop ]]; then
 fi
 
 [[ $dry_run ]] || "$detached" idle "$state"
+[[ -z $docker$image ]] ||
+  need docker 'Install Docker and the NVIDIA Container Toolkit, or drop --docker and --image.'
+check_venv
+devices=${devices:-$(visible_gpus)}
+preflight
 if [[ $docker$image ]]; then
   prepare_container
   command=("${container[@]}" "$image")

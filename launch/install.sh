@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# install.sh EXTRA VENV installs this checkout in VENV, unless that is up to date.
+# install.sh EXTRA[,EXTRA]... VENV installs this checkout in VENV, unless that is up to date.
 set -euo pipefail
 extra=$1 venv=$2
 cd "$(dirname "$0")/.."
@@ -27,7 +27,7 @@ make_venv() {
   uv venv --quiet --seed --python 3.11 "$venv"
 }
 
-echo "Installing jaxplan[$extra] in $venv." >&2
+echo "Installing jaxplan${extra:+[$extra]} in $venv." >&2
 [[ -x $venv/bin/pip ]] || make_venv
-"$venv/bin/pip" install --quiet --constraint constraints.txt --editable ".[$extra]"
+"$venv/bin/pip" install --quiet --constraint constraints.txt --editable ".${extra:+[$extra]}"
 printf '%s\n' "$wanted" >"$venv/.installed"

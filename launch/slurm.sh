@@ -15,13 +15,14 @@
 #   --max-restarts N   how often to queue again (default: 20)
 #   --grace SECONDS    the time to save a checkpoint in (default: 300)
 #   --venv DIR         use the jaxplan of this environment, and install nothing
-#   --get-data ENV     run `jaxplan data get ENV` here first
+#   --devices NAME     what the run must fit, such as h100-16 (default: from --gpus TYPE:N)
+#   --get-data ENV     also run `jaxplan data get ENV` here first
 #   --sbatch-arg WORD  one more word for sbatch; may be repeated
 #   --dry-run          print the commands and run none
 source "$(dirname "$0")/common.sh"
 
 gpus='' time='' nodes=1 cpus='' memory='' partition='' account='' name=jaxplan
-max_restarts=20 grace=300 venv=''
+max_restarts=20 grace=300
 parse '--gpus --time --nodes --cpus --memory --partition --account --name --max-restarts
   --grace --venv --sbatch-arg' '' "$@"
 require gpus time
@@ -37,6 +38,9 @@ check max_restarts '0|[1-9][0-9]*' 'a number'
 check grace '[0-9]+' 'a number of seconds'
 need sbatch "Run this on the cluster's login node."
 
+check_venv
+[[ $devices || $gpus != *:* ]] || devices=${gpus%:*}-$((count * nodes))
+preflight
 prepare_cuda_host
 run sbatch "--job-name=$name" "--nodes=$nodes" --ntasks-per-node=1 "--gpus-per-node=$gpus" \
   "--cpus-per-task=$cpus" "--mem=$memory" "--time=$time" \

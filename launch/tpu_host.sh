@@ -25,8 +25,9 @@ case $action in
     rm -rf jaxplan configs launch
     tar -xzf "$upload/source.tgz"
     load_variables
-    bash launch/install.sh tpu "$venv"
-    (($# == 0)) || bash launch/data.sh "$@"
+    bash launch/install.sh "$1" "$venv"
+    bash launch/programs.sh "$venv/bin/python" "$2"
+    (($# == 2)) || bash launch/data.sh "${@:3}"
     ;;
   start)
     [[ -e $upload/variables ]] || exit 0

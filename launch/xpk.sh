@@ -10,8 +10,9 @@
 #   --slices N         the number of slices (default: 1)
 #   --max-restarts N   how often to resume after a preemption (default: 20)
 #   --grace SECONDS    the time to save a checkpoint in (default: 300)
-#   --get-data ENV     run `jaxplan data get ENV` on each host first
-#   --env NAME         pass on a variable, like HF_TOKEN and OPENAI_API_KEY; may be repeated
+#   --get-data ENV     also run `jaxplan data get ENV` on each host first
+#   --env NAME         pass on a variable, like HF_TOKEN and OPENAI_API_KEY; may be repeated.
+#                      They travel in the secret jaxplan-WORKLOAD of Google's Secret Manager
 #   --xpk-arg WORD     one more word for `xpk workload create`; may be repeated
 #   --dry-run          print the commands and run none
 source "$(dirname "$0")/common.sh"
@@ -29,15 +30,10 @@ check grace '[0-9]+' 'a number of seconds'
   fail "Give either --repository, to build and push an image, or --image, to use one."
 [[ ${repository##*/} != *[:@]* ]] || fail "--repository takes no tag. Drop it, or use --image."
 need_lasting_workdir "A pod's own disk goes with the pod."
-for variable in "${passed[@]}"; do
-  case ${!variable} in
-    *[\"\\\$[:cntrl:]]*)
-      fail "XPK would garble \$$variable. Take out its \", \\, \$ and control characters."
-      ;;
-  esac
-done
 need xpk 'Install it with: pip install xpk'
 [[ $image ]] || need docker 'Install Docker, or give --image.'
+[[ $devices || ! $tpu_type =~ -[0-9]+$ ]] || devices=${tpu_type%-*}-$((${tpu_type##*-} * slices))
+HF_TOKEN_PATH=/dev/null preflight # A token that is only stored here doesn't reach the pods.
 
 # XPK pastes the command into YAML as it is, and Kubernetes then expands $(NAME) and $$ in it.
 # Neither touches bash's \xHH escapes.
@@ -65,22 +61,34 @@ escape() {
 if [[ $repository ]]; then
   # A node keeps the images that it has pulled, so a tag used twice would run old code.
   image=$repository:$name-$(date -u +%Y%m%d-%H%M%S)
-  run docker build --platform=linux/amd64 --build-arg=EXTRA=tpu \
-    "--file=$root/launch/Dockerfile" "--tag=$image" "$root"
+  build_image tpu "$image" --platform=linux/amd64
   run docker push "$image"
 fi
 
 # XPK sends SIGTERM to the subshell that runs this, so jaxplan must take that shell's place.
 command="JAXPLAN_MULTIHOST=1 exec jaxplan$(escape "${arguments[@]}")"
-[[ -z $get_data ]] || command="bash /app/launch/data.sh$(escape "${data[@]}") && $command"
+[[ -z ${data[*]} ]] || command="bash /app/launch/data.sh$(escape "${data[@]}") && $command"
+
+# XPK would write any variable into the workload's manifest, for all who can list its jobs.
+store_variables() {
+  local secrets=(gcloud secrets ${project:+"--project=$project"})
+  need gcloud 'Install the Google Cloud CLI, and run: gcloud auth login'
+  if [[ $dry_run ]] || ! "${secrets[@]}" describe "$1" >/dev/null 2>&1; then
+    run "${secrets[@]}" create "$1" --replication-policy=automatic
+  fi
+  run "${secrets[@]}" versions add "$1" --data-file=- < <(exports)
+}
 
 say_passed
-make_scratch
-# Given a name alone, XPK takes the value from its own environment.
-[[ $dry_run ]] || printf '%s\n' "${passed[@]}" >"$scratch/variables"
-# XPK never deletes its temporary manifest, which holds those values.
-TMPDIR=$scratch run xpk workload create "--workload=$name" "--cluster=$cluster" "--zone=$zone" \
+if [[ ${passed[*]} == JAXPLAN_COMMIT ]]; then
+  command="export JAXPLAN_COMMIT=$JAXPLAN_COMMIT && $command"
+elif [[ ${passed[*]} ]]; then
+  store_variables "jaxplan-$name"
+  fetch="python /app/launch/secret.py$(escape "$project" "jaxplan-$name")"
+  command="variables=\`$fetch\` && eval \"\$variables\" && $command"
+fi
+run xpk workload create "--workload=$name" "--cluster=$cluster" "--zone=$zone" \
   ${project:+"--project=$project"} "--tpu-type=$tpu_type" "--num-slices=$slices" \
   "--docker-image=$image" "--max-restarts=$max_restarts" \
-  "--termination-grace-period-seconds=$grace" "--env-file=$scratch/variables" \
+  "--termination-grace-period-seconds=$grace" \
   "${extra[@]}" "--command=$command"

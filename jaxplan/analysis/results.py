@@ -137,7 +137,7 @@ def tables(findings: Sequence[Findings], against: str | None = None) -> list[Tab
     series = series_in(findings)
     columns = [column for each in findings for column in each.columns]
     made = [_results(series, columns), _notes(findings), _paired(series, against)]
-    made += [_by_type(series), _awareness(findings), _cost(findings)]
+    made += [_by_type(series), _awareness(findings), _cost(findings), _made_with(findings)]
     return [table for table in made if table.rows]
 
 
@@ -290,6 +290,26 @@ def _cost(findings: Sequence[Findings]) -> Table:
         "counts only the time of its last try."
     )
     return Table("cost", "Cost", rows, formats, note)
+
+
+def _made_with(findings: Sequence[Findings]) -> Table:
+    def cells(made: Mapping[str, Any]) -> dict[str, str]:
+        devices = (f"{n} x {kind}" for kind, n in collections.Counter(made["devices"]).items())
+        return {
+            "commit": made["commit"] or "unknown",
+            "libraries": ", ".join(map(" ".join, made["libraries"].items())),
+            "hardware": ", ".join([*devices, made["cpu"]]),
+            "checksums": ", ".join(f"{name} {value}" for name, value in made["data"].items()),
+        }
+
+    rows = {
+        str(row): row
+        for each in findings
+        for result in each.results
+        if "made_with" in result
+        for row in [{"setting": each.setting, "seed": str(each.seed)} | cells(result["made_with"])]
+    }
+    return Table("made_with", "Made with", list(rows.values()), {})
 
 
 def by_setting(findings: Sequence[Findings]) -> dict[str, list[Findings]]:

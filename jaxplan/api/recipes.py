@@ -14,7 +14,7 @@ from jaxplan.core.run_state import fresh_run
 from jaxplan.methods import REGISTRY
 from jaxplan.pipeline import config_files
 from jaxplan.pipeline.identity import has_config
-from jaxplan.pipeline.reporting import read_findings
+from jaxplan.pipeline.reporting import read_findings, summaries
 from jaxplan.pipeline.studies.cells import cells_of
 from jaxplan.pipeline.studies.study import Study
 from jaxplan.pipeline.workdir import Workdir
@@ -83,5 +83,6 @@ def study(
 
 def compare(*workdirs: Path, against: str | None = None) -> dict[str, "DataFrame"]:
     """The tables of `jaxplan report` by name, for workdirs and studies."""
-    tables = results.tables(read_findings(workdirs, REGISTRY), against)
+    findings = read_findings(workdirs, REGISTRY)
+    tables = [*summaries(workdirs, findings), *results.tables(findings, against)]
     return {table.name: frame(table.records()) for table in tables}

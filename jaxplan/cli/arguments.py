@@ -30,7 +30,8 @@ _COMMANDS = {
     "serve": "Serve a model or a trained agent through OpenAI's chat API.",
     "export": "Write a model as a folder that `transformers` loads, or tools as schemas.",
     "tree": "Print and draw SynWorld's search trees, finished or not.",
-    "plan": "Say how much memory a recipe needs on some devices, and what would fit.",
+    "plan": "Say how much memory and time a recipe needs on some devices, and what would fit.",
+    "preflight": "Refuse a command that can't work, and print what its hosts need.",
     "lens": "Print and plot the probability of each situation token at each layer.",
     "replay": "Take the listed actions, and print what the environment answers.",
     "play": "Play a task yourself.",
@@ -66,7 +67,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     """The arguments, with `command` to call and the `overrides` from --config.KEY=VALUE."""
     overrides, rest, words = {}, [], iter(argv)
     for word in words:
-        if word.startswith(_CONFIG):
+        if word == "--":
+            rest += [word, *words]
+        elif word.startswith(_CONFIG):
             key, equals, value = word.removeprefix(_CONFIG).partition("=")
             overrides[key] = value if equals else next(words, "")
             if not overrides[key]:
@@ -99,6 +102,9 @@ def _parser() -> argparse.ArgumentParser:
     run = _command(commands, "run", "learning:run", "--workdir", configurable=True)
     run.add_argument("recipe", help=_RECIPE)
     run.add_argument("--endpoint", help="for a prompted agent, its server; a URL that ends in /v1")
+    run.add_argument(
+        "--rehearse", action="store_true", help="try every stage on a few tasks, and keep no result"
+    )
     run.add_argument("--logs", help="for the recipe knowself: your agent's chats, in any layout")
     for option in ("--knowledge", "--model", "--env"):
         run.add_argument(option, help=_OPTIONS[option])
@@ -163,7 +169,11 @@ def _parser() -> argparse.ArgumentParser:
 
     plan = _command(commands, "plan", "plans:plan", configurable=True)
     plan.add_argument("recipe", help=_RECIPE)
-    plan.add_argument("--devices", required=True, help="such as v6e-8, v5p-128, a100-8 or h100-16")
+    plan.add_argument("--devices", required=True, help="such as v6e-8, v5p-128, h100-16 or cpu")
+
+    preflight = _command(commands, "preflight", "preflight:preflight")
+    preflight.add_argument("--devices", help="as for `plan`, to check that a recipe fits")
+    preflight.add_argument("words", nargs="+", metavar="ARGUMENT", help="the command, after --")
 
     lens = _command(commands, "lens", "learning:lens", configurable=True)
     lens.add_argument("workdirs", nargs="*", metavar="WORKDIR", help="of a KnowSelf recipe")
@@ -192,7 +202,7 @@ def _parser() -> argparse.ArgumentParser:
         )
     for command in (*trainers, study, score, lens, check, *readers):
         command.add_argument("--field", metavar="KEY", help="the key that holds a row's messages")
-    for command in (run, study, evaluate, serve, replay, play, get, check):
+    for command in (run, plan, study, evaluate, serve, replay, play, get, check):
         command.add_argument(
             "--data-dir", help="the environment's data; by default $<NAME>_DATA or ~/.cache/<name>"
         )
@@ -206,7 +216,7 @@ def _study_commands(commands: "Commands") -> argparse.ArgumentParser:
     report.add_argument("--against", help="the run of the paired tests; by default the first")
 
     study = _command(commands, "study", "studies:study", "--workdir", configurable=True)
-    study.add_argument("name", help="such as ablations, stages or scaling, or the path of a study")
+    study.add_argument("name", help="such as table1, ablations or scaling, or the path of a study")
     study.add_argument("--recipe", default="knowself_tiny", help="by default knowself_tiny")
     study.add_argument("--seeds", default="0,1,2", help="by default 0,1,2")
     study.add_argument("--cell", action="append", default=[], help="only this; may be repeated")

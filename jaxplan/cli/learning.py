@@ -10,6 +10,7 @@ from typing import Any
 import jaxplan
 from jaxplan.analysis.marked_chats import chats_in, lens_on
 from jaxplan.cli import tables, tools
+from jaxplan.cli.workloads import print_workload
 from jaxplan.core import files
 from jaxplan.core.errors import InputError, UnfinishedError
 from jaxplan.core.rows import read_rows
@@ -20,20 +21,28 @@ from jaxplan.methods.knowself.logs.report import REPORT_FILE
 from jaxplan.model.saving import new_local_folder, save_model
 from jaxplan.pipeline import eval_command, finetune
 from jaxplan.pipeline.agents import knowledge_beside
+from jaxplan.pipeline.config import RecipeConfig
 from jaxplan.pipeline.models import Loader
+from jaxplan.pipeline.rehearsal import rehearse
 from jaxplan.pipeline.reporting import columns_of
-from jaxplan.pipeline.workdir import Workdir
+from jaxplan.pipeline.workdir import REHEARSAL, Workdir
 
 _RUN_FLAGS = {"endpoint": "endpoint.url", "model": "model.source", "env": "env"}
 _RUN_FLAGS |= {"logs": "logs.path", "knowledge": "logs.handbook"}
 
 
+def overrides_of_run(arguments: argparse.Namespace) -> dict[str, Any]:
+    flagged = {key: getattr(arguments, flag) for flag, key in _RUN_FLAGS.items()}
+    return arguments.overrides | {key: given for key, given in flagged.items() if given}
+
+
 def run(arguments: argparse.Namespace) -> None:
-    flagged = {
-        key: given for flag, key in _RUN_FLAGS.items() if (given := getattr(arguments, flag))
-    }
-    with _printing_results(workdir := Workdir(arguments.workdir)):
-        config = arguments.overrides | flagged
+    workdir, config = Workdir(arguments.workdir), overrides_of_run(arguments)
+    if arguments.rehearse:
+        return _rehearse(
+            REGISTRY.recipe_config(arguments.recipe, config), workdir, arguments.data_dir
+        )
+    with _printing_results(workdir):
         jaxplan.run(arguments.recipe, workdir.path, data_dir=arguments.data_dir, config=config)
     for plot in workdir.path.glob("lens/*.png"):
         tables.say(f"Layer lens: {plot}")
@@ -44,6 +53,17 @@ def run(arguments: argparse.Namespace) -> None:
     for report in workdir.path.glob(REPORT_FILE):
         tables.say(f"Report on the handbook: {report}")
         tables.say(f"To serve the agent: jaxplan serve {shlex.quote(arguments.workdir)}")
+
+
+def _rehearse(config: RecipeConfig, workdir: Workdir, data_dir: str | None) -> None:
+    full = rehearse(REGISTRY, config, workdir, data_dir)
+    tables.say(
+        "Every stage was rehearsed, and nothing was measured. What the teacher and the agent "
+        f"wrote is in {workdir.path / REHEARSAL}. Drop --rehearse for the real run."
+    )
+    if full.has_workload:
+        tables.say("\nThe real run will do about this much:")
+        print_workload(full.workload(sizes := full.sizes()), sizes)
 
 
 def sft(arguments: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""Prints a plan: memory by part, whether it fits, and what would."""
+"""Prints a plan: memory by part, whether it fits, what would, and how long it takes."""
 
 import argparse
 import math
@@ -6,15 +6,22 @@ import math
 import jax
 
 from jaxplan.cli.tables import print_table
+from jaxplan.cli.workloads import print_workload
+from jaxplan.core.config import flatten
 from jaxplan.core.errors import InputError
+from jaxplan.core.progress import logger
 from jaxplan.methods import REGISTRY
 from jaxplan.model import hardware
 from jaxplan.model.architecture import DecoderConfig
 from jaxplan.model.decoder import param_shapes
 from jaxplan.model.hardware import GIB, Machine
+from jaxplan.model.huggingface import hub
 from jaxplan.model.sharding import row_shards
 from jaxplan.pipeline.config import RecipeConfig, require_used
+from jaxplan.pipeline.hours import Rates
 from jaxplan.pipeline.plan import Plan, changes_that_fit, decoder_of, fits_one_host, make_plan
+from jaxplan.pipeline.workdir import Workdir
+from jaxplan.pipeline.workload import TYPICAL
 
 
 def plan(arguments: argparse.Namespace) -> None:
@@ -46,9 +53,43 @@ def plan(arguments: argparse.Namespace) -> None:
     print()
     _print_parts(plan)
     if plan.trains and plan.generates:
-        print(f"\nIt fits. Training has room for examples of up to {plan.longest_row:,} tokens.")
+        print(f"\nIt fits. Training has room for examples of up to {plan.longest_row:,} tokens.\n")
+        _print_hours(config, Rates(plan.spec, machine, config.eval.concurrency), arguments.data_dir)
     else:
         print(f"\nIt does not fit. {_advice(config, decoder, machine)}")
+
+
+def require_fit(config: RecipeConfig, machine: Machine) -> None:
+    try:
+        decoder = decoder_of(config)
+    except InputError:
+        if hub.is_model_id(config.model.source or ""):
+            raise
+        logger.warning(f"{config.model.source} is not here, so whether it fits is not checked.")
+        return
+    trains = config.is_read("train.steps")
+    try:
+        plan = make_plan(config, decoder, machine)
+    except InputError as error:
+        raise InputError(f"{error} {_advice(config, decoder, machine)}") from None
+    if not (plan.trains and plan.generates if trains else plan.only_generates):
+        raise InputError(f"The run does not fit its devices. {_advice(config, decoder, machine)}")
+
+
+def _print_hours(config: RecipeConfig, rates: Rates, data_dir: str | None) -> None:
+    recipe = REGISTRY.make_recipe(config, Workdir("unused"), data_dir)
+    if not recipe.has_workload:
+        return print(
+            "This recipe has no estimate of its time. `jaxplan recipes` has measured ones."
+        )
+    is_typical = config.env in TYPICAL and not (
+        data_dir or flatten(config.model_dump()).get("expert.data")
+    )
+    try:
+        sizes = TYPICAL[config.env] if is_typical else recipe.sizes()
+    except InputError as error:
+        return print(f"Its time can't be estimated here. {error}")
+    return print_workload(recipe.workload(sizes), sizes, rates)
 
 
 def _print_parts(plan: Plan) -> None:

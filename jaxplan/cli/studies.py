@@ -16,12 +16,16 @@ from jaxplan.pipeline.studies.cells import cells_of
 from jaxplan.pipeline.studies.study import Study
 
 
-def study(arguments: argparse.Namespace) -> None:
+def grid_of(arguments: argparse.Namespace) -> Study:
     if not all(seed.isdecimal() for seed in arguments.seeds.split(",")):
         raise InputError(f"--seeds must be whole numbers, as in 0,1,2, not {arguments.seeds!r}.")
     seeds = list(map(int, arguments.seeds.split(",")))
     grid = cells_of(REGISTRY, arguments.name, arguments.recipe, seeds, arguments.overrides)
-    opened = Study(REGISTRY, arguments.name, arguments.workdir, grid)
+    return Study(REGISTRY, arguments.name, arguments.workdir, grid)
+
+
+def study(arguments: argparse.Namespace) -> None:
+    opened = grid_of(arguments)
     cells = opened.chosen(arguments.cell)
     if arguments.launch:
         for cell in opened.launch(cells, arguments.launch, _repeated(arguments)):
@@ -50,9 +54,10 @@ def report(arguments: argparse.Namespace) -> None:
 
 def _report(paths: Sequence[epath.PathLike], out: epath.Path, against: str | None) -> None:
     findings = reporting.read_findings(paths, REGISTRY)
-    made = results.tables(findings, against)
+    main = reporting.summaries(paths, findings)
+    made = [*main, *results.tables(findings, against)]
     reporting.write_report(findings, made, out)
-    for table in (table for table in made if table.name in ("results", "paired")):
+    for table in main or (table for table in made if table.name in ("results", "paired")):
         headings, *rows = table.texts()
         figures = [column for column in headings if column in table.formats]
         tables.print_table(headings[: len(headings) - len(figures)], figures, rows)

@@ -81,6 +81,12 @@ class DecoderConfig:
         return -(-self.vocab_size // _VOCABULARY_MULTIPLE) * _VOCABULARY_MULTIPLE
 
     @property
+    def weights(self) -> int:
+        """Those of the matrices and the tables, which are nearly all."""
+        layer = sum(inputs * outputs for inputs, outputs in self.projections.values())
+        return self.layers * layer + len(self.tables) * self.vocab_size * self.width
+
+    @property
     def tables(self) -> tuple[str, ...]:
         """The parameters that have a row for each token."""
         return ("embedding",) if self.tied_head else ("embedding", "head")

@@ -1,11 +1,14 @@
 """The config of the recipes that train an agent on an expert's episodes."""
 
+from collections.abc import Iterator
+
 from ml_collections import ConfigDict
 from pydantic import NonNegativeFloat, PositiveInt
 
 from jaxplan.core.config import Section, Share
 from jaxplan.pipeline.config import TRAINING, RecipeConfig, RecipeEvalConfig
 from jaxplan.pipeline.sections import StageTrainConfig
+from jaxplan.pipeline.workload import TRAINED, Sizes, Work
 
 
 class ExpertConfig(Section):
@@ -41,6 +44,22 @@ class AgentConfig(RecipeConfig):
     expert: ExpertConfig = ExpertConfig()
     warm: StageTrainConfig = StageTrainConfig()
 
+    def mistakes(self) -> Iterator[str]:
+        if not self.model.source:
+            yield "This recipe trains a model. Set model.source to one, or to tiny."
+
+    def rehearsal(self) -> dict[str, object]:
+        return super().rehearsal() | {"expert.tasks": 4, "expert.practice": 0.5}
+
+    def training_count(self, sizes: Sizes) -> float:
+        tasks = sizes.tasks["train"]
+        return min(self.expert.tasks or tasks, tasks) * (1 + self.expert.practice)
+
+    def training(self, tokens: float, stage: StageTrainConfig | None = None) -> Work:
+        """A stage's work on data of so many tokens. It is counted in epochs, and not in steps."""
+        own = self.train.changed(stage.model_dump(exclude_none=True) if stage else {})
+        return Work(trained=own.epochs * tokens, batch_size=own.batch_size)
+
     @classmethod
     def for_a_tiny_model(cls, config: ConfigDict) -> None:
         super().for_a_tiny_model(config)
@@ -51,3 +70,22 @@ class ExploringConfig(AgentConfig):
     """The config of an `ExploringRecipe`."""
 
     eval: ExploringEvalConfig = ExploringEvalConfig()
+
+    def rehearsal(self) -> dict[str, object]:
+        return super().rehearsal() | {"eval.tuning_episodes": 2, "eval.exploration_steps": 3}
+
+    def trained_play(self, sizes: Sizes, episodes: float) -> Work:
+        return sizes.playing(episodes, sizes.steps_played(TRAINED, self.eval.max_steps))
+
+    def round_workload(
+        self, sizes: Sizes, name: str, rounds: int, exploring: Work, learning: Work
+    ) -> dict[str, Work]:
+        """The stages of a `RoundsRecipe`, if no round is its last before the limit."""
+        tuning = self.trained_play(sizes, self.eval.tuning_episodes)
+        testing = self.trained_play(sizes, self.test_count(sizes))
+        stages = {"warm": self.training(self.training_count(sizes) * sizes.episode(), self.warm)}
+        stages |= {"tune_0": tuning}
+        for n in range(1, rounds + 1):
+            stages |= {f"explore_{n}": exploring, f"{name}_{n}": learning, f"tune_{n}": tuning}
+        base = Work(trained=rounds * learning.trained, batch_size=self.train.batch_size)
+        return stages | {"base": base} | {f"eval_{run}": testing for run in ("sft", name, "base")}

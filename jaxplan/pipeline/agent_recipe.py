@@ -6,14 +6,14 @@ import random
 import statistics
 from collections.abc import Collection, Iterable, Sequence
 
+from jaxplan.core.checks import check_all
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
-from jaxplan.core.protocols import Agent, Environment
+from jaxplan.core.protocols import Agent, Environment, MakeEnvironment
 from jaxplan.core.records import Episode, History, Message
 from jaxplan.data.examples import Examples
 from jaxplan.model.model import Model
 from jaxplan.pipeline.agent_config import AgentConfig, ExploringConfig
-from jaxplan.pipeline.config import TINY
 from jaxplan.pipeline.expert_data import DemonstrationSource, demonstration_source
 from jaxplan.pipeline.recipe import Recipe
 from jaxplan.pipeline.sections import StageTrainConfig
@@ -35,15 +35,13 @@ class AgentRecipe(Recipe):
     config: AgentConfig
 
     def check(self) -> None:
-        super().check()
-        _ = self.expert_tasks
-        if not (source := self.config.model.source):
-            raise InputError("This recipe trains a model. Set model.source to one, or to tiny.")
-        if source != TINY:
-            self.loader.check(source)
+        check_all(super().check, lambda: self.expert_tasks)
 
     def fingerprints(self) -> dict[str, str]:
         return super().fingerprints() | {"train": self.demonstrations.fingerprint}
+
+    def teaching_env(self) -> MakeEnvironment:
+        return self.demonstrations.make_env
 
     @property
     def tuning_tasks(self) -> Tasks:

@@ -1,16 +1,19 @@
 """The whole config of a command or a recipe, and which of its keys have an effect."""
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, ClassVar, NamedTuple
 
 from ml_collections import ConfigDict
 from pydantic import Field
 
+from jaxplan.core.checks import refuse
 from jaxplan.core.config import Section
-from jaxplan.core.errors import InputError
+from jaxplan.core.errors import InputError, require_known
 from jaxplan.envs.tools.toolbox import ToolsConfig
 from jaxplan.inference.remote.config import EndpointConfig, ServerConfig
 from jaxplan.pipeline import sections
+from jaxplan.pipeline.workload import Sizes, Work
 from jaxplan.train.settings import TrainConfig
 
 TINY = "tiny"
@@ -80,10 +83,12 @@ class Config(Section):
 
 def require_used(keys: Iterable[str], configs: Sequence[Config]) -> None:
     """Refuses a key that the user has set, if it would have no effect in any of the configs."""
-    unused, values = [config.unused() for config in configs], configs[0].described()
+    found = [(config.described(), config.unused()) for config in configs]
     for key in keys:
-        if all(key in reasons for reasons in unused) and values[key].value is not None:
-            raise InputError(f"{key} would have no effect: {unused[0][key]}")
+        require_known("config key", key, {known for values, _ in found for known in values})
+        own = [(values[key].value, unused.get(key)) for values, unused in found if key in values]
+        if all(reason for _, reason in own) and any(value is not None for value, _ in own):
+            raise InputError(f"{key} would have no effect: {own[0][1]}")
 
 
 class RecipeEvalConfig(sections.EvalConfig):
@@ -117,8 +122,28 @@ class RecipeConfig(Config):
         yield ("train.loss",), "a recipe has its own losses. It is for `sft` and `rpo`."
         yield from super().idle()
 
+    def mistakes(self) -> Iterator[str]:
+        """What is wrong whatever the data and the machine, so that a launcher can refuse it."""
+        yield from ()
+
+    def check(self) -> None:
+        refuse(*self.mistakes())
+
     def footprint(self) -> Footprint:
         return Footprint()
+
+    def rehearsal(self) -> dict[str, object]:
+        """The values that keep a rehearsal short. A number is the most that its key may be."""
+        limits = {"episodes": 2, "max_steps": 3, "max_tokens": 48, "concurrency": 8}
+        return {f"eval.{key}": limit for key, limit in limits.items()} | {"train.wandb": None}
+
+    def workload(self, sizes: Sizes) -> dict[str, Work]:
+        """What each stage will do, if that can be told. A stage that does little is left out."""
+        return {}
+
+    def test_count(self, sizes: Sizes) -> int:
+        splits = self.eval.splits or list(sizes.tasks)[-1:]
+        return sum(min(sizes.tasks.get(s, 0), self.eval.episodes or sys.maxsize) for s in splits)
 
     @classmethod
     def for_a_tiny_model(cls, config: ConfigDict) -> None:

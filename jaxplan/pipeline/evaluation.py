@@ -18,6 +18,8 @@ def record_run(
     tasks: Tasks,
     config: EvalConfig,
     details: Mapping[str, Any] | None = None,
+    *,
+    audits: bool = True,
 ) -> None:
     """Writes `episodes/<name>.jsonl`, and a row of results for each split, with `details` in it.
 
@@ -34,7 +36,7 @@ def record_run(
         path=workdir.episodes(name),
         catalogue=catalogue,
     )
-    if isinstance(agent, Audited) and scored(episodes):
+    if audits and isinstance(agent, Audited) and scored(episodes):
         agent.audit(scored(episodes))
     rows = []
     for env, split, own in by_part_and_split(episodes, catalogue):

@@ -110,9 +110,13 @@ class Loader:
 
     def check(self, location: epath.PathLike) -> None:
         """Refuses a model that can't be trained on this mesh, before its weights are fetched."""
-        source, spec = self.located(location)
-        spec.changed(adapter=loading.adapter_to_train(spec.config, self.lora.wanted)).shapes()
-        source.chat()
+        self.to_train(location).shapes()
+        source_at(location).chat()
+
+    def to_train(self, location: epath.PathLike) -> ModelSpec:
+        """A stored model's shapes, with any adapter that it is to get."""
+        _, spec = self.located(location)
+        return spec.changed(adapter=loading.adapter_to_train(spec.config, self.lora.wanted))
 
     def starting(
         self,

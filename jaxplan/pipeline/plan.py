@@ -22,7 +22,6 @@ from jaxplan.model.replica import generation_devices
 from jaxplan.model.sharding import AXES, bytes_per_device, mesh_shape
 from jaxplan.pipeline import models
 from jaxplan.pipeline.config import TINY, RecipeConfig
-from jaxplan.pipeline.training import train_settings
 from jaxplan.train import memory
 
 Changes = dict[str, Any]
@@ -49,6 +48,12 @@ class Plan:
     def generates(self) -> bool:
         return sum(self.generation.values()) <= self.available
 
+    @property
+    def only_generates(self) -> bool:
+        """Whether it would if no weights were kept for training."""
+        own = (self.generation.get(part, 0) for part in ("host's copy", "KV cache"))
+        return sum(own) <= self.available
+
 
 def decoder_of(config: RecipeConfig) -> DecoderConfig:
     """The architecture of a recipe's model. At most its `config.json` is downloaded."""
@@ -73,7 +78,7 @@ def make_plan(config: RecipeConfig, decoder: DecoderConfig, machine: Machine) ->
         _compute(config),
         _mesh(mesh_shape(machine.devices, **sizes)),
     )
-    state = memory.state_memory(spec, train_settings(config.train).make_optimizer())
+    state = memory.state_memory(spec, config.train.make_optimizer())
     if footprint.has_reference:
         state["reference"] = bytes_per_device(spec.shapes(frozen=True))
 

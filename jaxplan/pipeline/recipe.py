@@ -12,6 +12,7 @@ from etils import epath
 
 from jaxplan.agents.setup import AgentSetup, MakeAgent
 from jaxplan.analysis.columns import Column
+from jaxplan.core.checks import check_all
 from jaxplan.core.errors import InputError, require_known
 from jaxplan.core.protocols import Agent, LanguageModel, MakeEnvironment
 from jaxplan.data.examples import Example, Examples
@@ -20,13 +21,15 @@ from jaxplan.inference.engine import Engine
 from jaxplan.model.loading import with_lora
 from jaxplan.model.model import Model
 from jaxplan.pipeline import agents, models, world
-from jaxplan.pipeline.config import RecipeConfig
+from jaxplan.pipeline.config import TINY, RecipeConfig
+from jaxplan.pipeline.disk import require_room
 from jaxplan.pipeline.evaluation import record_run
 from jaxplan.pipeline.sections import StageTrainConfig
 from jaxplan.pipeline.servers import Servers
-from jaxplan.pipeline.stages import Stage, check_stages, run_stages
+from jaxplan.pipeline.stages import Stage, check_stages, run_stages, wanted
 from jaxplan.pipeline.training import Trainer
 from jaxplan.pipeline.workdir import Workdir
+from jaxplan.pipeline.workload import Sizes, Work
 from jaxplan.rollout.episodes import Tasks
 from jaxplan.rollout.tasks import some_tasks
 from jaxplan.train.metrics import MetricsLog
@@ -36,11 +39,12 @@ class Recipe(abc.ABC):
     """A method from start to end. A subclass annotates `config` with its own type of config.
 
     A model is named for the stage that trained it, and None names `model.source`. `final_model` is
-    the one that stands for the finished workdir.
+    the one that stands for the finished workdir. A rehearsal's model may learn nothing.
     """
 
     config: RecipeConfig
     final_model: str | None = None
+    is_rehearsal = False
 
     def __init__(
         self,
@@ -73,13 +77,23 @@ class Recipe(abc.ABC):
         hashes |= agents.fingerprints(self.config.eval.knowledge, self.config.agent)
         return hashes | models.fingerprints(self.config.model.source)
 
-    def run(self, choose: Callable[[list[Stage]], list[Stage]] = list) -> None:
-        """Runs the stages that are not done, of all or of those that `choose` returns."""
+    def run(
+        self,
+        targets: Sequence[str] = (),
+        choose: Callable[[list[Stage]], list[Stage]] | None = None,
+    ) -> None:
+        """Runs the stages that are not done, of all or of those that the `targets` need.
+
+        Once the workdir is open, `choose` may pick them from all in another way.
+        """
         self.loader.make_mesh()  # Settles the devices, and refuses a bad mesh before any work.
         with self.cleanup:
-            self.check()
+            check_all(
+                *(self.config.check, self._check_model, self.check, self.workdir.check),
+                lambda: self.servers.check(self.workdir),
+                lambda: self._check_room(targets),
+            )
             check_stages(stages := self._all_stages(), self.config.described())
-            self.servers.check(self.workdir)
             with self.workdir.opened(
                 self.config,
                 command={"name": "run"},
@@ -88,7 +102,11 @@ class Recipe(abc.ABC):
                 columns=self.columns,
             ):
                 self.servers.attach(self.workdir)
-                run_stages(choose(stages), self.workdir, self.limits.max_errors)
+                run_stages(
+                    choose(stages) if choose else wanted(targets, stages),
+                    self.workdir,
+                    self.limits.max_errors,
+                )
 
     @functools.cached_property
     def make_env(self) -> MakeEnvironment:
@@ -191,12 +209,52 @@ class Recipe(abc.ABC):
         """Plays the test, and stores a row of results for each split, with the `details` in it."""
         details = ({"training_tokens": self.tokens(trained_by)} if trained_by else {}) | details
         make_env, tasks = make_env or self.make_env, tasks or self.test_tasks
-        record_run(self.workdir, run, agent, make_env, tasks, self.config.eval, details)
+        record_run(
+            self.workdir,
+            run,
+            agent,
+            make_env,
+            tasks,
+            self.config.eval,
+            details,
+            audits=not self.is_rehearsal,
+        )
 
     def tokens(self, stages: Iterable[str]) -> int:
         """The tokens that those stages, or that one stage, trained on."""
         names = {stages} if isinstance(stages, str) else set(stages)
         return sum(int(MetricsLog(self.workdir.path, name).total("tokens")) for name in names)
+
+    def teaching_env(self) -> MakeEnvironment:
+        """The environment whose expert the recipe learns from."""
+        return self.make_env
+
+    @property
+    def has_workload(self) -> bool:
+        """A tiny model's tokens can't be counted, since its tokenizer is yet to be made."""
+        is_declared = type(self.config).workload is not RecipeConfig.workload
+        return is_declared and self.config.model.source not in (None, TINY)
+
+    def sizes(self) -> Sizes:
+        """Measures the expert's episodes with the model's tokenizer."""
+        env, teach = self.make_env(), self.teaching_env()
+        tasks = {"train": len(teach().tasks("train"))}
+        tasks |= {split: len(env.tasks(split)) for split in self.splits}
+        chat = models.source_at(self._location(None)).chat()
+        return Sizes.measured(teach, tasks, chat, self.limits)
+
+    def workload(self, sizes: Sizes) -> dict[str, Work]:
+        """The config's, for the stages that will run."""
+        work = self.config.workload(sizes)
+        return {s.name: work[s.name] for s in self.stages() if s.when and s.name in work}
+
+    def _check_model(self) -> None:
+        if (source := self.config.model.source) and source != TINY:
+            self.loader.check(source)
+
+    def _check_room(self, targets: Sequence[str]) -> None:
+        if (source := self.config.model.source) and source != TINY:
+            require_room(self.workdir, wanted(targets, self.stages()), self.loader.to_train(source))
 
     def _all_stages(self) -> list[Stage]:
         return self.stages()

@@ -7,7 +7,8 @@ from etils import epath
 
 from jaxplan.analysis.columns import Column, stored_columns
 from jaxplan.analysis.report import page
-from jaxplan.analysis.results import Findings
+from jaxplan.analysis.results import Findings, series_in
+from jaxplan.analysis.summary import summary
 from jaxplan.analysis.tables import EXPORTS, Table
 from jaxplan.core import files
 from jaxplan.core.errors import InputError
@@ -60,6 +61,14 @@ def read_findings(paths: Sequence[epath.PathLike], registry: Registry) -> list[F
     if not any(each.episodes or each.metrics for each in findings):
         raise InputError("Nothing has been trained or played there yet, so there is no report.")
     return findings
+
+
+def summaries(paths: Sequence[epath.PathLike], findings: Sequence[Findings]) -> list[Table]:
+    """The main table of a study that has one, if the report is on that study alone."""
+    studies = [study for path in paths for study in studies_at(path)]
+    if len(studies) != 1 or not (headlines := studies[0].headlines()):
+        return []
+    return [summary(studies[0].path.name, headlines, series_in(findings))]
 
 
 def columns_of(workdir: Workdir, registry: Registry) -> Sequence[Column]:

@@ -70,6 +70,11 @@ def needed_for(targets: Iterable[str], stages: Sequence[Stage]) -> list[Stage]:
     return [stage for stage in stages if stage.name in needed]
 
 
+def wanted(targets: Sequence[str], stages: Sequence[Stage]) -> list[Stage]:
+    """What the targets need, or with none all the stages."""
+    return needed_for(targets, stages) if targets else list(stages)
+
+
 def check_stages(stages: Sequence[Stage], keys: Collection[str]) -> None:
     """Refuses a mistaken declaration, which would make a study share what it must not."""
     earlier: list[str] = []

@@ -3,12 +3,10 @@
 import collections
 import contextlib
 import dataclasses
-import importlib.metadata
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import jax
 from etils import epath
 
 from jaxplan.analysis.columns import Column
@@ -20,11 +18,12 @@ from jaxplan.core.signals import stop_on_signals
 from jaxplan.model.storage import is_final
 from jaxplan.pipeline.config import Config
 from jaxplan.pipeline.identity import require_same
+from jaxplan.pipeline.provenance import provenance
 from jaxplan.rollout.episodes import cause_of, read_episodes
 from jaxplan.rollout.jobs import unfinished
 from jaxplan.rollout.metrics import summarise
 
-_LIBRARIES = ("jaxplan", "jax", "flax", "optax", "orbax-checkpoint", "transformers")
+REHEARSAL = "rehearsal"
 MOST_WARNINGS = 20
 
 
@@ -56,8 +55,7 @@ class Workdir:
         for the workdir once it is finished.
         """
         warnings = take_warnings()[:MOST_WARNINGS]
-        if self.path.exists() and not self.exists() and not _is_empty_folder(self.path):
-            raise InputError(f"{self.path} is not a workdir, and not empty. Give a new folder.")
+        self.check()
         with locked(self.path), stop_on_signals():
             if self.exists():
                 require_same(
@@ -71,12 +69,26 @@ class Workdir:
                     "data": data,
                     "model": model,
                     "columns": list(map(dataclasses.asdict, columns)),
-                    "libraries": {name: importlib.metadata.version(name) for name in _LIBRARIES},
-                    "devices": [device.device_kind for device in jax.devices()],
+                    **provenance(),
                     "warnings": warnings,
                 }
                 files.write_json(self.config_file, description)
             yield
+
+    def check(self) -> None:
+        """Refuses a place where no run can be stored."""
+        if self.exists():
+            return
+        if self.path.exists() and not _is_empty_folder(self.path):
+            raise InputError(f"{self.path} is not a workdir, and not empty. Give a new folder.")
+        if not files.in_bucket(self.path):
+            folder = self.nearest_folder()
+            if not (folder.is_dir() and os.access(folder, os.W_OK)):
+                raise InputError(f"Can't write in {folder}. Give another --workdir.")
+
+    def nearest_folder(self) -> epath.Path:
+        """Itself if it is there, or else the place that it would be made in."""
+        return next(path for path in (self.path, *self.path.parents) if path.exists())
 
     def exists(self) -> bool:
         """A Hugging Face folder has a `config.json` too."""
@@ -165,7 +177,15 @@ class Workdir:
         return files.read_jsonl(self.metrics_file) if self.metrics_file.exists() else []
 
     def record(self, runs: Sequence[dict[str, Any]]) -> None:
-        """Adds rows to `results.json`, in place of any with the same name, env and split."""
+        """Adds rows to `results.json`, in place of any with the same name, env and split.
+
+        Each says what it was made with, since a run may resume on other code and hardware.
+        """
+        data = self.description()["data"] if self.exists() else {}
+        runs = [
+            run if "made_with" in run else run | {"made_with": provenance() | {"data": data}}
+            for run in runs
+        ]
         rows = {(run["name"], run["env"], run["split"]): run for run in [*self.results(), *runs]}
         files.write_json(self.results_file, {"runs": list(rows.values())})
 
@@ -192,5 +212,6 @@ class Workdir:
 
 def _is_empty_folder(path: epath.Path) -> bool:
     return path.is_dir() and all(
-        f.name.endswith((files.TEMPORARY_SUFFIX, LOCK_FILE)) for f in path.iterdir()
+        f.name.endswith((files.TEMPORARY_SUFFIX, LOCK_FILE)) or f.name == REHEARSAL
+        for f in path.iterdir()
     )

@@ -61,6 +61,10 @@ class TrainConfig(Section):
     def packing(self) -> PackingConfig:
         return PackingConfig(row_tokens=self.row_tokens, rows_per_device=self.rows_per_device)
 
+    def make_optimizer(self) -> optax.GradientTransformationExtraArgs:
+        """The optimizer. `update` takes the `learning_rate`, so all schedules share a compile."""
+        return _optimizer(self.optimizer, self.weight_decay, self.table_rate)
+
 
 class TrainSettings(TrainConfig):
     """The `train` section, with what else one training run is told."""
@@ -80,10 +84,6 @@ class TrainSettings(TrainConfig):
         done = (step - 1 - warmup) / (total_steps - warmup)
         decay = {"cosine": (1 + math.cos(math.pi * done)) / 2, "linear": 1 - done, "constant": 1}
         return self.learning_rate * decay[self.schedule]
-
-    def make_optimizer(self) -> optax.GradientTransformationExtraArgs:
-        """The optimizer. `update` takes the `learning_rate`, so all schedules share a compile."""
-        return _optimizer(self.optimizer, self.weight_decay, self.table_rate)
 
 
 @functools.cache  # The same object finds the step that was compiled for it.

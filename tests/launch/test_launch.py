@@ -4,6 +4,7 @@ import contextlib
 import os
 import pathlib
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -34,7 +35,10 @@ TOOLS = (
 )
 STAND_INS = {
     "jaxplan": r"""
-        if [[ $1 == data ]]; then
+        if [[ $1 == preflight ]]; then
+          [[ -z $REAL_PYTHON ]] || exec "$REAL_PYTHON" -P -m jaxplan "$@"
+          exit
+        elif [[ $1 == data ]]; then
           echo "$* ${JAXPLAN_MULTIHOST:-alone}" >>"$WORLD/downloads"
           [[ -e $WORLD/offline ]] && echo "Can't download" >&2 && exit 1
           mkdir "$HOME/data" 2>/dev/null && exit
@@ -50,7 +54,12 @@ STAND_INS = {
         exit "$(cat "$WORLD/status" 2>/dev/null || echo 0)"
     """,
     "python3.11": r"""[[ $1 == -c ]] || { mkdir -p "$4/bin"; ln -s "$WORLD/pip" "$4/bin"; }""",
-    "../pip": r"""[[ -e jaxplan/__init__.py ]] && ln -sf "$WORLD/bin/jaxplan" "${0%/*}" """,
+    "../pip": r"""
+        [[ -e jaxplan/__init__.py ]] && ln -sf "$WORLD/bin/jaxplan" "$WORLD/bin/python" "${0%/*}"
+    """,
+    "python": r"""[[ $1 == *secret.py ]] && cat "$WORLD/$3.env" || [[ $2 == spacy ]]""",
+    "apt-get": "",
+    "sudo": r"""exec "${@:2}" """,
     # Like the real one, it repeats a command whose connection dropped.
     "gcloud": r"""
         workers="0 1" pids=()
@@ -60,7 +69,11 @@ STAND_INS = {
             --command=*) command=${word#*=} ;;
           esac
         done
-        [[ $4 == describe ]] && echo 2 && exit
+        if [[ $1 == secrets ]]; then
+          [[ $2 != versions ]] || cat >"$WORLD/$4.env"
+          exit
+        fi
+        [[ $4 == describe ]] && printf '2\tv6e-16\n' && exit
         for worker in $workers; do
           home=$WORLD/host$worker
           mkdir -p "$home" && cd "$home"
@@ -78,14 +91,13 @@ STAND_INS = {
         for word; do
           case $word in
             --command=*) command=${word#*=} ;;
-            --env-file=*) for name in $(<"${word#*=}"); do pod+=("$name=${!name}"); done ;;
           esac
         done
-        printf '%s\n' "${pod[@]}" >"$TMPDIR/manifest"
+        printf '%s\n' "$@" >"$TMPDIR/manifest"
         [[ $command != *[![:print:]]* ]] || exit 99
         for expanded in '$(' '$$'; do [[ $command != *"$expanded"* ]] || exit 99; done
         command=${command//\/app\//$WORLD/app/}
-        exec env -i "HOME=$HOME" "PATH=$PATH" "WORLD=$WORLD" "${pod[@]}" bash -c "
+        exec env -i "HOME=$HOME" "PATH=$PATH" "WORLD=$WORLD" bash -c "
           trap 'kill -TERM \$!' TERM; echo \$\$ >\"\$WORLD/leader\"
           ($command) & wait \$!; wait \$!"
     """,
@@ -141,6 +153,8 @@ class World:
             (self.checkout / name).touch()
         (path / "app").symlink_to(self.checkout)
         shutil.copytree(programs, path, symlinks=True, dirs_exist_ok=True)
+        (self.checkout / ".venv/bin").mkdir(parents=True)
+        (self.checkout / ".venv/bin/jaxplan").symlink_to(path / "bin/jaxplan")
         for name in ("runs", "home", "tmp"):
             (path / name).mkdir()
         self.env = {
@@ -263,6 +277,7 @@ def test_every_host_gets_the_arguments_and_the_secrets_and_nothing_else_does(wor
 def test_a_dry_run_needs_no_program_and_changes_nothing(world, launcher):
     for name in ("gcloud", "xpk", "sbatch", "docker"):
         (world.path / "bin" / name).unlink()
+    (world.path / "calls").touch()
     before = sorted(world.path.rglob("*"))
     output = world.launch(launcher, "--dry-run", "--get-data=alfworld", "--", *RUN)
     assert " ".join(RUN) in output
@@ -294,6 +309,44 @@ def test_data_comes_first_and_a_second_launch_reuses_it(world, launcher):
     (world.path / "offline").touch()
     assert "Can't download" in world.launch(launcher, *words, status=1)
     assert len(world.records("argv")) == 2 * HOSTS[launcher]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("launcher", "words", "messages"),
+    [
+        ("gpu", "run alfworld_lama8b", ["Did you mean 'alfworld_llama8b'"]),
+        ("xpk", "study seeds --config.train.epoks=1", ["Did you mean 'train.epochs'"]),
+        ("tpu", "run alfworld_llama70b", ["3 things", "teacher.url", "HF_TOKEN", "does not fit"]),
+    ],
+)
+def test_a_dry_run_refuses_what_cannot_work(world, launcher, words, messages):
+    world.env |= {"REAL_PYTHON": sys.executable, "HF_TOKEN": "", "PYTHONPATH": str(ROOT)}
+    words = [*words.split(), "--workdir=gs://bucket/run"]
+    output = world.launch(launcher, "--dry-run", "--", *words, status=2)
+    assert [message for message in messages if message not in output] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["tpu", "slurm", "docker"])
+def test_a_launch_sets_up_what_its_recipe_needs(world, launcher):
+    world.env |= {"REAL_PYTHON": sys.executable, "PYTHONPATH": str(ROOT), "MY_KEY": "k"}
+    keys = ["env=webshop+scienceworld", "teacher.url=http://t/v1", "teacher.key_variable=MY_KEY"]
+    words = ["run", "wkm_webshop_llama8b", "--workdir=gs://b/r", *(f"--config.{k}" for k in keys)]
+    world.launch(launcher, "--", *words)
+    calls = world.read("calls")
+    assert re.search("(tpu|cuda),webshop,scienceworld", calls)
+    programs = ["spacy download en_core_web_lg", "default-jre-headless"]
+    assert all(each in calls for each in programs) or "PROGRAMS=en_core_web_lg,java" in calls
+    assert {line.rpartition(" ")[0] for line in world.read("downloads").splitlines()} == {
+        "data get webshop --size=full",
+        "data get scienceworld",
+    }
+    assert {"MY_KEY=k" in variables for variables in world.records("env")} == {True}
+
+
+def test_a_slice_s_log_has_every_host(world):
+    assert world.launch("tpu", "--", *RUN).count("jaxplan speaks") == 2
 
 
 @pytest.mark.parametrize("launcher", ["tpu", "gpu", "docker"])
@@ -372,7 +425,7 @@ def test_docker_mounts_a_workdir_outside_the_current_folder(world):
         ("xpk", "--image i -- run", "either --repository"),
         ("xpk", "--name My_Job -- run", "--name must be"),
         ("xpk", "-- run r --workdir=runs/a", "goes with the pod"),
-        ("xpk", "--env QUOTED -- run", "would garble $QUOTED"),
+        ("xpk", f"-- run r --config.teacher.url=u?key={SECRET}", "holds the value of HF_TOKEN"),
         ("slurm", "--gpus many -- run", "--gpus must be"),
         ("slurm", "--venv nowhere -- run", "has no bin/jaxplan"),
         ("docker", "--venv v -- run", "only one of"),
@@ -380,7 +433,6 @@ def test_docker_mounts_a_workdir_outside_the_current_folder(world):
     ],
 )
 def test_a_mistake_gets_one_line(world, launcher, words, message):
-    world.env["QUOTED"] = f'"{SECRET}"'
     output = world.launch(launcher, *words.split(), status=2)
     assert message in output
     assert output.count("\n") == 1

@@ -5,6 +5,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from jaxplan import ExploringConfig, Section, StageTrainConfig
 from jaxplan.pipeline.sections import RpoConfig
+from jaxplan.pipeline.workload import TRAINED, Sizes, Work
 from jaxplan.train.settings import TrainConfig
 
 
@@ -24,6 +25,20 @@ class EtoConfig(ExploringConfig):
     rpo: RpoConfig = RpoConfig(beta=0.1, alpha=0.0)
     eto: EtoSection = EtoSection()
     dpo: StageTrainConfig = StageTrainConfig(learning_rate=1e-6, batch_size=32)
+
+    def rehearsal(self) -> dict[str, object]:
+        return super().rehearsal() | {"eto.rounds": 2}
+
+    def workload(self, sizes: Sizes) -> dict[str, Work]:
+        tasks, limit = (
+            self.training_count(sizes),
+            self.eval.exploration_steps or self.eval.max_steps,
+        )
+        lost = sizes.episode(limit or sizes.max_steps) - sizes.opening
+        pairs = (1 - TRAINED) * tasks * (sizes.episode() + lost)
+        exploring = sizes.playing(tasks, sizes.steps_played(TRAINED, limit))
+        learning = self.training(pairs, self.dpo) + Work(read=pairs)
+        return self.round_workload(sizes, "eto", self.eto.rounds, exploring, learning)
 
     @classmethod
     def for_a_tiny_model(cls, config: ConfigDict) -> None:

@@ -41,6 +41,11 @@ class ForesightConfig(AgentConfig):
     foresight: ForesightSection = ForesightSection()
     stage2: StageTrainConfig = ON_PAIRS
 
+    def rehearsal(self) -> dict[str, object]:
+        limits = {"tries": 2, "pair_tasks": 4, "world_tasks": 4, "world_episodes": 2}
+        own = {f"foresight.{key}": limit for key, limit in limits.items()}
+        return super().rehearsal() | own | {"expert.tasks": 8, "expert.warm_share": 0.5}
+
     @classmethod
     def for_a_tiny_model(cls, config: ConfigDict) -> None:
         super().for_a_tiny_model(config)

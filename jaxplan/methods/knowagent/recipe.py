@@ -28,7 +28,6 @@ from jaxplan.methods.knowagent import agent, distil, prompt
 from jaxplan.methods.knowagent.config import KnowAgentConfig
 from jaxplan.methods.react.agent import EXAMPLES
 from jaxplan.methods.rounds import RoundsRecipe
-from jaxplan.pipeline.config import TINY
 from jaxplan.rollout.metrics import judged
 
 _SOURCES = ("written", "distilled", "induced", "none")
@@ -41,6 +40,7 @@ class KnowAgentRecipe(RoundsRecipe):
 
     def stages(self) -> list[Stage]:
         is_taught = self.start or self.config.knowagent.knowledge in ("distilled", "induced")
+        is_taught = is_taught or self.is_rehearsal
         warm = ["data/warm.jsonl"]
         return [
             Stage("expert", self.demonstrate, makes=["data/expert.jsonl"], when=is_taught),
@@ -52,10 +52,6 @@ class KnowAgentRecipe(RoundsRecipe):
     def check(self) -> None:
         super().check()
         source = self.config.knowagent.knowledge
-        if self.config.model.source == TINY and not self.start:
-            raise InputError("A tiny model knows nothing yet. Set knowagent.warm_start=true.")
-        if source == "distilled" and self.teacher is None:
-            raise InputError("Distilled action knowledge needs a teacher. Set teacher.url.")
         if source == "written":
             agent.written_knowledge(self._env)
         if source not in _SOURCES:
@@ -89,6 +85,8 @@ class KnowAgentRecipe(RoundsRecipe):
             pool = merged(pool, kept)
         reasons = "".join(f", {count} {reason}" for reason, count in dropped.most_common())
         logger.info(f"  {len(kept)} kept{reasons}; {len(pool)} after the merge")
+        if self.is_rehearsal and not pool:  # Its few steps win nothing.
+            return self._experts_rows()
         return self._rows({task: chat_of(episode).messages for task, episode in pool.items()})
 
     def learn(self, number: int, model: Model, data: str) -> None:
@@ -128,12 +126,15 @@ class KnowAgentRecipe(RoundsRecipe):
         return agent.stored_knowledge(self.workdir.knowledge)[0]
 
     def _warm_start(self) -> None:
+        self.workdir.write_data("warm", self._experts_rows())
+        self.warm_start("warm")
+
+    def _experts_rows(self) -> list[dict[str, Any]]:
         chats, knowledge = self.demonstrated("expert"), self._knowledge()
         for task, chat in chats.items() if knowledge else ():
             graph = graph_for(knowledge, self._env.shown_type(turns.task_of(chat)))
             chats[task] = prompt.with_paths(graph, chat)
-        self.workdir.write_data("warm", self._rows(chats))
-        self.warm_start("warm")
+        return self._rows(chats)
 
     @functools.cached_property
     def _env(self) -> Environment:

@@ -7,11 +7,13 @@ from ml_collections import ConfigDict
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from jaxplan import AgentConfig, Section, Share, StageTrainConfig
+from jaxplan.methods.knowself.workload import workload
 from jaxplan.methods.prompting import PromptingOptions
 from jaxplan.model.encoder import DEFAULT_ENCODER
 from jaxplan.pipeline.agent_config import WarmStartExpertConfig
 from jaxplan.pipeline.config import Footprint, Idle
 from jaxplan.pipeline.sections import ON_PAIRS
+from jaxplan.pipeline.workload import Sizes, Work
 
 
 class KnowSelfSection(Section):
@@ -133,6 +135,24 @@ class KnowSelfConfig(AgentConfig):
         if self.knowself.selector != "embedding":
             yield ("knowself.encoder",), "knowself.selector is not `embedding`. Set it, or drop it."
         yield from super().idle()
+
+    def mistakes(self) -> Iterator[str]:
+        yield from super().mistakes()
+        own = self.knowself
+        if not self.teacher.url and (
+            own.selector == "llm" or (own.writer == "llm" and not own.rules)
+        ):
+            yield "An `llm` writer or selector needs a teacher. Set teacher.url."
+
+    def rehearsal(self) -> dict[str, object]:
+        """Whatever the model has learned, some steps go wrong, rules are merged, and it asks."""
+        own = {"cases_per_type": 1, "max_rules": 1, "passes": 1, "rounds": 2, "second_tries": 1}
+        own |= {"branches": 1, "skip_unreadable": False}
+        others = {"lens.episodes": 2, "expert.warm_share": 0.5, "agent.knowledge_rate": 0.5}
+        return super().rehearsal() | others | {f"knowself.{k}": limit for k, limit in own.items()}
+
+    def workload(self, sizes: Sizes) -> dict[str, Work]:
+        return workload(self, sizes)
 
     def footprint(self) -> Footprint:
         return Footprint(plays_between_steps=self.knowself.rounds > 1)

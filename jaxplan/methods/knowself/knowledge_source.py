@@ -53,8 +53,6 @@ class KnowledgeSource:
         selector = self.config.selector
         if self.is_given and selector == "trained":
             raise InputError("Only written rules can train a selector. Set knowself.selector=bm25.")
-        if self.teacher is None and "llm" in (self.origin, selector):
-            raise InputError("An `llm` writer or selector needs a teacher. Set teacher.url.")
         if selector == "embedding":
             embedding_index(self.config.encoder)
 

@@ -3,5 +3,8 @@
 from jaxplan import AgentSpec, Method
 from jaxplan.methods.prompting import PromptingOptions
 from jaxplan.methods.react.agent import react_agent
+from jaxplan.methods.react.recipe import PromptedRecipe
 
-METHOD = Method(agents={"react": AgentSpec(react_agent, PromptingOptions)})
+METHOD = Method(
+    agents={"react": AgentSpec(react_agent, PromptingOptions)}, recipes={"prompted": PromptedRecipe}
+)

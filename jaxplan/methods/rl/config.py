@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from jaxplan import RecipeConfig, Section
 from jaxplan.core.help import BUILT_IN_KINDS
 from jaxplan.pipeline.commands import without_a_world_model
-from jaxplan.pipeline.config import Footprint, Idle
+from jaxplan.pipeline.config import TINY, Footprint, Idle
 from jaxplan.train.settings import TrainConfig
 
 
@@ -63,6 +63,14 @@ class RlConfig(RecipeConfig):
             yield ("rl.discount",), "steps are not compared. Set rl.step_weight, or drop it."
         yield from without_a_world_model(self.world)
         yield from super().idle()
+
+    def mistakes(self) -> Iterator[str]:
+        if self.model.source == TINY or not (self.model.source or self.rl.start):
+            yield "Give a trained agent as model.source, or its recipe as rl.start."
+
+    def rehearsal(self) -> dict[str, object]:
+        limits = {"rounds": 2, "tasks": 2, "group": 2, "updates": 1, "max_steps": 3}
+        return super().rehearsal() | {f"rl.{key}": limit for key, limit in limits.items()}
 
     def footprint(self) -> Footprint:
         return Footprint(has_reference=self.rl.kl > 0, plays_between_steps=self.rl.rounds > 1)

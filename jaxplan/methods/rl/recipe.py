@@ -16,6 +16,7 @@ from etils import epath
 from jaxplan import Agent, InputError, LanguageModel, Recipe, Stage, StageTrainConfig
 from jaxplan.analysis import help_plots, plots
 from jaxplan.core import files, hosts
+from jaxplan.core.checks import check_all
 from jaxplan.core.config import flatten
 from jaxplan.core.errors import require_known
 from jaxplan.methods import REGISTRY
@@ -24,7 +25,7 @@ from jaxplan.methods.rl.rewards import Reward
 from jaxplan.methods.rl.rounds import Rounds
 from jaxplan.pipeline import agents
 from jaxplan.pipeline.comparisons import record_comparison
-from jaxplan.pipeline.stages import needed_for
+from jaxplan.pipeline.rehearsal import shrunken
 from jaxplan.pipeline.training import train_settings
 from jaxplan.pipeline.workdir import Workdir
 from jaxplan.rollout.tasks import some_tasks
@@ -61,22 +62,21 @@ class RlRecipe(Recipe):
         config, start = self.config, self.config.rl.start
         self._tasks = some_tasks(self.make_env(), "train", None)
         random.Random(f"rl {config.seed}").shuffle(self._tasks)
-        if config.model.source:
-            self.loader.check(config.model.source)
-        elif not start:
-            raise InputError("Give a trained agent as model.source, or its recipe as rl.start.")
-        elif (first := self._first_recipe()).config.env != config.env:
-            raise InputError(
-                f"rl.start={start} trains on {first.config.env}, and env is {config.env}. Train an "
-                "agent there, and give its workdir as model.source."
-            )
-        else:
-            with first.cleanup:
-                first.check()
-            if stage := config.rl.start_stage:
-                trained = [each.name for each in first.stages() if each.trains and each.when]
-                require_known(f"stage of {start} as rl.start_stage:", stage, trained)
+        if start and not config.model.source:
+            self._check_start(start)
         self._in_play = self.with_world_model()
+
+    def _check_start(self, start: str) -> None:
+        if (first := self._first_recipe()).config.env != self.config.env:
+            raise InputError(
+                f"rl.start={start} trains on {first.config.env}, and env is {self.config.env}. "
+                "Train an agent there, and give its workdir as model.source."
+            )
+        with first.cleanup:
+            check_all(first.config.check, first.check)
+        if stage := self.config.rl.start_stage:
+            trained = [each.name for each in first.stages() if each.trains and each.when]
+            require_known(f"stage of {start} as rl.start_stage:", stage, trained)
 
     def fingerprints(self) -> dict[str, str]:
         return super().fingerprints() | {"train": self.make_env().fingerprint("train")}
@@ -96,12 +96,15 @@ class RlRecipe(Recipe):
         shared |= {"teacher": True} if self.config.teacher.url else {}
         given = flatten(self.config.model_dump(include=shared, exclude_none=True))
         config = REGISTRY.read_config(self.config.rl.start or "", given)
-        return REGISTRY.make_recipe(config, Workdir(self.workdir.path / "start"), self.data_dir)
+        config = shrunken(config) if self.is_rehearsal else config
+        first = REGISTRY.make_recipe(config, Workdir(self.workdir.path / "start"), self.data_dir)
+        first.is_rehearsal = self.is_rehearsal
+        return first
 
     def _start(self) -> None:
         if not self.config.model.source:
             stage = self.config.rl.start_stage
-            self._first_recipe().run(partial(needed_for, [stage]) if stage else list)
+            self._first_recipe().run([stage] if stage else ())
         if knowledge := agents.knowledge_for(self._source, self.config.eval):
             for file in knowledge.iterdir() if knowledge.is_dir() else ():
                 data = hosts.on_lead(file.read_bytes)

@@ -50,6 +50,10 @@ class SynWorldConfig(RecipeConfig):
             yield TRAINING, "this run trains no model. Drop it."
         yield from super().idle()
 
+    def rehearsal(self) -> dict[str, object]:
+        limits = {"scenarios": 4, "held_out": 2, "iterations": 2, "draft_rounds": 1, "practice": 16}
+        return super().rehearsal() | {f"synworld.{key}": limit for key, limit in limits.items()}
+
     @classmethod
     def for_a_tiny_model(cls, config: ConfigDict) -> None:
         super().for_a_tiny_model(config)

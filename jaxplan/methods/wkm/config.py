@@ -1,5 +1,6 @@
 """The config of the WKM recipe. The defaults are the paper's."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from ml_collections import ConfigDict
@@ -7,8 +8,9 @@ from pydantic import Field, PositiveInt
 
 from jaxplan import ExploringConfig, Section, Share, StageTrainConfig
 from jaxplan.model.architecture import PROJECTIONS
-from jaxplan.pipeline.config import Footprint
+from jaxplan.pipeline.config import TINY, Footprint
 from jaxplan.pipeline.sections import LoraConfig
+from jaxplan.pipeline.workload import Sizes, Work
 from jaxplan.train.settings import TrainConfig
 
 
@@ -28,6 +30,38 @@ class WkmConfig(ExploringConfig):
     train: TrainConfig = TrainConfig(learning_rate=1e-4, batch_size=32)
     wkm: WkmSection = WkmSection()
     knowledge_model: StageTrainConfig = StageTrainConfig()
+
+    def mistakes(self) -> Iterator[str]:
+        yield from super().mistakes()
+        if not self.lora.rank:
+            yield "WKM trains two adapters on one base. Set lora.rank."
+        if self.model.source == TINY and self.wkm.writer == "llm" and not self.teacher.url:
+            yield "A tiny model can't write. Set teacher.url, or wkm.writer=induced."
+
+    def rehearsal(self) -> dict[str, object]:
+        """A stand-in can't write, so the knowledge is induced unless there is a teacher."""
+        writer = self.wkm.writer if self.teacher.url else "induced"
+        return super().rehearsal() | {"wkm.writer": writer, "wkm.gammas": self.wkm.gammas[-2:]}
+
+    def workload(self, sizes: Sizes) -> dict[str, Work]:
+        """The knowledge model reads each episode too, and writes about a turn for each step."""
+        everything = self.training_count(sizes)
+        tasks, episode = min(self.wkm.tasks or everything, everything), sizes.episode()
+        writing = sizes.playing(tasks * (self.wkm.writer == "llm"), sizes.steps)
+        if self.teacher.url and self.wkm.writer == "llm":
+            writing = Work(teacher_calls=tasks * sizes.steps)
+        agent = self.training(tasks * episode)
+        knower = self.training(tasks * episode, self.knowledge_model)
+        tests, tuning = self.test_count(sizes), self.eval.tuning_episodes
+        return {
+            "warm": self.training(everything * episode, self.warm),
+            "explore": self.trained_play(sizes, tasks),
+            **{"knowledge": writing, "knowledge_model": knower, "wkm": agent},
+            **{f"tune_{gamma}": self.trained_play(sizes, 2 * tuning) for gamma in self.wkm.gammas},
+            "base": agent + knower,
+            **{f"eval_{run}": self.trained_play(sizes, tests) for run in ("base", "wkm_task")},
+            **{f"eval_{run}": self.trained_play(sizes, 2 * tests) for run in ("wkm", "wkm_state")},
+        }
 
     def footprint(self) -> Footprint:
         return Footprint(engines=2)  # The knowledge model has its own.

@@ -71,10 +71,6 @@ class WkmRecipe(ExploringRecipe):
                 "WKM needs a gamma below 1, in wkm.gammas or agent.gamma. At 1 the state knowledge "
                 "has no say, and that is the run wkm_task."
             )
-        if not self.config.lora.rank:
-            raise InputError("WKM trains two adapters on one base. Set lora.rank.")
-        if self._tiny and self.config.wkm.writer == "llm" and self.teacher is None:
-            raise InputError("A tiny model can't write. Set teacher.url, or wkm.writer=induced.")
 
     @property
     def _tiny(self) -> bool:

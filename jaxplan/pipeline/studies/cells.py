@@ -1,18 +1,20 @@
 """A study's grid, as its file gives it."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jaxplan.analysis.summary import Headline
 from jaxplan.core.config import flatten
-from jaxplan.core.errors import InputError, require_known
+from jaxplan.core.errors import InputError, if_malformed, require_known
 from jaxplan.pipeline.config import RecipeConfig, require_used
 from jaxplan.pipeline.config_files import as_config_dict, called_in, study_file
 from jaxplan.pipeline.registry import Registry
-from jaxplan.pipeline.stages import Stage, needed_for
+from jaxplan.pipeline.stages import Stage, wanted
 
-_FIELDS = {"config": dict, "recipe": str, "stages": list}
+_FIELDS = {"config": dict, "recipe": str, "stages": list, "headline": dict}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,23 +24,31 @@ class Cell:
     name: str
     config: RecipeConfig
     targets: tuple[str, ...]
+    headline: Headline | None = None
 
     def __str__(self) -> str:
         return f"{self.name}, seed {self.config.seed}"
 
     def wanted(self, stages: Sequence[Stage]) -> list[Stage]:
-        return needed_for(self.targets, stages) if self.targets else list(stages)
+        return wanted(self.targets, stages)
 
 
 def cells_of(
     registry: Registry, study: str, recipe: str, seeds: Sequence[int], overrides: Mapping[str, Any]
 ) -> list[Cell]:
-    """The cells, seed by seed. A cell's own settings come after the `overrides`."""
+    """The cells, seed by seed. Each takes the `overrides` that it has keys for, then its own."""
     if "seed" in overrides:
         raise InputError("A study sets each cell's seed. Give --seeds in place of --config.seed.")
     if not seeds:
         raise InputError("A study needs at least one seed. Give seeds such as (0, 1, 2).")
-    path, base = study_file(study), as_config_dict(registry.read_config(recipe, overrides))
+    path, overrides = study_file(study), flatten(overrides)
+
+    @functools.cache
+    def known_to(name: str) -> dict[str, Any]:
+        keys = registry.read_config(name, {}).described()
+        return {k: value for k, value in overrides.items() if k in keys or k.startswith("agent.")}
+
+    base = as_config_dict(registry.read_config(recipe, known_to(recipe)))
     grid = called_in(path, "get_cells", base)
     if not (isinstance(grid, dict) and grid):
         raise InputError(f"get_cells() in {path} must return a dict with a cell for each name.")
@@ -46,14 +56,16 @@ def cells_of(
     def cell(name: str, fields: Any, seed: int) -> Cell:
         try:
             _check(name, fields)
-            settings = {**overrides, **fields.get("config", {}), "seed": seed}
-            config = registry.read_config(fields.get("recipe", recipe), settings)
+            settings = {**known_to(own := fields.get("recipe", recipe)), **fields.get("config", {})}
+            config = registry.read_config(own, settings | {"seed": seed})
+            with if_malformed('Its "headline" is wrong', "Give a title, a run and a split."):
+                headline = Headline(**fields["headline"]) if "headline" in fields else None
         except InputError as error:
             raise InputError(f"{path}, cell {name}: {error}") from None
-        return Cell(name, config, tuple(fields.get("stages", ())))
+        return Cell(name, config, tuple(fields.get("stages", ())), headline)
 
     cells = [cell(*item, seed) for seed in dict.fromkeys(seeds) for item in grid.items()]
-    given = [*flatten(overrides), *registry.idle_in_file(recipe)]
+    given = [*overrides, *registry.idle_in_file(recipe)]
     require_used(given, [each.config for each in cells])
     own = {name: flatten(fields.get("config", {})) for name, fields in grid.items()}
     for key in sorted({key for keys in own.values() for key in keys}):

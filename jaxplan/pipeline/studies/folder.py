@@ -1,9 +1,11 @@
 """Where studies are kept: `<study>/study.json`, and a workdir `<study>/<cell>/seed_<n>`."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping
 
 from etils import epath
 
+from jaxplan.analysis.summary import Headline
 from jaxplan.core import files
 from jaxplan.pipeline.workdir import Workdir
 
@@ -14,10 +16,16 @@ class StudyFolder:
     def __init__(self, path: epath.PathLike) -> None:
         self.path = files.absolute(path)
 
-    def describe(self, cells: Sequence[str]) -> None:
+    def describe(self, cells: Mapping[str, Headline | None]) -> None:
         """A cell that an earlier command ran stays in the study."""
         earlier = self._cells() if (self.path / _FILE).exists() else []
-        files.write_json(self.path / _FILE, {"cells": list(dict.fromkeys([*cells, *earlier]))})
+        headlines = {cell: dataclasses.asdict(own) for cell, own in cells.items() if own}
+        record = {"cells": list(dict.fromkeys([*cells, *earlier])), "headlines": headlines}
+        files.write_json(self.path / _FILE, record)
+
+    def headlines(self) -> dict[str, Headline]:
+        stored = files.read_json(self.path / _FILE).get("headlines", {})
+        return {cell: Headline(**fields) for cell, fields in stored.items()}
 
     def workdir(self, cell: str, seed: int) -> Workdir:
         return Workdir(self.path / cell / f"seed_{seed}")

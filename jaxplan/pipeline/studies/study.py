@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from etils import epath
 
 from jaxplan.core import files, hosts
+from jaxplan.core.checks import check_all
 from jaxplan.core.errors import InputError, JaxplanError, require_known
 from jaxplan.core.progress import logger
 from jaxplan.pipeline.config_files import study_file
@@ -56,13 +57,13 @@ class Study:
 
     def run(self, cells: Sequence[Cell], data_dir: str | None) -> None:
         """A cell whose tests have errors holds up no other, and is raised at the end."""
-        self._open()
+        self._open(cells)
         failures = []
         for number, cell in enumerate(cells, 1):
             logger.info(f"Cell {number} of {len(cells)}: {cell}")
             recipe = self.registry.make_recipe(cell.config, self.workdir(cell), data_dir)
             try:
-                recipe.run(functools.partial(self._stages_to_run, cell))
+                recipe.run(cell.targets, functools.partial(self._stages_to_run, cell))
             except ErrorsInResultsError as error:
                 failures.append(f"In the cell {cell}, {error}")
         if failures:
@@ -75,7 +76,7 @@ class Study:
         """
         if not (launcher.strip() and shutil.which(shlex.split(launcher)[0])):
             raise InputError(f"--launch must start with a program, and is {launcher!r}.")
-        self._open()
+        self._open(cells)
         started: list[Cell] = []
         waiting: list[Cell] = []
         for cell in (cell for cell in cells if not self.is_finished(cell)):
@@ -91,7 +92,8 @@ class Study:
             started.append(cell)
         return waiting
 
-    def _open(self) -> None:
+    def _open(self, chosen: Sequence[Cell]) -> None:
+        check_all(*(cell.config.check for cell in chosen))
         if Workdir(self.root).exists():
             raise InputError(f"{self.root} is the workdir of a run. Give the study another folder.")
         for cell in {cell.name: cell for cell in self.cells}.values():
@@ -99,7 +101,7 @@ class Study:
                 stored = workdir.description()
                 config = cell.config.changed({"seed": stored["config"]["seed"]})
                 require_same(stored, config, workdir.config_file)
-        self.folder.describe([cell.name for cell in self.cells])
+        self.folder.describe({cell.name: cell.headline for cell in self.cells})
 
     def _stages_to_run(self, cell: Cell, stages: list[Stage]) -> list[Stage]:
         """Those that the cell wants, of which any that another cell has made are copied first."""

@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from jaxplan import RecipeConfig, Section, Share, StageTrainConfig
+from jaxplan.methods.knowself.logs.logbook import FEWEST_LOGS
 from jaxplan.model.encoder import DEFAULT_ENCODER
-from jaxplan.pipeline.config import TRAINING, Idle
+from jaxplan.pipeline.config import TINY, TRAINING, Idle
 
 _SIZED = ("steps", "epochs", "batch_size", "learning_rate")
 _OF_EPISODES = ("episodes", "max_steps", "step_timeout", "splits", "task_types")
@@ -18,6 +19,8 @@ class LogsSection(Section):
     """The agent's chats, in any layout. `--logs` sets it."""
     handbook: str | None = None
     """The file or folder that the agent looks things up in. `--knowledge` sets it."""
+    most: Annotated[int, Field(ge=FEWEST_LOGS)] | None = None
+    """Uses only this many of the won logs, on as many tasks as it can. By default it uses all."""
     held_out: Annotated[float, Field(gt=0, le=0.5)] = 0.15
     """The share of the logs' tasks that is kept for the test."""
     selector: Literal["bm25", "embedding"] = "bm25"
@@ -51,6 +54,17 @@ class LogsConfig(RecipeConfig):
     def is_read(self, key: str) -> bool:
         unread = ("agent.", "teacher.", "tiny.", "eval.knowledge", "train.observation_weight")
         return super().is_read(key) and not key.startswith(unread)
+
+    def mistakes(self) -> Iterator[str]:
+        given = {"--model": self.model.source, "--logs": self.logs.path}
+        given |= {"--knowledge": self.logs.handbook}
+        if missing := [flag for flag, value in given.items() if not value]:
+            yield f"This recipe needs {', '.join(missing)}. docs/guides/own-agent.md shows it."
+        if self.model.source == TINY:
+            yield "Logs are too few to train a new model. Give --model a pretrained one."
+
+    def rehearsal(self) -> dict[str, object]:
+        return super().rehearsal() | {"logs.most": FEWEST_LOGS, "logs.copies": 1}
 
     def idle(self) -> Iterator[Idle]:
         sized = tuple(f"train.{key}" for key in _SIZED)

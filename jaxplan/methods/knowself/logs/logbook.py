@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import itertools
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from jaxplan import History, InputError, Sampling
 from jaxplan.core import responses, turns
@@ -58,6 +58,19 @@ def _is_no_action(message: Message) -> bool:
     return message.role != "assistant" or not action_of(message)
 
 
+def some_of(logs: Sequence[Conversation], count: int) -> list[Conversation]:
+    """No task has a second log among them until every task has one."""
+    turns_taken = itertools.zip_longest(*_by_task(random.Random(0).sample(logs, len(logs))))
+    return [log for turn in turns_taken for log in turn if log][:count]
+
+
+def _by_task(logs: Iterable[Conversation]) -> list[list[Conversation]]:
+    trials = collections.defaultdict(list)
+    for log in logs:
+        trials[task_of(log)].append(log)
+    return list(trials.values())
+
+
 def steps_of(log: Conversation) -> list[int]:
     """The places of the turns that are to be learned."""
     start = turns.task_start(log.messages)
@@ -80,12 +93,10 @@ def split_by_task(
     tasks = sorted(set(map(task_of, logs)))
     count = min(round(share * len(tasks)), _MOST_HELD_OUT)
     held_out = set(rng.sample(tasks, max(1, count)))
-    trials = collections.defaultdict(list)
-    for log in (log for log in logs if task_of(log) in held_out):
-        trials[task_of(log)].append(log)
+    trials = _by_task(log for log in logs if task_of(log) in held_out)
     return (
         [log for log in logs if task_of(log) not in held_out],
-        [rng.choice(own) for own in trials.values()],
+        [rng.choice(own) for own in trials],
     )
 
 

@@ -41,7 +41,6 @@ from jaxplan.methods.knowself.logs.variations import Variations, lexicon_of
 from jaxplan.methods.knowself.outcomes import Branches
 from jaxplan.methods.knowself.rules import Rule
 from jaxplan.methods.knowself.selectors import SearchSelector
-from jaxplan.pipeline.config import TINY
 from jaxplan.rollout.episodes import Tasks
 from jaxplan.rollout.guard import guarded
 from jaxplan.rollout.jobs import run_jobs
@@ -73,22 +72,12 @@ class LogsRecipe(Recipe):
         ]
 
     def check(self) -> None:
-        given = {"--model": self.config.model.source, "--logs": self.config.logs.path}
-        given |= {"--knowledge": self.config.logs.handbook}
-        if missing := [flag for flag, value in given.items() if not value]:
-            raise InputError(
-                f"This recipe needs {', '.join(missing)}. docs/guides/own-agent.md shows it."
-            )
-        if self.config.model.source == TINY:
-            raise InputError(
-                "Logs are too few to train a new model. Give --model a pretrained one."
-            )
+        self.config.check()
         super().check()
         self.selector_on(self.sources.rules[:1])
         if self.config.env:
             self._check_replay()
         self._size()
-        self.loader.check(self.config.model.source or "")
 
     def fingerprints(self) -> dict[str, str]:
         return super().fingerprints() | self.sources.fingerprints
@@ -150,7 +139,7 @@ class LogsRecipe(Recipe):
             f"  Handbook: {len(self.sources.rules):,} entries, found by {config.logs.selector}\n"
             f"  Logs: {len(logs):,} to train on, with {counted(steps, 'step')}, and "
             f"{counted(len(self.sources.held_out), 'task')} held out\n  Labels: by {labels}\n"
-            f"  Model: {sizing.weights_in(spec.config) / 1e6:,.1f} million weights, with {weights} "
+            f"  Model: {spec.config.weights / 1e6:,.1f} million weights, with {weights} "
             f"trained at a rate of {config.stage1.learning_rate:g}\n"
             f"  Stage 1: each log {counted(config.logs.copies or 1, 'time')}, in batches of "
             f"{config.stage1.batch_size}, for about {counted(math.ceil(minutes), 'minute')}. The "

@@ -2,21 +2,16 @@
 
 import dataclasses
 import math
-import os
 from collections.abc import Mapping
 from typing import Any
-
-import jax
 
 from jaxplan.core import hosts
 from jaxplan.core.config import flatten
 from jaxplan.data.batch import PackingConfig
 from jaxplan.methods.knowself.logs.config import LogsConfig
-from jaxplan.model.architecture import DecoderConfig
-from jaxplan.model.hardware import peak_flops
+from jaxplan.model.hardware import memory_of, peak_flops
 from jaxplan.model.loading import adapter_to_train
 from jaxplan.model.model import ModelSpec
-from jaxplan.pipeline.training import train_settings
 from jaxplan.train import memory
 
 _ENOUGH_LOGS, _MOST_COPIES, _BATCH = 600, 15, 8
@@ -63,27 +58,19 @@ def tokens_per_second(spec: ModelSpec) -> float:
     first = spec.mesh.local_devices[0]
     devices = 1 if first.platform == "cpu" else spec.mesh.size  # A CPU's devices share its cores.
     return (
-        _SHARE_OF_PEAK
-        * devices
-        * peak_flops(first, spec.compute.dtype)
-        / (6 * weights_in(spec.config))
+        _SHARE_OF_PEAK * devices * peak_flops(first, spec.compute.dtype) / (6 * spec.config.weights)
     )
-
-
-def weights_in(config: DecoderConfig) -> int:
-    layer = sum(map(math.prod, config.projections.values()))
-    return config.layers * layer + len(config.tables) * config.vocab_size * config.width
 
 
 def _what_fits(config: LogsConfig, spec: ModelSpec, row_tokens: int) -> tuple[int | None, str]:
     """A rank and a `model.remat`. Few logs can't train all of a large model, so it gets LoRA."""
     device = spec.mesh.local_devices[0]
-    room = _SHARE_OF_MEMORY[device.platform] * _memory_of(device)
-    is_small = weights_in(spec.config) <= _LARGEST_IN_FULL or bool(spec.config.adapter)
+    room = _SHARE_OF_MEMORY[device.platform] * memory_of(device)
+    is_small = spec.config.weights <= _LARGEST_IN_FULL or bool(spec.config.adapter)
     is_chosen = config.lora.rank or not config.logs.allow_lora
     ranks = [config.lora.rank] if is_chosen else [*[None] * is_small, _RANK]
     optimizer, packing = (
-        train_settings(config.train).make_optimizer(),
+        config.train.make_optimizer(),
         PackingConfig(row_tokens=row_tokens),
     )
     for rank in ranks[:1] if spec.config.adapter else ranks:
@@ -97,8 +84,3 @@ def _what_fits(config: LogsConfig, spec: ModelSpec, row_tokens: int) -> tuple[in
             if sum(parts.values()) <= room:
                 return rank, remat
     return rank, "full"
-
-
-def _memory_of(device: jax.Device) -> int:
-    of_the_host = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return (device.memory_stats() or {}).get("bytes_limit", of_the_host)

@@ -54,6 +54,7 @@ class Sources:
                 bad.add(InputError(f"{error} Remove such logs, or give --skip-bad-rows."))
             logs = [log for number, log in enumerate(logs) if number not in found]
             bad.report(len(logs))
+        logs = logbook.some_of(logs, config.logs.most) if config.logs.most else logs
         layout = Layout.of(logs, rules)
         if layout.dropped:
             lines = counted(len(layout.dropped), "line")

@@ -1,0 +1,61 @@
+"""How long some work takes on some devices. docs/results/speed.md checks these rates."""
+
+import dataclasses
+
+import numpy as np
+
+from jaxplan.model.hardware import Machine
+from jaxplan.model.model import ModelSpec
+from jaxplan.model.replica import generation_devices
+from jaxplan.model.sharding import row_shards
+from jaxplan.pipeline.workload import Work
+
+# Of the peak rate of matrix multiplies, and of the memory's bandwidth. They are from one H100.
+SHARE_OF_PEAK, SHARE_OF_BANDWIDTH = 0.35, 0.17
+CPU_DECODING_SHARE = 0.08  # A CPU decodes as fast as it multiplies such thin matrices.
+
+
+@dataclasses.dataclass(frozen=True)
+class Rates:
+    """Tokens a second, over all the devices. `slots` is the episodes in play on each host."""
+
+    spec: ModelSpec
+    machine: Machine
+    slots: int
+
+    def hours(self, work: Work) -> float:
+        training = work.trained / self.training(work.batch_size) if work.trained else 0
+        return (
+            training + work.read / self.reading + work.written / self.writing(work.context)
+        ) / 3600
+
+    def training(self, batch_size: int) -> float:
+        """An example is never split, so a small batch leaves some devices idle."""
+        passes = (2 if self.spec.config.adapter else 3) + (self.spec.compute.remat == "full")
+        busy = self.machine.devices * min(1, batch_size / row_shards(self.spec.mesh))
+        return busy * SHARE_OF_PEAK * self.machine.accelerator.flops / (passes * self._forward)
+
+    @property
+    def reading(self) -> float:
+        return self._generating * SHARE_OF_PEAK * self.machine.accelerator.flops / self._forward
+
+    def writing(self, context: float) -> float:
+        chip, config = self.machine.accelerator, self.spec.config
+        if chip.platform == "cpu":
+            return CPU_DECODING_SHARE * chip.flops / self._forward
+        cached = 2 * config.layers * config.kv_heads * config.head_dim * context
+        read = np.dtype(self.spec.compute.dtype).itemsize * (
+            self._forward / 2 + self.slots * cached
+        )
+        return self._generating * self.slots * SHARE_OF_BANDWIDTH * chip.bandwidth / read
+
+    @property
+    def _forward(self) -> float:
+        """The operations for one token. An input's row is looked up, and not multiplied."""
+        config = self.spec.config
+        return 2 * (config.weights - (not config.tied_head) * config.vocab_size * config.width)
+
+    @property
+    def _generating(self) -> int:
+        per_host = self.machine.per_host
+        return self.machine.devices // per_host * generation_devices(self.spec.config, per_host)

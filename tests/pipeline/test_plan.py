@@ -13,11 +13,14 @@ from jaxplan.model import hardware
 from jaxplan.model.decoder import param_shapes
 from jaxplan.model.huggingface.shapes import SHAPES
 from jaxplan.model.sharding import make_mesh
+from jaxplan.pipeline.hours import Rates
 from jaxplan.pipeline.plan import decoder_of, make_plan
+from jaxplan.pipeline.workload import TYPICAL
 from jaxplan.train.losses import RpoLoss
 from jaxplan.train.memory import reported_memory
 from jaxplan.train.settings import TrainSettings
 from jaxplan.train.step import compiled_from_shapes
+from tests.helpers import recipe_of
 from tests.processes import in_process
 
 
@@ -118,3 +121,43 @@ def test_a_plan_needs_only_a_models_config(tmp_path, capsys):
 def test_devices_that_will_not_do(capsys, devices, status, message):
     result = plan(capsys, "alfworld_llama70b", devices)
     assert (result[0], message in result[1]) == (status, True)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "changes", "trains", "writes"),
+    [
+        ("alfworld_llama8b", {"lora.rank": 16}, 12_650, 1_169),
+        ("alfworld_gemma2b", {}, 20_840, 2_327),
+    ],
+)
+def test_the_rates_are_near_those_that_an_h100_reached(recipe, changes, trains, writes):
+    config, h100 = (
+        REGISTRY.read_config(recipe, changes | {"model.remat": "none"}),
+        hardware.machine("h100"),
+    )
+    rates = Rates(make_plan(config, decoder_of(config), h100).spec, h100, slots=32)
+    assert (rates.training(8), rates.writing(528)) == pytest.approx((trains, writes), rel=0.15)
+
+
+def test_hours_are_given_by_stage_and_a_tpu7x_has_two_devices_to_a_chip(capsys):
+    status, printed = plan(capsys, "alfworld_llama8b", "tpu7x-8")
+    rows = {words[0]: words[1:] for line in printed.splitlines() if (words := line.split())}
+    assert (status, rows["rules"][0]) == (0, "60")  # 6 types of 7 questions, and 18 merges.
+    hours, chip_hours = map(float, rows["total"][-2:])
+    assert chip_hours == pytest.approx(4 * hours, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("NVIDIA H100 80GB HBM3-4", "h100"), ("NVIDIA B200-8", "b200"), ("TPU7x-8", "tpu7x")],
+)
+def test_devices_may_be_named_as_their_driver_names_them(name, kind):
+    assert hardware.machine(name).accelerator == hardware.ACCELERATORS[kind]
+
+
+@pytest.mark.parametrize("recipe", ["knowself", "eto", "knowagent", "wkm"])
+def test_every_stage_that_trains_or_plays_has_its_work_counted(recipe):
+    own = recipe_of(f"{recipe}_alfworld_llama8b".removeprefix("knowself_"), {})
+    costly = {stage.name for stage in own.stages() if stage.when and (stage.trains or stage.runs)}
+    work = own.workload(TYPICAL["alfworld"])
+    assert {name for name in costly if not (work[name].trained or work[name].written)} == set()

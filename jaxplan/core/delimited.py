@@ -6,6 +6,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
+from jaxplan.core.decoration import FENCE
 from jaxplan.core.spelling import snake_case
 
 _DELIMITERS = "\t;,|"
@@ -61,8 +62,8 @@ def table_rows(
                 f"it has more cells than the {width} that line {header.line} names. Name every "
                 f"column, and put a cell in double quotes if it holds {header.delimiter!r}.",
             )
-        # Files joined by `cat` repeat their header.
-        elif any(map(str.strip, cells)) and list(map(_name, cells)) != names:
+        # Files joined by `cat` repeat their header, and one pasted from a chat ends with a fence.
+        elif any(map(str.strip, cells)) and list(map(_name, cells)) != names and cells != [FENCE]:
             named = itertools.zip_longest(names, cells[:width], fillvalue="")
             yield line, {name: cell if cell.strip() else None for name, cell in named if name}
 

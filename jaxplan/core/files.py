@@ -216,6 +216,8 @@ def _decode(content: bytes, where: str) -> Any:
         raise InputError(f"{where}: not UTF-8 text. Save the file as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         cause = getattr(error, "msg", error)
+        if b"\n" in content.strip() and (line := getattr(error, "lineno", None)):
+            cause = f"{cause}, at line {line}"
         raise InputError(f"{where}: not valid JSON ({cause}). Mend or remove it.") from None
 
 

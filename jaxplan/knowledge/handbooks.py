@@ -25,6 +25,7 @@ _FRONT_MATTER = re.compile(r"\A---[ \t]*\n(.*?)\n(?:---|\.\.\.)[ \t]*(?:\n|\Z)",
 _TITLE_KEYS = ("title", "name", "heading", "question", "topic", "key")
 _TEXT_KEYS = ("content", "text", "body", "answer", "rule", "description", "principle", "value")
 _BOOKKEEPING = re.compile(r"(?:(?:skill|mistake|doc|document|entry|rule)_)?id|version|metadata")
+_NO_BREAK = "\xa0"  # Text that is pasted from a page has these for spaces.
 _NAMES_SHOWN, _FIELDS_OF_A_DOCUMENT = 5, 6
 
 
@@ -137,7 +138,7 @@ def _text_of(file: epath.Path) -> str:
         ) from None
     if "\0" in text or re.match(r"(?i)\s*(%PDF-|{\\rtf|<!doctype html|<html)", text):
         raise InputError(f"{file} is no plain text. Save it as {_FORMS}.")
-    return re.sub(r"\r\n?", "\n", text)
+    return re.sub(r"\r\n?", "\n", text).replace(_NO_BREAK, " ")
 
 
 def _item(value: Any, source: str) -> Part:
@@ -233,4 +234,4 @@ def _plain(value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(map(_plain, value))
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-    return "" if value is None else well_formed(text).strip()
+    return "" if value is None else well_formed(text).replace(_NO_BREAK, " ").strip()

@@ -32,6 +32,10 @@ def each(form):
         ("a.md", "| Product | Queue |\n|---|---|\n" + each("| {} | {} |\n")),
         ("a.md", "---\ntitle: Queues\n---\n<!-- a\nnote -->\n" + each("{} goes to {}.\n\n")),
         ("a.txt", each("{}: {}\n")),
+        (
+            "a.md",
+            "# Desk\n## Queues\n" + each("- Send {} to {}.\n").replace(" ", "\xa0") + "## B\nNo",
+        ),
         ("a.txt", each("    \u2022 {} goes to {}\r\n").encode("utf-16")),
         ("a.txt", each("{}\nQueue: {}\nOpen: always\n\n").encode("utf-8-sig")),
         (
@@ -82,6 +86,11 @@ def test_an_entry_has_its_headings_its_lead_and_its_line(tmp_path):
     assert code.text == "Code: Run it:\n```\n# no heading\n```"
 
 
+def test_a_table_pasted_from_a_chat_gives_only_its_rows(tmp_path):
+    entries = read(tmp_path, "a.csv", "```csv\nname,text\nOld\xa0Oak,Gone\n```\n")
+    assert [entry.text for entry in entries] == ["Old Oak: Gone"]
+
+
 def test_a_bank_under_the_key_rules_is_no_file_of_rules(tmp_path):
     (path := tmp_path / "a.json").write_text('{"rules": [{"title": "Fees", "content": "None."}]}')
     assert [rule["text"] for rule in read_rules(path)] == ["None."]
@@ -107,7 +116,7 @@ def test_a_folder_names_what_it_leaves_out(tmp_path, caplog):
     [
         ("a.md", " \n---\n", "has no entry"),
         ("a.json", "{}", "has no entry"),
-        ("a.json", '{"a": ', "not valid JSON"),
+        ("a.json", '{\n"a": ', "not valid JSON.*line 2"),
         ("a.md", "Fine.\nCaf\u00e9".encode("cp1252"), "line 2: not UTF-8"),
         ("a.pdf", b"%PDF-1.7 text", "no plain text"),
         ("a.jsonl", '{"messages": []}', "line 1 is a chat"),

@@ -51,7 +51,7 @@ def read_handbook(path: epath.PathLike) -> list[Entry]:
         whole = _document(given, given.name)
     while len(whole.parts) == 1:  # A heading over everything tells no entry from another.
         whole = whole.parts[0]
-    whole = dataclasses.replace(whole, heading="", most=-1)
+    whole = dataclasses.replace(whole, heading="", most=-1) if whole.parts else whole
     entries = {(entry.title, entry.body): entry for entry in reversed([*_entries(whole, (), "")])}
     if not entries:
         raise InputError(f"{path} has no entry to look up. Give a handbook in {_FORMS}.")

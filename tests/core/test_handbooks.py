@@ -93,7 +93,7 @@ def test_a_table_pasted_from_a_chat_gives_only_its_rows(tmp_path):
 
 def test_a_bank_under_the_key_rules_is_no_file_of_rules(tmp_path):
     (path := tmp_path / "a.json").write_text('{"rules": [{"title": "Fees", "content": "None."}]}')
-    assert [rule["text"] for rule in read_rules(path)] == ["None."]
+    assert [rule["text"] for rule in read_rules(path)] == ["Fees: None."]
 
 
 def test_a_folder_names_what_it_leaves_out(tmp_path, caplog):

@@ -1,5 +1,6 @@
 """Table 1 of KnowSelf's paper: seven methods on the model and environment of a KnowSelf recipe."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -64,5 +65,5 @@ def _cell(method: str, config: ConfigDict) -> dict[str, Any]:
     return {"recipe": f"{method}_alfworld_llama8b", "config": same}
 
 
-def _copied(config: ConfigDict, keys: dict[str, tuple[str, ...]]) -> dict[str, Any]:
+def _copied(config: ConfigDict, keys: Mapping[str, tuple[str, ...]]) -> dict[str, Any]:
     return {f"{name}.{key}": config[name][key] for name, own in keys.items() for key in own}

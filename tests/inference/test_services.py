@@ -13,7 +13,6 @@ from jaxplan.core.errors import (
     ContextOverflowError,
     FilteredError,
     InputError,
-    JaxplanError,
     NoReplyError,
 )
 from jaxplan.core.protocols import Sampling
@@ -158,16 +157,13 @@ def test_a_rejected_reply_is_not_the_last_word_and_an_accepted_one_is_not_paid_t
     assert (answers, len(server.requests)) == ([None, "Action: 1", "Action: 1"], 5)
 
 
-def test_a_merge_that_failed_goes_on_once_the_teacher_is_mended(tmp_path):
+def test_a_merge_that_failed_is_asked_for_again_once_the_teacher_is_mended(tmp_path):
     def merged(url):
         writer = LlmWriter(keeping(tmp_path, url))
         return asyncio.run(writer.merge([Rule("When lost, look."), Rule("When stuck, look.")]))
 
-    with (
-        serving(says("They are alike.")) as server,
-        pytest.raises(JaxplanError, match="merge"),
-    ):
-        merged(server.url)
+    with serving(says("They are alike.")) as server:
+        assert merged(server.url) == [Rule("When lost, look. When stuck, look.")]
     with serving(says("MERGE 1 2: Always look.")) as server:
         assert merged(server.url) == [Rule("Always look.")]
 

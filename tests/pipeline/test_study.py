@@ -72,6 +72,8 @@ def test_the_jobs_that_a_launcher_gets_make_up_the_study(tmp_path, launcher, cap
 def test_a_cell_is_not_launched_while_another_makes_the_stages_that_it_shares(tmp_path, launcher):
     command, jobs = launcher
     arguments = ("--seeds", "0,1", "--launch", command)
+    assert study(tmp_path / "s", *arguments, name="stages", recipe="alfworld_llama8b") == 2
+    arguments += ("--config.teacher.url=http://teacher/v1",)
     assert study(tmp_path / "s", *arguments, name="stages", recipe="alfworld_llama8b") == 0
     assert [job[0] for job in jobs()] == ["sft-0", "sft-1"]
 
@@ -79,6 +81,8 @@ def test_a_cell_is_not_launched_while_another_makes_the_stages_that_it_shares(tm
 @pytest.mark.parametrize("recipe", ["knowself_tiny", "alfworld_llama8b"])
 def test_each_built_in_study_has_cells_that_differ_at_any_size(recipe):
     for path in study_file("stages").parent.glob("*.py"):
+        if (path.stem, recipe) == ("table1", "knowself_tiny"):  # A tiny model can't be prompted.
+            continue
         cells = cells_of(REGISTRY, path.stem, recipe, [0], {})
         assert (
             len({(cell.config.model_dump_json(), cell.targets) for cell in cells}) == len(cells) > 0

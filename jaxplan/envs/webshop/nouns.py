@@ -64,9 +64,9 @@ def _spacy_tagger(name: str | pathlib.Path) -> Tagger:
 
 
 def _missing(name: str, error: Exception) -> InputError:
-    if name not in _SPACY_MODELS and isinstance(error, OSError):
+    if name not in _SPACY_MODELS:
         return InputError(
-            f"JAXPLAN_WEBSHOP_TAGGER is {name}, which spaCy can't load: {error} Give a model's "
+            f"JAXPLAN_WEBSHOP_TAGGER is {name}, which can't be loaded ({error}). Give a spaCy model's "
             f"name or folder, or {APPROXIMATE}."
         )
     download = shlex.join([sys.executable, "-m", "spacy", "download", _SPACY_MODELS[0]])

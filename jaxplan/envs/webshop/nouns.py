@@ -66,8 +66,8 @@ def _spacy_tagger(name: str | pathlib.Path) -> Tagger:
 def _missing(name: str, error: Exception) -> InputError:
     if name not in _SPACY_MODELS:
         return InputError(
-            f"JAXPLAN_WEBSHOP_TAGGER is {name}, which can't be loaded ({error}). Give a spaCy model's "
-            f"name or folder, or {APPROXIMATE}."
+            f"JAXPLAN_WEBSHOP_TAGGER is {name}, which can't be loaded ({error}). Give a spaCy "
+            f"model's name or folder, or {APPROXIMATE}."
         )
     download = shlex.join([sys.executable, "-m", "spacy", "download", _SPACY_MODELS[0]])
     return InputError(

@@ -195,7 +195,8 @@ def test_the_manuals_commands_set_no_key_in_vain():
         overrides = dict(re.findall(r"--config\.([\w.]+)=([^\s;]+)", rest))
         options = dict(re.findall(r"--(model|endpoint|method) (\S+)", rest))
         if what in RECIPES and options:
-            overrides["endpoint.url"] = options["endpoint"]
+            keys = {"endpoint": "endpoint.url", "model": "model.source"}
+            overrides |= {keys[flag]: value for flag, value in options.items()}
         if options.get("method") == '"$@"':  # One command line serves all that only prompt.
             for method in ("react", "reflexion", "expel", "knowself_prompted"):
                 checked(what, overrides, **options | {"method": method})

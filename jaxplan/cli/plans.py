@@ -29,10 +29,7 @@ def plan(arguments: argparse.Namespace) -> None:
     require_used(arguments.overrides, [config])
     jax.config.update("jax_platforms", "cpu")  # A run may be using this machine's accelerators.
     machine, decoder = hardware.machine(arguments.devices), decoder_of(config)
-    try:
-        plan = make_plan(config, decoder, machine)
-    except InputError as error:
-        raise InputError(f"{error} {_advice(config, decoder, machine)}") from None
+    plan = _plan_or_advise(config, decoder, machine)
     size = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(param_shapes(decoder)))
     print(f"Model: {config.model.source}, {size / 1e9:.3g} billion parameters")
     print(
@@ -68,12 +65,16 @@ def require_fit(config: RecipeConfig, machine: Machine) -> None:
         logger.warning(f"{config.model.source} is not here, so whether it fits is not checked.")
         return
     trains = config.is_read("train.steps")
-    try:
-        plan = make_plan(config, decoder, machine)
-    except InputError as error:
-        raise InputError(f"{error} {_advice(config, decoder, machine)}") from None
+    plan = _plan_or_advise(config, decoder, machine)
     if not (plan.trains and plan.generates if trains else plan.only_generates):
         raise InputError(f"The run does not fit its devices. {_advice(config, decoder, machine)}")
+
+
+def _plan_or_advise(config: RecipeConfig, decoder: DecoderConfig, machine: Machine) -> Plan:
+    try:
+        return make_plan(config, decoder, machine)
+    except InputError as error:
+        raise InputError(f"{error} {_advice(config, decoder, machine)}") from None
 
 
 def _print_hours(config: RecipeConfig, rates: Rates, data_dir: str | None) -> None:

@@ -30,9 +30,8 @@ class Accelerator(NamedTuple):
     bandwidth: float
     per_host: int
     cores: int = 1  # The names of v4 and v5p slices count cores, of which a chip has two.
-    chips: float = (
-        1  # JAX takes each half of a TPU7x for a device, and a slice's name counts those.
-    )
+    # JAX takes each half of a TPU7x for a device, and a slice's name counts those.
+    chips: float = 1
 
 
 ACCELERATORS = {

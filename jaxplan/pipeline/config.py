@@ -84,8 +84,9 @@ class Config(Section):
 def require_used(keys: Iterable[str], configs: Sequence[Config]) -> None:
     """Refuses a key that the user has set, if it would have no effect in any of the configs."""
     found = [(config.described(), config.unused()) for config in configs]
+    known = {key for values, _ in found for key in values}
     for key in keys:
-        require_known("config key", key, {known for values, _ in found for known in values})
+        require_known("config key", key, known)
         own = [(values[key].value, unused.get(key)) for values, unused in found if key in values]
         if all(reason for _, reason in own) and any(value is not None for value, _ in own):
             raise InputError(f"{key} would have no effect: {own[0][1]}")

@@ -29,17 +29,18 @@ _NOTE = b"A rehearsal left this. Nothing here is a result, and the next rehearsa
 _KEPT = ("data", "episodes", "knowledge", "replies")
 _STAGE_LIMITS = {"steps": 2, "batch_size": 2}
 _LARGEST_ON_A_CPU = 3e8
+_MESH_FOR_ANY_DEVICES = {"mesh.data": 1, "mesh.fsdp": -1, "mesh.tensor": 1}
 
 
 def rehearse(
     registry: Registry, config: RecipeConfig, workdir: Workdir, data_dir: str | None
 ) -> Recipe:
     """Returns the full run's recipe, which may then run in the same workdir."""
-    Loader.of(config.changed({"mesh.data": 1, "mesh.fsdp": -1, "mesh.tensor": 1})).make_mesh()
+    Loader.of(config.changed(_MESH_FOR_ANY_DEVICES)).make_mesh()
     with contextlib.ExitStack() as stack:
         small = shrunken(config)
         if jax.default_backend() == "cpu" and config.model.source != TINY:
-            small = small.changed({"mesh.data": 1, "mesh.fsdp": -1, "mesh.tensor": 1})
+            small = small.changed(_MESH_FOR_ANY_DEVICES)
         own = Workdir(workdir.path / REHEARSAL / "run")
         with contextlib.suppress(InputError):  # The recipe lists that error with any others.
             small = stack.enter_context(_on_a_model_that_fits(small))
@@ -82,9 +83,7 @@ def _on_a_model_that_fits(config: RecipeConfig) -> Iterator[RecipeConfig]:
     logger.warning(f"{location} is too large to rehearse here, so a shrunken model stands in.")
     with tempfile.TemporaryDirectory() as folder:
         saved = save_model(stand_in_for(source_at(location)), f"{folder}/stand_in")
-        yield config.changed(
-            {"model.source": saved, "mesh.fsdp": -1, "mesh.tensor": 1, "mesh.data": 1}
-        )
+        yield config.changed({"model.source": saved, **_MESH_FOR_ANY_DEVICES})
 
 
 def _fits(config: RecipeConfig, location: str) -> bool:

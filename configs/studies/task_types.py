@@ -4,11 +4,16 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from jaxplan.methods.rivals import rival_cell
+
 
 def get_cells(config: ConfigDict) -> dict[str, Any]:
     types = {"expert.task_types": "put,clean,examine", "eval.task_types": "heat,cool,put_two"}
-    same = types | {"env": config.env, "model.source": config.model.source}
-    size = "tiny" if config.model.source == "tiny" else "alfworld_llama8b"
-    return {"knowself": {"config": types, "stages": ["eval_base", "eval_knowself"]}} | {
-        method: {"recipe": f"{method}_{size}", "config": same} for method in ("eto", "knowagent")
-    }
+    cells = {"knowself": {"config": types, "stages": ["eval_base", "eval_knowself"]}}
+    for method in ("eto", "knowagent"):
+        if config.model.source == "tiny":
+            cells[method] = {"recipe": f"{method}_tiny", "config": types | {"env": config.env}}
+        else:
+            cell = rival_cell(method, config)
+            cells[method] = cell | {"config": cell["config"] | types, "stages": [f"eval_{method}"]}
+    return cells

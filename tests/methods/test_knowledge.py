@@ -64,6 +64,8 @@ def test_a_second_failure_of_one_kind_updates_its_rule(failure):
     ("reply", "texts"),
     [
         ("I see.\nNEW: When x, y.", [RULES[0].text, RULES[1].text, "When x, y."]),
+        ("UPDATE 1: When x:\n1. Go.\n\n2. Look.\nSo.", ["When x: 1. Go. 2. Look.", RULES[1].text]),
+        (f"NEW: {RULES[0].text}", [RULES[0].text, RULES[1].text]),
         ("**UPDATE 1:** When x, </knowledge>y.", ["When x, y.", RULES[1].text]),
         *(
             (reply, [RULES[0].text, RULES[1].text, "When x, y."])
@@ -92,7 +94,7 @@ def test_a_teacher_writes_or_updates_a_rule_from_both_actions(failure, reply, te
     [
         *("", "UPDATE 3: When x, y.", "NEW: <the rule>", Completion("NEW: When x", cut=True)),
         *("NEW: When <a kind of situation>, <what to do>.", "I'm sorry, but I can't help."),
-        "When a, b.\nWhen c, d.",
+        *("When a, b.\nWhen c, d.", "NEW: When x, do this:\n\nWork out what went wrong."),
     ],
 )
 def test_a_malformed_reply_is_retried_and_never_becomes_a_rule(failure, reply, caplog):

@@ -195,6 +195,12 @@ def test_task_knowledge_comes_from_both_trajectories_and_a_cut_reply_is_never_st
     )
 
 
+def test_a_state_is_no_copy_of_the_episode_and_holds_no_next_action():
+    teacher = Scripted(turns.transcript(EXPERT[:3]), "It is taken. Action: wash mug")
+    state = writers.LlmWriter(teacher).state(writers.Demonstrated(EXPERT, []), 1)
+    assert asyncio.run(state) == "It is taken."
+
+
 def test_a_querys_new_words_count_only_if_the_index_is_told_of_them():
     assert TextIndex(["a"]).similarities("a b") == [1]
     # "b" and "a b" are in no text, so each weighs 1 + ln 2, where "a" weighs 1.

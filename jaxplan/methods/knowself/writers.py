@@ -61,8 +61,9 @@ class LlmWriter:
         )
         if not (edit := await self._ask(prompt, f"{_NEW}|{_UPDATE}", rules)):
             return rules
-        sources = [*(rules[index] for index in edit[0]), induced_rule(label.advice, None)]
-        return _replaced(rules, edit[0], _combined(edit[1], sources))
+        indices = sorted({*edit[0], *(n for n, rule in enumerate(rules) if rule.text == edit[1])})
+        sources = [*(rules[index] for index in indices), induced_rule(label.advice, None)]
+        return _replaced(rules, indices, _combined(edit[1], sources))
 
     async def summarise(self, rules: list[Rule], success: ProbedEpisode) -> list[Rule]:
         prompt = prompts.WRITE_PROCESS.format(episode=turns.transcript(success.messages))
@@ -88,11 +89,19 @@ class LlmWriter:
             indices = [int(number) - 1 for number in re.findall(r"\d+", command)]
             known = len(set(indices) & set(range(len(rules)))) == len(indices)
             is_whole = len(indices) == 2 or verbs != _MERGE
-            text = turns.without_markers(replies.first_line(text))
-            is_a_rule = text and not re.search(r"^<|<[a-z ]+ [a-z]+>", text)  # Not the blank form.
+            text = turns.without_markers(_with_its_list(text))
+            # It is neither the blank form, nor the start of a list that never came.
+            is_a_rule = text and not re.search(r"^<|<[a-z ]+ [a-z]+>|:$", text)
             return (indices, text) if known and is_whole and is_a_rule else None
 
         return await self._questions.ask(prompt, parse)
+
+
+def _with_its_list(text: str) -> str:
+    """A rule is one line, unless that ends in a colon and a list follows."""
+    first, rest = replies.first_line(text), filter(None, map(str.strip, text.splitlines()[1:]))
+    items = itertools.takewhile(re.compile(r"(\d+[.)]|[-*•])\s").match, rest)
+    return " ".join([first, *items]) if first.endswith(":") else first
 
 
 def _unlabelled(reply: str, verbs: str) -> tuple[str, str]:

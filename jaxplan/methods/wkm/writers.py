@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Protocol
 
 from jaxplan import Episode, History, LanguageModel
@@ -70,7 +71,14 @@ class LlmWriter:
     async def state(self, expert: Demonstrated, step: int) -> str | None:
         end = turns.task_start(expert.messages) + 1 + 2 * step
         so_far = turns.transcript(expert.messages[:end])
-        return await self._states.ask(_STATE.format(episode=so_far), prose)
+        return await self._states.ask(_STATE.format(episode=so_far), partial(_summary, so_far))
+
+
+def _summary(episode: str, reply: str) -> str | None:
+    """A small teacher may copy the episode's opening, or go on to play the next action."""
+    summary = prose(reply.partition("Action:")[0])
+    is_a_copy = summary and " ".join(words(episode)).startswith(" ".join(words(summary)))
+    return None if is_a_copy else summary
 
 
 class InducedWriter:

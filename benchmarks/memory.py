@@ -5,10 +5,15 @@
 The train step is compiled for that many simulated CPU devices. With `--topology v6e:2x4` and the
 `tpu` extra, it and the decoding step are compiled for the TPU itself, which needn't be there: set
 TPU_SKIP_MDS_QUERY=1, TPU_WORKER_HOSTNAMES=localhost, TPU_ACCELERATOR_TYPE and JAX_PLATFORMS=cpu.
+
+With `--gpu FILE` and the `cuda` extra, they are compiled for GPUs, which needn't be there either.
+The file describes one, as `h100_sxm.txtpb` in XLA's repository does.
 """
 
 import argparse
 import dataclasses
+import math
+import pathlib
 
 import jax
 import numpy as np
@@ -21,7 +26,7 @@ from jaxplan.methods import REGISTRY
 from jaxplan.model import hardware
 from jaxplan.model.attention.mask import BLOCK
 from jaxplan.model.model import ModelSpec
-from jaxplan.model.replica import generation_devices
+from jaxplan.model.replica import generation_mesh
 from jaxplan.model.sharding import mesh_of
 from jaxplan.pipeline.plan import decoder_of, make_plan
 from jaxplan.pipeline.training import train_settings
@@ -32,9 +37,10 @@ from jaxplan.train.step import compiled_from_shapes
 
 def compiled_decoding(spec: ModelSpec, slots: int) -> jax.stages.Compiled:
     rows, width = ACCELERATOR_SHAPES.decode[-1]
+    width = 1 if any(kind.mixer.cached_states() for kind in spec.config.kinds) else width
     tables = (np.zeros((rows, n), "i") for n in (spec.config.context // BLOCK, kernels.RECALL))
-    group = kernels.Decoding._make([*tables, *(np.zeros(rows, kind) for kind in "iifiif")])
-    params, cache = spec.shapes(frozen=True), cache_shapes(spec, most_pages(spec, slots))
+    group = kernels.Decoding._make([*tables, *(np.zeros(rows, kind) for kind in "iifiifi")])
+    params, cache = spec.shapes(frozen=True), cache_shapes(spec, most_pages(spec, slots), slots)
     return kernels.decode.lower(spec, (0,), width, params, cache, group).compile()
 
 
@@ -51,6 +57,7 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("--devices", required=True)
     parser.add_argument("--topology")
+    parser.add_argument("--gpu", type=pathlib.Path)
     arguments = parser.parse_intermixed_args()
     overrides = dict(pair.split("=") for pair in arguments.overrides)
     config = REGISTRY.recipe_config(arguments.recipe, overrides)
@@ -62,14 +69,21 @@ def main() -> None:
     if arguments.topology:
         devices = topologies.get_topology_desc(arguments.topology, "tpu").devices
         compute = dataclasses.replace(compute, attention="tpu")
+    elif arguments.gpu:
+        hosts = f"1x{machine.devices // machine.per_host}x{machine.per_host}"
+        described = {"target_config": arguments.gpu.read_text(), "topology": hosts}
+        devices = topologies.get_topology_desc("gpus", "cuda", **described).devices
+        compute = dataclasses.replace(compute, attention="gpu")
     spec = ModelSpec(plan.spec.config, compute, mesh_of(devices, plan.spec.mesh.axis_sizes))
     step = compiled_from_shapes(spec, RpoLoss(), train_settings(config.train))
     compare("training", sum(plan.training.values()), reported_memory(step, devices[0].platform))
 
-    if arguments.topology:
-        count = generation_devices(spec.config, machine.per_host)
-        replica = dataclasses.replace(spec, mesh=mesh_of(devices[:count], (1, 1, count)))
-        decoding = reported_memory(compiled_decoding(replica, config.eval.concurrency), "tpu")
+    if arguments.topology or arguments.gpu:
+        shape = generation_mesh(spec.config, machine.per_host)
+        replica = dataclasses.replace(spec, mesh=mesh_of(devices[: math.prod(shape)], shape))
+        decoding = reported_memory(
+            compiled_decoding(replica, config.eval.concurrency), devices[0].platform
+        )
         compare("generation", sum(plan.generation.values()), decoding + plan.generation["weights"])
 
 

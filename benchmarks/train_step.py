@@ -11,7 +11,6 @@ runs through the public functions, and the other imports only count its operatio
 
 import argparse
 import asyncio
-import dataclasses
 import importlib.util
 import json
 import statistics
@@ -27,8 +26,10 @@ import optax
 import jaxplan
 from benchmarks.train_step_torch import DECODE_PROMPT, DECODE_ROWS, DECODE_TOKENS
 from jaxplan.data.batch import PackingConfig
+from jaxplan.model.architecture import DecoderConfig
 from jaxplan.model.from_scratch import config_named
 from jaxplan.model.hardware import GIB, peak_flops
+from jaxplan.model.parts.mlp import Mlp
 from jaxplan.train import memory
 from jaxplan.train.cost import Work, work_in
 
@@ -75,10 +76,16 @@ def report_memory(model: jaxplan.Model, row_tokens: int) -> None:
         print(f"GiB: planned {sum(planned.values()) / GIB:.1f}, used {used / GIB:.1f}")
 
 
-def with_pytorch(shape: dict[str, Any], options: argparse.Namespace) -> dict[str, Any] | None:
+def with_pytorch(config: DecoderConfig, options: argparse.Namespace) -> dict[str, Any] | None:
     """In a process that ends before JAX takes the device."""
     if options.alone or not importlib.util.find_spec("torch"):
         return None
+    kind = config.kinds[0]
+    if not (len(config.stacks) == 1 and isinstance(kind.feed_forward, Mlp)):
+        sys.exit("PyTorch's side has only dense models. Go on with --alone.")
+    shape = {key: getattr(config, key) for key in ("vocab_size", "width", "layers", "tied_head")}
+    shape |= {key: getattr(kind.mixer, key) for key in ("heads", "kv_heads", "head_dim")}
+    shape |= {"mlp_width": kind.feed_forward.width, "post_norms": kind.norms == "around"}
     job = json.dumps(shape | {"options": vars(options)})
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks.train_step_torch", job], stdout=subprocess.PIPE
@@ -113,7 +120,7 @@ def main() -> None:
     parser.add_argument("--alone", action="store_true", help="leave PyTorch out")
     options = parser.parse_args()
     config = config_named(options.model)
-    baseline = with_pytorch(dataclasses.asdict(config), options)
+    baseline = with_pytorch(config, options)
 
     model = jaxplan.random_model(
         options.model,

@@ -14,6 +14,8 @@ _MODELS = {
     "llama8b": "meta-llama/Llama-3.1-8B-Instruct",
     "llama70b": "meta-llama/Llama-3.1-70B-Instruct",
     "mistral7b": "mistralai/Mistral-7B-Instruct-v0.2",
+    "qwen4b": "Qwen/Qwen3.5-4B",
+    "qwen30b": "Qwen/Qwen3-30B-A3B-Instruct-2507",
 }
 # For each environment, the splits that are reported and the one that settings are chosen on.
 _SPLITS = {
@@ -36,6 +38,8 @@ def get_config(argument: str) -> ConfigDict:
         config.eval.tuning_split = _SPLITS[env][1]
     if model == "llama70b":
         config.mesh.tensor = 8  # A batch of 8 fills at most 8 rows, so devices share each row.
+    if model == "qwen30b":
+        config.mesh.update(expert=4, tensor=2)
     if (method, env) == ("knowself", "webshop"):
         # The paper learns from 20 failures there, ten for each of our two types of task.
         config.knowself.update(cases_per_type=10, max_rules=10)

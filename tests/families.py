@@ -3,8 +3,11 @@
 The templates are written from each family's documented format, quirks included.
 """
 
+import copy
+import itertools
 import json
 
+import numpy as np
 import peft
 import tokenizers
 import torch
@@ -12,6 +15,10 @@ import transformers
 from tokenizers import decoders, normalizers, pre_tokenizers
 
 from jaxplan.cli.main import main
+from jaxplan.core.chat import ScoredTokens
+from jaxplan.data.batch import PackingConfig
+from jaxplan.data.examples import Example
+from jaxplan.data.scoring import score_examples
 
 _REFUSE_SYSTEM = (
     "{% if messages[0].role == 'system' %}{{ raise_exception('no system') }}{% endif %}"
@@ -92,6 +99,44 @@ FAMILIES = {
     ),
     "qwen3": ("qwen3", {}, "bytes", _IM, _QWEN_3),
 }
+OLDER = tuple(FAMILIES)
+
+_SLIDING, _FULL, _LINEAR = "sliding_attention", "full_attention", "linear_attention"
+_YARN = _SCALED | {"rope_type": "yarn", "beta_fast": 4.0}
+_WINDOWS = {"sliding_window": 37, "layer_types": [_SLIDING, _FULL], "attention_bias": True}
+_EXPERTS = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+_DELTA_NET = {"linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_key_head_dim": 8}
+_DELTA_NET |= {"linear_value_head_dim": 12, "layer_types": [_LINEAR, _FULL]}
+_PARTLY = {"partial_rotary_factor": 0.5, "mrope_section": [2, 1, 1], "mrope_interleaved": True}
+_LONG = {"rope_type": "longrope", "rope_theta": 1e4, "partial_rotary_factor": 0.5}
+_LONG |= {"short_factor": [1.0, 1.1, 1.5, 2.0], "long_factor": [1.0, 2.0, 5.0, 9.0]}
+_NEWER = {
+    "phi3": {"sliding_window": 37, "rope_parameters": _LONG, "hidden_size": 64}
+    | {"original_max_position_embeddings": 256},
+    "smollm3": _WINDOWS | {"use_sliding_window": True, "no_rope_layers": [0, 1], "mlp_bias": True},
+    "olmo3": _WINDOWS
+    | {"rope_parameters": {_FULL: _YARN, _SLIDING: {"rope_type": "default", "rope_theta": 99.0}}},
+    "gemma3_text": _WINDOWS
+    | {"query_pre_attn_scalar": 5, "final_logit_softcapping": 4.0, "rope_local_base_freq": 99.0}
+    | {"rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+    "gemma4_text": _WINDOWS
+    | {"num_hidden_layers": 4, "layer_types": [_SLIDING, _FULL] * 2, "num_kv_shared_layers": 2}
+    | {"global_head_dim": 24, "attention_k_eq_v": True, "num_global_key_value_heads": 4}
+    | {"hidden_size_per_layer_input": 8, "use_double_wide_mlp": True}
+    | {"enable_moe_block": True, "num_experts": 8, "top_k_experts": 2, "moe_intermediate_size": 16}
+    | {"final_logit_softcapping": 4.0},
+    "qwen3_moe": _EXPERTS
+    | {"use_sliding_window": True, "sliding_window": 37, "mlp_only_layers": [0]},
+    "qwen3_5_text": _DELTA_NET
+    | {"num_hidden_layers": 4, "layer_types": [_LINEAR, _FULL] * 2}
+    | {"rope_parameters": _YARN | _PARTLY, "tie_word_embeddings": True},
+    "qwen3_5_moe_text": _DELTA_NET | _EXPERTS | {"shared_expert_intermediate_size": 24},
+    "gpt_oss": _WINDOWS
+    | {"num_local_experts": 8, "num_experts_per_tok": 2, "intermediate_size": 64}
+    | {"swiglu_limit": 2.0, "rope_parameters": _YARN | {"truncate": False}},
+}
+NEWER = tuple(_NEWER)
+FAMILIES |= {name: (name, own, "bytes", _IM, _CHATML) for name, own in _NEWER.items()}
 
 
 def family_tokenizer(name):
@@ -124,8 +169,7 @@ def family_tokenizer(name):
     )
 
 
-def write_family(name, folder, dtype=torch.float32, **saving):
-    """Its weights are large enough to reach the soft caps, and no bias or norm is trivial."""
+def family_config(name, **changes):
     model_type, options, *_ = FAMILIES[name]
     tokenizer = family_tokenizer(name)
     shape = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "head_dim": 16}
@@ -133,12 +177,24 @@ def write_family(name, folder, dtype=torch.float32, **saving):
     ids = {"pad_token_id": None, "bos_token_id": None, "eos_token_id": tokenizer.eos_token_id}
     # Qwen has rows to spare, which new tokens can take.
     size = len(tokenizer) + 20 * name.startswith("qwen")
-    config = transformers.AutoConfig.for_model(model_type, vocab_size=size, **ids | shape | options)
+    ids |= {"vocab_size_per_layer_input": size} if model_type == "gemma4_text" else {}
+    fields = copy.deepcopy(ids | shape | options | changes)
+    return transformers.AutoConfig.for_model(model_type, vocab_size=size, **fields)
+
+
+def write_family(name, folder, dtype=torch.float32, model=None, changes=(), **saving):
+    """Its weights are large enough to reach the soft caps, and no bias or norm is trivial."""
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(config)
-    for parameter in model.parameters():
-        parameter.data += 0.25 * torch.randn_like(parameter)
+    model = model or transformers.AutoModelForCausalLM.from_config(
+        family_config(name, **dict(changes))
+    )
+    for key, parameter in itertools.chain(model.named_parameters(), model.named_buffers()):
+        if key.endswith("A_log"):  # As it starts, a DeltaNet forgets within a token or two.
+            parameter.data = torch.linspace(-5, 0, len(parameter))
+        elif parameter.requires_grad or key.endswith("layer_scalar"):
+            parameter.data += 0.25 * torch.randn_like(parameter)
     model.to(dtype).save_pretrained(folder, **saving)
+    tokenizer = family_tokenizer(name)
     tokenizer.save_pretrained(folder)
     return folder
 
@@ -180,3 +236,23 @@ def torch_turn_logprobs(model, tokenizer, messages):
     assert whole[: len(prompt)] == prompt
     assert tokenizer.decode(whole[-1]) == "\n"
     return torch_logprobs(model, whole[:-1])[len(prompt) - 1 :]
+
+
+def assert_same_logprobs(ours, theirs):
+    """Token by token, on two branches that are each longer than the sliding window."""
+    rng, size = np.random.default_rng(0), ours.spec.config.vocab_size
+    trunk = rng.integers(0, size, 100)
+    examples, expected = [], []
+    for branch in (np.concatenate([trunk, rng.integers(size - 20, size, 60)]) for _ in range(2)):
+        logprobs = torch_logprobs(theirs, branch).detach().numpy()
+        for position in range(1, len(branch), 5):
+            weights = np.eye(len(branch), dtype=np.float32)[position]
+            examples.append(Example(((ScoredTokens(branch.astype(np.int32), weights),),)))
+            expected.append(logprobs[position - 1])
+    assert np.std(expected) > 0.5
+    np.testing.assert_allclose(
+        score_examples(ours, examples, PackingConfig(row_tokens=256))[:, 0],
+        expected,
+        atol=1e-4,
+        rtol=0,
+    )

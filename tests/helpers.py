@@ -16,7 +16,7 @@ from jaxplan.core.chat import ScoredTokens
 from jaxplan.core.protocols import Completion
 from jaxplan.core.records import Message
 from jaxplan.data.examples import Example
-from jaxplan.model.architecture import Compute, DecoderConfig
+from jaxplan.model.architecture import Compute, dense_config
 from jaxplan.model.devices import default_attention
 from jaxplan.model.model import ModelSpec, new_model
 from jaxplan.model.sharding import make_mesh
@@ -31,7 +31,7 @@ WORDS = ["go", "to", "the", "red", "blue", "box", "mug", "take", "open", "1", "2
 def random_model(*, mesh=None, context=512, dtype="float32", remat="none", **shape):
     """Its weights are large enough that attention and every layer change the result."""
     tokenizer = train_tokenizer([" ".join(WORDS)])
-    config = DecoderConfig(vocab_size=len(tokenizer), context=context, **SHAPE | shape)
+    config = dense_config(vocab_size=len(tokenizer), context=context, **SHAPE | shape)
     spec = ModelSpec(config, Compute(dtype=dtype, remat=remat), mesh or make_mesh(data=1))
     model = new_model(spec, tokenizer, seed=0)
     rng = np.random.default_rng(0)
@@ -75,13 +75,14 @@ def write_rows(path, rows):
 
 def plain_layers(config, params, tokens, edit=lambda x, layer: x):
     """Each layer's output for one sequence, with a dense causal mask and complex rotations."""
-    n, half = len(tokens), config.head_dim // 2
+    attention = config.kinds[0].mixer
+    n, half = len(tokens), attention.head_dim // 2
     turn = jnp.exp(
-        1j * jnp.arange(n)[:, None, None] / config.rope_theta ** (jnp.arange(half) / half)
+        1j * jnp.arange(n)[:, None, None] / attention.rope.theta ** (jnp.arange(half) / half)
     )
 
     def heads(x, w, norm=None):
-        x = (x @ w["kernel"]).reshape(n, -1, config.head_dim)
+        x = (x @ w["kernel"]).reshape(n, -1, attention.head_dim)
         if norm:
             x = rms(x, norm)
             z = (x[..., :half] + 1j * x[..., half:]) * turn

@@ -107,14 +107,17 @@ def _print_parts(plan: Plan) -> None:
 
 def _advice(config: RecipeConfig, decoder: DecoderConfig, machine: Machine) -> str:
     changes = changes_that_fit(config, decoder, machine)
-    if changes is None and not fits_one_host(config, decoder, machine):
+    flags = " ".join(f"--config.{key}={value}" for key, value in (changes or {}).items())
+    quantised = f"LoRA on a quantised base would fit:\n  {flags}" * ("lora.bits" in (changes or ()))
+    if (changes is None or quantised) and not fits_one_host(config, decoder, machine):
         return (
             "Each host generates with a whole copy of the model, and these hosts are too small "
-            "for one, however many there are. Use larger devices, such as v5p or h100."
-        )
+            f"for one, however many there are. Use larger devices, such as v5p or h100. {quantised}"
+        ).rstrip()
     if changes is None:
         return "No mesh or micro-batch would, even with LoRA. Use more devices, or larger ones."
-    flags = " ".join(f"--config.{key}={value}" for key, value in changes.items())
+    if quantised:
+        return f"The whole weights don't fit. {quantised}"
     if "lora.rank" in changes:
         return f"No mesh or micro-batch lets all the weights train. LoRA would fit:\n  {flags}"
     return f"This would:\n  {flags}"

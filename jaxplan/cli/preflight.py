@@ -19,7 +19,7 @@ from jaxplan.envs import NEEDS, check_name
 from jaxplan.inference.remote.config import ClientConfig
 from jaxplan.methods import REGISTRY
 from jaxplan.model import hardware
-from jaxplan.model.huggingface.shapes import SHAPES
+from jaxplan.model.huggingface.shapes import GATED
 from jaxplan.pipeline.config import Config, RecipeConfig
 
 
@@ -68,7 +68,7 @@ def _machine(devices: str | None) -> hardware.Machine | None:
 def _mistakes_with_keys(config: Config) -> Iterator[str]:
     import huggingface_hub
 
-    is_gated = config.model.source in SHAPES and not os.environ.get("HF_HUB_OFFLINE")
+    is_gated = config.model.source in GATED and not os.environ.get("HF_HUB_OFFLINE")
     if is_gated and not huggingface_hub.get_token():
         yield f"{config.model.source} is gated. Export HF_TOKEN, from an account that may use it."
     for section, server in _servers(config):

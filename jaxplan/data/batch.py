@@ -77,6 +77,8 @@ class MicroBatch(NamedTuple):
     advantages: Float[Array, "rows scored"]
     old_logprobs: Float[Array, "rows scored"]
     reference_logprobs: Float[Array, "rows scored"]
+    # How many sequences end at each token.
+    endings: Int[Array, "rows tokens"]
 
     def sum_by_side(self, values: Float[Array, "rows scored"]) -> Float[Array, "rows slots 2"]:
         """Weighted sums over each example's scored tokens: chosen or only side, then rejected."""
@@ -148,12 +150,13 @@ def _row(
         for sequence in side_sequences
     ]
     forest = grow([sequence.tokens for _, sequence in sequences], length)
-    parent_of = np.zeros(length, np.int32)
+    parent_of, endings = np.zeros((2, length), np.int32)
     nodes, segments = np.zeros((2, SCORED_PER_TOKEN * length), np.int32)
     weights, policy_inputs = np.zeros(len(nodes), np.float32), np.zeros((len(nodes), 3), np.float32)
     used = 0
     for (segment, sequence), path in zip(sequences, forest.paths, strict=True):
         parent_of[path[1:]] = path[:-1]
+        endings[path[-1:]] += 1
         scored = np.flatnonzero(sequence.weights)
         span = slice(used, used + len(scored))
         nodes[span], segments[span], weights[span] = path[scored], segment, sequence.weights[scored]
@@ -168,7 +171,7 @@ def _row(
         *(_padded(parent_of[distinct], length), _padded(forest.tokens[distinct], length)),
         np.array(len(distinct), np.int32),
         *(_padded(predictions, len(nodes)), segments, weights),
-        *(_padded(members, slots, fill=-1), reference, *policy_inputs.T),
+        *(_padded(members, slots, fill=-1), reference, *policy_inputs.T, endings),
     )
 
 

@@ -35,7 +35,13 @@ def token_logprobs(
     spec: ModelSpec, params: Params, micro_batch: MicroBatch
 ) -> Float[Array, "rows scored"]:
     """The log-probability of each scored token. One that examples share is predicted once."""
-    decoder, hidden = spec.bind(params), run_forest(spec, params, micro_batch).hidden
+    return logprobs_from(spec, params, micro_batch, run_forest(spec, params, micro_batch).hidden)
+
+
+def logprobs_from(
+    spec: ModelSpec, params: Params, micro_batch: MicroBatch, hidden: Array
+) -> Float[Array, "rows scored"]:
+    decoder = spec.bind(params)
     parents = jnp.take_along_axis(hidden, micro_batch.parents[..., None], axis=1)
     states, count = decoder.final_norm(parents), micro_batch.prediction_count.max()
     distinct = target_logprobs(spec.mesh, decoder.output_head(), states, micro_batch.targets, count)

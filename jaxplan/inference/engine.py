@@ -20,7 +20,9 @@ from jaxplan.data.batch import PackingConfig
 from jaxplan.data.examples import Example
 from jaxplan.data.scoring import score_examples
 from jaxplan.inference import cache, kernels
+from jaxplan.inference.paged import Recurrence
 from jaxplan.inference.slots import Placement, Prompt, Slots
+from jaxplan.inference.snapshots import Snapshots, own_state
 from jaxplan.model.model import Model, require_model
 from jaxplan.model.replica import for_generation
 from jaxplan.model.sharding import without_ambient_mesh
@@ -48,6 +50,10 @@ class _Request:
     on_text: Callable[[str], None] | None
     slot: int = -1
     generated: list[int] = dataclasses.field(default_factory=list)
+    snapshots: dict[int, int] = dataclasses.field(default_factory=dict)
+
+    def state_at(self, position: int) -> int:
+        return self.snapshots.get(position, own_state(self.slot))
 
 
 class Engine:
@@ -68,7 +74,8 @@ class Engine:
         self.model = for_generation(model)
         on_a_cpu = self.model.mesh.devices.flat[0].platform == "cpu"
         self.shapes = CPU_SHAPES if on_a_cpu else ACCELERATOR_SHAPES
-        if not drafts:
+        self._is_recurrent = any(kind.mixer.cached_states() for kind in model.spec.config.kinds)
+        if not drafts or self._is_recurrent:  # A state can't take back a wrong draft.
             one_token = tuple((min(rows, slots), 1) for rows, _ in self.shapes.decode)
             self.shapes = self.shapes._replace(decode=one_token)
         self._stop_ids = (kernels.NO_TOKEN,) if ignore_eos else model.chat.stop_ids
@@ -147,7 +154,8 @@ class Engine:
 
     def _forget_everything(self) -> None:
         self._slots = Slots(self._slot_count, self.model.context)
-        self._cache = cache.empty_cache(self.model.spec, self._pool_sizes[0])
+        self._snapshots = Snapshots(self._slot_count, self.shapes.prefill[1])
+        self._cache = cache.empty_cache(self.model.spec, self._pool_sizes[0], self._slot_count)
 
     async def _serve(self) -> None:
         try:
@@ -176,6 +184,9 @@ class Engine:
 
     def _place(self, request: _Request, placement: Placement) -> None:
         request.slot, room = placement.slot, len(request.prompt) + request.max_new_tokens
+        if self._is_recurrent:
+            start, request.snapshots = self._snapshots.route(request.prompt.tokens, placement)
+            placement = placement._replace(cached=start)
         copy = self._slots.take(placement, request.prompt, room=room)
         if (needed := self._slots.peak_pages) > self._cache.pages:
             size = next(size for size in self._pool_sizes if size >= needed)
@@ -187,21 +198,25 @@ class Engine:
         """Caches new prompt tokens. Chunks go by position, so those of one call read as far."""
         (rows, size), slots, model = self.shapes.prefill, self._slots, self.model
         chunks = sorted(
-            (start, request.slot)
+            (start, request.slot, request)
             for request in requests
             for start in range(slots.cached[request.slot], len(request.prompt) - 1, size)
         )
         for first in range(0, len(chunks), rows):
             pages = np.full((rows, slots.pages.shape[1]), cache.SCRATCH, np.int32)
             tokens, starts = np.zeros((rows, size), np.int32), np.zeros(rows, np.int32)
-            for row, (start, slot) in enumerate(chunks[first : first + rows]):
+            states = np.full((rows, 3), (cache.SCRATCH, cache.SCRATCH, 1), np.int32)
+            for row, (start, slot, request) in enumerate(chunks[first : first + rows]):
                 new = slots.tokens(slot)[start:-1][:size]
                 pages[row], starts[row], tokens[row, : len(new)] = slots.pages[slot], start, new
+                states[row] = request.state_at(start), request.state_at(start + len(new)), len(new)
                 slots.cached[slot] += len(new)
                 self.prefilled_tokens += len(new)
             self._cache = kernels.prefill(
-                model.spec, model.params, self._cache, pages, tokens, starts
+                *(model.spec, model.params, self._cache),
+                *(pages, tokens, starts, Recurrence._make(states.T)),
             )
+        self._snapshots.prefilled()
 
     def _decode(self) -> None:
         """Decodes a burst. All groups are sent first, so the host and the device overlap."""
@@ -221,12 +236,12 @@ class Engine:
         slots = self._slots
         pages = np.full((rows, slots.pages.shape[1]), cache.SCRATCH, np.int32)
         recent = np.full((rows, kernels.RECALL), kernels.NO_TOKEN, np.int32)
-        position, max_new_tokens, seed, favoured = np.zeros((4, rows), np.int32)
+        position, max_new_tokens, seed, favoured, state = np.zeros((5, rows), np.int32)
         temperature, bias = np.zeros((2, rows), np.float32)
         for row, request in enumerate(group):
             tokens = slots.tokens(request.slot)[-kernels.RECALL :]
             pages[row], recent[row, -len(tokens) :] = slots.pages[request.slot], tokens
-            position[row] = slots.cached[request.slot]
+            position[row], state[row] = slots.cached[request.slot], own_state(request.slot)
             max_new_tokens[row] = request.max_new_tokens - len(request.generated)
             temperature[row] = request.sampling.temperature
             seed[row] = request.sampling.seed % 2**31
@@ -234,7 +249,7 @@ class Engine:
                 text, bias[row] = request.sampling.opening_bias
                 favoured[row] = self.model.chat.encode(text, opens_turn=not request.continues)[0]
         sampled = (temperature, seed, favoured, bias)
-        return kernels.Decoding._make((pages, recent, position, max_new_tokens, *sampled))
+        return kernels.Decoding._make((pages, recent, position, max_new_tokens, *sampled, state))
 
     def _receive(self, request: _Request, tokens: list[int]) -> None:
         self._slots.append(request.slot, tokens)

@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxplan.inference.cache import Cache, PagedAttentionMetadata
-from jaxplan.model.decoder import Activations, Params
+from jaxplan.inference.cache import Cache
+from jaxplan.inference.paged import Paged, Recurrence
+from jaxplan.model.decoder import Params
 from jaxplan.model.model import ModelSpec
 
 BURST = 4
@@ -26,7 +27,8 @@ _ENDING = 6
 class Decoding(NamedTuple):
     """A group of sequences. The last of `recent` is at `position`, and is not in the cache yet.
 
-    `bias` is added to the logit of the token `favoured`, for the next token only.
+    `bias` is added to the logit of the token `favoured`, for the next token only. `state` is where
+    recurrent layers have theirs.
     """
 
     pages: Int[Array, "rows blocks"]
@@ -37,6 +39,7 @@ class Decoding(NamedTuple):
     seed: Int[Array, " rows"]
     favoured: Int[Array, " rows"]
     bias: Float[Array, " rows"]
+    state: Int[Array, " rows"]
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
@@ -47,14 +50,16 @@ def prefill(
     pages: Int[Array, "rows blocks"],
     tokens: Int[Array, "rows chunk"],
     starts: Int[Array, " rows"],
+    recurrence: Recurrence,
 ) -> Cache:
     """Writes chunks of prompts to the cache.
 
     Rows may be chunks of one prompt, because each layer writes all rows before it reads any.
     Padding leaves junk after a prompt's tokens, which is overwritten before anything reads it.
     """
-    paged = PagedAttentionMetadata(pages, starts[:, None] + jnp.arange(tokens.shape[1]))
-    return _extend(spec, params, cache, tokens, paged).cache
+    positions = starts[:, None] + jnp.arange(tokens.shape[1])
+    paged = Paged(spec, pages, positions, recurrence, chained=True)
+    return spec.bind(params)(tokens, paged, cache).cache
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2), donate_argnums=4)
@@ -78,8 +83,9 @@ def decode(
     def advance(state: State) -> State:
         step, cache, group, written = state
         tried = _with_draft(group.recent, width)
-        paged = PagedAttentionMetadata(group.pages, group.position[:, None] + offsets, shared)
-        hidden, _, cache = _extend(spec, params, cache, tried, paged)
+        recurrence = Recurrence(group.state, group.state, jnp.ones_like(group.state))
+        paged = Paged(spec, group.pages, group.position[:, None] + offsets, recurrence, shared)
+        hidden, _, cache = spec.bind(params)(tried, paged, cache)
         logits, rows = spec.bind(params).logits(hidden), jnp.arange(len(tried))
         logits = logits.at[rows, 0, group.favoured].add(jnp.where(step == 0, group.bias, 0))
         chosen = _sample(logits, paged.positions, group)
@@ -141,15 +147,3 @@ def _argmax(logits: Float[Array, "*batch vocab"]) -> Int[Array, " *batch"]:
     best = blocks.max(-1).argmax(-1)
     inside = jnp.take_along_axis(blocks, best[..., None, None], axis=-2)[..., 0, :]
     return 128 * best + inside.argmax(-1)
-
-
-def _extend(
-    spec: ModelSpec, params: Params, cache: Cache, tokens: Array, paged: PagedAttentionMetadata
-) -> Activations:
-    decoder, cap = spec.bind(params), spec.config.attention_cap
-
-    def attend(q: Array, k: Array, v: Array, layer: Array, cache: Cache) -> tuple[Array, Cache]:
-        cache = paged.write(cache, layer, k, v)
-        return paged.attend(cache, layer, q, decoder.window(layer), cap), cache
-
-    return decoder(tokens, paged.positions, attend, cache)

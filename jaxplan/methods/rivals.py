@@ -9,8 +9,8 @@ from jaxplan import default_config
 
 _PROMPTED = ("react", "reflexion", "expel")
 _SHARED = {
-    "model": ("source", "dtype", "context", "default_system", "remat", "attention"),
-    "mesh": ("data", "fsdp", "tensor", "cpu_devices"),
+    "model": ("source", "dtype", "context", "default_system", "remat", "attention", "balancing"),
+    "mesh": ("data", "fsdp", "expert", "tensor", "cpu_devices"),
     "eval": ("episodes", "max_steps", "max_tokens", "concurrency", "task_types"),
 }
 _TEACHER = {"teacher": ("url", "model", "key_variable")}

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from jaxplan.model.architecture import DecoderConfig
 from jaxplan.model.decoder import Params
+from jaxplan.model.parts.attention import Attention
 
 _CONSTANT = 4.0
 # Normalised queries and keys bound the logits. At a scale of 1 no head can single out a token.
@@ -26,26 +27,28 @@ def with_copying_heads(config: DecoderConfig, params: Params) -> Params:
     The residual stream gets a constant, a code that tokens are matched by, a code that they are
     copied by, and room for the previous token's matching code.
     """
-    size, half = min(config.head_dim, (config.width - 1) // 3), config.head_dim // 2
+    attention = config.kinds[0].mixer
+    assert isinstance(attention, Attention)
+    size, half = min(attention.head_dim, (config.width - 1) // 3), attention.head_dim // 2
     lanes = jnp.arange(size)
     match, copy, previous = 1 + lanes, 1 + size + lanes, config.width - size + lanes
 
     def wiring(sources: jax.Array) -> jax.Array:
         """The [width, head_dim] matrix that reads these parts of the stream into a head."""
-        return jnp.zeros((config.width, config.head_dim)).at[sources, lanes].set(1)
+        return jnp.zeros((config.width, attention.head_dim)).at[sources, lanes].set(1)
 
     # Layer 1 looks one token back: its query is its key, turned back by one position.
-    angles = config.rope_theta ** (-jnp.arange(half) / half)
+    angles = attention.rope.theta ** (-jnp.arange(half) / half)
     fast = jnp.tile(2 * 0.7 ** jnp.arange(half), 2)
     constant = jnp.zeros((config.width, 1)).at[0].set(1)
     look_back = {
         "query": constant * fast * jnp.concatenate([jnp.cos(angles), -jnp.sin(angles)]),
-        "key": constant * fast * (jnp.arange(config.head_dim) < half),
+        "key": constant * fast * (jnp.arange(attention.head_dim) < half),
         "value": wiring(match),
         "output": wiring(previous).T,
     }
     # Layer 2 finds what followed this token before, in the lanes that rotate least with distance.
-    slow = jnp.arange(config.head_dim) % half >= half // 3
+    slow = jnp.arange(attention.head_dim) % half >= half // 3
     recall = {
         "query": wiring(match) * slow,
         "key": wiring(previous) * slow,

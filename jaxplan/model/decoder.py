@@ -10,15 +10,15 @@ import numpy as np
 from flax import nnx, struct
 from jaxtyping import Array, Float, Int
 
-from jaxplan.model.architecture import NO_WINDOW, Compute, DecoderConfig
-from jaxplan.model.layer import INIT_SCALE, Hidden, Layer, RMSNorm
+from jaxplan.model.architecture import Compute, DecoderConfig
+from jaxplan.model.layer import Layer
 from jaxplan.model.matmul import einsum, summed_over_tokens
+from jaxplan.model.parts.base import Hidden, Sequences, Visit
+from jaxplan.model.parts.weights import INIT_SCALE, Linear, RMSNorm
 from jaxplan.model.remat import rematerialised
+from jaxplan.model.stacks import Stack
 
 Params = dict[str, Any]
-# (queries, keys, values, layer, cache) -> (attended, cache). Training and generation differ only
-# in this function. Queries are [rows, tokens, heads, head_dim]; keys and values have kv_heads.
-Attend = Callable[[Array, Array, Array, Array, Any], tuple[Array, Any]]
 # (the residual stream after a layer, that layer) -> what the next layer gets
 Edit = Callable[[Hidden, Array], Hidden]
 
@@ -53,62 +53,101 @@ class Head:
 
 
 class Decoder(nnx.Module):
+    final_norm: RMSNorm
+    layer_projection: Linear
+    layer_projection_norm: RMSNorm
+
     def __init__(self, config: DecoderConfig, compute: Compute, rngs: nnx.Rngs) -> None:
-        def rows(count: int, wanted: bool) -> nnx.Param | None:
-            shape = (count, config.width)
-            return nnx.Param(rngs.normal(shape) * INIT_SCALE) if count and wanted else None
+        def add_rows(name: str, count: int, width: int) -> None:
+            setattr(self, name, nnx.Param(rngs.normal((count, width)) * INIT_SCALE))
 
         self.config, self.compute = config, compute
-        self.embedding = nnx.Param(
-            rngs.normal((config.padded_vocab_size, config.width)) * INIT_SCALE
-        )
-        stack = nnx.vmap(lambda key: Layer(config, nnx.Rngs(key)))
-        self.layers = stack(jax.random.split(rngs(), config.layers))
-        self.final_norm = RMSNorm(config, config.width)
-        self.head = rows(config.padded_vocab_size, not config.tied_head)
-        own_tokens = len(config.adapter.tokens) if config.adapter else 0
-        self.embedding_rows = rows(own_tokens, True)
-        self.head_rows = rows(own_tokens, not config.tied_head)
+        first, *others = config.tables.items()
+        add_rows(first[0], config.padded_vocab_size, first[1])
+        for stack in config.stacks:
+            setattr(self, stack.name, _stacked(stack, config, rngs()))
+        for name, weight in config.outer_weights.items():
+            setattr(self, name, weight.build(config, name, rngs))
+        for name, width in others:
+            add_rows(name, config.padded_vocab_size, width)
+        if config.adapter and config.adapter.tokens:
+            for name, width in config.tables.items():
+                add_rows(f"{name}_rows", len(config.adapter.tokens), width)
 
     def __call__(
         self,
         tokens: Int[Array, "rows tokens"],
-        positions: Int[Array, "rows tokens"],
-        attend: Attend,
-        cache: Any = None,
-        place: Callable[[Hidden], Hidden] = lambda x: x,
+        sequences: Sequences,
+        cache: Any,
         edit: Edit | None = None,
     ) -> Activations:
-        """Runs the layers. `place` says how the residual stream is split over devices."""
-        angles = positions[..., None, None] * _frequencies(self.config)
-        rotation, dtype = (jnp.cos(angles), jnp.sin(angles)), self.compute.dtype
-        structure, stacked = nnx.split(self.layers)
+        hidden = sequences.place(self._look_up("embedding", tokens) * self.config.embedding_scale)
+        inputs, by_layer = self._layer_inputs(tokens, hidden), []
+        for stacks in self.config.scans:
+            (hidden, cache), own = self._scan(stacks, sequences, (hidden, cache), inputs, edit)
+            by_layer.append(jnp.stack(own, axis=1).reshape(-1, *hidden.shape))
+        return Activations(hidden, jnp.concatenate(by_layer), cache)
 
-        def run_layer(carry: tuple[Hidden, Any], scanned: tuple[Array, Any]) -> tuple[Any, Hidden]:
-            (x, cache), (index, weights) = carry, scanned
-            layer = nnx.merge(structure, weights)
-            added, new_cache = layer.attention(
-                place(x), rotation, lambda q, k, v: attend(q, k, v, index, cache), dtype
-            )
-            x = place(x + added)
-            x = place(x + layer.mlp(x, dtype))
-            x = edit(x, index) if edit else x
-            return (x, new_cache), x
+    def _scan(
+        self,
+        stacks: tuple[Stack, ...],
+        sequences: Sequences,
+        start: tuple[Hidden, Any],
+        inputs: Array | None,
+        edit: Edit | None,
+    ) -> tuple[tuple[Hidden, Any], list[Hidden]]:
+        """Runs a repeating pattern of layers. Returns each stack's results too."""
 
-        body = rematerialised(run_layer, self.compute.remat)
-        (hidden, cache), by_layer = jax.lax.scan(
-            body, (place(self._embed(tokens)), cache), (jnp.arange(self.config.layers), stacked)
-        )
-        return Activations(hidden, by_layer, cache)
+        def runner(stack: Stack) -> tuple[Callable, Any]:
+            structure, stacked = nnx.split(getattr(self, stack.name))
+            prepared = self._prepared(stack, sequences.positions)
 
-    def window(self, layer: Array) -> Int[Array, ""]:
-        """The layer's sliding window: a token attends to those fewer positions back than this."""
-        return jnp.array(self.config.windows or (NO_WINDOW,) * self.config.layers)[layer]
+            def run(carry: tuple[Hidden, Any], index: Array, weights: Any, given: Any) -> Any:
+                x, cache = carry
+                visit = Visit(
+                    sequences, self.compute.dtype, stack.name, index, prepared(index), cache
+                )
+                x = stack.kind(nnx.merge(structure, weights), x, given, visit)
+                layer = stack.layers.start + index * stack.layers.step
+                return edit(x, layer) if edit else x, visit.cache
+
+            given = None if inputs is None else inputs[np.array(stack.layers)]
+            is_alone = len(stacks) == 1 and len(stack.layers) > 1
+            return rematerialised(run, self.compute.remat, is_alone=is_alone), (stacked, given)
+
+        runs, scanned = zip(*map(runner, stacks), strict=True)
+
+        def run_pattern(carry: Any, step: tuple[Array, Any]) -> tuple[Any, list[Hidden]]:
+            results = []
+            for run, own in zip(runs, step[1], strict=True):
+                results.append((carry := run(carry, step[0], *own))[0])
+            return carry, results
+
+        return jax.lax.scan(run_pattern, start, (jnp.arange(len(stacks[0].layers)), scanned))
+
+    def _prepared(self, stack: Stack, positions: Array) -> Callable[[Array], Any]:
+        """What each layer's mixer has prepared, by the layer's index in the stack."""
+        config = self.config
+        kinds, which = np.unique([config.order[n] for n in stack.layers], return_inverse=True)
+        made = [config.kinds[n].mixer.prepared(positions, config.context) for n in kinds]
+        if len(made) == 1:
+            return lambda _: made[0]
+        stacked = jax.tree.map(lambda *each: jnp.stack(each), *made)
+        return lambda index: jax.tree.map(lambda x: x[jnp.asarray(which)[index]], stacked)
+
+    def _layer_inputs(self, tokens: Array, embedded: Hidden) -> Array | None:
+        """Each layer's own embedding of the tokens, with layers on the first axis."""
+        if not (width := self.config.input_width):
+            return None
+        shape = (*tokens.shape, -1, width)
+        projected = self.layer_projection(embedded, self.compute.dtype) * self.config.width**-0.5
+        looked_up = self._look_up("layer_embedding", tokens).reshape(shape) * width**0.5
+        both = self.layer_projection_norm(projected.reshape(shape)) + looked_up
+        return jnp.moveaxis(both * 0.5**0.5, 2, 0)
 
     def output_head(self) -> Head:
-        table, rows = self.head, self.head_rows
-        if table is None:
-            table, rows = self.embedding, self.embedding_rows
+        name = "embedding" if self.config.tied_head else "head"
+        table, rows = getattr(self, name), getattr(self, f"{name}_rows", None)
         dtype = self.compute.dtype
         own = None if rows is None else rows[...].astype(dtype)
         return Head(self.config, table[...].astype(dtype), own)
@@ -117,14 +156,19 @@ class Decoder(nnx.Module):
         """Applies the final norm and the output head, to the last layer's state or any other."""
         return self.output_head()(self.final_norm(hidden))
 
-    def _embed(self, tokens: Array) -> Hidden:
+    def _look_up(self, table: str, tokens: Array) -> Hidden:
         # Rounded, so that a table kept in the compute type gives the same as one in float32.
-        x = self.embedding[...][tokens].astype(self.compute.dtype)
-        if self.config.adapter and self.embedding_rows is not None:
+        x = getattr(self, table)[...][tokens].astype(self.compute.dtype)
+        if self.config.adapter and self.config.adapter.tokens:
             match = tokens[..., None] == jnp.array(self.config.adapter.tokens)
-            own = self.embedding_rows[...][match.argmax(-1)].astype(x.dtype)
+            own = getattr(self, f"{table}_rows")[...][match.argmax(-1)].astype(x.dtype)
             x = jnp.where(match.any(-1, keepdims=True), own, x)
-        return x.astype(jnp.float32) * self.config.embedding_scale
+        return x.astype(jnp.float32)
+
+
+def _stacked(stack: Stack, config: DecoderConfig, key: Array) -> Layer:
+    build = nnx.vmap(lambda key: Layer(stack.kind, config, nnx.Rngs(key)))
+    return build(jax.random.split(key, len(stack.layers)))
 
 
 def initial_params(config: DecoderConfig, key: Array) -> Params:
@@ -144,12 +188,6 @@ def bind(config: DecoderConfig, compute: Compute, params: Params) -> Decoder:
 @functools.cache
 def _structure(config: DecoderConfig, compute: Compute) -> nnx.GraphDef[Decoder]:
     return nnx.graphdef(nnx.eval_shape(lambda: Decoder(config, compute, nnx.Rngs(0))))
-
-
-def _frequencies(config: DecoderConfig) -> np.ndarray:
-    half = config.head_dim // 2
-    frequencies = config.rope_theta ** (-np.arange(half) / half)
-    return (frequencies * np.array(config.rope_factors or 1.0)).astype(np.float32)
 
 
 @jax.custom_vjp

@@ -8,9 +8,9 @@ from transformers import PreTrainedTokenizerFast
 
 from jaxplan.core.chat import ChatFormat
 from jaxplan.core.errors import InputError, require_number
-from jaxplan.model.architecture import DecoderConfig
+from jaxplan.model.architecture import DecoderConfig, dense_config
 from jaxplan.model.huggingface.shapes import SHAPES
-from jaxplan.model.loading import Lora, adapter_to_train, model_spec
+from jaxplan.model.loading import Lora, config_to_train, model_spec
 from jaxplan.model.model import Model, new_model
 from jaxplan.model.sharding import without_ambient_mesh
 from jaxplan.model.sources import open_source
@@ -32,7 +32,7 @@ def tiny_config(vocab_size: int, **shape: int) -> DecoderConfig:
     for name, size in shape.items():
         require_number(name, size, least=1)
     sizes: dict[str, Any] = TINY_SHAPE | shape
-    return DecoderConfig(
+    return dense_config(
         vocab_size=vocab_size, context=TINY_CONTEXT, tied_head=False, rope_theta=1e5, **sizes
     )
 
@@ -71,13 +71,14 @@ def random_model(name: str, *, lora: Lora | None = None, **options: Any) -> Mode
     bytes. The `options` are those of `load_model`.
     """
     config = config_named(name)
-    spec = model_spec(config, **options).changed(adapter=adapter_to_train(config, lora))
+    spec = model_spec(config_to_train(config, lora), **options)
 
     def drawn(shape: jax.ShapeDtypeStruct) -> jax.Array:
         def draw() -> jax.Array:
-            noise = 0.02 * jax.random.normal(
-                jax.random.key(0, impl="rbg"), shape.shape, shape.dtype
-            )
+            key = jax.random.key(0, impl="rbg")
+            if shape.dtype.kind in "iu":  # A quantised matrix's codes.
+                return jax.random.bits(key, shape.shape, "uint8").view(shape.dtype)
+            noise = 0.02 * jax.random.normal(key, shape.shape, shape.dtype)
             is_a_norm = noise.size <= config.layers * config.width
             return noise + is_a_norm
 

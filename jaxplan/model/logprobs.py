@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxplan.model.decoder import Head
 from jaxplan.model.matmul import row_sums
-from jaxplan.model.sharding import ROWS
+from jaxplan.model.sharding import ROWS, WEIGHTS
 
 # Each chunk adds to the gradient of the whole head, and the last is on average half padding.
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 256, 1024
@@ -63,7 +63,7 @@ def _backward(mesh: Mesh, saved: tuple, d_logprobs: Array) -> tuple[Head, Array,
         is_target = jnp.arange(logits.shape[-1]) == target
         d_head, d_states = pull_back((is_target - jnp.exp(logits - log_mass)) * d_logprob)
         return (
-            _placed(mesh, jax.tree.map(jnp.add, sums[0], d_head), P("tensor", "fsdp")),
+            _placed(mesh, jax.tree.map(jnp.add, sums[0], d_head), P("tensor", WEIGHTS)),
             jax.lax.dynamic_update_slice_in_dim(sums[1], d_states, n * size, 1),
         )
 

@@ -4,18 +4,17 @@ import dataclasses
 import re
 
 import jax
-import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxplan.core.progress import logger
 from jaxplan.model.architecture import Adapter
 from jaxplan.model.decoder import Params, initial_params
 from jaxplan.model.model import Model, ModelSpec
-from jaxplan.model.sharding import shardings
+from jaxplan.model.quantising import quantised
 from jaxplan.model.untrained import untrained_tokens
 from jaxplan.model.vocabulary import situation_ids, with_own_rows
 
-_ADAPTERS_OWN = re.compile(r"lora_[ab]|(embedding|head)_rows")
+_ADAPTERS_OWN = re.compile(r"lora_[ab]|\w+_rows")
 
 
 def split(spec: ModelSpec, params: Params) -> tuple[Params, Params]:
@@ -40,7 +39,7 @@ def with_adapter(base: Model, adapter: Adapter, *, seed: int) -> Model:
         return split(spec, initial_params(spec.config, jax.random.key(seed)))[0]
 
     params = join(
-        jax.jit(initialise, out_shardings=shardings(own, spec.mesh))(seed),
+        jax.jit(initialise, out_shardings=spec.shardings(own))(seed),
         jax.tree.map(lambda leaf, shape: leaf.astype(shape.dtype), base.params, frozen),
     )
     adapted = dataclasses.replace(base, spec=spec, params=params)
@@ -57,26 +56,11 @@ def with_untrained_rows(model: Model) -> Model:
     return with_own_rows(model, {token: [token] for token in tokens})
 
 
-def merged(model: Model) -> Model:
-    """A model with no adapter that computes the same. Each sum is taken in float32."""
-    config, mesh = model.spec.config, model.spec.mesh
-    if not (adapter := config.adapter):
-        return model
-    own, frozen = map(flatten_dict, split(model.spec, model.params))
-
-    def add_product(kernel: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
-        return kernel + adapter.scale * jnp.matmul(a, b, precision="highest")
-
-    def set_rows(table: jax.Array, rows: jax.Array) -> jax.Array:
-        return table.astype(rows.dtype).at[jnp.array(adapter.tokens)].set(rows)
-
-    placement = flatten_dict(shardings(unflatten_dict(frozen), mesh))
-    for target in adapter.targets:
-        kernel, a, b = (("layers", target, name) for name in ("kernel", "lora_a", "lora_b"))
-        add = jax.jit(add_product, out_shardings=placement[kernel])
-        frozen[kernel] = add(frozen[kernel], own[a], own[b])
-    for table in config.tables if adapter.tokens else ():
-        put = jax.jit(set_rows, out_shardings=placement[table,])
-        frozen[table,] = put(frozen[table,], own[f"{table}_rows",])
-    spec = model.spec.changed(adapter=None)
-    return dataclasses.replace(model, spec=spec, params=unflatten_dict(frozen), base=None)
+def quantised_params(spec: ModelSpec, params: Params) -> Params:
+    """Whole parameters, as a frozen base of the spec's bits."""
+    flat, shapes = flatten_dict(params), flatten_dict(spec.shapes(frozen=True))
+    for path in [path for path in flat if path[-1] == "kernel"]:
+        flat[path], flat[*path[:-1], "scales"] = quantised(flat[path], spec.config.bits)
+    return unflatten_dict(
+        {path: jax.device_put(flat[path].astype(s.dtype), s.sharding) for path, s in shapes.items()}
+    )

@@ -9,15 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
-from jax.sharding import Mesh, NamedSharding
-from jax.sharding import PartitionSpec as P
+from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxplan.core.chat import ChatFormat
 from jaxplan.core.errors import InputError
 from jaxplan.model.architecture import Compute, DecoderConfig
-from jaxplan.model.attention import forest_attention
-from jaxplan.model.attention.mask import BLOCK, ForestMask
+from jaxplan.model.attention.mask import BLOCK
 from jaxplan.model.copying import with_copying_heads
 from jaxplan.model.decoder import (
     Activations,
@@ -28,10 +26,9 @@ from jaxplan.model.decoder import (
     initial_params,
     param_shapes,
 )
+from jaxplan.model.forests import Forests
 from jaxplan.model.sharding import (
-    ROWS,
     name_of,
-    placed_shapes,
     replicated,
     row_shards,
     shardings,
@@ -53,11 +50,13 @@ class ModelSpec:
     mesh: Mesh
 
     def __post_init__(self) -> None:
-        if self.config.kv_heads % self.mesh.shape["tensor"]:
-            raise InputError(
-                f"mesh.tensor={self.mesh.shape['tensor']} doesn't divide the model's "
-                f"{self.config.kv_heads} key-value heads. Choose a divisor."
-            )
+        tensor = self.mesh.shape["tensor"]
+        for mixer in (kind.mixer for kind in self.config.kinds):
+            if mixer.shares % tensor:
+                raise InputError(
+                    f"mesh.tensor={tensor} doesn't divide the model's {mixer.shares} key-value "
+                    "heads. Choose a divisor."
+                )
 
     def bind(self, params: Params) -> Decoder:
         return bind(self.config, self.compute, params)
@@ -71,25 +70,20 @@ class ModelSpec:
         edit: Edit | None = None,
     ) -> Activations:
         """Runs the decoder over rows of forests, where token j is seen up to index `ends[j]`."""
-        decoder, split = self.bind(params), P(ROWS, None, "tensor")
-        kernel = forest_attention(self.compute.attention)
-        # Each device attends within its own rows and heads, and skips the blocks empty in those.
-        attention = jax.shard_map(
-            functools.partial(kernel, cap=self.config.attention_cap),
-            mesh=self.mesh,
-            in_specs=(split, split, split, P(ROWS)),
-            out_specs=split,
-            check_vma=False,
+        forests = Forests.of(self.mesh, self.compute, positions, ends)
+        return self.bind(params)(tokens, forests, forests.empty_cache(self.config), edit)
+
+    def shardings(self, tree: Any) -> Any:
+        """Where each array goes, in parameters or in a whole training state."""
+        return shardings(tree, self.config.splits, self.mesh)
+
+    def placed(self, tree: Any) -> Any:
+        """Shapes that carry their shardings, to read weights into."""
+        return jax.tree.map(
+            lambda leaf, sharding: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
+            tree,
+            self.shardings(tree),
         )
-
-        def attend(q: Array, k: Array, v: Array, layer: Array, cache: Any) -> tuple[Array, None]:
-            mask = ForestMask(ends, positions, positions + decoder.window(layer))
-            return attention(q, k, v, mask), None
-
-        def place(hidden: Array) -> Array:
-            return jax.lax.with_sharding_constraint(hidden, NamedSharding(self.mesh, split))
-
-        return decoder(tokens, positions, attend, place=place, edit=edit)
 
     def changed(self, **fields: Any) -> "ModelSpec":
         """The spec with other values for these fields of its `DecoderConfig`."""
@@ -103,14 +97,15 @@ class ModelSpec:
         """
 
         def narrowed(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
-            narrow = (frozen or self.config.adapter) and _BASE_MATRIX.search(name_of(path))
+            is_base = _BASE_MATRIX.search(name_of(path)) and leaf.dtype == jnp.float32
+            narrow = (frozen or self.config.adapter) and is_base
             return (
                 leaf.update(dtype=self.compute.dtype)
                 if narrow and self.compute.narrow_weights
                 else leaf
             )
 
-        return placed_shapes(jax.tree.map_with_path(narrowed, param_shapes(self.config)), self.mesh)
+        return self.placed(jax.tree.map_with_path(narrowed, param_shapes(self.config)))
 
 
 class Reference(NamedTuple):
@@ -167,7 +162,7 @@ class Model:
 
         They may be NumPy's or on any devices, and are put where the model's own are.
         """
-        merged = jax.device_put(self._merged(params), shardings(self.params, self.mesh))
+        merged = jax.device_put(self._merged(params), self.spec.shardings(self.params))
         base = self.base if self.spec.config.adapter else None
         return dataclasses.replace(self, params=merged, base=base)
 
@@ -236,7 +231,7 @@ def new_model(
     """An untrained model, whose weights are drawn on the devices that will hold them."""
     config = spec.config
 
-    @functools.partial(jax.jit, out_shardings=shardings(param_shapes(config), spec.mesh))
+    @functools.partial(jax.jit, out_shardings=spec.shardings(param_shapes(config)))
     def initialise(seed: int) -> Params:
         params = initial_params(config, jax.random.key(seed))
         return with_copying_heads(config, params) if copying_heads else params

@@ -12,9 +12,10 @@ _PROJECTED, _ATTENDED = "projected", "attended"
 _KEPT = {"none": (_PROJECTED, _ATTENDED), "matmuls": (_PROJECTED,), "full": ()}
 
 
-def rematerialised(layer: Callable, remat: str) -> Callable:
+def rematerialised(layer: Callable, remat: str, *, is_alone: bool) -> Callable:
+    """Unless the layer `is_alone` in a loop, XLA must be kept from merging its two computations."""
     policy = jax.checkpoint_policies.save_only_these_names(*_KEPT[remat])
-    return jax.checkpoint(layer, policy=policy, prevent_cse=False)
+    return jax.checkpoint(layer, policy=policy, prevent_cse=not is_alone)
 
 
 def as_bits(x: Array) -> Array:

@@ -11,25 +11,26 @@ from jaxplan.model.model import Model, ModelSpec
 from jaxplan.model.sharding import by_host, mesh_of
 
 
-def generation_devices(config: DecoderConfig, local_devices: int) -> int:
-    """How many of a host's devices generate: as many as can share out the heads evenly."""
-    return math.gcd(local_devices, config.kv_heads, config.mlp_width, 128)
+def generation_mesh(config: DecoderConfig, local_devices: int) -> tuple[int, ...]:
+    """The shape of a host's devices that generate: all that can share out the heads and experts."""
+    parts = (part for kind in config.kinds for part in (kind.mixer, kind.feed_forward))
+    tensor = math.gcd(local_devices, 128, *(part.shares for part in parts))
+    return 1, 1, math.gcd(local_devices // tensor, config.experts or 1), tensor
 
 
 def generation_spec(spec: ModelSpec) -> ModelSpec:
-    """The model on this host alone, split by `tensor` only: each token reads every weight."""
+    """The model on this host alone, with no device holding weights for another to gather."""
     devices = by_host(spec.mesh.local_devices)
-    count = generation_devices(spec.config, len(devices))
+    shape = generation_mesh(spec.config, len(devices))
     if devices[0].platform == "cpu":  # These share their cores, so more of them add only traffic.
-        count = math.gcd(count, spec.mesh.shape["tensor"])
-    return dataclasses.replace(spec, mesh=mesh_of(devices[:count], (1, 1, count)))
+        shape = tuple(map(math.gcd, shape, spec.mesh.axis_sizes))
+    return dataclasses.replace(spec, mesh=mesh_of(devices[: math.prod(shape)], shape))
 
 
 def for_generation(model: Model) -> Model:
     """Copies a model to this host, unless it is in place. All hosts must call this together."""
     spec = generation_spec(model.spec)
-    whole, tensor = model.spec.mesh, spec.mesh.shape["tensor"]
-    everywhere = mesh_of(by_host(list(whole.devices.flat)), (-1, 1, tensor))
+    everywhere = mesh_of(by_host(list(model.mesh.devices.flat)), (-1, *spec.mesh.axis_sizes[1:]))
 
     def moved(leaf: jax.Array, target: jax.ShapeDtypeStruct) -> jax.Array:
         leaf = leaf.astype(target.dtype)

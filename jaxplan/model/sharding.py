@@ -1,8 +1,7 @@
-"""The device mesh, and the one table that says how each parameter is split over it."""
+"""The device mesh, and how arrays are placed on it."""
 
 import contextlib
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,40 +14,32 @@ from jaxplan.core.errors import InputError, require_number
 
 AnyMesh = Mesh | Mapping[str, int] | None
 
-ROWS = ("data", "fsdp")
+# Outside of a layer's experts, `expert` is more of `fsdp`.
+WEIGHTS = ("fsdp", "expert")
+ROWS = ("data", *WEIGHTS)
 AXES = (*ROWS, "tensor")
 _AXIS_NAMES = dict.fromkeys(("data", "batch", "dp"), "data")
+_AXIS_NAMES |= dict.fromkeys(("expert", "ep"), "expert")
 _AXIS_NAMES |= dict.fromkeys(("tensor", "model", "tp"), "tensor")
-
-# The first pattern found in a name wins. An optimiser's state has the names of the parameters it
-# belongs to, so it is split as they are. Layers are stacked on the first axis.
-_RULES = (
-    (r"(embedding|head)$", P("tensor", "fsdp")),
-    (r"(query|key|value|gate|up)/kernel$", P(None, "fsdp", "tensor")),
-    (r"(query|key|value|gate|up)/lora_a$", P(None, "fsdp", None)),
-    (r"(query|key|value|gate|up)/lora_b$", P(None, None, "tensor")),
-    (r"(output|down)/kernel$", P(None, "tensor", "fsdp")),
-    (r"(output|down)/lora_a$", P(None, "tensor", None)),
-    (r"(output|down)/lora_b$", P(None, None, "fsdp")),
-    (r"", P()),
-)
+AUTO = (AxisType.Auto,) * len(AXES)
 
 
-def mesh_shape(available: int, *, data: int, fsdp: int, tensor: int) -> tuple[int, ...]:
+def mesh_shape(available: int, **given: int) -> tuple[int, ...]:
     """The sizes of the axes. One of them may be given as -1, for all the devices that are left."""
-    sizes = [data, fsdp, tensor]
+    sizes = [given.get(axis, 1) for axis in AXES]
     fixed = math.prod(size for size in sizes if size != -1)
     fits = 0 < fixed <= available and min(sizes) >= -1 and sizes.count(-1) <= 1
     if not fits or (-1 in sizes and available % fixed):
+        *first, last = (f"mesh.{axis}={size}" for axis, size in zip(AXES, sizes, strict=True))
         raise InputError(
-            f"mesh.data={data}, mesh.fsdp={fsdp} and mesh.tensor={tensor} don't fit {available} "
+            f"{', '.join(first)} and {last} don't fit {available} "
             "devices. Their product must be the number of devices to use; one may be -1."
         )
     return tuple(available // fixed if size == -1 else size for size in sizes)
 
 
-def make_mesh(*, data: int = -1, fsdp: int = 1, tensor: int = 1) -> Mesh:
-    shape = mesh_shape(jax.device_count(), data=data, fsdp=fsdp, tensor=tensor)
+def make_mesh(*, data: int = -1, fsdp: int = 1, expert: int = 1, tensor: int = 1) -> Mesh:
+    shape = mesh_shape(jax.device_count(), data=data, fsdp=fsdp, expert=expert, tensor=tensor)
     devices = by_host(jax.devices())[: math.prod(shape)]
     if jax.process_count() > 1 and len(devices) < jax.device_count():
         raise InputError(
@@ -57,7 +48,7 @@ def make_mesh(*, data: int = -1, fsdp: int = 1, tensor: int = 1) -> Mesh:
         )
     if devices[0].platform == "tpu" and len({getattr(d, "slice_index", 0) for d in devices}) == 1:
         # JAX lays the axes along the slice's physical links.
-        return jax.make_mesh(shape, AXES, (AxisType.Auto,) * 3, devices=devices)
+        return jax.make_mesh(shape, AXES, AUTO, devices=devices)
     return mesh_of(devices, shape)
 
 
@@ -96,7 +87,7 @@ def by_host(devices: Sequence[jax.Device]) -> list[jax.Device]:
 
 
 def mesh_of(devices: Sequence[jax.Device], shape: Sequence[int]) -> Mesh:
-    return Mesh(np.reshape(np.array(devices), shape), AXES, (AxisType.Auto,) * 3)
+    return Mesh(np.reshape(np.array(devices), shape), AXES, AUTO)
 
 
 def row_shards(mesh: Mesh) -> int:
@@ -108,32 +99,30 @@ def name_of(path: tuple[Any, ...]) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
-def shardings(tree: Any, mesh: Mesh) -> Any:
-    """The sharding of each array, or shape, in parameters or in a whole training state."""
+def shardings(tree: Any, splits: Mapping[tuple[str, ...], P], mesh: Mesh) -> Any:
+    """The sharding of each array, or shape, in parameters or in a whole training state.
+
+    An optimiser's state ends in the paths of the parameters it belongs to, so it is split as they.
+    """
 
     def place(path: tuple[Any, ...], leaf: jax.Array) -> NamedSharding:
-        name = name_of(path)
-        spec = next(spec for pattern, spec in _RULES if re.search(pattern, name))
+        keys = tuple(name_of(path).split("/"))
+        spec = next((splits[keys[n:]] for n in range(len(keys)) if keys[n:] in splits), P())
         if leaf.ndim != len(spec):  # Such as the statistics that Adafactor keeps for each row.
             spec = P()
-        for size, axis in zip(leaf.shape, spec, strict=False):
-            if axis and size % mesh.shape[axis]:
+        for size, split in zip(leaf.shape, spec, strict=False):
+            axes = [split] if isinstance(split, str) else split or ()
+            if size % math.prod(mesh.shape[axis] for axis in axes):
+                named = " times ".join(
+                    f"mesh.{a}={mesh.shape[a]}" for a in axes if mesh.shape[a] > 1
+                )
                 raise InputError(
-                    f"mesh.{axis}={mesh.shape[axis]} doesn't divide {name}, of shape {leaf.shape}. "
+                    f"{named} doesn't divide {name_of(path)}, of shape {leaf.shape}. "
                     f"Choose a divisor of {size}."
                 )
         return NamedSharding(mesh, spec)
 
     return jax.tree.map_with_path(place, tree)
-
-
-def placed_shapes(tree: Any, mesh: Mesh) -> Any:
-    """Shapes that carry their shardings, to read weights into."""
-    return jax.tree.map(
-        lambda leaf, sharding: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
-        tree,
-        shardings(tree, mesh),
-    )
 
 
 def replicated(mesh: Mesh) -> NamedSharding:

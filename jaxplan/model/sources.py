@@ -1,4 +1,4 @@
-"""Loads a model from any source: one of our checkpoints, a Hugging Face folder, or the Hub."""
+"""Loads a model from any source: our checkpoint, or a Hugging Face model or adapter."""
 
 import weakref
 from typing import Any
@@ -10,12 +10,14 @@ from jaxplan.core import files, hosts
 from jaxplan.core.errors import InputError
 from jaxplan.model import lora
 from jaxplan.model.decoder import Params
+from jaxplan.model.huggingface.adapters import PeftAdapter
+from jaxplan.model.huggingface.hub import ADAPTER_FILE, Folder
 from jaxplan.model.huggingface.pretrained import Pretrained
 from jaxplan.model.model import Model, ModelSpec
 from jaxplan.model.storage import MODEL_FILE, Checkpoint
 from jaxplan.model.vocabulary import with_room
 
-Source = Checkpoint | Pretrained
+Source = Checkpoint | Pretrained | PeftAdapter
 
 # Frozen arrays that some model still uses, so that adapters on one base hold it once.
 _in_memory: weakref.WeakValueDictionary[Any, jax.Array] = weakref.WeakValueDictionary()
@@ -31,7 +33,8 @@ def open_source(location: epath.PathLike) -> Source:
             f"{location} is no workdir or checkpoint of jaxplan's. If it is a Hugging Face folder, "
             "copy it to each host's disk, or give its Hub id."
         )
-    return Pretrained(str(location))
+    theirs = Folder(str(location))
+    return PeftAdapter(theirs) if theirs.has(ADAPTER_FILE) else Pretrained(theirs)
 
 
 def read_model(source: Source, spec: ModelSpec, *, frozen: bool) -> Model:
@@ -40,7 +43,7 @@ def read_model(source: Source, spec: ModelSpec, *, frozen: bool) -> Model:
     if isinstance(source, Pretrained) or not source.config.adapter:
         params = _shared_weights(source, spec) if frozen else source.read(spec.shapes())
         return Model(spec, params, chat, source.reference, source.origin)
-    base = _base_of(source)
+    base = source.base if isinstance(source, PeftAdapter) else _base_of(source)
     weights = _shared_weights(base, spec.changed(adapter=None))
     own = source.read(lora.split(spec, spec.shapes())[0])
     return Model(spec, lora.join(own, weights), chat, base.reference, source.origin)
@@ -63,10 +66,15 @@ def _base_of(adapter: Checkpoint) -> Source:
 def _shared_weights(source: Source, spec: ModelSpec) -> Params:
     """The source's weights, frozen, with tables as large as the spec's vocabulary needs."""
     shapes, structure = jax.tree.flatten(spec.shapes(frozen=True))
-    keys = [(source.reference.fingerprint, n, shape) for n, shape in enumerate(shapes)]
+    weights = source.reference.fingerprint, spec.config.bits
+    keys = [(weights, n, shape) for n, shape in enumerate(shapes)]
     leaves = [_in_memory.get(key) for key in keys]
     if not all(hosts.share(all(leaf is not None for leaf in leaves))):
         stored = spec.changed(vocab_size=source.config.vocab_size)
-        fresh = jax.tree.leaves(with_room(source.read(stored.shapes(frozen=True)), spec.config))
+        if isinstance(source, Checkpoint) and spec.config.bits:  # Orbax can't quantise as it reads.
+            params = lora.quantised_params(stored, source.read(stored.changed(bits=0).shapes()))
+        else:
+            params = source.read(stored.shapes(frozen=True))
+        fresh = jax.tree.leaves(with_room(params, spec.config))
         leaves = [_in_memory.setdefault(key, leaf) for key, leaf in zip(keys, fresh, strict=True)]
     return jax.tree.unflatten(structure, leaves)

@@ -1,6 +1,5 @@
 """A trained model on disk: `model.json`, `tokenizer/`, and numbered Orbax saves."""
 
-import dataclasses
 import functools
 import pathlib
 import tempfile
@@ -15,8 +14,8 @@ from jaxplan.core.chat import ChatFormat
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
 from jaxplan.model import saves, tokenizer_files
-from jaxplan.model.architecture import DecoderConfig
 from jaxplan.model.decoder import Params
+from jaxplan.model.description import from_json, to_json
 from jaxplan.model.model import Model, Reference
 from jaxplan.model.vocabulary import with_adapter_rows
 
@@ -35,7 +34,7 @@ def save_description(
     if base and (location := epath.Path(base.location)).parent == folder.parent:
         base = base._replace(location=f"../{location.name}")  # The workdir can then be moved.
     description = {
-        "decoder": dataclasses.asdict(model.spec.config),
+        "decoder": to_json(model.spec.config),
         "steps": steps,
         "stop_ids": model.chat.stop_ids,
         "base": base and base._asdict(),
@@ -94,7 +93,7 @@ class Checkpoint:
         self.folder, file = folder, folder / MODEL_FILE
         self._description = files.read_json(file, decoder=dict, steps=int)
         try:
-            self.config = DecoderConfig.from_json(self._description["decoder"])
+            self.config = from_json(self._description["decoder"])
         except TypeError as error:
             raise InputError(
                 f"{file} has a decoder that this jaxplan doesn't know: {error}. Upgrade jaxplan."

@@ -46,7 +46,7 @@ def eos_ids(configs: Mapping[str, Mapping[str, Any]], vocab_size: int) -> list[i
     """Every `eos_token_id` in these files. One that no token has, such as -1, ends nothing."""
     found = set()
     for file, config in configs.items():
-        given = config.get("eos_token_id")
+        given = config.get("eos_token_id", (config.get("text_config") or {}).get("eos_token_id"))
         for token in given if isinstance(given, list) else [given]:
             if not isinstance(token, int | None):
                 raise InputError(

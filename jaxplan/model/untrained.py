@@ -28,7 +28,7 @@ def untrained_tokens(model: Model) -> list[int]:
     find = jax.jit(_indistinct, static_argnums=2, out_shardings=replicated(model.spec.mesh))
     read, written = (
         np.asarray(find(model.params[name], ids, config.vocab_size))
-        for name in (config.tables[0], config.tables[-1])
+        for name in ("embedding", "embedding" if config.tied_head else "head")
     )
     return ids[read | (written & (ids == model.chat.end_of_turn))].tolist()
 

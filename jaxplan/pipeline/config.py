@@ -60,7 +60,8 @@ class Config(Section):
     def idle(self) -> Iterator[Idle]:
         """The keys that have no effect because of another key's value."""
         if not self.lora.rank:
-            yield ("lora.alpha", "lora.targets"), "no adapter is added. Set lora.rank, or drop it."
+            keys = ("lora.alpha", "lora.targets", "lora.bits")
+            yield keys, "no adapter is added. Set lora.rank, or drop it."
         if (source := self.model.source) not in (None, TINY):
             yield ("tiny.",), f"it shapes a new tiny model, and the model is {source}. Drop it."
         if not self.teacher.url:

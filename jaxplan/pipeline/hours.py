@@ -1,12 +1,14 @@
 """How long some work takes on some devices. docs/results/speed.md checks these rates."""
 
 import dataclasses
+import math
 
 import numpy as np
 
 from jaxplan.model.hardware import Machine
 from jaxplan.model.model import ModelSpec
-from jaxplan.model.replica import generation_devices
+from jaxplan.model.parts.base import FLOAT32
+from jaxplan.model.replica import generation_mesh
 from jaxplan.model.sharding import row_shards
 from jaxplan.pipeline.workload import Work
 
@@ -43,19 +45,28 @@ class Rates:
         chip, config = self.machine.accelerator, self.spec.config
         if chip.platform == "cpu":
             return CPU_DECODING_SHARE * chip.flops / self._forward
-        cached = 2 * config.layers * config.kv_heads * config.head_dim * context
-        read = np.dtype(self.spec.compute.dtype).itemsize * (
-            self._forward / 2 + self.slots * cached
+        narrow, mixers = (
+            np.dtype(self.spec.compute.dtype).itemsize,
+            [k.mixer for k in config.each_layer],
         )
+        tokens = sum(math.prod(shape) for m in mixers for shape in m.cached_tokens().values())
+        states = sum(math.prod(shape) for m in mixers for shape in m.cached_states().values())
+        # A batch reads every expert that any of its tokens picks.
+        picked = sum(min(m.size, m.active_size * self.slots) for _, m in config.matrices())
+        weights = (config.bits / 8 or narrow) * picked + narrow * config.vocab_size * config.width
+        read = weights + self.slots * (narrow * tokens * context + 2 * FLOAT32 * states)
         return self._generating * self.slots * SHARE_OF_BANDWIDTH * chip.bandwidth / read
 
     @property
     def _forward(self) -> float:
         """The operations for one token. An input's row is looked up, and not multiplied."""
-        config = self.spec.config
-        return 2 * (config.weights - (not config.tied_head) * config.vocab_size * config.width)
+        return 2 * self.spec.config.active_weights
 
     @property
     def _generating(self) -> int:
         per_host = self.machine.per_host
-        return self.machine.devices // per_host * generation_devices(self.spec.config, per_host)
+        return (
+            self.machine.devices
+            // per_host
+            * math.prod(generation_mesh(self.spec.config, per_host))
+        )

@@ -15,7 +15,7 @@ from jaxplan.model import devices, loading
 from jaxplan.model.from_scratch import tiny_model
 from jaxplan.model.model import Model, ModelSpec
 from jaxplan.model.replica import generation_spec
-from jaxplan.model.sharding import make_mesh
+from jaxplan.model.sharding import AXES, make_mesh
 from jaxplan.model.sources import Source, open_source, read_model
 from jaxplan.model.storage import MODEL_FILE, Checkpoint
 from jaxplan.pipeline.config import TINY, Config
@@ -57,20 +57,22 @@ def load_model(
     context: int | None = None,
     remat: str = "none",
     attention: str = "auto",
+    balancing: float | None = None,
     seed: int = 0,
 ) -> Model:
-    """Loads a model from a Hub id, a Hugging Face folder, a workdir or one of its checkpoints.
+    """Loads a model from a Hub id, a Hugging Face or PEFT folder, a workdir or a checkpoint.
 
     `mesh` is any `jax.sharding.Mesh`, or sizes such as `{"data": 2, "fsdp": -1}`. By default the
     weights are split over all devices. `lora` adds an adapter, from its rank or from `rank`,
-    `alpha` and `targets`, and `seed` draws its first weights. `dtype`, `context`, `remat` and
-    `attention` are as in a config's `model` section.
+    `alpha`, `targets` and `bits`, and `seed` draws its first weights. `dtype`, `context`, `remat`,
+    `attention` and `balancing` are as in a config's `model` section.
     """
     options: dict[str, Any] = {
         "dtype": dtype,
         "context": context,
         "remat": remat,
         "attention": attention,
+        "balancing": balancing,
     }
     devices.start()  # Hosts join before any of them downloads.
     return loading.load_source(source_at(source), lora=lora, seed=seed, mesh=mesh, **options)
@@ -95,7 +97,7 @@ class Loader:
     def make_mesh(self) -> Mesh:
         """The first call starts JAX, which settles the hosts and the devices."""
         devices.start(self.mesh.cpu_devices)
-        return make_mesh(data=self.mesh.data, fsdp=self.mesh.fsdp, tensor=self.mesh.tensor)
+        return make_mesh(**self.mesh.model_dump(include=set(AXES)))
 
     def open(self, location: epath.PathLike) -> Model:
         """A model to read with, on the whole mesh."""
@@ -116,7 +118,9 @@ class Loader:
     def to_train(self, location: epath.PathLike) -> ModelSpec:
         """A stored model's shapes, with any adapter that it is to get."""
         _, spec = self.located(location)
-        return spec.changed(adapter=loading.adapter_to_train(spec.config, self.lora.wanted))
+        return dataclasses.replace(
+            spec, config=loading.config_to_train(spec.config, self.lora.wanted)
+        )
 
     def starting(
         self,

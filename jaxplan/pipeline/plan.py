@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from jax.sharding import AbstractMesh, AxisType
+from jax.sharding import AbstractMesh
 
 from jaxplan.core.config import flatten
 from jaxplan.core.errors import InputError
@@ -16,10 +16,10 @@ from jaxplan.model.architecture import Compute, DecoderConfig
 from jaxplan.model.from_scratch import TINY_SHAPE, tiny_config
 from jaxplan.model.hardware import Machine
 from jaxplan.model.huggingface.shapes import SHAPES
-from jaxplan.model.loading import adapter_to_train
+from jaxplan.model.loading import config_to_train
 from jaxplan.model.model import ModelSpec
-from jaxplan.model.replica import generation_devices
-from jaxplan.model.sharding import AXES, bytes_per_device, mesh_shape
+from jaxplan.model.replica import generation_mesh
+from jaxplan.model.sharding import AUTO, AXES, bytes_per_device, mesh_shape
 from jaxplan.pipeline import models
 from jaxplan.pipeline.config import TINY, RecipeConfig
 from jaxplan.train import memory
@@ -74,7 +74,7 @@ def make_plan(config: RecipeConfig, decoder: DecoderConfig, machine: Machine) ->
     platform, packing = machine.accelerator.platform, config.train.packing
     sizes, footprint = config.mesh.model_dump(include=set(AXES)), config.footprint()
     spec = ModelSpec(
-        dataclasses.replace(decoder, adapter=adapter_to_train(decoder, config.lora.wanted)),
+        config_to_train(decoder, config.lora.wanted),
         _compute(config),
         _mesh(mesh_shape(machine.devices, **sizes)),
     )
@@ -125,34 +125,42 @@ def changes_that_fit(
 
 def fits_one_host(config: RecipeConfig, decoder: DecoderConfig, machine: Machine) -> bool:
     """Whether a host of a larger slice or cluster has room for its own copy of the model."""
-    replica = _replica(decoder, _compute(config), machine.accelerator.per_host)
+    replica = _replica(
+        config_to_train(decoder, config.lora.wanted), _compute(config), machine.accelerator.per_host
+    )
     return bytes_per_device(replica.shapes(frozen=True)) < machine.usable_memory
 
 
 def _candidates(
     config: RecipeConfig, decoder: DecoderConfig, machine: Machine
 ) -> Iterator[Changes]:
-    """All but LoRA leave the results as they are."""
+    """All but LoRA and its bits leave the results as they are."""
     train, count = config.train, machine.devices
-    ranks = [config.lora.rank, *[_SUGGESTED_RANK] * (not config.lora.rank and not decoder.adapter)]
+    adapters = [(config.lora.rank, config.lora.bits)]
+    if not decoder.adapter:
+        fewer = (bits for bits in (None, 8, 4) if (bits or 32) <= (config.lora.bits or 32))
+        adapters += [(config.lora.rank or _SUGGESTED_RANK, bits) for bits in fewer]
     shorter = [n for n in (2 * _SHORTEST_ROW, _SHORTEST_ROW) if n < train.row_tokens]
     rows = [
         (train.row_tokens, train.rows_per_device),
         *((n, 1) for n in (train.row_tokens, *shorter)),
     ]
     widest = machine.per_host if machine.accelerator.platform == "gpu" else count
-    tensors = [n for n in range(1, widest + 1) if math.gcd(count, decoder.kv_heads) % n == 0]
+    heads = math.gcd(count, *(kind.mixer.shares for kind in decoder.kinds))
+    tensors = [n for n in range(1, widest + 1) if heads % n == 0]
     # The fewest that leave no more rows than a batch has examples, as further rows would be empty.
     tensors.sort(key=lambda n: max(count // n - train.batch_size, 0))
-    meshes = [tuple(getattr(config.mesh, axis) for axis in AXES), *((1, -1, n) for n in tensors)]
-    for rank, (tokens, per_device), sizes, remat in itertools.product(
-        ranks, *map(dict.fromkeys, (rows, meshes, (config.model.remat, "full")))
+    meshes = [tuple(getattr(config.mesh, axis) for axis in AXES)]
+    meshes += [(1, -1, math.gcd(widest // n, decoder.experts or 1, 8), n) for n in tensors]
+    for (rank, bits), (tokens, per_device), sizes, remat in itertools.product(
+        *map(dict.fromkeys, (adapters, rows, meshes, (config.model.remat, "full")))
     ):
         yield {f"mesh.{axis}": size for axis, size in zip(AXES, sizes, strict=True)} | {
             "model.remat": remat,
             "train.row_tokens": tokens,
             "train.rows_per_device": per_device,
             "lora.rank": rank,
+            "lora.bits": bits,
         }
 
 
@@ -162,8 +170,8 @@ def _compute(config: RecipeConfig) -> Compute:
 
 
 def _replica(decoder: DecoderConfig, compute: Compute, local_devices: int) -> ModelSpec:
-    return ModelSpec(decoder, compute, _mesh((1, 1, generation_devices(decoder, local_devices))))
+    return ModelSpec(decoder, compute, _mesh(generation_mesh(decoder, local_devices)))
 
 
 def _mesh(shape: tuple[int, ...]) -> Any:
-    return AbstractMesh(shape, AXES, (AxisType.Auto,) * len(AXES))
+    return AbstractMesh(shape, AXES, AUTO)

@@ -29,7 +29,7 @@ _NOTE = b"A rehearsal left this. Nothing here is a result, and the next rehearsa
 _KEPT = ("data", "episodes", "knowledge", "replies")
 _STAGE_LIMITS = {"steps": 2, "batch_size": 2}
 _LARGEST_ON_A_CPU = 3e8
-_MESH_FOR_ANY_DEVICES = {"mesh.data": 1, "mesh.fsdp": -1, "mesh.tensor": 1}
+_MESH_FOR_ANY_DEVICES = {"mesh.data": 1, "mesh.fsdp": -1, "mesh.expert": 1, "mesh.tensor": 1}
 
 
 def rehearse(

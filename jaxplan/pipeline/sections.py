@@ -27,6 +27,8 @@ class ModelConfig(Section):
     """What the backward pass computes again: `matmuls` adds attention, `full` each whole layer."""
     attention: MayChange[Literal["auto", "blockwise"]] = "auto"
     """`auto` takes the platform's fused kernel, and `blockwise` the one in plain JAX."""
+    balancing: NonNegativeFloat | None = None
+    """The weight of a loss that spreads tokens evenly over experts, if not the model's own."""
 
 
 class LoraConfig(Section):
@@ -35,7 +37,9 @@ class LoraConfig(Section):
     alpha: PositiveFloat | None = None
     """The adapter's update is scaled by `alpha / rank`. By default it is twice the rank."""
     targets: tuple[Projection, ...] = PROJECTIONS
-    """The matrices to adapt."""
+    """The matrices to adapt. Those of routed experts stay as they are."""
+    bits: Annotated[int, Field(ge=4, le=8, multiple_of=4)] | None = None
+    """Quantises the base's matrices to 8 or 4 bits, so that a larger model fits."""
 
     @property
     def wanted(self) -> dict[str, Any] | None:
@@ -67,6 +71,8 @@ class MeshConfig(Section):
     """The devices that each hold a copy of the weights. On any axis, -1 takes those left."""
     fsdp: AxisSize = -1
     """The devices among which both the weights and a batch's rows are split."""
+    expert: AxisSize = 1
+    """The devices among which a layer's experts are shared out. For all else it is as `fsdp`."""
     tensor: AxisSize = 1
     """The devices that share out the work within a row."""
     cpu_devices: MayChange[PositiveInt | None] = None

@@ -1,6 +1,5 @@
 """What a step cost: its tokens, how many the forest saved, and how well it used the devices."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from jaxplan.data.examples import Example
 from jaxplan.data.forest import forest_size, grow
-from jaxplan.model.architecture import NO_WINDOW, DecoderConfig
+from jaxplan.model.architecture import DecoderConfig
 from jaxplan.model.hardware import peak_flops
 from jaxplan.model.model import ModelSpec
 
@@ -44,16 +43,16 @@ def work_in(batch: Sequence[Example], config: DecoderConfig) -> Work:
     sequences = [s for example in batch for side in example.sides for s in side]
     forest = grow([s.tokens for s in sequences], distinct_tokens(batch))
     scored = [path[s.weights > 0] for s, path in zip(sequences, forest.paths, strict=True)]
-    windows, layers = np.unique(config.windows or (NO_WINDOW,) * config.layers, return_counts=True)
-    attended = np.minimum(forest.positions + 1, windows[:, None]).sum(1) @ layers
     # A weight costs 2 operations forward and 4 backward, or 2 backward if it is frozen.
-    per_weight = 4 if config.adapter else 6
-    per_token = per_weight * sum(map(math.prod, config.projections.values()))
+    per_weight, head = 4 if config.adapter else 6, config.vocab_size * config.width
+    per_token = per_weight * (config.active_weights - head)
     if adapter := config.adapter:
-        per_token += 6 * adapter.rank * sum(sum(config.projections[t]) for t in adapter.targets)
+        adapted = (matrix for name, matrix in config.matrices() if name in adapter.targets)
+        per_token += 6 * adapter.rank * sum(matrix.inputs + matrix.outputs for matrix in adapted)
+    mixing = [kind.mixer.flops(forest.positions) for kind in config.kinds]
     flops = (
-        per_token * config.layers * len(forest.tokens)
-        + per_weight * config.vocab_size * config.width * len(np.unique(np.concatenate(scored)))
-        + 12 * config.heads * config.head_dim * int(attended)
+        per_token * len(forest.tokens)
+        + per_weight * head * len(np.unique(np.concatenate(scored)))
+        + sum(mixing[kind] for kind in config.order)
     )
     return Work(len(forest.tokens), sum(len(s.tokens) for s in sequences), flops)

@@ -1,6 +1,5 @@
 """The memory that training and generation take on each device, worked out from shapes."""
 
-import math
 from typing import Any
 
 import jax
@@ -10,14 +9,14 @@ import optax
 from jaxplan.data.batch import PackingConfig
 from jaxplan.inference.cache import cache_shapes, most_pages
 from jaxplan.model import lora
+from jaxplan.model.layer import LayerConfig
 from jaxplan.model.logprobs import chunk_tokens
 from jaxplan.model.model import ModelSpec
+from jaxplan.model.parts.base import FLOAT32, Memory
 from jaxplan.model.sharding import bytes_per_device
 from jaxplan.train.step import state_shapes
 
 Parts = dict[str, float]
-
-_FLOAT32 = 4
 
 
 def state_memory(spec: ModelSpec, optimizer: optax.GradientTransformation) -> Parts:
@@ -37,33 +36,46 @@ def micro_batch_memory(spec: ModelSpec, packing: PackingConfig, platform: str) -
     config, tensor = spec.config, spec.mesh.shape["tensor"]
     narrow = np.dtype(spec.compute.dtype).itemsize
     tokens = packing.row_tokens * packing.rows_per_device
-    # Bytes for each token in each layer.
-    matmuls = narrow * sum(outputs for _, outputs in config.projections.values())
-    stream, mlp = _FLOAT32 * config.width, _FLOAT32 * config.mlp_width
-    streams, mlps = 8 if config.post_norms else 5, 4 if config.activation == "silu" else 7
-    everything = matmuls + streams * stream + mlps * mlp
-    needed = matmuls - (0 if config.post_norms else narrow * config.width)
-    attended = config.heads * (narrow * config.head_dim + _FLOAT32)
-    kept = {"full": stream, "matmuls": stream + needed, "none": stream + needed + attended}
+    by_kind = {kind: _layer_memory(spec, kind) for kind in config.kinds}
 
-    def matrix(size: int) -> int:
-        """Gathered in the compute type, and its gradient before that is scattered."""
-        return size * (narrow + (0 if config.adapter else _FLOAT32))
+    def gathered(size: float) -> float:
+        """In the compute type, and its gradient before that is scattered."""
+        return size * (narrow + (0 if config.adapter else FLOAT32))
 
-    layer = matrix(sum(map(math.prod, config.projections.values()))) + tokens * everything / 2
+    def in_layer(kind: LayerConfig) -> float:
+        matrices, shards = kind.matrices(config.width).values(), spec.mesh.shape["expert"]
+        own = sum(matrix.size / (shards if matrix.experts else 1) for matrix in matrices)
+        return gathered(own) + tokens * by_kind[kind].working / 2
+
     chunk = chunk_tokens(platform, packing.row_tokens) * packing.rows_per_device
     vocabulary = config.padded_vocab_size
-    logit = _FLOAT32 + (0 if platform == "tpu" else narrow)  # A TPU never stores its gradient.
-    head = matrix(vocabulary * config.width) + chunk * vocabulary * logit
+    logit = FLOAT32 + (0 if platform == "tpu" else narrow)  # A TPU never stores its gradient.
+    head = gathered(vocabulary * config.width) + chunk * vocabulary * logit
     return {
-        "activations": config.layers * tokens * kept[spec.compute.remat] / tensor,
-        "workspace": max(layer, head) / tensor,
+        "activations": tokens * sum(by_kind[kind].kept for kind in config.each_layer) / tensor,
+        "workspace": max(*map(in_layer, config.kinds), head) / tensor,
     }
 
 
+def _layer_memory(spec: ModelSpec, kind: LayerConfig) -> Memory:
+    width, narrow = spec.config.width, np.dtype(spec.compute.dtype).itemsize
+    parts = [part.memory(width, narrow) for part in (kind.mixer, kind.feed_forward)]
+    matmuls = narrow * sum(
+        matrix.outputs * matrix.active for matrix in kind.matrices(width).values()
+    )
+    # With no norm after it, the last matrix's result is of no use to the backward pass.
+    stream, needed = FLOAT32 * width, matmuls - narrow * width * (kind.norms == "before")
+    kept = {"full": 0, "matmuls": needed, "none": needed + sum(part.kept for part in parts)}
+    streams = 5 if kind.norms == "before" else 8
+    given = 2 * FLOAT32 * spec.config.input_width
+    working = matmuls + streams * stream + sum(part.working for part in parts)
+    return Memory(stream + given + kept[spec.compute.remat], working)
+
+
 def cache_memory(spec: ModelSpec, slots: int) -> float:
-    """The KV cache at full length, and a quarter more while it grows to that."""
-    return 1.25 * bytes_per_device(cache_shapes(spec, most_pages(spec, slots)))
+    """The cache at full length. Its pages take a quarter more while they grow to that."""
+    tokens, states = cache_shapes(spec, most_pages(spec, slots), slots)
+    return 1.25 * bytes_per_device(tokens) + bytes_per_device(states)
 
 
 def reported_memory(compiled: jax.stages.Compiled, platform: str) -> int:

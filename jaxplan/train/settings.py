@@ -119,10 +119,17 @@ def _kernels(params: Params) -> Any:
 
 
 def _tables(params: Params) -> Any:
-    return jax.tree.map_with_path(lambda path, _: path[-1].key in ("embedding", "head"), params)
+    return jax.tree.map_with_path(
+        lambda path, _: path[-1].key.endswith(("embedding", "head")), params
+    )
 
 
 def _muon_axes(params: Params) -> Any:
     """Muon takes each layer's matrices. Embeddings and norms are left to Adam."""
-    matrix = optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=2)
-    return jax.tree.map(lambda is_kernel: matrix if is_kernel else None, _kernels(params))
+
+    def axes(is_kernel: bool, leaf: jax.Array) -> Any:
+        return (
+            optax.contrib.MuonDimensionNumbers(leaf.ndim - 2, leaf.ndim - 1) if is_kernel else None
+        )
+
+    return jax.tree.map(axes, _kernels(params), params)

@@ -14,11 +14,12 @@ from jaxtyping import Array
 
 from jaxplan.core.errors import InputError, require_number
 from jaxplan.data.batch import Batch, MicroBatch, batch_shapes
-from jaxplan.data.scoring import token_logprobs
+from jaxplan.data.scoring import logprobs_from, run_forest
 from jaxplan.model import lora
 from jaxplan.model.decoder import Params
+from jaxplan.model.forests import imbalance
 from jaxplan.model.model import Model, ModelSpec, is_donated, require_model
-from jaxplan.model.sharding import ROWS, placed_shapes, replicated, shardings, without_ambient_mesh
+from jaxplan.model.sharding import ROWS, replicated, without_ambient_mesh
 from jaxplan.train.losses import Loss, LossSums, RpoLoss, rpo_loss, sft_loss
 from jaxplan.train.settings import TrainSettings
 
@@ -42,7 +43,14 @@ def summed_gradient(
     """The loss and its gradient, summed over all micro-batches and not yet divided."""
 
     def summed(params: Params, micro_batch: MicroBatch) -> tuple[Array, LossSums]:
-        sums = loss(token_logprobs(spec, lora.join(params, frozen), micro_batch), micro_batch)
+        whole = lora.join(params, frozen)
+        hidden, _, cache = run_forest(spec, whole, micro_batch)
+        sums = loss(logprobs_from(spec, whole, micro_batch, hidden), micro_batch)
+        if balancing := spec.config.balancing:
+            each = imbalance(cache, micro_batch.ends) * micro_batch.endings
+            term = each.sum() * _divisor_per_sequence(loss, batch)
+            metrics = sums.metrics | {"imbalance": term}
+            sums = LossSums(sums.loss + balancing * term, sums.divisor, metrics)
         return sums.loss, sums
 
     def accumulate(index: Array, totals: tuple[Params, LossSums]) -> tuple[Params, LossSums]:
@@ -52,7 +60,7 @@ def summed_gradient(
         running = jax.tree.map(jax.new_ref, totals[0])
         pull_back.with_refs(running)(1.0)  # type: ignore[attr-defined]
         gradients = jax.tree.map(jax.freeze, running)
-        placed = jax.lax.with_sharding_constraint(gradients, shardings(params, spec.mesh))
+        placed = jax.lax.with_sharding_constraint(gradients, spec.shardings(params))
         return placed, jax.tree.map(jnp.add, totals[1], sums)
 
     first = batch.micro_batch(0)
@@ -63,9 +71,20 @@ def summed_gradient(
             raise InputError(
                 f"A LossSums needs one number as its {name}, not {part.shape}. Sum it."
             )
+    if spec.config.balancing:
+        shapes = shapes._replace(metrics=shapes.metrics | {"imbalance": shapes.loss})
     zeros = jax.tree.map(jnp.zeros_like, (params, shapes))
     gradients, sums = jax.lax.fori_loop(0, batch.used, accumulate, zeros)
     return sums, gradients
+
+
+def _divisor_per_sequence(loss: Loss, batch: Batch) -> Array:
+    """Makes a sum over sequences their mean, once the step has divided by the loss's divisor."""
+    divisors = jax.vmap(lambda own: loss(jnp.zeros_like(own.weights), own).divisor)(
+        batch.micro_batches
+    )
+    used = jnp.arange(len(divisors)) < batch.used
+    return divisors.sum(where=used) / batch.micro_batches.endings.sum()
 
 
 def _forward(spec: ModelSpec, loss: Loss, *arguments: Any) -> tuple[Any, Params]:
@@ -97,7 +116,7 @@ def init_train_state(model: Model, optimizer: optax.GradientTransformation) -> T
     _require_optimizer(optimizer)
     spec = model.spec
     params = lora.split(spec, model.params)[0]
-    placement = shardings(state_shapes(spec, optimizer).optimizer, spec.mesh)
+    placement = spec.shardings(state_shapes(spec, optimizer).optimizer)
     return TrainState(params, jax.jit(optimizer.init, out_shardings=placement)(params))
 
 
@@ -138,7 +157,7 @@ def make_train_step(
 def state_shapes(spec: ModelSpec, optimizer: optax.GradientTransformation) -> TrainState:
     """The shape and sharding of every array in the state, known before any exists."""
     params = lora.split(spec, spec.shapes())[0]
-    return placed_shapes(TrainState(params, jax.eval_shape(optimizer.init, params)), spec.mesh)
+    return spec.placed(TrainState(params, jax.eval_shape(optimizer.init, params)))
 
 
 def compiled_from_shapes(
@@ -183,8 +202,8 @@ def _compiled_step(
         return TrainState(params, moments), means | norms
 
     mesh = spec.mesh
-    state = shardings(state_shapes(spec, optimizer), mesh)
-    frozen, everywhere = shardings(lora.split(spec, spec.shapes())[1], mesh), replicated(mesh)
+    state = spec.shardings(state_shapes(spec, optimizer))
+    frozen, everywhere = spec.shardings(lora.split(spec, spec.shapes())[1]), replicated(mesh)
     batch = Batch._make((NamedSharding(mesh, P(None, ROWS)), everywhere, everywhere))
     return jax.jit(
         step,

@@ -4,28 +4,25 @@ import asyncio
 import json
 
 import jax
-import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxplan.cli.main import main
-from jaxplan.core.chat import ChatFormat, ScoredTokens
+from jaxplan.core.chat import ChatFormat
 from jaxplan.core.protocols import Sampling
 from jaxplan.core.records import Conversation, Message
 from jaxplan.core.turns import SITUATION_TOKENS
-from jaxplan.data.batch import PackingConfig
-from jaxplan.data.examples import Example
-from jaxplan.data.scoring import score_examples
 from jaxplan.inference.engine import Engine
 from jaxplan.model.huggingface.export import write_model
 from jaxplan.model.vocabulary import with_situation_tokens
 from tests.families import (
     FAMILIES,
+    OLDER,
+    assert_same_logprobs,
     family_tokenizer,
     load_in_torch,
-    torch_logprobs,
     torch_turn_logprobs,
     write_family,
 )
@@ -42,26 +39,6 @@ def family(request, tmp_path_factory):
     return request.param, write_family(request.param, folder, dtype, max_shard_size="40KB")
 
 
-def assert_same_logprobs(ours, theirs):
-    """Token by token, on two branches that are each longer than the sliding window."""
-    rng, size = np.random.default_rng(0), ours.spec.config.vocab_size
-    trunk = rng.integers(0, size, 100)
-    examples, expected = [], []
-    for branch in (np.concatenate([trunk, rng.integers(size - 20, size, 60)]) for _ in range(2)):
-        logprobs = torch_logprobs(theirs, branch).detach().numpy()
-        for position in range(1, len(branch), 5):
-            weights = np.eye(len(branch), dtype=np.float32)[position]
-            examples.append(Example(((ScoredTokens(branch.astype(np.int32), weights),),)))
-            expected.append(logprobs[position - 1])
-    assert np.std(expected) > 0.5
-    np.testing.assert_allclose(
-        score_examples(ours, examples, PackingConfig(row_tokens=256))[:, 0],
-        expected,
-        atol=1e-4,
-        rtol=0,
-    )
-
-
 def test_log_probabilities_are_those_of_transformers(family):
     name, folder = family
     mesh = {"fsdp": 2, "tensor": 2} if name == "gemma2" and jax.device_count() >= 4 else {}
@@ -74,7 +51,7 @@ def test_an_export_keeps_every_weight_and_adds_the_situation_tokens(family, tmp_
     after, tokenizer = load_in_torch(tmp_path)
     assert len(list(tmp_path.glob("*.safetensors"))) > 1
     for name, weight in before.state_dict().items():
-        kept = len(tokenizer) - 6 if "embed" in name or "lm_head" in name else len(weight)
+        kept = len(tokenizer) - 6 if "embed_tokens" in name or "lm_head" in name else len(weight)
         assert torch.equal(after.state_dict()[name][:kept], weight[:kept])
     assert after.config.tie_word_embeddings == before.config.tie_word_embeddings
     assert model.chat.end_of_turn in after.generation_config.eos_token_id
@@ -111,7 +88,7 @@ def assert_same_greedy_text(ours, theirs, talk, tokens):
     assert reply.text == ours.chat.decode(t for t in ids if t not in ours.chat.stop_ids)
 
 
-@pytest.fixture(scope="module", params=FAMILIES)
+@pytest.fixture(scope="module", params=OLDER)
 def format_(request):
     return ChatFormat(family_tokenizer(request.param))
 

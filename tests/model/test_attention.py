@@ -134,6 +134,23 @@ def test_kernel_never_reads_tiles_that_the_mask_empties(kernel):
 
 
 @pytest.mark.filterwarnings("ignore:The Pallas Triton backend is deprecated")
+@pytest.mark.parametrize("kernel", ["gpu", "tpu"])
+def test_a_kernel_with_sinks_matches_blockwise(kernel):
+    (*arrays, d), mask, _ = problem(1, 128, 2, 1, 8)
+
+    def results(attention):
+        def with_sinks(q, k, v, sinks):
+            return attention(q, k, v, mask, sinks=sinks)
+
+        attended, pull_back = jax.vjp(with_sinks, *arrays, jnp.array([2.0, -1.0]))
+        return attended, *pull_back(d)
+
+    fused = jax.jit(lambda: results(functools.partial(forest_attention(kernel), interpret=True)))()
+    for found, expected in zip(fused, jax.jit(lambda: results(blockwise.attention))(), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:The Pallas Triton backend is deprecated")
 @pytest.mark.parametrize(
     ("kernel", "platform", "device"),
     [("gpu", "cuda", "NVIDIA A100"), ("tpu", "tpu", "TPU v5 lite")],

@@ -106,6 +106,6 @@ def test_a_cpu_computes_in_bfloat16_only_if_it_has_that(monkeypatch, flags, widt
 def test_the_copy_for_generation_holds_the_same_weights_split_by_tensor_alone():
     whole = random_model(mesh=make_mesh(data=2, fsdp=2, tensor=2))
     replica = for_generation(whole)
-    assert dict(replica.spec.mesh.shape) == {"data": 1, "fsdp": 1, "tensor": 2}
+    assert dict(replica.spec.mesh.shape) == {"data": 1, "fsdp": 1, "expert": 1, "tensor": 2}
     assert len(replica.params["embedding"].devices()) == 2
     np.testing.assert_array_equal(replica.params["embedding"], whole.params["embedding"])

@@ -58,7 +58,8 @@ def test_the_real_step_compiles_from_shapes_into_the_memory_that_was_planned(
 def test_the_built_in_shapes_have_the_published_numbers_of_parameters():
     sizes = [sum(x.size for x in jax.tree.leaves(param_shapes(c))) for c in SHAPES.values()]
     assert sizes[:3] == [8_030_261_248, 70_553_706_496, 2_614_341_888]
-    assert sizes[3:] == [8_030_261_248, 7_241_732_096, 8_537_680_896]
+    assert sizes[3:6] == [8_030_261_248, 7_241_732_096, 8_537_680_896]
+    assert sizes[6:] == [4_205_751_296, 30_532_122_624]
 
 
 def plan(capsys, recipe, devices, *more):
@@ -115,7 +116,8 @@ def test_a_plan_needs_only_a_models_config(tmp_path, capsys):
         ("v4-7", 2, "whole number of chips"),
         ("v6e-256", 0, "these hosts are too small"),
         ("v5p-8", 2, "LoRA would fit"),
-        ("h200", 2, "Use more devices"),
+        ("h200", 2, "--config.lora.bits=8"),
+        ("a100-40gb", 2, "Use more devices"),
     ],
 )
 def test_devices_that_will_not_do(capsys, devices, status, message):

@@ -3,7 +3,8 @@ import pytest
 
 from jaxplan.core.chat import ScoredTokens
 from jaxplan.data.examples import Example
-from jaxplan.model.architecture import NO_WINDOW, Adapter, DecoderConfig
+from jaxplan.model.architecture import Adapter, dense_config
+from jaxplan.model.parts.attention import NO_WINDOW
 from jaxplan.train.cost import work_in
 
 SHAPE = {"vocab_size": 10, "width": 4, "layers": 2, "heads": 2, "kv_heads": 1, "head_dim": 2}
@@ -25,7 +26,7 @@ def scored(tokens, last):
 )
 def test_the_work_in_a_pair_counted_by_hand(model, options, per_weight, attended, adapter):
     pair = Example((scored([1, 2, 3, 4], 2), scored([1, 2, 3, 5, 6], 3)))
-    work = work_in([pair], DecoderConfig(**SHAPE, **options))
+    work = work_in([pair], dense_config(**SHAPE, **options))
     layer = 4 * 4 * 2 + 4 * 2 * 2 + 4 * 8 * 3
     # 6 distinct tokens, of which 4 are scored.
     flops = (per_weight * layer + adapter) * 2 * 6 + per_weight * 40 * 4 + 12 * 4 * attended

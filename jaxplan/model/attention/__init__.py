@@ -1,6 +1,7 @@
 """Attention over forests: blockwise JAX, which is the reference, and a fused kernel by platform.
 
-Each module's `attention(queries, keys, values, mask, *, cap)` computes the same function.
+Each module's `attention(queries, keys, values, mask, *, cap, sinks)` computes the same function.
+A head's sink is one more score for each of its queries, whose value is 0.
 """
 
 import importlib

@@ -40,6 +40,14 @@ class RunningSoftmax(NamedTuple):
         mass = self.mass * decay + weights.sum(-1, keepdims=True)
         return type(self)(peak, mass, self.total * decay + added)
 
+    def with_sinks(self, sinks: Array | None) -> Self:
+        """Adds one more score for each query, whose value is 0."""
+        if sinks is None:
+            return self
+        peak = jnp.maximum(self.peak, sinks)
+        decay = jnp.exp(self.peak - peak)
+        return type(self)(peak, self.mass * decay + jnp.exp(sinks - peak), self.total * decay)
+
     def result(self) -> Array:
         return self.total / self.mass
 
@@ -51,6 +59,7 @@ def attention(
     mask: ForestMask,
     *,
     cap: float = 0.0,
+    sinks: Float[Array, " heads"] | None = None,
 ) -> Float[Array, "rows tokens heads head_dim"]:
     """Attends within forests. Queries come scaled, and `cap` makes a score cap * tanh(s / cap)."""
     rows, tokens, heads, head_dim = queries.shape
@@ -64,7 +73,8 @@ def attention(
 
     mask = mask._replace(ends=mask.ends + tokens * jnp.arange(rows)[:, None])
     mask = ForestMask._make(part.reshape(blocks, block) for part in mask)
-    attended = _attention(cap, blocked(queries), blocked(keys), blocked(values), mask)
+    sinks = None if sinks is None else jnp.repeat(sinks, block).reshape(kv_heads, -1, 1)
+    attended = _attention(cap, blocked(queries), blocked(keys), blocked(values), mask, sinks)
     attended = attended.reshape(blocks, kv_heads, heads // kv_heads, block, head_dim)
     return attended.transpose(0, 3, 1, 2, 4).reshape(queries.shape)
 
@@ -90,7 +100,9 @@ def _schedule(mask: ForestMask) -> tuple[Array, ...]:
     return jnp.arange(len(needed)), *schedule(needed)
 
 
-def _forward(cap: float, q: Array, k: Array, v: Array, mask: ForestMask) -> tuple[Array, tuple]:
+def _forward(
+    cap: float, q: Array, k: Array, v: Array, mask: ForestMask, sinks: Array | None
+) -> tuple[Array, tuple]:
     def attend_block(block: tuple[Array, ...]) -> tuple[Array, Array]:
         queries, index, key_blocks, count = block
 
@@ -99,15 +111,16 @@ def _forward(cap: float, q: Array, k: Array, v: Array, mask: ForestMask) -> tupl
             return softmax.add(queries, k[j], v[j], _visible(mask, index, j, queries), cap)
 
         softmax = jax.lax.fori_loop(0, count, add_keys, RunningSoftmax.empty(queries))
+        softmax = softmax.with_sinks(sinks)
         return softmax.result(), softmax.peak + jnp.log(softmax.mass)
 
     attended, log_mass = jax.lax.map(attend_block, (q, *_schedule(mask)))
     attended, log_mass = map(keep_attended, (attended.astype(q.dtype), log_mass))
-    return attended, (q, k, v, mask, attended, log_mass)
+    return attended, (q, k, v, mask, sinks, attended, log_mass)
 
 
-def _backward(cap: float, saved: tuple, d_attended: Array) -> tuple[Array, Array, Array, None]:
-    q, k, v, mask, attended, log_masses = saved
+def _backward(cap: float, saved: tuple, d_attended: Array) -> tuple[Array | None, ...]:
+    q, k, v, mask, sinks, attended, log_masses = saved
     baselines = (attended.astype(jnp.float32) * d_attended).sum(-1, keepdims=True)
 
     def block_gradients(d_kv: tuple[Array, ...], block: tuple[Array, ...]) -> tuple[tuple, Array]:
@@ -133,12 +146,15 @@ def _backward(cap: float, saved: tuple, d_attended: Array) -> tuple[Array, Array
     zeros = jnp.zeros_like(k.mT, jnp.float32)
     blocks = (q, d_attended.astype(q.dtype), log_masses, baselines, *_schedule(mask))
     (dk, dv), dq = jax.lax.scan(block_gradients, (zeros, zeros), blocks)
-    return dq.astype(q.dtype), dk.mT.astype(k.dtype), dv.mT.astype(v.dtype), None
+    d_sinks = None if sinks is None else -(jnp.exp(sinks - log_masses) * baselines).sum(0)
+    return dq.astype(q.dtype), dk.mT.astype(k.dtype), dv.mT.astype(v.dtype), None, d_sinks
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _attention(cap: float, q: Array, k: Array, v: Array, mask: ForestMask) -> Array:
-    return _forward(cap, q, k, v, mask)[0]
+def _attention(
+    cap: float, q: Array, k: Array, v: Array, mask: ForestMask, sinks: Array | None
+) -> Array:
+    return _forward(cap, q, k, v, mask, sinks)[0]
 
 
 _attention.defvjp(_forward, _backward)

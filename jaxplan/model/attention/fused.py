@@ -189,14 +189,20 @@ def _matmul(a: Array, b: Array, contract: int = 0) -> Array:
     return jax.lax.dot_general(a.astype(b.dtype), b, dimensions, precision, jnp.float32)
 
 
-def _forward(sweep: Sweep, q: Array, k: Array, v: Array, mask: ForestMask) -> tuple[Array, tuple]:
+def _forward(
+    sweep: Sweep, q: Array, k: Array, v: Array, mask: ForestMask, sinks: Array | None
+) -> tuple[Array, tuple]:
     queries, keys = Queries(q, mask.positions), Keys(k, v, mask.ends, mask.expiry)
-    attended, log_mass = map(keep_attended, sweep(Attended, queries, keys))
-    return attended, (queries._replace(log_mass=log_mass), keys, attended)
+    attended, log_mass = sweep(Attended, queries, keys)
+    if sinks is not None:  # A sink only adds to the softmax's denominator.
+        without, log_mass = log_mass, jnp.logaddexp2(log_mass, sinks[:, None] * _LOG2_E)
+        attended = (attended * jnp.exp2(without - log_mass).mT[..., None]).astype(q.dtype)
+    attended, log_mass = map(keep_attended, (attended, log_mass))
+    return attended, (queries._replace(log_mass=log_mass), keys, sinks, attended)
 
 
-def _backward(sweep: Sweep, saved: tuple, d_attended: Array) -> tuple[Array, Array, Array, None]:
-    queries, keys, attended = saved
+def _backward(sweep: Sweep, saved: tuple, d_attended: Array) -> tuple[Array | None, ...]:
+    queries, keys, sinks, attended = saved
     baseline = (attended.astype(jnp.float32) * d_attended).sum(-1).mT
     queries = queries._replace(d_attended=d_attended, baseline=baseline)
     rows, tokens, kv_heads, head_dim = keys.vectors.shape
@@ -204,12 +210,17 @@ def _backward(sweep: Sweep, saved: tuple, d_attended: Array) -> tuple[Array, Arr
     # A group is summed afterwards, or a shared trunk's few blocks would hold up all the others.
     shares = sweep(KeyGradients, queries, keys)
     dk, dv = (x.reshape(rows, tokens, kv_heads, -1, head_dim).sum(3) for x in shares)
-    return dq, dk, dv, None
+    if sinks is None:
+        return dq, dk, dv, None, None
+    weights = jnp.exp2(sinks[:, None] * _LOG2_E - queries.log_mass)
+    return dq, dk, dv, None, -(weights * baseline).sum((0, 2))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def attention(sweep: Sweep, queries: Array, keys: Array, values: Array, mask: ForestMask) -> Array:
-    return _forward(sweep, queries, keys, values, mask)[0]
+def attention(
+    sweep: Sweep, queries: Array, keys: Array, values: Array, mask: ForestMask, sinks: Array | None
+) -> Array:
+    return _forward(sweep, queries, keys, values, mask, sinks)[0]
 
 
 attention.defvjp(_forward, _backward)

@@ -35,6 +35,7 @@ def attention(
     mask: ForestMask,
     *,
     cap: float = 0.0,
+    sinks: Float[Array, " heads"] | None = None,
     interpret: bool = False,
 ) -> Float[Array, "rows tokens heads head_dim"]:
     """Attends within forests. Queries come scaled, and `cap` makes a score cap * tanh(s / cap)."""
@@ -43,7 +44,7 @@ def attention(
     padding = [(0, 0)] * 3 + [(0, max(pl.next_power_of_2(head_dim), _NARROWEST_HEAD) - head_dim)]
     queries, keys, values = (jnp.pad(x, padding) for x in (queries, keys, values))
     sweep = functools.partial(_sweep, cap=cap, interpret=interpret)
-    return fused.attention(sweep, queries, keys, values, mask)[..., :head_dim]
+    return fused.attention(sweep, queries, keys, values, mask, sinks)[..., :head_dim]
 
 
 def _tiling(kind: type[Sum], queries: Array) -> Tiling:
@@ -51,6 +52,8 @@ def _tiling(kind: type[Sum], queries: Array) -> Tiling:
     if queries.dtype == jnp.float32:
         # Full precision bypasses the tensor cores, and its unrolled products compile slowly.
         return Tiling(32, 16, 8, 1)
+    if queries.shape[-1] > 256:
+        return Tiling(32, 16, 8, 2)
     if queries.shape[-1] > 128:
         # Two wide sums need the registers of twice as many warps.
         return Tiling(64, 32, 8 if kind is fused.KeyGradients else 4, 2)

@@ -37,6 +37,7 @@ def attention(
     mask: ForestMask,
     *,
     cap: float = 0.0,
+    sinks: Float[Array, " heads"] | None = None,
     interpret: bool = False,
 ) -> Float[Array, "rows tokens heads head_dim"]:
     """Attends within forests. Queries come scaled, and `cap` makes a score cap * tanh(s / cap)."""
@@ -49,7 +50,8 @@ def attention(
         return jnp.pad(x, [(0, 0), (0, blocks * block - tokens)] + [(0, 0)] * (x.ndim - 2))
 
     sweep = functools.partial(_sweep, block=block, cap=cap, interpret=interpret)
-    return fused.attention(sweep, *jax.tree.map(padded, (queries, keys, values, mask)))[:, :tokens]
+    arrays = jax.tree.map(padded, (queries, keys, values, mask))
+    return fused.attention(sweep, *arrays, sinks)[:, :tokens]
 
 
 def _steps(kind: type[Sum], queries: Queries, keys: Keys, block: int) -> tuple[Steps, Array]:

@@ -1,8 +1,9 @@
 """Writes a model as a folder that `transformers` loads, or its adapter as one for PEFT."""
 
+import functools
 import json
-import math
 import pathlib
+import re
 from collections.abc import Iterator
 
 import jax
@@ -16,10 +17,19 @@ from jaxplan.core.progress import Progress
 from jaxplan.core.turns import MARKERS
 from jaxplan.model import lora
 from jaxplan.model.architecture import Adapter
-from jaxplan.model.decoder import Params
-from jaxplan.model.huggingface import names, pretrained
-from jaxplan.model.huggingface.config import Json, exported_config
+from jaxplan.model.huggingface import pretrained
+from jaxplan.model.huggingface.adapters import (
+    ADAPTER_WEIGHTS_FILE,
+    PEFT_PREFIX,
+    ROWS,
+    matrix_modules,
+)
+from jaxplan.model.huggingface.config import exported_config, family_of, is_wrapped
+from jaxplan.model.huggingface.fields import Json
+from jaxplan.model.huggingface.hub import ADAPTER_FILE, CONFIG_FILE
+from jaxplan.model.huggingface.layout import TABLES, by_name, pieces
 from jaxplan.model.model import Model
+from jaxplan.model.quantising import dequantised
 from jaxplan.model.sharding import replicated
 from jaxplan.model.tokenizer_files import BACKEND_FILE, SETTINGS_FILE
 
@@ -30,7 +40,6 @@ def write_model(
     model: Model, folder: pathlib.Path, dtype: str, shard_bytes: int = _SHARD_BYTES
 ) -> None:
     """Writes the model with any adapter merged, holding one file's tensors at a time."""
-    model = lora.merged(model)
     places: dict[str, str] = {}
     shard: dict[str, np.ndarray] = {}
     total = 0
@@ -43,7 +52,7 @@ def write_model(
     def next_name() -> str:
         return f"model-{len(set(places.values())) + 1:05}.safetensors"
 
-    for name, tensor in _tensors(model, model.params, dtype):
+    for name, tensor in _tensors(model, dtype):
         if shard and sum(t.nbytes for t in shard.values()) + tensor.nbytes > shard_bytes:
             flush(next_name())
         shard[name], total = tensor, total + tensor.nbytes
@@ -54,48 +63,98 @@ def write_model(
     config = exported_config(model.spec.config, model.origin, dtype)
     stops = model.chat.stop_ids
     config["eos_token_id"] = stops if len(stops) > 1 else stops[0]
-    _write_json(folder / pretrained.CONFIG_FILE, config)
+    _write_json(folder / CONFIG_FILE, config)
     _write_tokenizer(model, folder)
 
 
 def write_adapter(model: Model, adapter: Adapter, folder: pathlib.Path, dtype: str) -> None:
-    own = lora.split(model.spec, model.params)[0]
-    tensors = {f"base_model.model.{name}": t for name, t in _tensors(model, own, dtype)}
-    _write_tensors(tensors, folder / "adapter_model.safetensors")
-    location = model.base.location if model.base else ""
+    """Matrices that `transformers` joins become one adapter, whose rank is the sum of theirs."""
+    config, own = model.spec.config, lora.split(model.spec, model.params)[0]
+    arrays = flatten_dict(
+        jax.device_get(jax.jit(lambda x: x, out_shardings=replicated(model.mesh))(own))
+    )
+    tensors, ranks = {}, {}
+    for module, joined in matrix_modules(config, model.origin).items():
+        if not (adapted := [piece for piece in joined if piece.path[-2] in adapter.targets]):
+            continue
+        b = np.zeros((joined[0].shape[0], len(adapted), adapter.rank), np.float32)
+        for n, piece in enumerate(adapted):
+            b[piece.span, n] = arrays[*piece.path[:-1], "lora_b"][piece.at].T
+        a = np.concatenate([arrays[*piece.path[:-1], "lora_a"][piece.at].T for piece in adapted])
+        tensors |= {f"{module}.lora_A.weight": a, f"{module}.lora_B.weight": b.reshape(len(b), -1)}
+        ranks[re.sub(r"^model\.(layers\.\d+\.)?", "", module)] = len(a)
+    for table in config.tables if adapter.tokens else ():
+        tensors[f"{TABLES[table]}.{ROWS}"] = arrays[f"{table}_rows",]
+    wrapper = family_of(model.origin).wrapper if is_wrapped(model.origin) else None
+    inner = wrapper.loaded_as if wrapper else "model"
+    named = {PEFT_PREFIX + re.sub("^model", inner, name): t for name, t in tensors.items()}
+    _write_tensors(
+        {name: np.ascontiguousarray(t, jnp.dtype(dtype)) for name, t in named.items()},
+        folder / ADAPTER_WEIGHTS_FILE,
+    )
+    _write_json(folder / ADAPTER_FILE, _adapter_config(model, adapter, ranks, inner))
+    _write_tokenizer(model, folder)
+
+
+def _adapter_config(model: Model, adapter: Adapter, ranks: dict[str, int], inner: str) -> Json:
+    """`ranks` are by a module's name within its layer, and `inner` holds the layers."""
+    location, config = model.base.location if model.base else "", model.spec.config
     base, _, revision = (location, "", "") if location.startswith("/") else location.partition("@")
-    tables = [names.TABLES[table].rpartition(".")[2] for table in model.spec.config.tables]
-    config = {
+    tables = [TABLES[table].rpartition(".")[2] for table in config.tables if adapter.tokens]
+    wider = {name: rank for name, rank in ranks.items() if rank != adapter.rank}
+    targets: str | list[str] = [name.rpartition(".")[2] for name in ranks]
+    if config.experts or inner != "model":  # Short names would also match experts, or a tower.
+        targets = rf"{inner}\.(layers\.\d+\.)?({'|'.join(ranks)})"
+    return {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
         "base_model_name_or_path": base,
         "revision": revision or None,
         "r": adapter.rank,
         "lora_alpha": adapter.alpha,
-        "target_modules": [names.MODULES[name].rpartition(".")[2] for name in adapter.targets],
-        "trainable_token_indices": dict.fromkeys(tables, adapter.tokens)
-        if adapter.tokens
-        else None,
+        "target_modules": targets,
+        "rank_pattern": wider,
+        "alpha_pattern": {name: rank * adapter.scale for name, rank in wider.items()},
+        "trainable_token_indices": dict.fromkeys(tables, adapter.tokens) or None,
     }
-    _write_json(folder / "adapter_config.json", config)
-    _write_tokenizer(model, folder)
 
 
-def _tensors(model: Model, params: Params, dtype: str) -> Iterator[tuple[str, np.ndarray]]:
-    """Each tensor under its name in `transformers`, gathered from the devices one at a time."""
-    config, everywhere = model.spec.config, replicated(model.spec.mesh)
-    layer_of = jax.jit(lambda stack, n: stack[n].T.astype(dtype), out_shardings=everywhere)
-    whole = jax.jit(
-        lambda x, rows: jnp.asarray(x[:rows], dtype), static_argnums=1, out_shardings=everywhere
+def _tensors(model: Model, dtype: str) -> Iterator[tuple[str, np.ndarray]]:
+    """Each tensor of `transformers`, merged and gathered from the devices a piece at a time."""
+    config, params = model.spec.config, flatten_dict(model.params)
+    gather = jax.jit(
+        functools.partial(_merged, config.adapter, dtype), out_shardings=replicated(model.mesh)
     )
-    leaves = flatten_dict(params)
-    progress = Progress("exporting", sum(math.prod(leaf.shape) for leaf in leaves.values()))
-    for path, leaf in leaves.items():
-        rows = config.vocab_size if path[0] in config.tables else len(leaf)
-        for layer, name in enumerate(names.tensor_names(config, path)):
-            tensor = layer_of(leaf, layer) if path[0] == "layers" else whole(leaf, rows)
-            yield name, np.ascontiguousarray(tensor)
-        progress.advance(leaf.size)
+    tensors = by_name(pieces(config, family_of(model.origin)))
+    progress = Progress("exporting", len(tensors))
+    for name, own in tensors.items():
+        tensor = np.zeros(own[0].shape, jnp.dtype(dtype))
+        for piece in own:
+            *module, leaf = piece.path
+            beside = {
+                key: (*module, key) for key in ("scales", "lora_a", "lora_b") if leaf == "kernel"
+            }
+            paths = beside | {"rows": (f"{leaf}_rows",), "values": piece.path}
+            values = np.asarray(
+                gather({k: params[p] for k, p in paths.items() if p in params}, piece.at)
+            )
+            values = values.swapaxes(-1, -2) if piece.transposed else values
+            tensor[piece.index()] = values[: len(tensor)]
+        yield name, tensor
+        progress.advance()
+
+
+def _merged(
+    adapter: Adapter | None, dtype: str, arrays: dict[str, jax.Array], at: tuple[int, ...]
+) -> jax.Array:
+    """A parameter's values, with an adapter's change to them. The sum is taken in float32."""
+    own = {name: array[at] for name, array in arrays.items()}
+    values = dequantised(own["values"], own["scales"]) if "scales" in own else own["values"]
+    if adapter and "lora_a" in own:
+        values += adapter.scale * jnp.matmul(own["lora_a"], own["lora_b"], precision="highest")
+    if adapter and "rows" in own:
+        values = values.astype(jnp.float32).at[jnp.array(adapter.tokens)].set(own["rows"])
+    return values.astype(dtype)
 
 
 def _write_tokenizer(model: Model, folder: pathlib.Path) -> None:

@@ -1,13 +1,39 @@
-"""Fetches a model's files from the Hugging Face Hub, into the cache that `transformers` uses."""
+"""A model's files, in a local folder or fetched from the Hub into the cache of `transformers`."""
 
 import contextlib
 import pathlib
 import re
+from typing import Any
 
 from jaxplan.core import files
 from jaxplan.core.errors import InputError
 
+CONFIG_FILE, ADAPTER_FILE = "config.json", "adapter_config.json"
 _MODEL_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(.+))?")
+
+
+class Folder:
+    """A Hub model's files are fetched when first needed, all from the commit in `location`."""
+
+    def __init__(self, given: str) -> None:
+        self.given, self.path = given, pathlib.Path(given).expanduser().resolve()
+        self._on_hub, self.location = not self.path.exists() and is_model_id(given), str(self.path)
+        self._asked: set[str] = set()
+        if self._on_hub:
+            self.path = fetch(given, [CONFIG_FILE, ADAPTER_FILE])
+            self.location = f"{given.partition('@')[0]}@{self.path.name}"
+
+    def fetch(self, names: list[str]) -> None:
+        if self._on_hub and not all(name in self._asked or self.has(name) for name in names):
+            # The Hub warns of a list that matches nothing.
+            fetch(self.location, [*names, CONFIG_FILE, ADAPTER_FILE])
+            self._asked.update(names)
+
+    def has(self, name: str) -> bool:
+        return (self.path / name).exists()
+
+    def json(self, name: str) -> dict[str, Any]:
+        return files.read_foreign_json(self.path / name)
 
 
 def is_model_id(location: str) -> bool:

@@ -3,18 +3,16 @@
 import functools
 import hashlib
 import json
-import pathlib
-from typing import Any
 
 from etils import epath
 
-from jaxplan.core import files
 from jaxplan.core.chat import ChatFormat
 from jaxplan.core.errors import InputError
 from jaxplan.model import tokenizer_files
 from jaxplan.model.decoder import Params
-from jaxplan.model.huggingface import hub
-from jaxplan.model.huggingface.config import decoder_config
+from jaxplan.model.huggingface.config import decoder_config, family_of
+from jaxplan.model.huggingface.hub import CONFIG_FILE, Folder
+from jaxplan.model.huggingface.reading import read_params
 from jaxplan.model.huggingface.tensors import Tensors
 from jaxplan.model.model import Reference
 from jaxplan.model.tokenizer_files import (
@@ -24,94 +22,83 @@ from jaxplan.model.tokenizer_files import (
     VOCABULARY_FILES,
 )
 
-CONFIG_FILE, GENERATION_FILE = "config.json", "generation_config.json"
+GENERATION_FILE = "generation_config.json"
 WEIGHTS_FILE, INDEX_FILE = "model.safetensors", "model.safetensors.index.json"
 
 
 class Pretrained:
-    """A Hugging Face model. Its files are fetched when first needed, all from one commit."""
+    """A Hugging Face model. Its tokenizer is in its own folder, unless `words` is another."""
 
-    def __init__(self, location: str) -> None:
-        self._folder = pathlib.Path(location).expanduser().resolve()
-        self._on_hub = not self._folder.exists() and hub.is_model_id(location)
-        self._location = str(self._folder)
-        if self._on_hub:
-            self._folder = hub.fetch(location, [CONFIG_FILE])
-            self._location = f"{location.partition('@')[0]}@{self._folder.name}"
-        elif (self._folder / "adapter_config.json").exists():
+    def __init__(self, folder: Folder, words: Folder | None = None) -> None:
+        self.folder, self._words = folder, words or folder
+        if not folder.has(CONFIG_FILE):
             raise InputError(
-                f"{location} is a PEFT adapter. Merge it into its base, and give that."
-            )
-        if not (self._folder / CONFIG_FILE).exists():
-            raise InputError(
-                f"There is no model at {location}. Give a Hugging Face Hub id, a local folder "
+                f"There is no model at {folder.given}. Give a Hugging Face Hub id, a local folder "
                 "that `transformers` wrote, a workdir, or a folder in its `checkpoints`."
             )
-        self.origin = self._json(CONFIG_FILE)
+        self.origin = folder.json(CONFIG_FILE)
         try:
             self.config = decoder_config(self.origin)
         except InputError as error:
-            raise InputError(f"{location}/{CONFIG_FILE}: {error}") from None
+            raise InputError(f"{folder.given}/{CONFIG_FILE}: {error}") from None
 
     @functools.cached_property
     def reference(self) -> Reference:
-        content = self._tensors.fingerprint() + json.dumps(self.origin, sort_keys=True).encode()
-        return Reference(self._location, hashlib.sha256(content).hexdigest())
+        content = self.tensors.fingerprint() + json.dumps(self.origin, sort_keys=True).encode()
+        return Reference(self.folder.location, hashlib.sha256(content).hexdigest())
 
-    def chat(self) -> ChatFormat:
+    def chat(self, vocab_size: int | None = None) -> ChatFormat:
+        """`vocab_size` is the model's with an adapter that adds tokens."""
         from transformers import AutoTokenizer  # This imports PyTorch where that is installed.
 
-        if not any((self._chat_folder / name).exists() for name in VOCABULARY_FILES):
-            raise InputError(f"{self._location} has no tokenizer.json. Save the tokenizer there.")
+        where, vocab_size = self._words.location, vocab_size or self.config.vocab_size
+        if not has_tokenizer(self._words):
+            raise InputError(f"{where} has no tokenizer.json. Save the tokenizer there.")
         try:
-            tokenizer = AutoTokenizer.from_pretrained(self._folder, trust_remote_code=False)
+            tokenizer = AutoTokenizer.from_pretrained(self._words.path, trust_remote_code=False)
         except Exception as error:  # Its loaders raise many kinds, some of them bare.
-            raise InputError(f"Can't read the tokenizer of {self._location}: {error}") from None
-        if len(tokenizer) > self.config.vocab_size:
+            raise InputError(f"Can't read the tokenizer of {where}: {error}") from None
+        # Gemma 3's smaller models have no row for their last token, which stands for an image.
+        image = getattr(tokenizer, "image_token_id", None) == vocab_size
+        if len(tokenizer) - image > vocab_size:
             raise InputError(
-                f"The tokenizer of {self._location} has {len(tokenizer)} tokens, and "
-                f"vocab_size is {self.config.vocab_size}. Use the model's own tokenizer."
+                f"The tokenizer of {where} has {len(tokenizer)} tokens, and "
+                f"vocab_size is {vocab_size}. Use the model's own tokenizer."
             )
         if isinstance(template := tokenizer.chat_template, str):
             tokenizer.chat_template = template.removeprefix(BYTE_ORDER_MARK)
         return ChatFormat(tokenizer, self._eos_ids())
 
     def chat_fingerprints(self) -> dict[str, str]:
-        return tokenizer_files.fingerprints(epath.Path(self._chat_folder), self._eos_ids())
+        eos_ids = self._eos_ids()
+        return tokenizer_files.fingerprints(epath.Path(self._words.path), eos_ids)
 
     def read(self, shapes: Params) -> Params:
-        return self._tensors.read(self.config, shapes)
+        return read_params(self.tensors, self.config, family_of(self.origin), shapes)
 
     @functools.cached_property
-    def _chat_folder(self) -> pathlib.Path:
-        self._fetch([*TOKENIZER_FILES, *TEMPLATE_FILES, GENERATION_FILE])
-        return self._folder
-
-    def _eos_ids(self) -> list[int]:
-        configs = {
-            f"{self._location}/{name}": self._json(name)
-            for name in (CONFIG_FILE, GENERATION_FILE)
-            if (self._chat_folder / name).exists()
-        }
-        return tokenizer_files.eos_ids(configs, self.config.vocab_size)
-
-    @functools.cached_property
-    def _tensors(self) -> Tensors:
-        self._fetch([INDEX_FILE, CONFIG_FILE])  # The Hub warns of a list that matches nothing.
-        names = [WEIGHTS_FILE]
-        if (self._folder / INDEX_FILE).exists() and not (self._folder / WEIGHTS_FILE).exists():
-            names = sorted(set(self._json(INDEX_FILE).get("weight_map", {}).values())) or names
-        self._fetch(names)
-        if not (self._folder / names[0]).exists() and names == [WEIGHTS_FILE]:
+    def tensors(self) -> Tensors:
+        folder, names = self.folder, [WEIGHTS_FILE]
+        folder.fetch([INDEX_FILE])
+        if folder.has(INDEX_FILE) and not folder.has(WEIGHTS_FILE):
+            names = sorted(set(folder.json(INDEX_FILE).get("weight_map", {}).values())) or names
+        folder.fetch(names)
+        if not folder.has(names[0]) and names == [WEIGHTS_FILE]:
             raise InputError(
-                f"{self._location} has no {WEIGHTS_FILE}. Save the model again with "
+                f"{folder.location} has no {WEIGHTS_FILE}. Save the model again with "
                 "`transformers`, which writes safetensors."
             )
-        return Tensors([self._folder / name for name in names])
+        return Tensors([folder.path / name for name in names])
 
-    def _fetch(self, names: list[str]) -> None:
-        if self._on_hub and not all((self._folder / name).exists() for name in names):
-            hub.fetch(self._location, names)
+    def _eos_ids(self) -> list[int]:
+        configs = {f"{self.folder.location}/{CONFIG_FILE}": self.origin}
+        for folder in dict.fromkeys((self.folder, self._words)):
+            if has_tokenizer(folder) and folder.has(GENERATION_FILE):
+                configs[f"{folder.location}/{GENERATION_FILE}"] = folder.json(GENERATION_FILE)
+        return tokenizer_files.eos_ids(configs, self.config.vocab_size)
 
-    def _json(self, name: str) -> dict[str, Any]:
-        return files.read_foreign_json(self._folder / name)
+
+def has_tokenizer(folder: Folder) -> bool:
+    """Fetches it too."""
+    folder.fetch([*TOKENIZER_FILES, *TEMPLATE_FILES, GENERATION_FILE])
+    return any(map(folder.has, VOCABULARY_FILES))

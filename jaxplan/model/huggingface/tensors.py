@@ -1,121 +1,93 @@
-"""Reads safetensors files a slice at a time, straight to the devices that own each slice."""
+"""A model's safetensors files, under the names and in the types of a plain language model."""
 
-import collections
 import hashlib
 import pathlib
+import re
 from collections.abc import Sequence
 
-import jax
 import numpy as np
 import safetensors
-from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxplan.core.errors import InputError
-from jaxplan.core.progress import Progress
-from jaxplan.model.architecture import DecoderConfig
-from jaxplan.model.decoder import Params
-from jaxplan.model.huggingface.names import tensor_names
 
 _FLOATS = ("F32", "BF16", "F16")
-_TIED_HEAD = "lm_head.weight"
-_ROWS_AT_ONCE = 4096
+# What text doesn't go through: RoPE's stored frequencies, towers, and a head for drafts.
+_UNUSED = re.compile(
+    r".*inv_freq|mtp\..*"
+    r"|(model\.)?(visual|(vision|audio)_tower|multi_modal_projector|embed_(vision|audio))\..*"
+)
+_WRAPPED = re.compile(r"^language_model\.|(?<=^model\.)language_model\.")
+# MXFP4 has a byte for two of these, and an exponent for each block of 16 bytes.
+_BLOCKS, _SCALES, _BLOCK = "_blocks", "_scales", 32
+_FP4 = np.array([sign * x for sign in (1, -1) for x in (0, 0.5, 1, 1.5, 2, 3, 4, 6)], np.float32)
+
+
+def plain_name(stored: str) -> str:
+    return _WRAPPED.sub("", stored)
 
 
 class Tensors:
-    """A model's safetensors files. Each is open only while it is read, to keep memory low."""
+    """Each file is open only while it is read, to keep memory low."""
 
     def __init__(self, paths: Sequence[pathlib.Path]) -> None:
-        self._folder = paths[0].parent
-        self._paths: dict[str, pathlib.Path] = {}
-        self._shapes: dict[str, tuple[int, ...]] = {}
+        self.folder = paths[0].parent
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        self._stored: dict[str, tuple[pathlib.Path, str]] = {}
         for path in paths:
             try:
                 file = safetensors.safe_open(path, "numpy")
             except (safetensors.SafetensorError, OSError) as error:
                 raise InputError(f"Can't read {path}: {error}. Download it again.") from None
-            # Older files hold RoPE's frequencies, which follow from the config.
-            for name in (name for name in file.offset_keys() if not name.endswith("inv_freq")):
-                tensor = file.get_slice(name)
-                if tensor.get_dtype() not in _FLOATS:
+            for stored in (name for name in file.offset_keys() if not _UNUSED.fullmatch(name)):
+                tensor, name = file.get_slice(stored), plain_name(stored)
+                allowed = ("U8",) if name.endswith((_BLOCKS, _SCALES)) else _FLOATS
+                if tensor.get_dtype() not in allowed:
                     raise InputError(
-                        f"{path}: {name} has the type {tensor.get_dtype()}. Use weights in "
+                        f"{path}: {stored} has the type {tensor.get_dtype()}. Use weights in "
                         "float32, bfloat16 or float16."
                     )
-                self._paths[name], self._shapes[name] = path, tuple(tensor.get_shape())
+                self._stored[name], self.shapes[name] = (path, stored), tuple(tensor.get_shape())
+        for name in [name.removesuffix(_BLOCKS) for name in self.shapes if name.endswith(_BLOCKS)]:
+            self._add_mxfp4(name)
+
+    def where(self, name: str) -> str:
+        path, stored = self._stored.get(name) or self._stored[name + _BLOCKS]
+        return f"{path}: {stored}"
 
     def fingerprint(self) -> bytes:
         """A hash of the weights. Training changes every row of a matrix, so one is enough."""
         digest = hashlib.sha256()
-        for name, shape in sorted(self._shapes.items()):
-            digest.update(self._slice(name, (slice(0, 1 if len(shape) > 1 else None),)).tobytes())
+        for name, shape in sorted(self.shapes.items()):
+            first = [slice(0, 1)] * (len(shape) - 1)
+            digest.update(self.read(name, (*first, slice(0, shape[-1]))).tobytes())
         return digest.digest()
 
-    def read(self, config: DecoderConfig, shapes: Params) -> Params:
-        """Reads the parameters. The host holds one device's part of one of them at a time."""
-        targets = flatten_dict(shapes)
-        self._check(config, targets)
-        progress, params = Progress("loading weights", len(targets)), {}
-        for path, target in targets.items():
-            owners = collections.defaultdict(list)
-            for device, index in target.sharding.addressable_devices_indices_map(
-                target.shape
-            ).items():
-                bounds = tuple(s.indices(n)[:2] for s, n in zip(index, target.shape, strict=True))
-                owners[bounds].append(device)
-            shards = []
-            for bounds, devices in owners.items():
-                part = self._part(config, path, [slice(*pair) for pair in bounds], target.dtype)
-                shards += jax.block_until_ready([jax.device_put(part, d) for d in devices])
-            params[path] = jax.make_array_from_single_device_arrays(
-                target.shape, target.sharding, shards
-            )
-            progress.advance()
-        return unflatten_dict(params)
-
-    def _part(
-        self, config: DecoderConfig, path: tuple[str, ...], index: list[slice], dtype: np.dtype
-    ) -> np.ndarray:
-        names, part = tensor_names(config, path), np.zeros([s.stop - s.start for s in index], dtype)
-        if path[0] == "layers":
-            for layer, name in zip(part, names[index[0]], strict=True):
-                layer[...] = self._slice(name, tuple(index[:0:-1])).T
-        elif (stop := min(index[0].stop, self._shapes[names[0]][0])) > index[0].start:
-            # Rows past the end of the vocabulary stay zero.
-            rows = self._slice(names[0], (slice(index[0].start, stop), *index[1:]))
-            part[: len(rows)] = rows
-        return part
+    def read(self, name: str, index: tuple[slice, ...] = ()) -> np.ndarray:
+        whole = tuple(slice(each.start, each.stop) for each in index)
+        part = self._slice(name, whole) if name in self._stored else self._from_mxfp4(name, *whole)
+        return part[tuple(slice(None, None, each.step) for each in index)]
 
     def _slice(self, name: str, index: tuple[slice, ...]) -> np.ndarray:
-        with safetensors.safe_open(self._paths[name], "numpy") as file:
-            return file.get_slice(name)[index]
+        path, stored = self._stored[name]
+        with safetensors.safe_open(path, "numpy") as file:
+            tensor = file.get_slice(stored)
+            sizes = zip(index, tensor.get_shape(), strict=False)
+            return tensor[tuple(slice(*each.indices(n)[:2]) for each, n in sizes) or slice(None)]
 
-    def _check(self, config: DecoderConfig, targets: dict[tuple[str, ...], jax.Array]) -> None:
-        expected: dict[str, tuple[int, ...]] = {}
-        for path, target in targets.items():
-            shape = target.shape[:0:-1] if path[0] == "layers" else target.shape
-            shape = (config.vocab_size, config.width) if path[0] in config.tables else shape
-            expected |= dict.fromkeys(tensor_names(config, path), shape)
-        fix = "Download the model again, or correct its config.json."
-        for name, shape in expected.items():
-            if name not in self._shapes:
-                raise InputError(f"{self._folder} has no tensor {name}. {fix}")
-            if self._shapes[name] != shape:
-                raise InputError(
-                    f"{self._paths[name]}: {name} has the shape {self._shapes[name]}, and "
-                    f"config.json calls for {shape}. {fix}"
-                )
-        for name in sorted(self._shapes.keys() - expected.keys()):
-            if name != _TIED_HEAD:
-                raise InputError(f"{self._paths[name]}: config.json has no place for {name}. {fix}")
-            if not self._equal(name, tensor_names(config, ("embedding",))[0]):
-                raise InputError(
-                    f"{self._paths[name]}: {name} differs from the embedding that config.json ties "
-                    "it to. Set tie_word_embeddings to false."
-                )
+    def _add_mxfp4(self, name: str) -> None:
+        blocks = self.shapes.pop(name + _BLOCKS)
+        if self.shapes.pop(name + _SCALES, None) != blocks[:3] or blocks[3:] != (_BLOCK // 2,):
+            raise InputError(
+                f"{self.where(name)} needs blocks of {_BLOCK // 2} bytes, and a scale for each in "
+                f"{name}{_SCALES}. Download the model again."
+            )
+        self.shapes[name] = (blocks[0], _BLOCK * blocks[2], blocks[1])
 
-    def _equal(self, one: str, other: str) -> bool:
-        rows = self._shapes[one][0]
-        parts = [(slice(n, min(n + _ROWS_AT_ONCE, rows)),) for n in range(0, rows, _ROWS_AT_ONCE)]
-        return self._shapes[one] == self._shapes[other] and all(
-            np.array_equal(self._slice(one, part), self._slice(other, part)) for part in parts
-        )
+    def _from_mxfp4(self, name: str, experts: slice, inputs: slice, outputs: slice) -> np.ndarray:
+        first = inputs.start // _BLOCK
+        index = (experts, outputs, slice(first, -(-inputs.stop // _BLOCK)))
+        blocks, scales = (self._slice(name + part, index) for part in (_BLOCKS, _SCALES))
+        pairs = _FP4[np.stack([np.arange(256) & 15, np.arange(256) >> 4], axis=-1)][blocks]
+        values = np.ldexp(pairs, scales.astype(np.int32)[..., None, None] - 127)
+        rows = values.reshape(*scales.shape[:2], -1).swapaxes(1, 2)
+        return rows[:, inputs.start - first * _BLOCK : inputs.stop - first * _BLOCK]

@@ -10,7 +10,7 @@ from jaxplan.core.config import flatten
 from jaxplan.data.batch import PackingConfig
 from jaxplan.methods.knowself.logs.config import LogsConfig
 from jaxplan.model.hardware import memory_of, peak_flops
-from jaxplan.model.loading import adapter_to_train
+from jaxplan.model.loading import config_to_train
 from jaxplan.model.model import ModelSpec
 from jaxplan.train import memory
 
@@ -58,7 +58,10 @@ def tokens_per_second(spec: ModelSpec) -> float:
     first = spec.mesh.local_devices[0]
     devices = 1 if first.platform == "cpu" else spec.mesh.size  # A CPU's devices share its cores.
     return (
-        _SHARE_OF_PEAK * devices * peak_flops(first, spec.compute.dtype) / (6 * spec.config.weights)
+        _SHARE_OF_PEAK
+        * devices
+        * peak_flops(first, spec.compute.dtype)
+        / (6 * spec.config.active_weights)
     )
 
 
@@ -74,9 +77,9 @@ def _what_fits(config: LogsConfig, spec: ModelSpec, row_tokens: int) -> tuple[in
         PackingConfig(row_tokens=row_tokens),
     )
     for rank in ranks[:1] if spec.config.adapter else ranks:
-        adapter = adapter_to_train(spec.config, config.lora.changed({"rank": rank}).wanted)
+        wanted = config_to_train(spec.config, config.lora.changed({"rank": rank}).wanted)
         for remat in ("none", "full"):
-            own = spec.changed(adapter=adapter)
+            own = dataclasses.replace(spec, config=wanted)
             own = dataclasses.replace(own, compute=dataclasses.replace(own.compute, remat=remat))
             parts = memory.state_memory(own, optimizer) | memory.micro_batch_memory(
                 own, packing, device.platform

@@ -1,0 +1,83 @@
+"""Sends each token through its experts, wherever they are on the mesh. No token is dropped."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+from jax.sharding import PartitionSpec as P
+from jaxtyping import Array, Float, Int
+
+from jaxplan.model.ragged import ragged_matmul
+from jaxplan.model.remat import keep_projected
+from jaxplan.model.sharding import ROWS, row_shards
+
+# A device takes this many times its fair share of the choices in one round.
+ROUND_SHARE = 2
+
+
+class ExpertWeights(NamedTuple):
+    gate: Float[Array, "experts width inner"]
+    up: Float[Array, "experts width inner"]
+    down: Float[Array, "experts inner width"]
+    biases: tuple[Array, Array] | None
+
+
+def through_experts(
+    mesh: Mesh,
+    gated: Callable[[Array, Array], Array],
+    experts: ExpertWeights,
+    x: Float[Array, "*batch width"],
+    chosen: Int[Array, "*batch active"],
+    shares: Float[Array, "*batch active"],
+) -> Float[Array, "*batch width"]:
+    """Sums the results of each token's chosen experts, weighted by their shares."""
+    count, inward = x.size // x.shape[-1], P("expert", None, "tensor")
+
+    def flat(array: Array) -> Array:
+        return jnp.pad(array.reshape(count, -1), ((0, -count % row_shards(mesh)), (0, 0)))
+
+    splits = (inward, inward, P("expert", "tensor"), P("expert", "tensor"))
+    on_devices = jax.shard_map(
+        functools.partial(_on_one_device, gated),
+        mesh=mesh,
+        in_specs=(ExpertWeights._make(splits), P(ROWS), P(ROWS), P(ROWS)),
+        out_specs=P(ROWS, "tensor"),
+        check_vma=False,
+    )
+    tokens = map(flat, (x.astype(experts.gate.dtype), chosen, shares))
+    return on_devices(experts, *tokens)[:count].reshape(x.shape)
+
+
+def _on_one_device(
+    gated: Callable[[Array, Array], Array], experts: ExpertWeights, *own: Array
+) -> Array:
+    """Runs this device's experts, on the tokens of all devices along the expert axis."""
+    x, chosen, shares = (jax.lax.all_gather(array, "expert", tiled=True) for array in own)
+    count, rounds = len(experts.gate), -(-jax.lax.axis_size("expert") // ROUND_SHARE)
+    local = chosen.ravel() - jax.lax.axis_index("expert") * count
+    local = jnp.where((local >= 0) & (local < count), local, count)
+    order = jnp.pad(jnp.argsort(local), (0, -len(local) % rounds)).reshape(rounds, -1)
+    ends, size = (local <= jnp.arange(count)[:, None]).sum(1), order.shape[1]
+
+    def add_round(total: Array, n: Array) -> Array:
+        sizes = jnp.diff((ends - n * size).clip(0, size), prepend=0)
+        tokens = order[n] // chosen.shape[1]
+        rows, dtype = x[tokens], x.dtype.name
+        both = [keep_projected(ragged_matmul(rows, w, sizes), dtype) for w in experts[:2]]
+        if experts.biases:
+            both = [y + bias[local[order[n]]] for y, bias in zip(both, experts.biases, strict=True)]
+        inner = gated(*both) * shares.ravel()[order[n], None]
+        return total.at[tokens].add(ragged_matmul(inner.astype(dtype), experts.down, sizes))
+
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def add_overflow(total: Array, n: Array) -> tuple[Array, None]:
+        return jax.lax.cond(n * size < ends[-1], add_round, lambda same, _: same, total, n), None
+
+    total = add_round(jnp.zeros(x.shape), jnp.int32(0))
+    if rounds > 1:  # These run only where a device's experts are far more popular than others.
+        total, _ = jax.lax.scan(add_overflow, total, jnp.arange(1, rounds))
+    total = jax.lax.psum_scatter(total, "expert", tiled=True)
+    return jax.lax.psum_scatter(total, "tensor", scatter_dimension=1, tiled=True)

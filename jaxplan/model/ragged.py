@@ -1,0 +1,130 @@
+"""Ragged products: sorted rows, of which each group is multiplied by its own matrix.
+
+Only on a TPU does `jax.lax.ragged_dot` skip the other groups' matrices. Elsewhere the groups are
+cut into tiles, which a CPU takes one at a time and a GPU as one batch.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxplan.model.matmul import einsum, summed_over_tokens
+from jaxplan.model.remat import as_bits
+
+_SHORTEST_TILE, _LONGEST_TILE = 8, 512
+_OVER_ROWS = jax.lax.RaggedDotDimensionNumbers((((0,), (0,)), ((), ())), [0], [])
+
+
+class _Tiles(NamedTuple):
+    """Each tile's group and first row, and which of its rows are the group's. `count` are used."""
+
+    group: Int[Array, " tiles"]
+    start: Int[Array, " tiles"]
+    own: Bool[Array, "tiles length 1"]
+    count: Int[Array, ""]
+
+    @property
+    def length(self) -> int:
+        return self.own.shape[1]
+
+    @property
+    def rows(self) -> Int[Array, "tiles length"]:
+        return self.start[:, None] + jnp.arange(self.length)
+
+
+@jax.custom_vjp
+def ragged_matmul(
+    x: Float[Array, "rows m"], matrices: Float[Array, "groups m n"], sizes: Int[Array, " groups"]
+) -> Float[Array, "rows n"]:
+    """Gives float32. Rows after the last group give 0."""
+    return jax.lax.platform_dependent(
+        x, matrices, sizes, cpu=looped_product, tpu=native_product, default=batched_product
+    )
+
+
+def _backward(saved: tuple[Array, Array, Array], d_y: Array) -> tuple[Array, Array, None]:
+    (x, matrices, sizes), d_y = saved, d_y.astype(saved[0].dtype)
+    d_matrices = jax.lax.platform_dependent(
+        x, d_y, sizes, cpu=looped_sums, tpu=native_sums, default=batched_sums
+    )
+    d_x = ragged_matmul(d_y, matrices.mT, sizes)
+    return d_x.astype(x.dtype), d_matrices.astype(matrices.dtype), None
+
+
+ragged_matmul.defvjp(lambda *given: (ragged_matmul.fun(*given), given), _backward)
+
+
+def native_product(x: Array, matrices: Array, sizes: Array) -> Array:
+    y = jax.lax.ragged_dot(x, matrices, sizes, _precision(x), jnp.float32)
+    return jnp.where(jnp.arange(len(x))[:, None] < sizes.sum(), y, 0)
+
+
+def native_sums(x: Array, d_y: Array, sizes: Array) -> Array:
+    return jax.lax.ragged_dot_general(x, d_y, sizes, _OVER_ROWS, _precision(x), jnp.float32)
+
+
+def batched_product(x: Array, matrices: Array, sizes: Array) -> Array:
+    tiles = _tiles(len(x), sizes)
+    y = einsum("trm,tmn->trn", x[tiles.rows], matrices[tiles.group], x.dtype.name)
+    places = jnp.where(tiles.own[..., 0], tiles.rows, len(x))
+    return jnp.zeros((len(x), y.shape[-1])).at[places].set(y.astype(jnp.float32), mode="drop")
+
+
+def batched_sums(x: Array, d_y: Array, sizes: Array) -> Array:
+    tiles = _tiles(len(x), sizes)
+    own = jnp.where(tiles.own, x[tiles.rows], 0)
+    return jax.ops.segment_sum(
+        einsum("trm,trn->tmn", own, d_y[tiles.rows]), tiles.group, len(sizes)
+    )
+
+
+def looped_product(x: Array, matrices: Array, sizes: Array) -> Array:
+    tiles = _tiles(len(x), sizes)
+    rows, bits = _padded_bits(x, tiles), as_bits(matrices)
+
+    def write(n: Array, y: Array) -> Array:
+        own, matrix = _tile(rows, tiles, n, x.dtype), bits[tiles.group[n]].view(x.dtype)
+        # What runs past the group's end is 0, and the next group writes over it.
+        product = einsum("rm,mn->rn", own, matrix)
+        return jax.lax.dynamic_update_slice_in_dim(y, product, tiles.start[n], 0)
+
+    empty = jnp.zeros((len(rows), matrices.shape[-1]))
+    return jax.lax.fori_loop(0, tiles.count, write, empty)[: len(x)]
+
+
+def looped_sums(x: Array, d_y: Array, sizes: Array) -> Array:
+    tiles = _tiles(len(x), sizes)
+    sides = [_padded_bits(side, tiles) for side in (x, d_y)]
+
+    def add(n: Array, sums: Array) -> Array:
+        product = summed_over_tokens(*(_tile(side, tiles, n, x.dtype) for side in sides))
+        added = sums[tiles.group[n]] + product
+        return jax.lax.dynamic_update_index_in_dim(sums, added, tiles.group[n], 0)
+
+    return jax.lax.fori_loop(0, tiles.count, add, jnp.zeros((len(sizes), x.shape[1], d_y.shape[1])))
+
+
+def _tiles(rows: int, sizes: Array) -> _Tiles:
+    """A tile is about half of a typical group, which wastes half a tile on average."""
+    length = min(max(1 << (rows // len(sizes) // 4).bit_length(), _SHORTEST_TILE), _LONGEST_TILE)
+    counts, index = -(-sizes // length), jnp.arange(rows // length + min(len(sizes), rows))
+    last, ends = counts.cumsum(), sizes.cumsum()
+    group = (last[:-1] <= index[:, None]).sum(1)
+    start = (ends - sizes)[group] + (index - (last - counts)[group]) * length
+    own = start[:, None] + jnp.arange(length) < ends[group, None]
+    return _Tiles(group, start, own[..., None], last[-1])
+
+
+def _padded_bits(x: Array, tiles: _Tiles) -> Array:
+    return jnp.pad(as_bits(x), ((0, tiles.length), (0, 0)))
+
+
+def _tile(bits: Array, tiles: _Tiles, n: Array, dtype: jnp.dtype) -> Array:
+    rows = jax.lax.dynamic_slice_in_dim(bits, tiles.start[n], tiles.length)
+    return jnp.where(tiles.own[n], rows, 0).view(dtype)
+
+
+def _precision(x: Array) -> jax.lax.Precision:
+    return jax.lax.Precision("highest" if x.dtype == jnp.float32 else "default")

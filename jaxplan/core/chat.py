@@ -18,14 +18,17 @@ from jaxplan.core.errors import InputError
 from jaxplan.core.escaping import GUARD, any_of, escaped
 from jaxplan.core.prefixes import Turn, common_length, prefixes
 from jaxplan.core.records import History, Message, ToolSchema
-from jaxplan.core.template import Chat, Template, split_thinking
+from jaxplan.core.template import OPEN_THINKING, Chat, Template
 from jaxplan.core.turns import MARKERS, REPLY_TOKENS
+from jaxplan.core.writing import Writer
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerFast
 
 # Texts differ so much in length that the cache is bounded by tokens, with some for each entry.
 _CACHED_TOKENS, _ENTRY_TOKENS = 1 << 22, 8
+# Enough to hold the opening of a thinking block, even if it is spelled in bytes.
+_TAIL_TOKENS = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,38 +51,75 @@ class ChatFormat:
     """
 
     def __init__(self, tokenizer: "PreTrainedTokenizerFast", stop_ids: Iterable[int] = ()) -> None:
-        self.tokenizer, self._template = tokenizer, Template(tokenizer)
+        self.tokenizer, self.template = tokenizer, Template(tokenizer)
+        self.writer, channels = Writer(self.template), self.template.channels
         self._backend = tokenizers.Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
         self._backend.no_truncation()
         self._backend.no_padding()
         # Other added tokens, such as Gemma's runs of newlines, are ordinary text.
         added = self._backend.get_added_tokens_decoder().values()
-        control = [t.content for t in added if t.special or t.content in MARKERS]
+        self._also_control = {*MARKERS, *(channels.tokens if channels else ())}
+        control = [t.content for t in added if t.special or t.content in self._also_control]
         self._control = any_of(control)
+        self._control_ids = set(map(self._backend.token_to_id, control))
+        self._takes_spaces = {t.content for t in added if t.rstrip}
         self._not_for_replies = any_of(token for token in control if token not in REPLY_TOKENS)
         tags = (t.content for t in added if t.content in REPLY_TOKENS and t.content not in control)
         self._in_a_tag = re.compile(f"{GUARD}(?={any_of(tag[1:] for tag in tags).pattern})")
         # Histories repeat from turn to turn, so only their new text is tokenised.
         cache: Any = cachetools.LRUCache(_CACHED_TOKENS, lambda ids: len(ids) + _ENTRY_TOKENS)
         self._encode_piece = cachetools.cached(cache, key=str)(self._encode_piece_uncached)
-        self._header = self._pieces(self._template.prompt)[-1]
-        self.end_of_turn = self._encode_piece(self._template.end_of_turn)[0]
-        self.stop_ids = tuple(
-            sorted({self.end_of_turn, tokenizer.eos_token_id, *stop_ids} - {None})
-        )
+        self._header = self._pieces(self.template.prompts[False])[-1]
+        self.end_of_turn = self._encode_piece(self.template.end_of_turn)[0]
+        ends = map(self._backend.token_to_id, self.template.ends)
+        stops = {self.end_of_turn, *ends, tokenizer.eos_token_id, *stop_ids}
+        self.stop_ids = tuple(sorted(token for token in stops if token is not None))
 
     @property
     def opens_thinking(self) -> bool:
         """Whether a prompt ends inside a thinking block, so that a reply starts as thinking."""
-        return self._template.opens_thinking
+        return self.template.opens_thinking
 
-    def prompt(self, messages: History, tools: Sequence[ToolSchema] = ()) -> list[int]:
-        """The ids that generation starts from. A final assistant message is left open."""
-        if not messages or messages[-1].role != "assistant":
-            return self._prompt(self._adapted(messages, tools))
-        begun = markup.with_reasoning(messages[-1].reasoning, messages[-1].content)
-        chat = self._adapted(messages[:-1], tools)
-        return self._prompt(chat, thinking=markup.THINK_CLOSE in begun) + self.encode(begun)
+    def prompt(
+        self, messages: History, tools: Sequence[ToolSchema] = (), *, effort: str | None = None
+    ) -> list[int]:
+        """The ids that generation starts from. A final assistant message is left open.
+
+        An `effort` turns thinking on, unless that message has already begun the turn without it.
+        """
+        template = self.template
+        can_think = template.opens_thinking or template.channels or len(set(template.prompts)) > 1
+        if effort and not can_think:
+            raise InputError(
+                "The model's chat template has no way to turn thinking on. Drop reasoning_effort."
+            )
+        is_open = bool(messages) and messages[-1].role == "assistant"
+        chat = self._adapted(messages[:-1] if is_open else messages, tools)
+        if not (start := self.start_of(messages)):
+            return self._prompt(chat, thinking=bool(effort), effort=effort)
+        prompt = self._prompt(chat, thinking=markup.THINK_CLOSE in start, effort=effort)
+        text = self.writer.opening(escaped(self._not_for_replies, start))
+        return prompt + self._encode_reply(text[self._overlap(prompt, text) :])
+
+    def start_of(self, messages: History) -> str:
+        """The text with which a final assistant message has begun the next turn."""
+        if not messages or (last := messages[-1]).role != "assistant":
+            return ""
+        said = self.spelled(last) if last.tool_calls else last.content
+        return markup.with_reasoning(last.reasoning, said)
+
+    def ends_in_thinking(self, prompt: Sequence[int]) -> bool:
+        tail = self.decode(prompt[-_TAIL_TOKENS:])
+        if channels := self.template.channels:
+            return tail.endswith(channels.around_thinking[0])
+        return bool(OPEN_THINKING.search(tail))
+
+    def way_to_the_answer(self, prompt: Sequence[int]) -> list[int]:
+        """The ids between a prompt and the first word of an answer that needs no thinking."""
+        text = self.writer.before_answer
+        if not text.strip() and self.ends_in_thinking(prompt):
+            text = self.writer.opening(markup.THINK_CLOSE)
+        return self._encode_reply(text[self._overlap(prompt, text) :])
 
     def continued(
         self, messages: History, texts: Iterable[str]
@@ -91,22 +131,25 @@ class ChatFormat:
     def encode(self, reply: str, *, opens_turn: bool = True) -> list[int]:
         """The ids of an assistant's text. Situation tokens are live in it, control tokens not."""
         text = escaped(self._not_for_replies, reply)
-        return self._encode_reply(self._template.opening(text) if opens_turn else text)
+        return self._encode_reply(self.writer.opening(text) if opens_turn else text)
 
     def spelled(self, turn: Message) -> str:
-        """The text that a model writes for a turn's words and calls."""
-        if not turn.tool_calls:
-            return turn.content.strip()
-        bare = Message("assistant", turn.content, tool_calls=turn.tool_calls)
-        own = self._template.adapted([Message("user", ""), bare]).turns[-1]
-        reply = self._template.reply(own).removesuffix(self._template.end_of_turn)
-        return split_thinking(reply)[1].strip()
+        """A turn's words and calls, as a text that `encode` gives the model's own form of."""
+        return self.writer.spelled(turn)
 
     def decode(self, ids: Iterable[int], *, opens_turn: bool = True) -> str:
         """Turns ids into text. Within a turn, it keeps the first space that SentencePiece drops."""
         before = [] if opens_turn else [self.end_of_turn]
         text = self._backend.decode([*before, *ids], skip_special_tokens=False)
         return text.removeprefix(self._backend.decode(before, skip_special_tokens=False))
+
+    def decode_guarded(self, ids: Iterable[int]) -> str:
+        """Turns ids into text in which a control token that was only spelled out is broken up."""
+        parts = []
+        for is_control, run in itertools.groupby(ids, self._control_ids.__contains__):
+            text = self.decode(run, opens_turn=False)
+            parts.append(text if is_control else escaped(self._control, text))
+        return "".join(parts)
 
     def scored(
         self,
@@ -121,7 +164,7 @@ class ChatFormat:
         That gives one sequence if each prompt extends the last. A template that rewrites earlier
         turns gives several. What lies between two turns gets `observation_weight`.
         """
-        chat, template = self._adapted(messages, tools), self._template
+        chat, template = self._adapted(messages, tools), self.template
         given = [index for index, message in enumerate(messages) if message.role == "assistant"]
         own = [index for index, turn in enumerate(chat.turns) if turn["role"] == "assistant"]
         # A greeting that opens the chat answers no prompt.
@@ -142,38 +185,48 @@ class ChatFormat:
                 sequences.append(ScoredTokens(np.array(tokens), np.array(weights)))
                 tokens[shared:] = array.array("i", rest)
                 weights = array.array("f", [0.0]) * len(tokens)
-            reply, reply_weights = self._scored_reply(message, chat.turns[index])
+            reply, reply_weights = self._scored_reply(message, chat.turns[index], tokens)
             tokens.fromlist(reply)
             weights.fromlist(reply_weights)
         sequences.append(ScoredTokens(np.array(tokens), np.array(weights)))
         return [each for each in sequences if each.weights[::-1].any()] or sequences[-1:]
 
-    def _scored_reply(self, message: Message, turn: Turn) -> tuple[list[int], list[float]]:
-        text = self._template.reply(turn)
-        ids = self._encode_reply(text)
+    def _scored_reply(
+        self, message: Message, turn: Turn, prompt: Sequence[int]
+    ) -> tuple[list[int], list[float]]:
+        guarded = self._guarded(message)
+        text = self.writer.reply(guarded, turn)
+        given = self._overlap(prompt, text)
+        ids = self._encode_reply(text[given:])
         weights = [float(message.is_learned)] * len(ids)
         for span in message.unscored if message.is_learned else ():
-            content = escaped(self._not_for_replies, message.content)
-            places = (len(escaped(self._not_for_replies, message.content[:at])) for at in span)
+            start, end = (len(escaped(self._not_for_replies, message.content[:at])) for at in span)
             before, through = (
-                self._encode_reply(text[: _place(at, content, text)]) for at in places
+                self._encode_reply(text[given:at])
+                for at in self.writer.span(guarded, text, start, end)
             )
             # A token that reaches into the range is not learned. The one that ends the turn is.
             first, last = common_length(before, ids), min(len(through), len(ids) - 1)
             weights[first:last] = [0.0] * (last - first)
         return ids, weights
 
+    def _overlap(self, prompt: Sequence[int], reply: str) -> int:
+        """How much of a reply the prompt has. After a result, Gemma 4's opens the thinking."""
+        opening = channels.around_thinking[0] if (channels := self.template.channels) else ""
+        is_given = opening and reply.startswith(opening) and self.ends_in_thinking(prompt)
+        return len(opening) if is_given else 0
+
     def _encode_reply(self, text: str) -> list[int]:
         # By itself, text gets a leading space from SentencePiece. After the header it doesn't.
         header, ids = self._encode_piece(self._header), self._encode_rendered(self._header + text)
         return ids[len(header) :] if ids[: len(header)] == header else self._encode_rendered(text)
 
-    def _prompt(self, chat: Chat, *, thinking: bool = False) -> list[int]:
-        return self._encode_rendered(self._template.render(chat, thinking=thinking))
+    def _prompt(self, chat: Chat, *, thinking: bool, effort: str | None = None) -> list[int]:
+        return self._encode_rendered(self.template.render(chat, thinking=thinking, effort=effort))
 
     def _adapted(self, messages: History, tools: Sequence[ToolSchema]) -> Chat:
         guarded = [self._guarded(message) for message in messages]
-        return self._template.adapted(guarded, escaped(self._control, tools))
+        return self.template.adapted(guarded, escaped(self._control, tools))
 
     def _guarded(self, message: Message) -> Message:
         if images.urls(message.content):
@@ -203,8 +256,10 @@ class ChatFormat:
             return self._backend.encode(piece, add_special_tokens=False).ids
         control = self._control.match(piece)
         head = control.group() if control else ""
+        rest = piece.removeprefix(head)
+        rest = rest.lstrip() if head in self._takes_spaces else rest  # As Phi-3's headers do.
         # A tag that is no special token would still be found whole, so the text is cut inside it.
-        parts = (part.replace(GUARD, "") for part in self._in_a_tag.split(piece.removeprefix(head)))
+        parts = (part.replace(GUARD, "") for part in self._in_a_tag.split(rest))
         spelled = (self._literal.encode(part, add_special_tokens=False).ids for part in parts)
         return self._encode_piece(head) + list(itertools.chain(*spelled))
 
@@ -216,16 +271,7 @@ class ChatFormat:
         )
         spec = json.loads(text)
         for token in spec["added_tokens"]:
-            token["special"] |= token["content"] in MARKERS
+            token["special"] |= token["content"] in self._also_control
         literal = tokenizers.Tokenizer.from_str(json.dumps(spec))
         literal.encode_special_tokens = True
         return literal
-
-
-def _place(at: int, content: str, reply: str) -> int:
-    """Where `content[at]` is in its turn's reply. A template respaces thinking and what follows."""
-    thought, said = (part.strip() for part in split_thinking(content))
-    if thought and at < len(content.rstrip()) - len(said):
-        return max(reply.find(thought) + at - content.find(thought), 0)
-    found = reply.find(said, len("".join(reply.rpartition(markup.THINK_CLOSE)[:2])))
-    return max(found + at - content.rfind(said), 0)

@@ -8,6 +8,7 @@ from jaxplan.core.records import ToolCall, ToolSchema
 
 THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 CALL_OPEN, CALL_CLOSE = "<tool_call>", "</tool_call>"
+TOOLS_HEADING = "You can call these tools:"
 
 
 def with_reasoning(reasoning: str, text: str) -> str:
@@ -21,7 +22,7 @@ def with_calls(text: str, calls: Iterable[ToolCall]) -> str:
 
 
 def tool_list(tools: Sequence[ToolSchema]) -> str:
-    return "\n".join(["You can call these tools:", "<tools>", *map(_json, tools), "</tools>"])
+    return "\n".join([TOOLS_HEADING, "<tools>", *map(_json, tools), "</tools>"])
 
 
 def tool_result(text: str) -> str:

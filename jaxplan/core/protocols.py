@@ -5,7 +5,7 @@ import dataclasses
 import hashlib
 import random
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Protocol, Self, runtime_checkable
+from typing import Literal, Protocol, Self, runtime_checkable
 
 from jaxplan.core import replies, turns
 from jaxplan.core.action_knowledge import ANY_TYPE, ActionKnowledge
@@ -15,6 +15,8 @@ from jaxplan.core.records import Advice, Episode, History, Outcome, Slip, Turn
 
 # How the name of a built-in environment's practice task starts.
 PRACTICE = "practice/"
+
+Effort = Literal["low", "medium", "high"]
 
 
 def practice_names(count: int) -> list[str]:
@@ -156,7 +158,8 @@ class Environment(abc.ABC):
 class Sampling:
     """How to generate. Temperature 0 is greedy. The same seed and prompt give the same text.
 
-    `opening_bias` is a text, and what to add to the logit of its first token as a reply opens.
+    `opening_bias` is a text, and what to add to the logit of its first token as an answer opens.
+    `reasoning_effort` turns a local model's thinking on, and gpt-oss is also told the level.
     """
 
     max_tokens: int = 256
@@ -164,6 +167,7 @@ class Sampling:
     stop: tuple[str, ...] = ()
     seed: int = 0
     opening_bias: tuple[str, float] | None = None
+    reasoning_effort: Effort | None = None
 
     def until_stop(self, text: str) -> str:
         """Cuts a reply at its first stop string. One inside its thinking doesn't count."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Protocol, runtime_checkable
 
 from jaxplan.core import markup, replies
+from jaxplan.core.escaping import GUARD
 from jaxplan.core.protocols import Sampling
 from jaxplan.core.records import Conversation, Message, ToolCall, ToolSchema
 
@@ -98,7 +99,7 @@ def _thinking_and_rest(reply: str) -> tuple[str, str]:
     if not (reply := reply.strip()).startswith(markup.THINK_OPEN):
         return "", reply
     thinking, _, rest = reply.removeprefix(markup.THINK_OPEN).partition(markup.THINK_CLOSE)
-    return thinking.strip(), rest.strip()
+    return thinking.replace(GUARD, "").strip(), rest.strip()
 
 
 def before_any(text: str, marks: Iterable[str]) -> str:

@@ -5,27 +5,28 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 
-from jaxplan.core import markup
+from jaxplan.core import call_syntax, dialects, inline, markup
 from jaxplan.core.errors import InputError
+from jaxplan.core.escaping import GUARD
+from jaxplan.core.fixed_date import DATE_STRING, with_fixed_date
 from jaxplan.core.markup import THINK_CLOSE, THINK_OPEN
-from jaxplan.core.prefixes import Turn, common_length
-from jaxplan.core.progress import logger
+from jaxplan.core.prefixes import Turn
 from jaxplan.core.records import History, Message, ToolCall, ToolSchema
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerFast
 
-# Llama 3.2 would put today's date in each prompt, and a run resumed tomorrow would differ.
-_DATE = "26 Jul 2024"
-_MARK = "sentinel"
+MARK = "sentinel"
 _QUESTION, _ANSWER = {"role": "user", "content": "question"}, {"role": "assistant", "content": "a"}
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 _ID_LENGTH = 9  # Mistral's templates take no other.
-_OPEN_THINKING = re.compile(rf"{THINK_OPEN}\s*$")
+OPEN_THINKING = re.compile(rf"{THINK_OPEN}\s*$")
+# SmolLM3 prints a schema with `repr`, which spells the guard out.
+_SPELLED_GUARD = re.compile(rf"(?<=[<\[]){re.escape(ascii(GUARD)[1:-1])}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +41,9 @@ class Template:
     """Renders chats with a model's template. Whatever it has no field for is given as text.
 
     `opens_thinking` says that a prompt ends inside a thinking block, as DeepSeek-R1's does.
+    `prompts` are those for one question, with thinking off and on. A plain answer to it comes
+    after `before_text`, and `before_end` and `end_of_turn` follow. `ends` has each token that may
+    end a turn. `dialect` is None if calls are JSON, or are in a form that jaxplan can't read.
     """
 
     def __init__(self, tokenizer: "PreTrainedTokenizerFast") -> None:
@@ -48,22 +52,30 @@ class Template:
                 "The model's tokenizer has no chat template. Use a chat model, or put a "
                 "chat_template.jinja in the model's folder."
             )
-        self._tokenizer, self._has_warned = tokenizer, False
+        self._tokenizer, self._reprs_tools = tokenizer, False
         self._learn_replies()
         self._learn_roles()
         self._learn_tools()
+        self._learn_dialect()
 
     def adapted(self, messages: History, tools: Sequence[ToolSchema] = ()) -> Chat:
-        if self._needs_short_ids:
+        if self.dialect:
+            messages = [self._lifted(message) for message in messages]
+        # Gemma 4 finds the name of a result's tool by the id.
+        if self._needs_short_ids or self.channels:
             messages = list(_with_short_ids(messages))
+        if self._needs_descriptions:
+            tools = list(map(_described, tools))
         if tools and not self._has_tools:
             system = messages[:1] if messages[0].role == "system" else ()
-            listed = "\n\n".join([*(m.content for m in system), markup.tool_list(tools)])
-            messages, tools = [Message("system", listed), *messages[len(system) :]], ()
+            listed = markup.TOOLS_HEADING if self._has_text_fields else markup.tool_list(tools)
+            listed = "\n\n".join([*(m.content for m in system), listed])
+            messages = [Message("system", listed), *messages[len(system) :]]
         turns: list[Turn] = []
-        previous = None
+        previous, is_called = None, False
         for message in messages:
-            turn = self._turn(message, is_first=not turns)
+            turn = self._turn(message, is_first=not turns, is_called=is_called)
+            is_called = is_called if message.role == "tool" else bool(message.tool_calls)
             last = turns[-1]["role"] if turns else None
             # Turns that the user did not write join the user's, since roles may have to alternate.
             if last == turn["role"] == "user" and (
@@ -76,135 +88,123 @@ class Template:
                 turns += [_QUESTION | {"content": ""}] * (is_greeting and not self._has_greeting)
                 turns.append(turn)
             previous = message.role
-        return Chat(turns, tools)
+        if tools and self._has_text_fields and not self._has_tools:
+            turns[0]["functions"] = json.dumps(list(tools), ensure_ascii=False)
+        return Chat(turns, tools if self._has_tools else ())
 
-    def render(self, chat: Chat, *, thinking: bool = False, open_turn: bool = True) -> str:
+    def render(
+        self,
+        chat: Chat,
+        *,
+        thinking: bool = False,
+        open_turn: bool = True,
+        effort: str | None = None,
+    ) -> str:
         """Renders a chat as text, which by default ends with the opening of the next reply."""
+        tools = list(chat.tools) or None
         try:
-            return self._tokenizer.apply_chat_template(
+            text = self._tokenizer.apply_chat_template(
                 chat.turns,
-                tools=list(chat.tools) or None,
+                tools=tools,
+                chat_template=with_fixed_date(self._tokenizer.get_chat_template(tools=tools)),
                 tokenize=False,
                 add_generation_prompt=open_turn,
                 enable_thinking=thinking,
-                date_string=_DATE,
+                date_string=DATE_STRING,
+                **({"reasoning_effort": effort} if effort else {}),
             )
         except (jinja2.TemplateError, TypeError) as error:
             raise InputError(
                 f"The model's chat template refuses these turns: {error} Change them, or choose a "
                 "model whose template takes them."
             ) from None
+        return _SPELLED_GUARD.sub(GUARD, text) if self._reprs_tools and chat.tools else text
+
+    def finished(self, turn: Turn, *, thinking: bool = False) -> str:
+        """One question and this turn, up to the token that ends it."""
+        whole = self.render(Chat([_QUESTION, turn]), thinking=thinking, open_turn=False)
+        return whole.removesuffix(self._after_end)
 
     def thinks(self, turn: Turn) -> bool:
-        return self._reasoning_key in turn or THINK_CLOSE in turn["content"]
+        return self.reasoning_key in turn or THINK_CLOSE in turn["content"]
 
-    def opening(self, text: str) -> str:
-        """What a model has written after its prompt, when its turn has got as far as `text`."""
-        if THINK_CLOSE in text:
-            thought, said = split_thinking(text)
-            return self._thinking(thought) + said
-        return self._before_reply + (text.lstrip() if self._trims else text) if text else ""
+    def _lifted(self, message: Message) -> Message:
+        if message.role != "assistant":
+            return message
+        return inline.lifted(message, thinking=bool(self.channels))
 
-    def reply(self, turn: Turn) -> str:
-        """What a model writes after its prompt to give `turn`, with the token that ends it."""
-        content, thinking = turn["content"], self.thinks(turn)
-        if not (thinking or "tool_calls" in turn):
-            text = content.rstrip() if self._trims else content
-            return self.opening(text + self._before_end) + self.end_of_turn
-        thought, said = split_thinking(content)
-        thought = turn.get(self._reasoning_key, thought).strip()
-        prompt, whole = self._prompts[thinking], self._finished(turn, thinking=thinking)
-        calls = turn.get("tool_calls", [])
-        if calls[1:] and whole == self._finished(
-            turn | {"tool_calls": calls[:1]}, thinking=thinking
-        ):
+    def _turn(self, message: Message, *, is_first: bool, is_called: bool) -> Turn:
+        role, content = message.role, message.content
+        if role == "system" and not (self._has_system if is_first else self._has_later_system):
+            return {"role": "user", "content": content}
+        if role == "tool" and self._has_text_fields and not self._has_results:
+            return {"role": "environment", "content": content}
+        # A channel for results exists only after a call.
+        if role == "tool" and not (self._has_results and (is_called or not self.channels)):
+            return {"role": "user", "content": markup.tool_result(content)}
+        if message.tool_calls[1:] and self._drops_calls:
             raise InputError(
                 "The model's chat template writes only the first of a turn's calls. Give each call "
                 "a turn of its own."
             )
-        if said.strip() not in whole and not self._has_warned:
-            self._has_warned = True
-            logger.warning(
-                "The model's chat template leaves out what a turn says beside its tool calls, so "
-                "only the calls are learned."
-            )
-        if whole.startswith(prompt) and thought in whole[len(prompt) :]:
-            return whole[len(prompt) :]
-        # This template drops a finished turn's thinking, which the model must still learn to write.
-        bare = {key: value for key, value in turn.items() if key != self._reasoning_key}
-        whole = self._finished(bare | {"content": said})
-        rest = whole[common_length(whole, self._before_text) :]
-        return (self._thinking(thought) if thinking else self._before_reply) + rest
-
-    def _turn(self, message: Message, *, is_first: bool) -> Turn:
-        role, content = message.role, message.content
-        if role == "system" and not (self._has_system if is_first else self._has_later_system):
-            return {"role": "user", "content": content}
-        if role == "tool" and not self._has_results:
-            return {"role": "user", "content": markup.tool_result(content)}
         turn = message.to_json()
         turn.pop("unscored", None)
-        if message.tool_calls and not self._has_calls:
+        if message.tool_calls and self._has_text_fields and not self._has_calls:
+            turn["function_calls"] = call_syntax.write_python(message.tool_calls)
+        elif message.tool_calls and not self._has_calls:
             del turn["tool_calls"]
             turn["content"] = markup.with_calls(content, message.tool_calls)
         elif self._needs_text_arguments:
             turn = _with_text_arguments(turn)
         if reasoning := turn.pop("reasoning_content", ""):
-            if self._reasoning_key:
-                turn[self._reasoning_key] = reasoning
+            if message.tool_calls and content and self._words_are_thinking:
+                turn |= {self.reasoning_key: f"{reasoning}\n\n{content}", "content": ""}
+            elif self.reasoning_key:
+                turn[self.reasoning_key] = reasoning
             else:
                 turn["content"] = markup.with_reasoning(reasoning, turn["content"])
         return turn
 
-    def _thinking(self, thought: str) -> str:
-        opening = "" if _OPEN_THINKING.search(self._prompts[True]) else f"{THINK_OPEN}\n"
-        return f"{opening}{thought}\n{THINK_CLOSE}\n\n"
-
-    def _finished(self, turn: Turn, *, thinking: bool = False) -> str:
-        whole = self.render(Chat([_QUESTION, turn]), thinking=thinking, open_turn=False)
-        return whole.removesuffix(self._after_end)
-
     def _learn_replies(self) -> None:
-        self._prompts = [self.render(Chat([_QUESTION]), thinking=each) for each in (False, True)]
-        self.prompt = self._prompts[False]
-        self.opens_thinking = bool(_OPEN_THINKING.search(self.prompt))
+        self.prompts = [self.render(Chat([_QUESTION]), thinking=each) for each in (False, True)]
+        self.opens_thinking = bool(OPEN_THINKING.search(self.prompts[False]))
         plain, padded = (
             self.render(Chat([_QUESTION, _ANSWER | {"content": text}]), open_turn=False)
-            for text in (_MARK, f"\t{_MARK}\t")
+            for text in (MARK, f"\t{MARK}\t")
         )
-        self._trims = plain == padded
-        self._before_text, shown, closing = plain.rpartition(_MARK)
+        self.trims = plain == padded
+        self.before_text, shown, closing = plain.rpartition(MARK)
         if not shown:
             raise InputError(
                 "The model's chat template leaves out a turn that is plain text, as a vision "
                 "model's does. Put a chat_template.jinja for text in the model's folder."
             )
-        if self._before_text.startswith(self.prompt):
-            self._before_reply = self._before_text[len(self.prompt) :]
-        else:
-            self._before_reply = self._thinking("") if self.opens_thinking else ""
-        tokens = [t for t in self._tokenizer.get_added_vocab() if t.strip() and t in closing]
-        if not tokens:
+        if not (first := self._first_token(closing)):
             raise InputError("The model's chat template ends an assistant turn with no token.")
-        first = min(tokens, key=lambda token: (closing.index(token), -len(token)))
-        self._before_end, self.end_of_turn, self._after_end = closing.partition(first)
-        keys = (k for k in _REASONING_KEYS if self._shows([_QUESTION, _ANSWER | {k: _MARK}]))
-        self._reasoning_key = next(keys, "")
+        self.before_end, self.end_of_turn, self._after_end = closing.partition(first)
+        keys = (k for k in _REASONING_KEYS if self._shows([_QUESTION, _ANSWER | {k: MARK}]))
+        self.reasoning_key = next(keys, "")
 
     def _learn_roles(self) -> None:
-        system, marked = {"role": "system", "content": _MARK}, _QUESTION | {"content": _MARK}
+        system, marked = {"role": "system", "content": MARK}, _QUESTION | {"content": MARK}
         self._has_system = self._shows([system, _QUESTION])
         self._has_later_system = self._shows([_QUESTION, _ANSWER, system, _QUESTION])
-        self._has_greeting = self._shows([_ANSWER | {"content": _MARK}, _QUESTION])
+        self._has_greeting = self._shows([_ANSWER | {"content": MARK}, _QUESTION])
         self._alternates = not self._shows([marked, _QUESTION])
 
     def _learn_tools(self) -> None:
         parameters = {"type": "object", "properties": {"x": {"type": "string", "description": "x"}}}
-        function = {"name": _MARK, "description": "A tool.", "parameters": parameters}
-        self._has_tools = self._shows([_QUESTION], [{"type": "function", "function": function}])
+        function = {"name": MARK, "description": "A tool.", "parameters": parameters}
+
+        def listing(**fields: Any) -> str:
+            return self._tried([_QUESTION], [{"type": "function", "function": fields}])
+
+        self._has_tools = MARK in listing(**function)
+        self._needs_descriptions = self._has_tools and not listing(name="f", parameters=parameters)
+        self._reprs_tools = f"'{MARK}'" in listing(**function)
 
         def calling(call_id: str) -> Turn:
-            call = ToolCall("f", {"x": _MARK}, call_id)
+            call = ToolCall("f", {"x": MARK}, call_id)
             return Message("assistant", "", tool_calls=(call,)).to_json()
 
         call_id = "a" * _ID_LENGTH
@@ -214,6 +214,12 @@ class Template:
         self._has_calls = self._shows([_QUESTION, call])
         self._needs_text_arguments = self._has_calls and not takes_objects
         self._needs_short_ids = takes_objects and not self._shows([_QUESTION, calling("a")])
+        twice = call | {"tool_calls": call["tool_calls"] * 2}
+        self._drops_calls = self._has_calls and self._tried([_QUESTION, twice]) == self._tried(
+            [_QUESTION, call]
+        )
+        # OLMo 3's templates take tools and calls as text in fields, and those for Think only so.
+        self._has_text_fields = self._shows([_QUESTION, _ANSWER | {"function_calls": MARK}])
 
         def answered(role: str) -> str:
             result = {"role": role, "content": "the result", "tool_call_id": call_id, "name": "f"}
@@ -225,8 +231,31 @@ class Template:
         knows_tools = self._has_tools or self._has_calls or native != unknown
         self._has_results = "the result" in native and knows_tools
 
+    def _learn_dialect(self) -> None:
+        call = ToolCall("f", {"x": MARK})
+        turn = Message("assistant", "", tool_calls=(call,)).to_json()
+        as_text = {"function_calls": call_syntax.write_python([call])}
+        rendered = self._tried([_QUESTION, turn | as_text])
+        self.dialect = dialects.dialect_of(rendered, call)
+        self.channels = self.dialect.channels if self.dialect else None
+        self.ends, self._words_are_thinking = {self.end_of_turn}, False
+        if self.channels:
+            self.reasoning_key = self.channels.reasoning_key
+            self.ends.add(self.channels.call_end)
+            # gpt-oss takes words beside a call for thinking, and refuses a turn that has both.
+            both = turn | {"content": "a", self.reasoning_key: "b"}
+            self._words_are_thinking = not self._tried([_QUESTION, both])
+        elif self.dialect:
+            # OLMo 3 ends a chat's last turn with one token, and the others with another.
+            earlier = self._tried([_QUESTION, _ANSWER | {"content": MARK}, _QUESTION])
+            self.ends.add(self._first_token(earlier.partition(MARK)[2]) or self.end_of_turn)
+
+    def _first_token(self, text: str) -> str:
+        tokens = (t for t in self._tokenizer.get_added_vocab() if t.strip() and t in text)
+        return min(tokens, key=lambda token: (text.index(token), -len(token)), default="")
+
     def _shows(self, turns: Sequence[Turn], tools: Sequence[ToolSchema] = ()) -> bool:
-        return _MARK in self._tried(turns, tools)
+        return MARK in self._tried(turns, tools)
 
     def _tried(self, turns: Sequence[Turn], tools: Sequence[ToolSchema] = ()) -> str:
         try:
@@ -236,10 +265,10 @@ class Template:
             return ""
 
 
-def split_thinking(content: str) -> tuple[str, str]:
-    """The thinking in a turn's content and the rest, divided where chat templates divide them."""
-    thought, closed, said = content.rpartition(THINK_CLOSE)
-    return thought.strip().removeprefix(THINK_OPEN).strip(), said.lstrip() if closed else said
+def _described(tool: ToolSchema) -> ToolSchema:
+    """OpenAI's API lets a tool have no description, and gpt-oss's template doesn't."""
+    function = tool["function"]
+    return {**tool, "function": {**function, "description": function.get("description") or ""}}
 
 
 def _with_text_arguments(turn: Turn) -> Turn:

@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxplan.core import markup, usage
+from jaxplan.core import usage
 from jaxplan.core.chat import ScoredTokens
 from jaxplan.core.errors import ContextOverflowError, require_number
 from jaxplan.core.protocols import Completion, Sampling
+from jaxplan.core.reading import Reader
 from jaxplan.core.records import History, ToolSchema
 from jaxplan.data.batch import PackingConfig
 from jaxplan.data.examples import Example
@@ -43,9 +44,10 @@ class _Request:
     prompt: Prompt
     sampling: Sampling
     max_new_tokens: int
-    answer: asyncio.Future[Completion]
+    answer: asyncio.Future[Completion | None]
     continues: bool
     on_text: Callable[[str], None] | None
+    reader: Reader
     slot: int = -1
     generated: list[int] = dataclasses.field(default_factory=list)
 
@@ -90,23 +92,25 @@ class Engine:
     ) -> Completion:
         """The model's next turn, or the rest of a last message that is the assistant's.
 
-        `on_text` is given the text so far, whenever it has grown and has not ended.
+        Thinking and calls are in `markup`'s form, whatever the model's own is. `on_text` is given
+        the text so far, whenever it has grown and has not ended.
         """
-        prompt = Prompt(np.array(self.model.chat.prompt(messages, tools), np.int32))
-        self._require_room(len(prompt) + 1)
-        max_new_tokens = min(sampling.max_tokens, self.model.context - len(prompt))
-        if max_new_tokens <= 0:
+        reader = Reader(self.model.chat, messages, tools, sampling, self.model.context)
+        self._require_room(len(reader.prompt) + len(reader.tokens) + 1)
+        if reader.room <= 0:
             return Completion("", cut=True)
-        continues = messages[-1].role == "assistant" and bool(messages[-1].content)
-        answer: asyncio.Future[Completion] = asyncio.get_running_loop().create_future()
-        request = _Request(prompt, sampling, max_new_tokens, answer, continues, on_text)
-        self._waiting.append(request)
-        if self._worker is None or self._worker.done():
-            self._worker = asyncio.create_task(self._serve())
-            # An interrupt ends the whole loop. Unless it is looked at here, asyncio prints it too.
-            self._worker.add_done_callback(lambda task: task.cancelled() or task.exception())
-        completion = await request.answer
-        usage.add(tokens_read=len(prompt), tokens_written=len(request.generated))
+        completion = None
+        while completion is None:  # The reader may start over once, where the answer opens.
+            prompt = Prompt(np.array(reader.prompt + reader.tokens, np.int32))
+            answer: asyncio.Future[Completion | None] = asyncio.get_running_loop().create_future()
+            asked = (prompt, reader.sampling, reader.room)
+            self._waiting.append(_Request(*asked, answer, reader.continues, on_text, reader))
+            if self._worker is None or self._worker.done():
+                self._worker = asyncio.create_task(self._serve())
+                # An interrupt ends the whole loop. Unless it is looked at, asyncio prints it too.
+                self._worker.add_done_callback(lambda task: task.cancelled() or task.exception())
+            completion = await answer
+        usage.add(tokens_read=len(reader.prompt), tokens_written=len(completion.tokens))
         if completion.cut:
             usage.add(cut_replies=1)
         return completion
@@ -239,22 +243,15 @@ class Engine:
     def _receive(self, request: _Request, tokens: list[int]) -> None:
         self._slots.append(request.slot, tokens)
         request.generated += tokens
-        ended = tokens[-1] in self._stop_ids
-        written = request.generated[:-1] if ended else request.generated
-        text = self.model.chat.decode(written, opens_turn=not request.continues)
-        # A model that ends its turn and never closes the prompt's thinking block has answered.
-        is_thinking = not ended or markup.THINK_CLOSE in text
-        if is_thinking and self.model.chat.opens_thinking and not request.continues:
-            text = f"{markup.THINK_OPEN}\n{text}"
-        kept = request.sampling.until_stop(text)
-        ended |= kept != text
-        if ended or len(request.generated) == request.max_new_tokens or request.answer.cancelled():
+        reader = request.reader
+        reader.add(tokens, ended=tokens[-1] in self._stop_ids)
+        if reader.completion or reader.starts_over or request.answer.cancelled():
             del self._active[request]
             self._slots.release(request.slot)
             if not request.answer.cancelled():
-                request.answer.set_result(Completion(kept, not ended, tuple(request.generated)))
+                request.answer.set_result(reader.completion)
         elif request.on_text:
-            request.on_text(text)
+            request.on_text(reader.text)
 
     def _groups(self, requests: Iterable[_Request], size: int) -> Iterator[list[_Request]]:
         """Groups rows of like length, because a group reads as far as its longest row."""

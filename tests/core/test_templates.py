@@ -1,23 +1,18 @@
 """Tools, calls and reasoning, on published chat templates and on those with no place for them."""
 
-import functools
-import importlib.util
-import pathlib
 import re
 from unittest import mock
 
 import pytest
-import tokenizers
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from transformers import PreTrainedTokenizerFast
 
 from jaxplan.core import prefixes
-from jaxplan.core.chat import ChatFormat
 from jaxplan.core.default_system import without_default_system
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Message, ToolCall
 from jaxplan.core.turns import SITUATION_TOKENS
+from tests.chat_formats import byte_format, learned, published_formats
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string", "description": "Where."}}}
 TOOLS = (
@@ -30,30 +25,9 @@ NUMBERED = (
 )
 
 
-@functools.cache
-def byte_format(template, special=()):
-    """One token a byte, and one for each control token that the template writes."""
-    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-    backend = tokenizers.Tokenizer(
-        tokenizers.models.BPE({c: n for n, c in enumerate(alphabet)}, [])
-    )
-    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    backend.decoder = tokenizers.decoders.ByteLevel()
-    found = re.findall(r"<[|\uff5c][\w▁]+[|\uff5c]>|\[/?[A-Z_]+\]|<\w+_of_turn>", template)
-    backend.add_special_tokens(sorted({"<s>", "</s>", *found, *special}))
-    backend.add_tokens([tag for tag in ("<think>", "</think>") if tag not in special])
-    ends = {"bos_token": "<s>", "eos_token": "</s>"}
-    return ChatFormat(
-        PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=template, **ends)
-    )
-
-
 @pytest.fixture(scope="module")
 def published(needed):
-    """The `trl` package holds the templates of many models."""
-    needed(package := importlib.util.find_spec("trl"), "pip install --no-deps trl")
-    folder = pathlib.Path(package.origin).with_name("chat_templates")
-    return lambda name, *special: byte_format((folder / f"{name}.jinja").read_text(), special)
+    return published_formats(needed)
 
 
 def calling(*cities, text="", reasoning=""):
@@ -62,11 +36,6 @@ def calling(*cities, text="", reasoning=""):
         Message("tool", f"wet in {call.arguments['city']}", tool_call_id=call.id) for call in calls
     ]
     return [Message("assistant", text, reasoning=reasoning, tool_calls=calls), *results]
-
-
-def learned(format_, *arguments, **options):
-    sequences = format_.scored(*arguments, **options)
-    return "".join(format_.decode(each.tokens[each.weights > 0]) for each in sequences)
 
 
 def theirs(format_, messages, tools=(), **options):
@@ -259,7 +228,11 @@ def long_talk(steps, has_system):
 
 
 @pytest.mark.parametrize(
-    "name", ["smollm2", "smollm3", "gemma", "qwen3", "mistral_7b_v0_3", "deepseek_r1_distill", None]
+    "name",
+    [
+        *("smollm2", "smollm3", "gemma", "qwen3", "mistral_7b_v0_3", "deepseek_r1_distill"),
+        *("gemma4_v10", None),
+    ],
 )
 @settings(max_examples=12)
 @given(STEPS, st.booleans())

@@ -178,6 +178,24 @@ def test_a_reply_starts_as_thinking_if_its_prompt_does(model, written, ends, exp
         assert together(Engine(thinker, slots=3).generate(chat("go"), sampling)) == [expected]
 
 
+def test_an_opening_bias_waits_for_the_answer_and_the_thinking_is_kept(model):
+    tokenizer = copy.deepcopy(model.chat.tokenizer)
+    tokenizer.chat_template += "{% if add_generation_prompt %}<think>{% endif %}"
+    thinker = dataclasses.replace(model, chat=ChatFormat(tokenizer))
+    thought, rest = (model.chat.encode(text, opens_turn=False) for text in ("a</think>", "go"))
+    script = iter([*thought, *rest[:1], *rest, model.chat.end_of_turn])
+
+    def decode(spec, stop_ids, width, params, cache, decoding):
+        token = decoding.favoured[0] if decoding.bias[0] else next(script)
+        return cache, np.full((1, len(decoding.position)), token)
+
+    with mock.patch.object(kernels, "decode", decode):
+        sampling = Sampling(max_tokens=40, opening_bias=("[Knowledge]", 5.0))
+        (said,) = together(Engine(thinker, slots=3).generate(chat("go"), sampling))
+    assert said == Completion("<think>\na</think>[Knowledge]go")
+    assert model.chat.decode(said.tokens) == "a</think>[Knowledge]go<|end|>"
+
+
 def test_samples_follow_the_distribution_and_depend_only_on_the_seed(model):
     engine, prompt = Engine(model, slots=40), chat("take the mug")
 

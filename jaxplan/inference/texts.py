@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
+from typing import get_args
 
 from jaxplan.core.errors import ContextOverflowError, InputError, require_number
-from jaxplan.core.protocols import Sampling
+from jaxplan.core.protocols import Effort, Sampling
 from jaxplan.core.records import Conversation
 from jaxplan.core.waiting import wait_for
 from jaxplan.data.layouts.prompts import Prompt, parse_prompt
@@ -20,24 +21,34 @@ def generate(
     temperature: float = 0.0,
     stop: Sequence[str] = (),
     seed: int = 0,
+    reasoning_effort: Effort | None = None,
 ) -> list[str]:
     """The model's next turn in each chat, without the stop string or the token that ended it.
 
     A chat is a list of messages, or a row with `messages` and `tools`. If its last message is the
     assistant's, the model goes on from there. Temperature 0 is greedy. Chat n is sampled with
-    `seed + n`, so copies of a chat get different samples.
+    `seed + n`, so copies of a chat get different samples. A `reasoning_effort` turns thinking on.
     """
     require_number("max_tokens", max_tokens, least=1)
     require_number("temperature", temperature, least=0.0)
     require_number("seed", seed, least=0)
     if not isinstance(stop, list | tuple) or not all(s and isinstance(s, str) for s in stop):
         raise InputError(f"`stop` must be a list of strings that are not empty, not {stop!r}.")
+    if reasoning_effort not in (None, *get_args(Effort)):
+        raise InputError(
+            f"`reasoning_effort` must be None or one of {get_args(Effort)}, "
+            f"not {reasoning_effort!r}."
+        )
     prompts = [parse_prompt(chat, f"chats[{n}]") for n, chat in enumerate(chats)]
     engine = Engine(model)
 
     async def complete(index: int, prompt: Conversation) -> str:
         sampling = Sampling(
-            max_tokens=max_tokens, temperature=temperature, stop=tuple(stop), seed=seed + index
+            max_tokens=max_tokens,
+            temperature=temperature,
+            stop=tuple(stop),
+            seed=seed + index,
+            reasoning_effort=reasoning_effort,
         )
         try:
             return (await engine.generate(prompt.messages, sampling, prompt.tools)).text

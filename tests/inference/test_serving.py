@@ -23,6 +23,7 @@ from jaxplan.core.chat import ChatFormat
 from jaxplan.inference.serving.config import ServeConfig
 from jaxplan.inference.serving.server import KEY_VARIABLE, Server
 from jaxplan.methods.knowself.rules import Rule
+from tests.chat_formats import ScriptedEngine, published_formats
 from tests.desk import RULES, TOOLS, clerk
 from tests.helpers import WORDS
 from tests.processes import in_process, run_commands, wait_until
@@ -121,6 +122,66 @@ def test_tool_choice_forces_a_call_or_forbids_it(desk):
     assert calls(HELLO, "required") == ['{"queue": "forced"}']
     assert calls(ALPHA, "none") == []
     assert desk[1].prompts[-1][1] == ()
+
+
+HARMONY = (
+    "<|channel|>analysis<|message|>It is north.<|end|><|start|>assistant<|channel|>commentary"
+    "<|message|>One moment.<|end|><|start|>assistant<|channel|>commentary to=functions.route "
+    '<|constrain|>json<|message|>{"queue":"7"}<|call|>'
+)
+GEMMA = (
+    "<|channel>thought\nIt is north.\n<channel|>One moment."
+    '<|tool_call>call:route{queue:<|"|>7<|"|>}<tool_call|><|tool_response>'
+)
+QWEN = (
+    "It is north.\n</think>\n\nOne moment.\n\n<tool_call>\n<function=route>\n"
+    "<parameter=queue>\n7\n</parameter>\n</function>\n</tool_call><|im_end|>"
+)
+OLMO = 'It is north.\n</think>\n\nOne moment.<function_calls>route(queue="7")</function_calls></s>'
+
+
+@pytest.mark.parametrize(
+    ("name", "script", "shown"),
+    [
+        ("gptoss", HARMONY, "Reasoning: high"),
+        ("gemma4_v10", GEMMA, "<|think|>"),
+        ("qwen3_5_nothink", QWEN, "assistant\n<think>\n"),
+        ("olmo3_think", OLMO, '<functions>[{"type"'),
+    ],
+    ids=lambda value: value[:10],
+)
+def test_each_dialect_is_served_whole_and_streamed_and_its_turn_can_be_sent_back(
+    needed, name, script, shown
+):
+    engine = ScriptedEngine(published_formats(needed)(name), script)
+    asked = {"tools": TOOLS, "reasoning_effort": "high"}
+    with serving(ModelResponder(engine)) as client:
+        (choice,) = ask(client, **asked).choices
+        assert shown in engine.prompt
+        deltas = [chunk.choices[0].delta for chunk in ask(client, stream=True, **asked)]
+        (call,) = choice.message.tool_calls
+        result = {"role": "tool", "tool_call_id": call.id, "content": "It went there."}
+        engine.script = script.removeprefix("<|channel>thought\n")
+        ask(client, [*HELLO, choice.message.model_dump(exclude_none=True), result], **asked)
+    said = (choice.message.reasoning_content, choice.message.content, choice.finish_reason)
+    assert said == ("It is north.", "One moment.", "tool_calls")
+    assert (call.function.name, call.function.arguments) == ("route", '{"queue": "7"}')
+    for field, whole in zip(("reasoning_content", "content"), said, strict=False):
+        pieces = [piece for delta in deltas if (piece := getattr(delta, field, None))]
+        assert "".join(pieces) == whole
+        assert len(pieces) > 5
+    streamed = [each.function.arguments for delta in deltas for each in delta.tool_calls or ()]
+    assert streamed == [call.function.arguments]
+    assert all(part in engine.prompt for part in [*said[:2], result["content"]])
+
+
+def test_reasoning_effort_is_refused_by_a_model_that_can_t_think(needed):
+    engine = ScriptedEngine(published_formats(needed)("phi3"), "Yes.<|end|>")
+    with (
+        serving(ModelResponder(engine)) as client,
+        pytest.raises(openai.BadRequestError, match="Drop reasoning_effort"),
+    ):
+        ask(client, reasoning_effort="low")
 
 
 def test_an_agent_framework_runs_its_tools_through_the_server(desk):

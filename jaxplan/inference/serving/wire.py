@@ -21,7 +21,7 @@ from jaxplan.data.layouts.prompts import parse_prompt
 _NOT_SUPPORTED: dict[str, Any] = {
     **{"n": 1, "frequency_penalty": 0, "presence_penalty": 0, "logit_bias": {}},
     **{"logprobs": False, "top_logprobs": 0, "response_format": {"type": "text"}},
-    **{"modalities": ["text"], "reasoning_effort": "none"},
+    "modalities": ["text"],
 }
 _BOOKKEEPING = (
     "user",
@@ -70,6 +70,7 @@ class ChatRequest(pydantic.BaseModel):
     temperature: Annotated[float, pydantic.Field(ge=0, le=2)] = 0.0
     top_p: Annotated[float, pydantic.Field(ge=0, le=1)] = 1.0
     seed: int | None = None
+    reasoning_effort: Literal["none", "low", "medium", "high"] = "none"
     stop: str | Annotated[list[str], pydantic.Field(max_length=16)] = []
     stream: bool = False
     stream_options: _StreamOptions = _StreamOptions()
@@ -92,6 +93,7 @@ class ChatRequest(pydantic.BaseModel):
             temperature=self.temperature,
             stop=tuple(filter(None, [self.stop] if isinstance(self.stop, str) else self.stop)),
             seed=secrets.randbits(31) if self.seed is None else self.seed,
+            reasoning_effort=None if self.reasoning_effort == "none" else self.reasoning_effort,
         )
         if choice == "none":
             return Request(Conversation(chat.messages), sampling, may_call=False)

@@ -84,7 +84,8 @@ def main() -> None:
         decoding = reported_memory(
             compiled_decoding(replica, config.eval.concurrency), devices[0].platform
         )
-        compare("generation", sum(plan.generation.values()), decoding + plan.generation["weights"])
+        trained = plan.generation["weights"] * ("host's copy" in plan.generation)
+        compare("generation", sum(plan.generation.values()), decoding + trained)
 
 
 if __name__ == "__main__":

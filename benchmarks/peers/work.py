@@ -13,7 +13,7 @@ from jaxplan.rollout.tasks import some_tasks
 Rows = list[dict[str, Any]]
 
 
-def episodes(games: str, split: str, count: int) -> dict[str, Conversation]:
+def episodes(games: str | None, split: str, count: int) -> dict[str, Conversation]:
     make_env = environment_maker("alfworld", games)
     scripts = [DemonstrationSpec(task) for task in some_tasks(make_env(), split, 2 * count)]
     won = [(script.task, chat) for script, chat in demonstrate(make_env, scripts).items()]

@@ -1,7 +1,7 @@
 """The engine's cache: pages that each hold a block of tokens, and states of recurrent layers."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -56,7 +56,7 @@ def pool_sizes(spec: ModelSpec, slots: int) -> list[int]:
 def cache_shapes(spec: ModelSpec, pages: int, slots: int) -> Cache:
     bits, cache = f"uint{8 * jnp.dtype(spec.compute.dtype).itemsize}", Cache({}, {})
     by_head = NamedSharding(spec.mesh, P(None, None, "tensor"))
-    shaped = functools.partial(jax.ShapeDtypeStruct, sharding=by_head)
+    shaped: Any = functools.partial(jax.ShapeDtypeStruct, sharding=by_head)
     for stack, kind, layers in spec.config.stacks:
         for name, (heads, size) in kind.mixer.cached_tokens().items():
             cache.tokens[stack, name] = shaped((len(layers), pages, heads, BLOCK, size), bits)

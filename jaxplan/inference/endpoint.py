@@ -54,6 +54,8 @@ class Endpoint:
     async def generate(self, messages: History, sampling: Sampling) -> Completion:
         if sampling.opening_bias:
             raise InputError("A server can't bias a reply's first token. Use a local --model.")
+        if sampling.reasoning_effort:
+            raise InputError("reasoning_effort needs a local --model. Set it on the server.")
         if sampling.max_tokens <= 0:
             return Completion("", cut=True)
         if messages[-1].role == "assistant" and not messages[-1].content:

@@ -22,11 +22,11 @@ _PAIR = ("keys", "values")
 
 
 class Recurrence(NamedTuple):
-    """A row goes on from the state `source`, and leaves that after `count` tokens in `target`."""
+    """A row goes on from the state `source`, and leaves that after `length` tokens in `target`."""
 
     source: Int[Array, " rows"]
     target: Int[Array, " rows"]
-    count: Int[Array, " rows"]
+    length: Int[Array, " rows"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,10 +79,10 @@ class Paged:
         """`advance` takes inputs, states and counts, and gives results and new states."""
 
         def run(pool: Array, rows: tuple[Any, Recurrence, Array]) -> tuple[Array, Array]:
-            own, (source, target, count), start = rows
+            own, (source, target, length), start = rows
             states = pool[visit.index, source]
             states = jnp.where(start.reshape(-1, *[1] * (states.ndim - 1)) > 0, states, 0)
-            results, states = advance(own, states, count)
+            results, states = advance(own, states, length)
             return pool.at[visit.index, target].set(states), results
 
         key, rows = (visit.stack, name), (inputs, self.recurrence, self.positions[:, 0])

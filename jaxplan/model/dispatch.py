@@ -34,12 +34,12 @@ def through_experts(
     shares: Float[Array, "*batch active"],
 ) -> Float[Array, "*batch width"]:
     """Sums the results of each token's chosen experts, weighted by their shares."""
-    count, inward = x.size // x.shape[-1], P("expert", None, "tensor")
+    count, inward = x.size // x.shape[-1], P("expert", "fsdp", "tensor")
 
     def flat(array: Array) -> Array:
         return jnp.pad(array.reshape(count, -1), ((0, -count % row_shards(mesh)), (0, 0)))
 
-    splits = (inward, inward, P("expert", "tensor"), P("expert", "tensor"))
+    splits = (inward, inward, P("expert", "tensor", "fsdp"), P("expert", "tensor"))
     on_devices = jax.shard_map(
         functools.partial(_on_one_device, gated),
         mesh=mesh,
@@ -56,7 +56,8 @@ def _on_one_device(
 ) -> Array:
     """Runs this device's experts, on the tokens of all devices along the expert axis."""
     x, chosen, shares = (jax.lax.all_gather(array, "expert", tiled=True) for array in own)
-    count, rounds = len(experts.gate), -(-jax.lax.axis_size("expert") // ROUND_SHARE)
+    gate, up, down = map(_gathered, experts[:3], (1, 1, 2))
+    count, rounds = len(gate), -(-jax.lax.axis_size("expert") // ROUND_SHARE)
     local = chosen.ravel() - jax.lax.axis_index("expert") * count
     local = jnp.where((local >= 0) & (local < count), local, count)
     order = jnp.pad(jnp.argsort(local), (0, -len(local) % rounds)).reshape(rounds, -1)
@@ -66,11 +67,11 @@ def _on_one_device(
         sizes = jnp.diff((ends - n * size).clip(0, size), prepend=0)
         tokens = order[n] // chosen.shape[1]
         rows, dtype = x[tokens], x.dtype.name
-        both = [keep_projected(ragged_matmul(rows, w, sizes), dtype) for w in experts[:2]]
+        both = [keep_projected(ragged_matmul(rows, w, sizes), dtype) for w in (gate, up)]
         if experts.biases:
             both = [y + bias[local[order[n]]] for y, bias in zip(both, experts.biases, strict=True)]
         inner = gated(*both) * shares.ravel()[order[n], None]
-        return total.at[tokens].add(ragged_matmul(inner.astype(dtype), experts.down, sizes))
+        return total.at[tokens].add(ragged_matmul(inner.astype(dtype), down, sizes))
 
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def add_overflow(total: Array, n: Array) -> tuple[Array, None]:
@@ -81,3 +82,11 @@ def _on_one_device(
         total, _ = jax.lax.scan(add_overflow, total, jnp.arange(1, rounds))
     total = jax.lax.psum_scatter(total, "expert", tiled=True)
     return jax.lax.psum_scatter(total, "tensor", scatter_dimension=1, tiled=True)
+
+
+def _gathered(matrices: Array, axis: int) -> Array:
+    """Gathers over `fsdp` as a vector. Otherwise a GPU keeps a transposed copy of the gradients."""
+    parts = jax.lax.all_gather(matrices.ravel(), "fsdp").reshape(-1, *matrices.shape)
+    return jnp.moveaxis(parts, 0, axis).reshape(
+        *matrices.shape[:axis], -1, *matrices.shape[axis + 1 :]
+    )

@@ -18,12 +18,12 @@ _OVER_ROWS = jax.lax.RaggedDotDimensionNumbers((((0,), (0,)), ((), ())), [0], []
 
 
 class _Tiles(NamedTuple):
-    """Each tile's group and first row, and which of its rows are the group's. `count` are used."""
+    """Each tile's group and first row, and which of its rows are the group's."""
 
     group: Int[Array, " tiles"]
     start: Int[Array, " tiles"]
     own: Bool[Array, "tiles length 1"]
-    count: Int[Array, ""]
+    used: Int[Array, ""]
 
     @property
     def length(self) -> int:
@@ -91,7 +91,7 @@ def looped_product(x: Array, matrices: Array, sizes: Array) -> Array:
         return jax.lax.dynamic_update_slice_in_dim(y, product, tiles.start[n], 0)
 
     empty = jnp.zeros((len(rows), matrices.shape[-1]))
-    return jax.lax.fori_loop(0, tiles.count, write, empty)[: len(x)]
+    return jax.lax.fori_loop(0, tiles.used, write, empty)[: len(x)]
 
 
 def looped_sums(x: Array, d_y: Array, sizes: Array) -> Array:
@@ -103,7 +103,7 @@ def looped_sums(x: Array, d_y: Array, sizes: Array) -> Array:
         added = sums[tiles.group[n]] + product
         return jax.lax.dynamic_update_index_in_dim(sums, added, tiles.group[n], 0)
 
-    return jax.lax.fori_loop(0, tiles.count, add, jnp.zeros((len(sizes), x.shape[1], d_y.shape[1])))
+    return jax.lax.fori_loop(0, tiles.used, add, jnp.zeros((len(sizes), x.shape[1], d_y.shape[1])))
 
 
 def _tiles(rows: int, sizes: Array) -> _Tiles:

@@ -152,9 +152,9 @@ def _candidates(
     tensors.sort(key=lambda n: max(count // n - train.batch_size, 0))
     meshes = [tuple(getattr(config.mesh, axis) for axis in AXES)]
     meshes += [(1, -1, math.gcd(widest // n, decoder.experts or 1, 8), n) for n in tensors]
-    for (rank, bits), (tokens, per_device), sizes, remat in itertools.product(
-        *map(dict.fromkeys, (adapters, rows, meshes, (config.model.remat, "full")))
-    ):
+    choices: list[list[Any]] = [adapters, rows, meshes, [config.model.remat, "full"]]
+    distinct = (list(dict.fromkeys(own)) for own in choices)
+    for (rank, bits), (tokens, per_device), sizes, remat in itertools.product(*distinct):
         yield {f"mesh.{axis}": size for axis, size in zip(AXES, sizes, strict=True)} | {
             "model.remat": remat,
             "train.row_tokens": tokens,

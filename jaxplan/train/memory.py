@@ -44,8 +44,10 @@ def micro_batch_memory(spec: ModelSpec, packing: PackingConfig, platform: str) -
 
     def in_layer(kind: LayerConfig) -> float:
         matrices, shards = kind.matrices(config.width).values(), spec.mesh.shape["expert"]
-        own = sum(matrix.size / (shards if matrix.experts else 1) for matrix in matrices)
-        return gathered(own) + tokens * by_kind[kind].working / 2
+        dense = sum(matrix.size for matrix in matrices if not matrix.experts)
+        routed = sum(matrix.size for matrix in matrices if matrix.experts) / shards
+        tiled = 3 * narrow * routed * (platform == "gpu")  # Each tile has a copy of its matrix.
+        return gathered(dense + routed) + tiled + tokens * by_kind[kind].working / 2
 
     chunk = chunk_tokens(platform, packing.row_tokens) * packing.rows_per_device
     vocabulary = config.padded_vocab_size

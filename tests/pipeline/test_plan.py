@@ -55,6 +55,25 @@ def test_the_real_step_compiles_from_shapes_into_the_memory_that_was_planned(
     assert planned == pytest.approx(reported, rel=0.15)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", ["alfworld_qwen4b", "alfworld_qwen30b"])
+def test_todays_recipes_fit_and_their_layers_lower_for_a_tpu(recipe):
+    config = REGISTRY.recipe_config(recipe, {})
+    plan = make_plan(config, decoder_of(config), hardware.machine("v5p-32"))
+    assert (plan.trains, plan.generates) == (True, True)
+    chip = jax.sharding.AbstractDevice("TPU v5p", 1, "tpu")
+    mesh = plan.spec.mesh.update(abstract_device=chip)
+    compute = dataclasses.replace(plan.spec.compute, attention="tpu")
+    spec = dataclasses.replace(plan.spec, mesh=mesh, compute=compute)
+    rows = jax.ShapeDtypeStruct((config.train.packing.height(mesh), 4096), "int32")
+    with jax.sharding.use_abstract_mesh(mesh):
+        step = jax.jit(jax.grad(lambda *given: spec.forward(*given).hidden.sum()))
+        traced = step.trace(spec.shapes(), rows, rows, rows)
+        text = traced.lower(lowering_platforms=("tpu",)).as_text()
+    assert "forest_Attended" in text
+    assert ("ragged_dot" in text) == bool(spec.config.experts)
+
+
 def test_the_built_in_shapes_have_the_published_numbers_of_parameters():
     sizes = [sum(x.size for x in jax.tree.leaves(param_shapes(c))) for c in SHAPES.values()]
     assert sizes[:3] == [8_030_261_248, 70_553_706_496, 2_614_341_888]

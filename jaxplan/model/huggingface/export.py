@@ -73,7 +73,7 @@ def write_adapter(model: Model, adapter: Adapter, folder: pathlib.Path, dtype: s
     arrays = flatten_dict(
         jax.device_get(jax.jit(lambda x: x, out_shardings=replicated(model.mesh))(own))
     )
-    tensors, ranks = {}, {}
+    tensors, ranks = dict[str, np.ndarray](), dict[str, int]()
     for module, joined in matrix_modules(config, model.origin).items():
         if not (adapted := [piece for piece in joined if piece.path[-2] in adapter.targets]):
             continue
@@ -139,7 +139,7 @@ def _tensors(model: Model, dtype: str) -> Iterator[tuple[str, np.ndarray]]:
                 gather({k: params[p] for k, p in paths.items() if p in params}, piece.at)
             )
             values = values.swapaxes(-1, -2) if piece.transposed else values
-            tensor[piece.index()] = values[: len(tensor)]
+            tensor[piece.slices()] = values[: len(tensor)]
         yield name, tensor
         progress.advance()
 

@@ -37,7 +37,7 @@ class Piece(NamedTuple):
     span: range
     transposed: bool = False
 
-    def index(self, wanted: list[range] | None = None) -> tuple[slice, ...]:
+    def slices(self, wanted: list[range] | None = None) -> tuple[slice, ...]:
         """Where in the tensor those ranges of the parameter are, or all of it."""
         ranges = [self.span if n == self.axis else range(size) for n, size in enumerate(self.shape)]
         if wanted:

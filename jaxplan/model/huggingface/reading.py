@@ -93,7 +93,7 @@ def _part(tensors: Tensors, own: list[Piece], ranges: list[range], dtype: np.dty
     for piece in own:
         outer, index = (
             list(zip(piece.at, ranges, strict=False)),
-            piece.index(ranges[len(piece.at) :]),
+            piece.slices(ranges[len(piece.at) :]),
         )
         if all(n in owned for n, owned in outer) and index[0].start < index[0].stop:
             values = tensors.read(piece.name, index)

@@ -1,6 +1,7 @@
 """Gated DeltaNet (Yang et al. 2024, arXiv 2412.06464): a short convolution, then a recurrence."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -61,7 +62,7 @@ class DeltaNet(Mixer):
         def convolved(name: str, heads: int) -> Array:
             now, taps = getattr(weights, name)(x, dtype), getattr(weights, f"{name}_taps")[...]
             spanned = [now, *sequences.earlier(visit, name, now, self.taps - 1)]
-            mixed = sum(each * taps[:, 0, -1 - back] for back, each in enumerate(spanned))
+            mixed = functools.reduce(jnp.add, map(jnp.multiply, spanned, taps[:, 0, ::-1].T))
             by_head = ACTIVATIONS[self.activation](mixed).reshape(*x.shape[:-1], heads, -1)
             return jnp.repeat(by_head, self.value_heads // heads, axis=-2)
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxplan.core.errors import InputError
-from jaxplan.model.dispatch import ExpertWeights, through_experts
+from jaxplan.model.dispatch import ROUND_SHARE, ExpertWeights, through_experts
 from jaxplan.model.parts.base import (
     ACTIVATIONS,
     FLOAT32,
@@ -78,7 +78,7 @@ class Experts(FeedForward):
         return gate * jax.nn.sigmoid(slope * gate) * (up.clip(-limit, limit) + 1)
 
     def memory(self, width: int, narrow: int) -> Memory:
-        return Memory(working=self.active * FLOAT32 * (4 * self.width + 3 * width))
+        return Memory(working=ROUND_SHARE * self.active * FLOAT32 * (4 * self.width + 10 * width))
 
     @property
     def shares(self) -> int:

@@ -12,7 +12,8 @@ import time
 from collections.abc import Callable
 
 import jax
-import numpy as np
+import jax.numpy as jnp
+from flax import nnx
 
 import jaxplan
 from benchmarks.peers import work
@@ -21,10 +22,12 @@ from jaxplan.data.batch import PackingConfig, forest_batch
 from jaxplan.data.examples import Example
 from jaxplan.data.packing import ROW_LENGTHS
 from jaxplan.model.architecture import DecoderConfig
-from jaxplan.model.layer import LayerConfig
+from jaxplan.model.forests import Forests
+from jaxplan.model.layer import Layer, LayerConfig
 from jaxplan.model.loading import model_spec
 from jaxplan.model.model import Model, new_model
 from jaxplan.model.parts.attention import Attention
+from jaxplan.model.parts.base import Visit
 from jaxplan.model.parts.delta_net import DeltaNet
 from jaxplan.model.parts.experts import Experts
 from jaxplan.model.parts.mlp import Mlp
@@ -32,7 +35,7 @@ from jaxplan.model.sources import open_source
 from jaxplan.train.losses import Loss
 from jaxplan.train.step import summed_gradient
 
-BATCH, REPEATS = 8, 3
+BATCH, REPEATS = 8, 5
 ATTENTION = Attention(heads=4, kv_heads=2, head_dim=64, qk_norm="each head")
 
 
@@ -80,15 +83,21 @@ def forests(games: str | None, episodes: int) -> None:
 
 
 def experts(tokens: int) -> None:
-    ids = np.random.default_rng(0).integers(256, size=(1, tokens))
+    """Times the router and the experts, forward and backward, without the layer's mixer."""
+    x, index = jax.random.normal(jax.random.key(0), (1, tokens, 512)), jnp.arange(tokens)[None]
 
     def timed(active: int) -> float:
-        layer = LayerConfig(
-            mixer=ATTENTION, feed_forward=Experts(count=16, active=active, width=512)
-        )
-        model = made_of([layer], 512, vocab_size=256)
-        gradient = jax.jit(jax.grad(lambda params: model.logits(params, ids).sum()))
-        return seconds(functools.partial(gradient, model.params))
+        part = Experts(count=16, active=active, width=512)
+        layer = LayerConfig(mixer=ATTENTION, feed_forward=part)
+        spec = made_of([layer], x.shape[-1], vocab_size=256).spec
+        structure, weights = nnx.split(Layer(layer, spec.config, nnx.Rngs(0)))
+        alone = Forests.of(spec.mesh, spec.compute, 0 * index, index + 1)
+        visit = Visit(alone, spec.compute.dtype, "layers", index[0, 0], None, {})
+
+        def total(weights: nnx.State, x: jax.Array) -> jax.Array:
+            return (part(nnx.merge(structure, weights), x, x, visit) ** 2).sum()
+
+        return seconds(functools.partial(jax.jit(jax.grad(total, (0, 1))), weights, x))
 
     few, every = timed(2), timed(16)
     print(f"A layer's gradient: {few:.3f} s with 2 of 16 experts and {every:.3f} s with all")

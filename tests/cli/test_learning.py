@@ -11,6 +11,7 @@ import jaxplan
 from jaxplan.cli.main import main
 from jaxplan.core import files
 from jaxplan.core.records import Conversation, Pair
+from jaxplan.model.from_scratch import TINY_SHAPE
 from tests.helpers import chat, chat_server, write_rows
 
 ONE_DEVICE = ["--config.mesh.fsdp=1", "--config.train.row_tokens", "128"]
@@ -115,10 +116,8 @@ def test_a_workdir_without_the_optional_keys_opens_and_resumes(folder, tmp_path,
     description, run = (
         files.read_json(old / f) for f in ("checkpoints/sft/model.json", "config.json")
     )
-    fields = "vocab_size width layers heads kv_heads head_dim mlp_width context rope_theta norm_eps"
-    decoder = {
-        key: description["decoder"][key] for key in [*fields.split(), "qk_norm", "tied_head"]
-    }
+    decoder = {key: description["decoder"][key] for key in ("vocab_size", "context", "tied_head")}
+    decoder |= TINY_SHAPE | {"layers": 1, "width": 32, "rope_theta": 1e5}
     files.write_json(old / "checkpoints/sft/model.json", {"decoder": decoder, "steps": 6})
     del run["config"]["lora"], run["config"]["model"]["attention"]
     files.write_json(old / "config.json", run)

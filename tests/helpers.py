@@ -221,7 +221,7 @@ def chat_server(reply):
             return 404, {"error": "Not found"}
         message = {"role": "assistant", "content": reply(body)}
         usage = {
-            "prompt_tokens": sum(len(turn["content"].split()) for turn in body["messages"]),
+            "prompt_tokens": sum(len(str(turn["content"]).split()) for turn in body["messages"]),
             "completion_tokens": min(
                 len(message["content"].split()), body["max_completion_tokens"]
             ),

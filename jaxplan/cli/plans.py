@@ -38,20 +38,26 @@ def plan(arguments: argparse.Namespace) -> None:
     )
     print(f"Mesh: {', '.join(f'{axis} {n}' for axis, n in plan.spec.mesh.shape.items())}")
     shards, batch = row_shards(plan.spec.mesh), config.train.batch_size
+    rates = Rates(plan.spec, machine, config.eval.concurrency, config.train.split_rows)
     print(
         f"Micro-batch: {shards * config.train.rows_per_device} x "
-        f"{config.train.row_tokens} tokens, remat {config.model.remat}"
+        f"{config.train.row_tokens * plan.spec.mesh.shape['sequence']} tokens, "
+        f"remat {config.model.remat}"
     )
-    if shards > batch:
+    if rates.fewest_rows < shards:
         print(
-            f"Idle: at least {1 - batch / shards:.0%} of the devices, as a batch has only {batch} "
-            "examples. Raise mesh.tensor or train.batch_size."
+            f"A small batch's rows are split over up to {shards // rates.fewest_rows} devices each."
+        )
+    if rates.fewest_rows > batch:
+        print(
+            f"Idle: at least {1 - batch / rates.fewest_rows:.0%} of the devices, as a batch has "
+            f"only {batch} examples. Raise mesh.tensor or train.batch_size."
         )
     print()
     _print_parts(plan)
     if plan.trains and plan.generates:
         print(f"\nIt fits. Training has room for examples of up to {plan.longest_row:,} tokens.\n")
-        _print_hours(config, Rates(plan.spec, machine, config.eval.concurrency), arguments.data_dir)
+        _print_hours(config, rates, arguments.data_dir)
     else:
         print(f"\nIt does not fit. {_advice(config, decoder, machine)}")
 

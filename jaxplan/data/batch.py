@@ -27,7 +27,8 @@ _SAMPLED_BATCHES = 32
 class PackingConfig:
     """The shape of a micro-batch. It decides memory and speed, never a result.
 
-    Rows have one of `lengths`, by default `row_tokens`, or are as long as an example needs.
+    Rows have one of `lengths`, by default `row_tokens`, or are as long as an example needs. With
+    a sequence axis, `row_tokens` is each device's part of the longest row.
     """
 
     row_tokens: int = 1024
@@ -46,7 +47,7 @@ class PackingConfig:
         lengths = choose_lengths(
             itertools.islice(batches, min(count, _SAMPLED_BATCHES)),
             batches=count,
-            longest=self.row_tokens,
+            longest=self.row_tokens * mesh.shape["sequence"],
             rows_at_once=self.height(mesh),
         )
         return dataclasses.replace(self, lengths=lengths)
@@ -134,7 +135,7 @@ def forest_batch(
 def batch_shapes(packing: PackingConfig, *, mesh: Mesh, slots: int) -> Batch:
     """A batch of full rows, as shapes."""
     leading = (_MIN_MICRO_BATCHES, packing.height(mesh))
-    empty = _row([], [], packing.row_tokens, slots)
+    empty = _row([], [], packing.row_tokens * mesh.shape["sequence"], slots)
     shapes = MicroBatch._make(jax.ShapeDtypeStruct((*leading, *a.shape), a.dtype) for a in empty)
     return Batch(shapes, np.array(1, np.int32), np.array(True))
 

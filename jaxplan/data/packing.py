@@ -120,6 +120,19 @@ def choose_lengths(
     return min(itertools.chain(*choices), key=cost)
 
 
+def least_cost(
+    sample: Iterable[Sequence[Example]], *, longest: int, rows_at_once: int, split: int
+) -> float:
+    """What these batches cost a device, if `split` devices share each row. It may be infinite."""
+    candidates, total = [n for n in _FINE_LENGTHS if n <= longest], 0.0
+    for packer in map(_Packer, sample):
+        costs = (
+            _cost(n // split, packer.rows(n), rows_at_once) for n in packer.possible(candidates)
+        )
+        total += min(costs, default=np.inf)
+    return total
+
+
 def _cost(length: int, rows: list[_Row], rows_at_once: int) -> int:
     return (length + _MICRO_BATCH_COST) * -(-len(rows) // rows_at_once)
 

@@ -10,7 +10,7 @@ from jaxplan import default_config
 _PROMPTED = ("react", "reflexion", "expel")
 _SHARED = {
     "model": ("source", "dtype", "context", "default_system", "remat", "attention", "balancing"),
-    "mesh": ("data", "fsdp", "expert", "tensor", "cpu_devices"),
+    "mesh": ("data", "fsdp", "sequence", "expert", "tensor", "cpu_devices"),
     "eval": ("episodes", "max_steps", "max_tokens", "concurrency", "task_types"),
 }
 _TEACHER = {"teacher": ("url", "model", "key_variable")}

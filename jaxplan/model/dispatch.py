@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxplan.model.ragged import ragged_matmul
 from jaxplan.model.remat import keep_projected
-from jaxplan.model.sharding import ROWS, row_shards
+from jaxplan.model.sharding import GATHERED, ROWS, row_shards
 
 # A device takes this many times its fair share of the choices in one round.
 ROUND_SHARE = 2
@@ -34,17 +34,18 @@ def through_experts(
     shares: Float[Array, "*batch active"],
 ) -> Float[Array, "*batch width"]:
     """Sums the results of each token's chosen experts, weighted by their shares."""
-    count, inward = x.size // x.shape[-1], P("expert", "fsdp", "tensor")
+    count, inward = x.size // x.shape[-1], P("expert", GATHERED, "tensor")
+    by_token, shards = (*ROWS, "sequence"), row_shards(mesh) * mesh.shape["sequence"]
 
     def flat(array: Array) -> Array:
-        return jnp.pad(array.reshape(count, -1), ((0, -count % row_shards(mesh)), (0, 0)))
+        return jnp.pad(array.reshape(count, -1), ((0, -count % shards), (0, 0)))
 
-    splits = (inward, inward, P("expert", "tensor", "fsdp"), P("expert", "tensor"))
+    splits = (inward, inward, P("expert", "tensor", GATHERED), P("expert", "tensor"))
     on_devices = jax.shard_map(
         functools.partial(_on_one_device, gated),
         mesh=mesh,
-        in_specs=(ExpertWeights._make(splits), P(ROWS), P(ROWS), P(ROWS)),
-        out_specs=P(ROWS, "tensor"),
+        in_specs=(ExpertWeights._make(splits), P(by_token), P(by_token), P(by_token)),
+        out_specs=P(by_token, "tensor"),
         check_vma=False,
     )
     tokens = map(flat, (x.astype(experts.gate.dtype), chosen, shares))
@@ -85,8 +86,8 @@ def _on_one_device(
 
 
 def _gathered(matrices: Array, axis: int) -> Array:
-    """Gathers over `fsdp` as a vector. Otherwise a GPU keeps a transposed copy of the gradients."""
-    parts = jax.lax.all_gather(matrices.ravel(), "fsdp").reshape(-1, *matrices.shape)
+    """Gathers them as a vector. Otherwise a GPU keeps a transposed copy of the gradients."""
+    parts = jax.lax.all_gather(matrices.ravel(), GATHERED).reshape(-1, *matrices.shape)
     return jnp.moveaxis(parts, 0, axis).reshape(
         *matrices.shape[:axis], -1, *matrices.shape[axis + 1 :]
     )

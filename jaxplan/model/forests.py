@@ -1,6 +1,13 @@
-"""How layers reach earlier tokens in rows of forests, where token j is seen up to `ends[j]`."""
+"""How layers reach earlier tokens in rows of forests, where token j is seen up to `ends[j]`.
+
+The mesh's sequence axis splits a row's tokens. To mix them, its devices trade their tokens of all
+heads for all tokens of some heads (Jacobs et al. 2023, arXiv 2309.14509). Each then has the same
+blocks to compute, however uneven the forest is.
+"""
 
 import dataclasses
+import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -17,7 +24,7 @@ from jaxplan.model.parts.attention import Attention
 from jaxplan.model.parts.base import Heads, Hidden, Visit
 from jaxplan.model.sharding import ROWS
 
-_SPLIT, _ROUTING = P(ROWS, None, "tensor"), "routing"
+_SPLIT, _ROUTING = P(ROWS, "sequence", "tensor"), "routing"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,33 +62,66 @@ class Forests:
         elif heads.source is not None:  # Of the layers that name one source, it is the last.
             visit.cache = visit.cache | {str(heads.source): pair}
 
-        def attention(q: Array, k: Array, v: Array, mask: ForestMask, sinks: Any) -> Array:
-            return kernel(q, k, v, mask, cap=heads.cap, sinks=sinks)
+        def attention(arrays: tuple[Array, ...], mask: ForestMask) -> Array:
+            sinks = None if heads.sinks is None else arrays[3][0, 0]
+            return kernel(*arrays[:3], mask, cap=heads.cap, sinks=sinks)
 
+        # Devices that share a group of queries each need a copy of its keys and values.
+        count, split = pair[0].shape[2], self.mesh.shape["sequence"]
+        group, needed = (
+            heads.queries.shape[2] // count,
+            split // math.gcd(split, count // self._tensor),
+        )
+        copies = needed if group % needed == 0 else group
+        arrays = (heads.queries, *(jnp.repeat(x, copies, axis=2) for x in pair))
+        if heads.sinks is not None:  # They go to a head's device with its queries.
+            arrays += (jnp.broadcast_to(heads.sinks, heads.queries.shape[:3]),)
         mask = ForestMask(self.ends, self.positions, self.positions + heads.window)
-        on_devices = self._on_devices(attention, _SPLIT, _SPLIT, _SPLIT, P(ROWS), P("tensor"))
-        return on_devices(heads.queries, *pair, mask, heads.sinks)
+        return self._by_head(attention, arrays, mask)
 
     def earlier(self, visit: Visit, name: str, x: Array, count: int) -> list[Array]:
-        found = [x]
-        for _ in range(count):
-            at_parent = jax.vmap(lambda row, parents: row[parents])(found[-1], self.parents)
-            found.append(jnp.where(self.parents[..., None] >= 0, at_parent, 0))
-        return found[1:]
+        def ancestors(x: Array, parents: Array) -> list[Array]:
+            found = [x]
+            for _ in range(count):
+                at_parent = jax.vmap(lambda row, own: row[own])(found[-1], parents)
+                found.append(jnp.where(parents[..., None] >= 0, at_parent, 0))
+            return found[1:]
+
+        return self._by_head(ancestors, x, self.parents)
 
     def delta_rule(self, visit: Visit, tokens: delta_rule.Tokens) -> Array:
-        on_devices = self._on_devices(delta_rule.on_forests, _SPLIT, P(ROWS), P(ROWS))
-        return on_devices(tokens, self.parents, self.ends)
+        return self._by_head(delta_rule.on_forests, tokens, self.parents, self.ends)
 
     def note_routing(self, visit: Visit, probabilities: Array, chosen: Array) -> None:
         if _ROUTING in visit.cache:
             total = visit.cache[_ROUTING] + jnp.stack([probabilities, chosen], axis=-2)
             visit.cache = visit.cache | {_ROUTING: total}
 
-    def _on_devices(self, function: Any, *splits: P) -> Any:
+    @property
+    def _tensor(self) -> int:
+        return self.mesh.shape["tensor"]
+
+    def _by_head(self, function: Callable[..., Any], arrays: Any, *by_row: Any) -> Any:
+        """Calls `function` on each device, with whole rows of some heads. Those are axis 2."""
+        split = self.mesh.shape["sequence"]
+
+        def whole_rows(x: Array) -> Array:
+            padding = [(0, 0), (0, 0), (0, -x.shape[2] % split)] + [(0, 0)] * (x.ndim - 3)
+            return jax.lax.all_to_all(jnp.pad(x, padding), "sequence", 2, 1, tiled=True)
+
+        def on_one_device(arrays: Any, *by_row: Any) -> Any:
+            if split == 1:
+                return function(arrays, *by_row)
+            count = jax.tree.leaves(arrays)[0].shape[2]
+            return jax.tree.map(
+                lambda x: jax.lax.all_to_all(x, "sequence", 1, 2, tiled=True)[:, :, :count],
+                function(jax.tree.map(whole_rows, arrays), *by_row),
+            )
+
+        splits = (_SPLIT, *[P(ROWS)] * len(by_row))
         return jax.shard_map(
-            function, mesh=self.mesh, in_specs=splits, out_specs=_SPLIT, check_vma=False
-        )
+            on_one_device, mesh=self.mesh, in_specs=splits, out_specs=_SPLIT, check_vma=False
+        )(arrays, *by_row)
 
 
 def imbalance(cache: dict[str, Any], ends: Array) -> Float[Array, "rows tokens"]:

@@ -76,7 +76,7 @@ target_logprobs.defvjp(_forward, _backward)
 
 
 def _logits(mesh: Mesh, head: Head, states: Array) -> Array:
-    by_vocabulary = NamedSharding(mesh, P(ROWS, None, "tensor"))
+    by_vocabulary = NamedSharding(mesh, P(ROWS, "sequence", "tensor"))
     return jax.lax.with_sharding_constraint(head(states), by_vocabulary)
 
 
@@ -98,7 +98,8 @@ def _placed(mesh: Mesh, head: Head, spec: P) -> Head:
 
 
 def _size(mesh: Mesh, targets: Array) -> int:
-    return chunk_tokens(mesh.devices.flat[0].platform, targets.shape[1])
+    split = mesh.shape["sequence"]
+    return split * chunk_tokens(mesh.devices.flat[0].platform, targets.shape[1] // split)
 
 
 def _chunk(array: Array, n: Array, size: int) -> Array:

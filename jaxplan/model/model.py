@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import re
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -50,7 +51,12 @@ class ModelSpec:
     mesh: Mesh
 
     def __post_init__(self) -> None:
-        tensor = self.mesh.shape["tensor"]
+        tensor, sequence = self.mesh.shape["tensor"], self.mesh.shape["sequence"]
+        if BLOCK % sequence:
+            raise InputError(
+                f"mesh.sequence={sequence} doesn't divide a row, which is a multiple of {BLOCK} "
+                f"tokens. Choose a power of two, such as {math.gcd(BLOCK, sequence)}."
+            )
         for mixer in (kind.mixer for kind in self.config.kinds):
             if mixer.shares % tensor:
                 raise InputError(

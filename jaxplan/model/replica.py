@@ -15,7 +15,7 @@ def generation_mesh(config: DecoderConfig, local_devices: int) -> tuple[int, ...
     """The shape of a host's devices that generate: all that can share out the heads and experts."""
     parts = (part for kind in config.kinds for part in (kind.mixer, kind.feed_forward))
     tensor = math.gcd(local_devices, 128, *(part.shares for part in parts))
-    return 1, 1, math.gcd(local_devices // tensor, config.experts or 1), tensor
+    return 1, 1, 1, math.gcd(local_devices // tensor, config.experts or 1), tensor
 
 
 def generation_spec(spec: ModelSpec) -> ModelSpec:

@@ -14,11 +14,13 @@ from jaxplan.core.errors import InputError, require_number
 
 AnyMesh = Mesh | Mapping[str, int] | None
 
-# Outside of a layer's experts, `expert` is more of `fsdp`.
-WEIGHTS = ("fsdp", "expert")
-ROWS = ("data", *WEIGHTS)
-AXES = (*ROWS, "tensor")
+AXES = ("data", "fsdp", "sequence", "expert", "tensor")
+# Outside of a layer's experts, `expert` is more of `fsdp`. For weights, so is `sequence`.
+GATHERED = ("fsdp", "sequence")
+WEIGHTS = (*GATHERED, "expert")
+ROWS = ("data", "fsdp", "expert")
 _AXIS_NAMES = dict.fromkeys(("data", "batch", "dp"), "data")
+_AXIS_NAMES |= dict.fromkeys(("sequence", "context", "cp"), "sequence")
 _AXIS_NAMES |= dict.fromkeys(("expert", "ep"), "expert")
 _AXIS_NAMES |= dict.fromkeys(("tensor", "model", "tp"), "tensor")
 AUTO = (AxisType.Auto,) * len(AXES)
@@ -38,8 +40,8 @@ def mesh_shape(available: int, **given: int) -> tuple[int, ...]:
     return tuple(available // fixed if size == -1 else size for size in sizes)
 
 
-def make_mesh(*, data: int = -1, fsdp: int = 1, expert: int = 1, tensor: int = 1) -> Mesh:
-    shape = mesh_shape(jax.device_count(), data=data, fsdp=fsdp, expert=expert, tensor=tensor)
+def make_mesh(*, data: int = -1, **others: int) -> Mesh:
+    shape = mesh_shape(jax.device_count(), data=data, **others)
     devices = by_host(jax.devices())[: math.prod(shape)]
     if jax.process_count() > 1 and len(devices) < jax.device_count():
         raise InputError(

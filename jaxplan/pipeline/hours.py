@@ -11,6 +11,7 @@ from jaxplan.model.parts.base import FLOAT32
 from jaxplan.model.replica import generation_mesh
 from jaxplan.model.sharding import row_shards
 from jaxplan.pipeline.workload import Work
+from jaxplan.train.spreading import widest_sequence
 
 # Of the peak rate of matrix multiplies, and of the memory's bandwidth. They are from one H100.
 SHARE_OF_PEAK, SHARE_OF_BANDWIDTH = 0.35, 0.17
@@ -24,6 +25,14 @@ class Rates:
     spec: ModelSpec
     machine: Machine
     slots: int
+    split_rows: bool = True
+
+    @property
+    def fewest_rows(self) -> int:
+        """A batch with fewer examples than this leaves some devices idle."""
+        mesh = self.spec.mesh
+        can_split = self.split_rows and mesh.shape["sequence"] == 1
+        return row_shards(mesh) // (widest_sequence(self.spec.config, mesh) if can_split else 1)
 
     def hours(self, work: Work) -> float:
         training = work.trained / self.training(work.batch_size) if work.trained else 0
@@ -32,9 +41,8 @@ class Rates:
         ) / 3600
 
     def training(self, batch_size: int) -> float:
-        """An example is never split, so a small batch leaves some devices idle."""
         passes = (2 if self.spec.config.adapter else 3) + (self.spec.compute.remat == "full")
-        busy = self.machine.devices * min(1, batch_size / row_shards(self.spec.mesh))
+        busy = self.machine.devices * min(1, batch_size / self.fewest_rows)
         return busy * SHARE_OF_PEAK * self.machine.accelerator.flops / (passes * self._forward)
 
     @property

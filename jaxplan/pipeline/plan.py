@@ -99,7 +99,7 @@ def make_plan(config: RecipeConfig, decoder: DecoderConfig, machine: Machine) ->
         spec,
         training(packing.row_tokens),
         generation,
-        min(max(lengths, default=0), decoder.context),
+        min(max(lengths, default=0) * spec.mesh.shape["sequence"], decoder.context),
         machine.usable_memory,
     )
 
@@ -151,7 +151,7 @@ def _candidates(
     # The fewest that leave no more rows than a batch has examples, as further rows would be empty.
     tensors.sort(key=lambda n: max(count // n - train.batch_size, 0))
     meshes = [tuple(getattr(config.mesh, axis) for axis in AXES)]
-    meshes += [(1, -1, math.gcd(widest // n, decoder.experts or 1, 8), n) for n in tensors]
+    meshes += [(1, -1, 1, math.gcd(widest // n, decoder.experts or 1, 8), n) for n in tensors]
     choices: list[list[Any]] = [adapters, rows, meshes, [config.model.remat, "full"]]
     distinct = (list(dict.fromkeys(own)) for own in choices)
     for (rank, bits), (tokens, per_device), sizes, remat in itertools.product(*distinct):

@@ -13,6 +13,7 @@ from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
 from jaxplan.model.hardware import memory_of
 from jaxplan.model.saving import save_model
+from jaxplan.model.sharding import AXES
 from jaxplan.model.stand_in import stand_in_for
 from jaxplan.pipeline.config import TINY, RecipeConfig
 from jaxplan.pipeline.models import Loader, source_at
@@ -29,7 +30,7 @@ _NOTE = b"A rehearsal left this. Nothing here is a result, and the next rehearsa
 _KEPT = ("data", "episodes", "knowledge", "replies")
 _STAGE_LIMITS = {"steps": 2, "batch_size": 2}
 _LARGEST_ON_A_CPU = 3e8
-_MESH_FOR_ANY_DEVICES = {"mesh.data": 1, "mesh.fsdp": -1, "mesh.expert": 1, "mesh.tensor": 1}
+_MESH_FOR_ANY_DEVICES = {f"mesh.{axis}": 1 for axis in AXES} | {"mesh.fsdp": -1}
 
 
 def rehearse(

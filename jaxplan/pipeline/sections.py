@@ -71,6 +71,8 @@ class MeshConfig(Section):
     """The devices that each hold a copy of the weights. On any axis, -1 takes those left."""
     fsdp: AxisSize = -1
     """The devices among which both the weights and a batch's rows are split."""
+    sequence: AxisSize = 1
+    """The devices among which a row's tokens are split. At 1, `train.split_rows` chooses."""
     expert: AxisSize = 1
     """The devices among which a layer's experts are shared out. For all else it is as `fsdp`."""
     tensor: AxisSize = 1

@@ -26,12 +26,15 @@ from jaxplan.train.cost import Work, distinct_tokens, work_in
 from jaxplan.train.losses import Loss
 from jaxplan.train.metrics import MetricsLog
 from jaxplan.train.settings import TrainSettings
+from jaxplan.train.spreading import mesh_for, on_mesh
 from jaxplan.train.step import init_train_state, make_train_step, state_shapes
 from jaxplan.train.tensorboard import steps_to_profile
 from jaxplan.train.validation import METRIC, Validation, best_step
 
 # (the model so far, the round's number from 2) -> that round's examples
 Refresh = Callable[[Model, int], Sequence[Example]]
+
+_SAMPLED_BATCHES = 8
 
 
 def train(
@@ -53,10 +56,13 @@ def train(
     model of the best step is returned, and stands for the folder.
     """
     length = settings.total_steps(len(examples))
-    packing = settings.packing.fitted(
-        _batches(examples, settings), rounds * length, model.spec.mesh
-    )
-    model = as_started(model, folder, steps=rounds * length)
+    model, given = as_started(model, folder, steps=rounds * length), model.mesh
+    if settings.split_rows:
+        sample = list(itertools.islice(_batches(examples, settings), _SAMPLED_BATCHES))
+        model = on_mesh(model, mesh_for(model, sample, settings.packing))
+    if model.mesh != given:
+        logger.info(f"  each row is split over {model.mesh.shape['sequence']} devices")
+    packing = settings.packing.fitted(_batches(examples, settings), rounds * length, model.mesh)
     save_description(model, folder, steps=rounds * length)
 
     def best() -> int | None:
@@ -68,7 +74,7 @@ def train(
         with contextlib.closing(log):
             for number in range(run.step // length + 1, rounds + 1):
                 if number > 1 and refresh:
-                    examples = refresh(run.model(), number)
+                    examples = refresh(on_mesh(run.model(), given), number)
                 done = run.step % length
                 run.take_steps(
                     itertools.islice(_batches(examples, settings, done), length - done), packing
@@ -77,9 +83,10 @@ def train(
             logger.info(f"  of {run.step} steps, step {step} has the lowest {METRIC}, and is kept")
             save_description(model, folder, steps=rounds * length, best_step=step)
             run.go_back_to(step)
+    model = on_mesh(run.model(), given)
     if model.spec.config.adapter:
-        return run.model()
-    return dataclasses.replace(run.model(), base=Checkpoint(folder).reference)
+        return model
+    return dataclasses.replace(model, base=Checkpoint(folder).reference)
 
 
 def steps_for_tokens(examples: Sequence[Example], settings: TrainSettings, tokens: int) -> int:

@@ -53,6 +53,8 @@ def micro_batch_memory(spec: ModelSpec, packing: PackingConfig, platform: str) -
     vocabulary = config.padded_vocab_size
     logit = FLOAT32 + (0 if platform == "tpu" else narrow)  # A TPU never stores its gradient.
     head = gathered(vocabulary * config.width) + chunk * vocabulary * logit
+    # The head picks its tokens from a whole row's, and hands their gradient back to it.
+    head += 3 * FLOAT32 * config.width * tokens * (spec.mesh.shape["sequence"] - 1)
     return {
         "activations": tokens * sum(by_kind[kind].kept for kind in config.each_layer) / tensor,
         "workspace": max(*map(in_layer, config.kinds), head) / tensor,

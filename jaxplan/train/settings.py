@@ -53,9 +53,11 @@ class TrainConfig(Section):
     wandb: MayChange[str | None] = None
     """A project of Weights & Biases to send each stage's figures to. It needs the extra `wandb`."""
     row_tokens: MayChange[PositiveInt] = 4096
-    """The longest row of a micro-batch. Gradients accumulate over as many as a batch needs."""
+    """The most tokens of a row on one device. Gradients accumulate over micro-batches."""
     rows_per_device: MayChange[PositiveInt] = 1
     """The rows of a micro-batch on each device."""
+    split_rows: MayChange[bool] = True
+    """Moves devices from `mesh.fsdp` to `mesh.sequence` where a batch would leave them idle."""
 
     @property
     def packing(self) -> PackingConfig:

@@ -60,7 +60,10 @@ def assert_same_gradient(ours, theirs, loss):
 
 @pytest.mark.parametrize(
     ("name", "mesh"),
-    [(name, mesh) for name in NEWER for mesh in ({}, EIGHT)] + [("gpt_oss", {"expert": 8})],
+    [(name, mesh) for name in NEWER for mesh in ({}, EIGHT)]
+    + [("gpt_oss", {"expert": 8}), ("gpt_oss", {"sequence": 8})]
+    + [("qwen3_5_moe_text", {"sequence": 2, "expert": 2, "tensor": 2})]
+    + [("gemma4_text", {"fsdp": 2, "sequence": 4})],
     ids=str,
 )
 def test_the_gradient_on_branching_pairs(name, mesh, tmp_path):

@@ -72,6 +72,7 @@ def test_situation_tokens_get_rows_from_their_old_spelling_even_past_the_padding
         ({"fsdp": 3}, "don't fit 8 devices"),
         ({"data": 4, "fsdp": 4}, "don't fit 8 devices"),
         ({"data": 1, "fsdp": 3}, "mesh.fsdp=3 doesn't divide embedding"),
+        ({"data": 1, "sequence": 6}, "a power of two, such as 2"),
         ({"tensor": 4}, "2 key-value heads"),
     ],
 )
@@ -106,6 +107,12 @@ def test_a_cpu_computes_in_bfloat16_only_if_it_has_that(monkeypatch, flags, widt
 def test_the_copy_for_generation_holds_the_same_weights_split_by_tensor_alone():
     whole = random_model(mesh=make_mesh(data=2, fsdp=2, tensor=2))
     replica = for_generation(whole)
-    assert dict(replica.spec.mesh.shape) == {"data": 1, "fsdp": 1, "expert": 1, "tensor": 2}
+    assert dict(replica.spec.mesh.shape) == {
+        "data": 1,
+        "fsdp": 1,
+        "sequence": 1,
+        "expert": 1,
+        "tensor": 2,
+    }
     assert len(replica.params["embedding"].devices()) == 2
     np.testing.assert_array_equal(replica.params["embedding"], whole.params["embedding"])

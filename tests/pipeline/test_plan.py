@@ -106,8 +106,10 @@ def test_what_a_plan_suggests_fits(capsys, recipe, devices, given, change):
 
 
 def test_a_plan_says_when_a_batch_leaves_devices_idle(capsys):
-    assert "Idle: at least 50%" in plan(capsys, "alfworld_llama8b", "h100-16")[1]
-    assert "Idle" not in plan(capsys, "alfworld_llama8b", "h100-16", "--config.mesh.tensor=2")[1]
+    whole = "--config.train.split_rows=false"
+    assert "Idle: at least 50%" in plan(capsys, "alfworld_llama8b", "h100-16", whole)[1]
+    assert "Idle: at least 50%" in plan(capsys, "alfworld_gemma2b", "h100-128")[1]  # 8 heads
+    assert "Idle" not in plan(capsys, "alfworld_llama8b", "h100-16")[1]
 
 
 def test_a_plan_worked_by_hand(capsys):

@@ -146,7 +146,7 @@ def test_sigterm_to_one_host_makes_both_save_and_stop(folder, tmp_path):
 def generate_from_a_mesh_in_another_order(environment, log):
     os.environ.update(environment)
     devices.start(cpu_devices=4)
-    mesh = mesh_of(jax.devices()[::-1], (1, 4, 1, 2))
+    mesh = mesh_of(jax.devices()[::-1], (1, 4, 1, 1, 2))
     model = tiny_model([], mesh=mesh, copying_heads=False, **SHAPE)
     whole, own = process_allgather(model.params, tiled=True), for_generation(model).params
     assert own["embedding"].devices() == set(jax.local_devices()[:2])

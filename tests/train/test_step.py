@@ -80,6 +80,7 @@ def run_steps(model, loss, examples, steps=3, clip_norm=1.0, **settings):
     ("sizes", "loss", "optimizer", "remat"),
     [
         ({"data": 2, "fsdp": 2, "tensor": 2}, RpoLoss(beta=0.01), "adamw", "full"),
+        ({"data": 1, "fsdp": 2, "sequence": 4}, RpoLoss(beta=0.01), "adamw", "none"),
         ({"data": 1, "fsdp": 8}, sft_loss, "muon", "matmuls"),
     ],
 )

@@ -116,6 +116,10 @@ class Attention(Mixer):
     def shares(self) -> int:
         return self.kv_heads
 
+    @property
+    def total_heads(self) -> int:
+        return self.heads
+
 
 def _rotate(x: Array, cos: Array, sin: Array) -> Array:
     first, second, rest = jnp.split(x, [cos.shape[-1], 2 * cos.shape[-1]], axis=-1)

@@ -120,6 +120,11 @@ class Mixer(Part):
         """Those of mixing tokens at these positions, forward and backward."""
         raise NotImplementedError
 
+    @property
+    def total_heads(self) -> int:
+        """Those that the mesh's sequence axis shares out while it mixes."""
+        raise NotImplementedError
+
     def cached_tokens(self) -> Shapes:
         """What the engine keeps of each token, in the compute type."""
         return {}

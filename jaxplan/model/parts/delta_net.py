@@ -96,6 +96,10 @@ class DeltaNet(Mixer):
         return self.key_heads
 
     @property
+    def total_heads(self) -> int:
+        return self.value_heads
+
+    @property
     def _channels(self) -> dict[str, int]:
         keys = self.key_heads * self.key_dim
         return {"query": keys, "key": keys, "value": self.value_heads * self.value_dim}

@@ -13,7 +13,7 @@ from jaxtyping import Array
 from jaxplan.model.matmul import matmul
 from jaxplan.model.quantising import dequantised, quantised
 from jaxplan.model.remat import keep_projected
-from jaxplan.model.sharding import WEIGHTS
+from jaxplan.model.sharding import GATHERED, WEIGHTS
 
 if TYPE_CHECKING:
     from jaxplan.model.architecture import DecoderConfig
@@ -48,7 +48,7 @@ class Matrix:
         return self.inputs * self.outputs * self.active
 
     def splits(self) -> Splits:
-        each, rest = (("expert",), "fsdp") if self.experts else ((), WEIGHTS)
+        each, rest = (("expert",), GATHERED) if self.experts else ((), WEIGHTS)
         sides = {"inputs": ("tensor", rest), "outputs": (rest, "tensor"), None: (rest, None)}
         inputs, outputs = sides[self.tensor]
         return {

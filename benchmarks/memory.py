@@ -39,7 +39,7 @@ def compiled_decoding(spec: ModelSpec, slots: int) -> jax.stages.Compiled:
     rows, width = ACCELERATOR_SHAPES.decode[-1]
     width = 1 if any(kind.mixer.cached_states() for kind in spec.config.kinds) else width
     tables = (np.zeros((rows, n), "i") for n in (spec.config.context // BLOCK, kernels.RECALL))
-    group = kernels.Decoding._make([*tables, *(np.zeros(rows, kind) for kind in "iifiifi")])
+    group = kernels.Decoding._make([*tables, *(np.zeros(rows, kind) for kind in "iiffiifi")])
     params, cache = spec.shapes(frozen=True), cache_shapes(spec, most_pages(spec, slots), slots)
     return kernels.decode.lower(spec, (0,), width, params, cache, group).compile()
 

@@ -37,7 +37,7 @@ OPTIMIZER = optax.adamw(2e-5, weight_decay=0.0)
 
 
 def time_training(
-    model: jaxplan.Model, rows: list[dict[str, Any]], row_tokens: int, steps: int
+    model: jaxplan.Model, rows: list[dict[str, Any]], row_tokens: int, steps: int, trace: str | None
 ) -> tuple[jaxplan.Model, list[float]]:
     step = jaxplan.make_train_step(model, jaxplan.sft_loss, OPTIMIZER, clip_norm=1.0, donate=True)
     state, seconds = jaxplan.init_train_state(model, OPTIMIZER), []
@@ -47,6 +47,9 @@ def time_training(
         state, metrics = step(state, batch)
         loss = float(metrics["loss"])
         seconds.append(time.perf_counter() - started)
+    if trace:
+        with jax.profiler.trace(trace):
+            state = jax.block_until_ready(step(state, batch)[0])
     print(f"first step, with its compile: {seconds[0]:.0f} s; last loss {loss:.3f}")
     return model.with_params(state.params), seconds[1:]
 
@@ -115,6 +118,8 @@ def main() -> None:
     parser.add_argument("--row-tokens", type=int, default=4096, help="in each micro-batch")
     parser.add_argument("--steps", type=int, default=3)
     parser.add_argument("--lora-rank", type=int)
+    parser.add_argument("--lora-bits", type=int, choices=(4, 8))
+    parser.add_argument("--profile", metavar="DIR", help="traces one more step into that folder")
     parser.add_argument("--dtype", choices=("float32", "bfloat16"))
     parser.add_argument("--remat", choices=("none", "matmuls", "full"), default="none")
     parser.add_argument("--alone", action="store_true", help="leave PyTorch out")
@@ -124,7 +129,7 @@ def main() -> None:
 
     model = jaxplan.random_model(
         options.model,
-        lora=options.lora_rank,
+        lora=options.lora_rank and {"rank": options.lora_rank, "bits": options.lora_bits},
         dtype=options.dtype or "auto",
         remat=options.remat,
         context=max(2048, options.tokens),
@@ -135,7 +140,7 @@ def main() -> None:
     tokens = np.random.default_rng(0).integers(config.vocab_size, size=shape, dtype="i")
     rows = [{"input_ids": ids} for ids in tokens]
     work = work_in(jaxplan.make_examples(model, rows), model.spec.config)
-    model, seconds = time_training(model, rows, options.row_tokens, options.steps)
+    model, seconds = time_training(model, rows, options.row_tokens, options.steps, options.profile)
     report_memory(model, options.row_tokens)
     report(work, "jaxplan", dtype, devices, seconds, decode_rate(model))
     if baseline:

@@ -93,7 +93,7 @@ class _AsRequested:
 
     async def generate(self, messages: History, sampling: Sampling) -> Completion:
         request = _request.get()
-        keys = ("max_tokens", "temperature", "seed", "reasoning_effort")
+        keys = ("max_tokens", "temperature", "top_p", "seed", "reasoning_effort")
         asked = {key: getattr(request.sampling, key) for key in keys}
         own = dataclasses.replace(sampling, **asked)
         return await self.engine.generate(messages, own, request.chat.tools)

@@ -158,12 +158,14 @@ class Environment(abc.ABC):
 class Sampling:
     """How to generate. Temperature 0 is greedy. The same seed and prompt give the same text.
 
+    With `top_p`, a sample is among the fewest likeliest tokens that hold that much probability.
     `opening_bias` is a text, and what to add to the logit of its first token as an answer opens.
     `reasoning_effort` turns a local model's thinking on, and gpt-oss is also told the level.
     """
 
     max_tokens: int = 256
     temperature: float = 0.0
+    top_p: float | None = None
     stop: tuple[str, ...] = ()
     seed: int = 0
     opening_bias: tuple[str, float] | None = None

@@ -30,14 +30,17 @@ from jaxplan.model.sharding import without_ambient_mesh
 
 
 class _Shapes(NamedTuple):
-    """The (rows, tokens) of each program that an engine compiles."""
+    """The (rows, tokens) of each program that an engine compiles.
 
-    prefill: tuple[int, int]
+    Prompts take each shape of `prefill` for as long as they fill it, and the last for the rest.
+    """
+
+    prefill: tuple[tuple[int, int], ...]
     decode: tuple[tuple[int, int], ...]
 
 
-CPU_SHAPES = _Shapes(prefill=(8, 32), decode=((8, 4), (32, 4)))
-ACCELERATOR_SHAPES = _Shapes(prefill=(16, 32), decode=((16, 8), (64, 4)))
+CPU_SHAPES = _Shapes(prefill=((8, 32),), decode=((8, 4), (32, 4)))
+ACCELERATOR_SHAPES = _Shapes(prefill=((8, 512), (64, 32), (16, 32)), decode=((16, 8), (64, 4)))
 _SCORING = PackingConfig(row_tokens=0, lengths=(512, 1024, 2048))
 
 
@@ -158,7 +161,7 @@ class Engine:
 
     def _forget_everything(self) -> None:
         self._slots = Slots(self._slot_count, self.model.context)
-        self._snapshots = Snapshots(self._slot_count, self.shapes.prefill[1])
+        self._snapshots = Snapshots(self._slot_count, self.shapes.prefill[-1][1])
         self._cache = cache.empty_cache(self.model.spec, self._pool_sizes[0], self._slot_count)
 
     async def _serve(self) -> None:
@@ -199,19 +202,33 @@ class Engine:
             self._cache = cache.copy_page(self._cache, *copy)
 
     def _prefill(self, requests: list[_Request]) -> None:
-        """Caches new prompt tokens. Chunks go by position, so those of one call read as far."""
-        (rows, size), slots, model = self.shapes.prefill, self._slots, self.model
-        chunks = sorted(
-            (start, request.slot, request)
+        *large, last = self.shapes.prefill
+        for rows, size in large:
+            if size == last[1] or not self._is_recurrent:  # A long chunk would pass snapshots by.
+                whole = self._chunks(requests, size, least=size)
+                self._run_prefill(whole[: len(whole) // rows * rows], rows, size)
+        self._run_prefill(self._chunks(requests, last[1], least=1), *last)
+        self._snapshots.prefilled()
+
+    def _chunks(
+        self, requests: list[_Request], size: int, least: int
+    ) -> list[tuple[int, _Request]]:
+        """What is yet to be cached. Chunks go by position, so those of one call read as far."""
+        chunks = (
+            (start, request)
             for request in requests
-            for start in range(slots.cached[request.slot], len(request.prompt) - 1, size)
+            for start in range(self._slots.cached[request.slot], len(request.prompt) - least, size)
         )
+        return sorted(chunks, key=lambda chunk: chunk[0])
+
+    def _run_prefill(self, chunks: list[tuple[int, _Request]], rows: int, size: int) -> None:
+        slots, model = self._slots, self.model
         for first in range(0, len(chunks), rows):
             pages = np.full((rows, slots.pages.shape[1]), cache.SCRATCH, np.int32)
             tokens, starts = np.zeros((rows, size), np.int32), np.zeros(rows, np.int32)
             states = np.full((rows, 3), (cache.SCRATCH, cache.SCRATCH, 1), np.int32)
-            for row, (start, slot, request) in enumerate(chunks[first : first + rows]):
-                new = slots.tokens(slot)[start:-1][:size]
+            for row, (start, request) in enumerate(chunks[first : first + rows]):
+                new = slots.tokens(slot := request.slot)[start:-1][:size]
                 pages[row], starts[row], tokens[row, : len(new)] = slots.pages[slot], start, new
                 states[row] = request.state_at(start), request.state_at(start + len(new)), len(new)
                 slots.cached[slot] += len(new)
@@ -220,7 +237,6 @@ class Engine:
                 *(model.spec, model.params, self._cache),
                 *(pages, tokens, starts, Recurrence._make(states.T)),
             )
-        self._snapshots.prefilled()
 
     def _decode(self) -> None:
         """Decodes a burst. All groups are sent first, so the host and the device overlap."""
@@ -241,18 +257,19 @@ class Engine:
         pages = np.full((rows, slots.pages.shape[1]), cache.SCRATCH, np.int32)
         recent = np.full((rows, kernels.RECALL), kernels.NO_TOKEN, np.int32)
         position, max_new_tokens, seed, favoured, state = np.zeros((5, rows), np.int32)
-        temperature, bias = np.zeros((2, rows), np.float32)
+        (temperature, bias), top_p = np.zeros((2, rows), np.float32), np.ones(rows, np.float32)
         for row, request in enumerate(group):
             tokens = slots.tokens(request.slot)[-kernels.RECALL :]
             pages[row], recent[row, -len(tokens) :] = slots.pages[request.slot], tokens
             position[row], state[row] = slots.cached[request.slot], own_state(request.slot)
             max_new_tokens[row] = request.max_new_tokens - len(request.generated)
             temperature[row] = request.sampling.temperature
+            top_p[row] = 1 if request.sampling.top_p is None else request.sampling.top_p
             seed[row] = request.sampling.seed % 2**31
             if request.sampling.opening_bias and not request.generated:
                 text, bias[row] = request.sampling.opening_bias
                 favoured[row] = self.model.chat.encode(text, opens_turn=not request.continues)[0]
-        sampled = (temperature, seed, favoured, bias)
+        sampled = (temperature, top_p, seed, favoured, bias)
         return kernels.Decoding._make((pages, recent, position, max_new_tokens, *sampled, state))
 
     def _receive(self, request: _Request, tokens: list[int]) -> None:

@@ -36,6 +36,7 @@ class Decoding(NamedTuple):
     position: Int[Array, " rows"]
     max_new_tokens: Int[Array, " rows"]
     temperature: Float[Array, " rows"]
+    top_p: Float[Array, " rows"]
     seed: Int[Array, " rows"]
     favoured: Int[Array, " rows"]
     bias: Float[Array, " rows"]
@@ -136,9 +137,26 @@ def _sample(
 
     def noisy() -> Array:
         drawn = jax.vmap(jax.vmap(noise, (None, 0)))(group.seed, positions)
-        return _argmax(logits + group.temperature[:, None, None] * drawn)
+        is_cut = (group.top_p < 1).any()
+        kept = jax.lax.cond(is_cut, lambda: _nucleus(logits, group), lambda: logits)
+        return _argmax(kept + group.temperature[:, None, None] * drawn)
 
     return jax.lax.cond((group.temperature > 0).any(), noisy, lambda: _argmax(logits))
+
+
+def _nucleus(logits: Float[Array, "rows width vocab"], group: Decoding) -> Array:
+    """Keeps the fewest likeliest tokens that hold `top_p`. It bisects, as sorting is far slower."""
+    temperature, top_p = (x[:, None, None] for x in (group.temperature, group.top_p))
+    shares = jax.nn.softmax(logits / jnp.where(temperature > 0, temperature, 1))
+    ranks = shares.view(jnp.int32)  # Floats that are not negative are in the order of their bits.
+
+    def raised(n: Array, least: Array) -> Array:
+        tried = least | (1 << (29 - n))
+        mass = jnp.where(ranks >= tried, shares, 0).sum(-1, keepdims=True)
+        return jnp.where((mass >= top_p) & (mass > 0), tried, least)
+
+    least = jax.lax.fori_loop(0, 30, raised, jnp.zeros_like(ranks[..., :1]))
+    return jnp.where((ranks >= least) | (top_p >= 1), logits, -jnp.inf)
 
 
 def _argmax(logits: Float[Array, "*batch vocab"]) -> Int[Array, " *batch"]:

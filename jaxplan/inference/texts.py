@@ -19,6 +19,7 @@ def generate(
     *,
     max_tokens: int = 256,
     temperature: float = 0.0,
+    top_p: float | None = None,
     stop: Sequence[str] = (),
     seed: int = 0,
     reasoning_effort: Effort | None = None,
@@ -31,6 +32,8 @@ def generate(
     """
     require_number("max_tokens", max_tokens, least=1)
     require_number("temperature", temperature, least=0.0)
+    if not (top_p is None or (isinstance(top_p, int | float) and 0 <= top_p <= 1)):
+        raise InputError(f"`top_p` must be None or from 0 to 1, not {top_p!r}.")
     require_number("seed", seed, least=0)
     if not isinstance(stop, list | tuple) or not all(s and isinstance(s, str) for s in stop):
         raise InputError(f"`stop` must be a list of strings that are not empty, not {stop!r}.")
@@ -46,6 +49,7 @@ def generate(
         sampling = Sampling(
             max_tokens=max_tokens,
             temperature=temperature,
+            top_p=top_p,
             stop=tuple(stop),
             seed=seed + index,
             reasoning_effort=reasoning_effort,

@@ -212,6 +212,30 @@ def test_samples_follow_the_distribution_and_depend_only_on_the_seed(model):
     assert texts.count(top) / 1000 == pytest.approx(expected / weights.sum(), abs=0.05)
 
 
+@pytest.mark.parametrize("top_p", [0.0, 0.3])
+def test_top_p_samples_just_the_tokens_that_sorting_keeps(model, top_p):
+    engine, prompt = Engine(model, slots=40), chat("take the mug")
+    ids = model.chat.prompt(prompt)
+    logprobs = plain_logprobs(model.spec.config, model.params, padded(ids))[-1, len(ids) - 1]
+    shares = np.asarray(jax.nn.softmax(logprobs / 0.7))
+    order = np.argsort(-shares)
+    kept = order[: 1 + np.searchsorted(shares[order].cumsum(), top_p)]
+    asked = (Sampling(max_tokens=1, temperature=0.7, top_p=top_p, seed=n) for n in range(300))
+    replies = together(*(engine.generate(prompt, sampling) for sampling in asked))
+    assert {reply.tokens[0] for reply in replies} == set(kept)
+    assert (len(kept) > 1) == bool(top_p)
+
+
+def test_long_prompts_are_read_in_large_chunks_and_give_the_same_text(model):
+    engine, rng = Engine(model, slots=4), random.Random(0)
+    engine.shapes = engine.shapes._replace(prefill=((2, 160), (4, 32), (2, 32)))
+    prompts = [chat(sentence(rng, length)) for length in (400, 3, 170, 90)]
+    with mock.patch.object(kernels, "prefill", wraps=kernels.prefill) as prefill:
+        replies = together(*(engine.generate(own, Sampling(max_tokens=4)) for own in prompts))
+    assert replies == [uncached(model, own, 4) for own in prompts]
+    assert {call.args[4].shape for call in prefill.call_args_list} == set(engine.shapes.prefill)
+
+
 def test_a_prompt_that_fills_the_context_is_refused_and_one_that_nearly_does_is_cut(model):
     engine = Engine(model, slots=3)
     with pytest.raises(ContextOverflowError):

@@ -56,6 +56,7 @@ class Witness(jaxplan.Environment):
 def commands(data, out, sft):
     train = {"steps": 3, "batch_size": 6, "learning_rate": 0.01, "row_tokens": 128}
     how, mesh = flags(mesh=MESH, train=train), flags(mesh=MESH)
+    split = flags(mesh=MESH | {"data": 1, "fsdp": 1, "sequence": 4}, train=train)  # Across hosts.
     tiny = flags(tiny={"layers": 1, "width": 32, "copying_heads": False})
     lora = flags(lora={"rank": 2, "targets": "query,down"})
     talks, pairs = (["--data", data / name] for name in ("talks.jsonl", "pairs.jsonl"))
@@ -63,7 +64,7 @@ def commands(data, out, sft):
     play += flags(eval={"max_tokens": 4})
     return [
         ["sft", "--model", "tiny", *talks, "--workdir", sft, *how, *tiny],
-        ["rpo", "--model", sft, *pairs, "--workdir", out / "rpo", *how, *lora],
+        ["rpo", "--model", sft, *pairs, "--workdir", out / "rpo", *split, *lora],
         ["eval", "--model", out / "rpo", *play, "--workdir", out / "eval", *mesh],
         ["export", out / "rpo", out / "export", *mesh],
     ]

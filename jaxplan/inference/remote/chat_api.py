@@ -30,6 +30,7 @@ _WITHOUT = {
     "stop": "Replies are cut here instead, and what follows a stop string is paid for.",
     "seed": "Sampled replies will differ from run to run.",
     "temperature": "It samples at its own, even where a greedy reply is asked for.",
+    "top_p": "It samples from as many tokens as it does by default.",
 }
 _OPTIONAL = (_LIMIT, *_WITHOUT, *CONTINUE, *KEEP_SPECIAL_TOKENS, *_AS_THE_ENGINE)
 _NOT_TAKEN = re.compile(
@@ -87,6 +88,8 @@ class ChatApi:
             body["stop"] = list(sampling.stop)
         if self.catalogue.owner in _SELF_HOSTED:
             body |= _AS_THE_ENGINE
+        if sampling.top_p is not None:
+            body["top_p"] = sampling.top_p
         if messages[-1].role == "assistant":
             body |= CONTINUE
         return body

@@ -77,8 +77,6 @@ class ChatRequest(pydantic.BaseModel):
 
     def request(self, max_tokens: int) -> Request:
         """`max_tokens` is the limit if the client gave none."""
-        if self.temperature and self.top_p < 1:
-            raise _unsupported("top_p", 1)
         chat, choice = self._chat(), self.tool_choice
         must_call = "" if choice == "required" else None
         if isinstance(choice, _NamedTool):
@@ -91,6 +89,7 @@ class ChatRequest(pydantic.BaseModel):
         sampling = Sampling(
             max_tokens=self.max_completion_tokens or self.max_tokens or max_tokens,
             temperature=self.temperature,
+            top_p=self.top_p,
             stop=tuple(filter(None, [self.stop] if isinstance(self.stop, str) else self.stop)),
             seed=secrets.randbits(31) if self.seed is None else self.seed,
             reasoning_effort=None if self.reasoning_effort == "none" else self.reasoning_effort,

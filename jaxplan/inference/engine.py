@@ -41,6 +41,8 @@ class _Shapes(NamedTuple):
 
 CPU_SHAPES = _Shapes(prefill=((8, 32),), decode=((8, 4), (32, 4)))
 ACCELERATOR_SHAPES = _Shapes(prefill=((8, 512), (64, 32), (16, 32)), decode=((16, 8), (64, 4)))
+# Recurrent states are large, and take their room from the start.
+_SLOTS, _RECURRENT_SLOTS = 64, 8
 _SCORING = PackingConfig(row_tokens=0, lengths=(512, 1024, 2048))
 
 
@@ -72,14 +74,21 @@ class Engine:
 
     @without_ambient_mesh()
     def __init__(
-        self, model: Model, *, slots: int = 64, drafts: bool = True, ignore_eos: bool = False
+        self,
+        model: Model,
+        *,
+        slots: int | None = None,
+        drafts: bool = True,
+        ignore_eos: bool = False,
     ) -> None:
         require_model(model)
+        self._is_recurrent = any(kind.mixer.cached_states() for kind in model.spec.config.kinds)
+        if slots is None:
+            slots = _RECURRENT_SLOTS if self._is_recurrent else _SLOTS
         require_number("slots", slots, least=1)
         self.model = for_generation(model)
         on_a_cpu = self.model.mesh.devices.flat[0].platform == "cpu"
         self.shapes = CPU_SHAPES if on_a_cpu else ACCELERATOR_SHAPES
-        self._is_recurrent = any(kind.mixer.cached_states() for kind in model.spec.config.kinds)
         if not drafts or self._is_recurrent:  # A state can't take back a wrong draft.
             one_token = tuple((min(rows, slots), 1) for rows, _ in self.shapes.decode)
             self.shapes = self.shapes._replace(decode=one_token)

@@ -57,8 +57,12 @@ class Paged:
     def attend(self, visit: Visit, heads: Heads) -> Array:
         stack, layer = visit.stack, visit.index
         if heads.keys_and_values is None:
-            stack, _, layers = next(s for s in self.spec.config.stacks if heads.source in s.layers)
-            layer = jnp.int32(layers.index(heads.source or 0))
+            stack, layer = next(
+                (name, jnp.int32(index))
+                for name, _, layers in self.spec.config.stacks
+                for index, number in enumerate(layers)
+                if number == heads.source
+            )
         else:
             self._write(visit, *heads.keys_and_values)
         return self._read([visit.cache.tokens[stack, name] for name in _PAIR], layer, heads)
@@ -123,12 +127,20 @@ class Paged:
             visible = (distance >= 0) & (distance < heads.window)
             return total.add(tall, keys, values, visible, heads.cap)
 
-        first, total = jnp.int32(0), RunningSoftmax.empty(tall)
+        # No row's window reaches a block before the first. A row of padding has no page.
+        earliest = self.positions[:, 0].min(
+            where=self.pages[:, 0] != SCRATCH, initial=last * BLOCK - 1
+        )
+        first, total = (
+            jnp.maximum(earliest - heads.window + 1, 0) // BLOCK,
+            RunningSoftmax.empty(tall),
+        )
         if self.shared is not None:
-            as_one, first = tall.reshape(kv_heads, 1, -1, head_dim), jnp.minimum(self.shared, last)
+            as_one, own = tall.reshape(kv_heads, 1, -1, head_dim), self.shared.clip(first, last)
             add_shared = functools.partial(add, as_one, reach.reshape(1, -1, 1), self.pages[:1])
-            common = jax.lax.fori_loop(0, first, add_shared, RunningSoftmax.empty(as_one))
+            common = jax.lax.fori_loop(first, own, add_shared, RunningSoftmax.empty(as_one))
             total = jax.tree.map(lambda part, like: part.reshape(like.shape), common, total)
+            first = own
         total = jax.lax.fori_loop(
             first, last, functools.partial(add, tall, reach, self.pages), total
         )

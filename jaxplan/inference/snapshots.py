@@ -43,8 +43,10 @@ class Snapshots:
             keys[end] = digest.digest()
         cached = [end for end in keys if end <= placement.cached]
         start = max((end for end in cached if keys[end] in self._by_key), default=0)
-        continues = start and placement.source == placement.slot
-        wanted = [start, (len(tokens) - _MARGIN) // step * step, *cached[-1:] * (not continues)]
+        near_the_end = (len(tokens) - _MARGIN) // step * step
+        is_next_turn = start and placement.source == placement.slot
+        parting = start if is_next_turn else max(cached, default=0)
+        wanted = (start, near_the_end, parting)
         states = {end: self._state(keys[end]) for end in wanted if end >= start and end in keys}
         return Route(start, {end: state for end, state in states.items() if state is not None})
 

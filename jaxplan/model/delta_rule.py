@@ -68,10 +68,8 @@ def on_forests(
     """A root's parent is -1. The rows become one long forest."""
     offsets, shape = parents.shape[1] * jnp.arange(len(parents))[:, None], tokens.values.shape
     parents = jnp.where(parents < 0, -1, parents + offsets).reshape(-1, CHUNK)
-    index, ends = (
-        jnp.arange(parents.size).reshape(-1, CHUNK, 1),
-        (ends + offsets).reshape(-1, 1, CHUNK),
-    )
+    ends = (ends + offsets).reshape(-1, 1, CHUNK)
+    index = jnp.arange(parents.size).reshape(-1, CHUNK, 1)
     chunked = Tokens._make(x.reshape(-1, CHUNK, *x.shape[2:]) for x in tokens)
     writes, reads, scores = _prepared(chunked, (index.mT <= index) & (index < ends))
     # In depth-first order, each branch of a chunk forks further up than the one before it.

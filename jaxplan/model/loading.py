@@ -107,7 +107,10 @@ def config_to_train(config: DecoderConfig, lora: Lora | None) -> DecoderConfig:
     if lora is None:
         return config
     given: Mapping[str, Any] = lora if isinstance(lora, Mapping) else {"rank": lora}
-    own, wanted = config.adapter, _new_adapter(given)
+    own, is_only_bits = config.adapter, given.keys() == {"bits"}
+    if is_only_bits and not own:
+        raise InputError("lora.bits quantises the base of an adapter. Set lora.rank, or drop it.")
+    wanted = own if own and is_only_bits else _new_adapter(given)
     names = {name for name, _ in config.matrices()}
     if not names & set(wanted.targets):
         raise InputError(

@@ -39,6 +39,11 @@ def save_model(
             f"This adapter's base is {model.base.location}, which PEFT can't load. Export that "
             "too, and load the adapter onto the export."
         )
+    if adapter and (bits := model.spec.config.bits):
+        logger.warning(
+            f"This adapter was trained on a base of {bits} bits, and scores otherwise on the whole "
+            "one. A merged export scores as it did."
+        )
     if knowledge and not epath.Path(knowledge).is_dir():
         raise InputError(f"`knowledge` must be a folder, and {knowledge} is none.")
     known = {f.name: f.read_bytes() for f in epath.Path(knowledge).iterdir()} if knowledge else {}

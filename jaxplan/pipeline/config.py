@@ -17,7 +17,7 @@ from jaxplan.pipeline.workload import Sizes, Work
 from jaxplan.train.settings import TrainConfig
 
 TINY = "tiny"
-TRAINING = ("lora.", "tiny.", "train.", "data.skip_bad_rows", "data.field")
+TRAINING = ("lora.", "tiny.", "train.", "model.balancing", "data.skip_bad_rows", "data.field")
 # Every command takes these, so that one machine's flags serve for all.
 _ALWAYS = (
     *("seed", "mesh.", "train.row_tokens", "train.rows_per_device"),
@@ -60,8 +60,7 @@ class Config(Section):
     def idle(self) -> Iterator[Idle]:
         """The keys that have no effect because of another key's value."""
         if not self.lora.rank:
-            keys = ("lora.alpha", "lora.targets", "lora.bits")
-            yield keys, "no adapter is added. Set lora.rank, or drop it."
+            yield ("lora.alpha", "lora.targets"), "no adapter is added. Set lora.rank, or drop it."
         if (source := self.model.source) not in (None, TINY):
             yield ("tiny.",), f"it shapes a new tiny model, and the model is {source}. Drop it."
         if not self.teacher.url:

@@ -38,7 +38,7 @@ def finetune(objective: str, config: SftCommand, data: epath.PathLike, workdir: 
         held_out = _examples_for(objective, path, config.data)
         hashes["validation"] = held_out.fingerprint()
         _warn_of_shared_rows(records, held_out, path)
-    if model == TINY and config.lora.rank:
+    if model == TINY and config.lora.wanted:
         raise InputError("LoRA needs a trained model. Give --model one, or drop lora.rank.")
     start = models.Loader.of(config).starting(
         model, texts_of(records), workdir.checkpoint(objective)

@@ -137,9 +137,8 @@ def _candidates(
     """All but LoRA and its bits leave the results as they are."""
     train, count = config.train, machine.devices
     adapters = [(config.lora.rank, config.lora.bits)]
-    if not decoder.adapter:
-        fewer = (bits for bits in (None, 8, 4) if (bits or 32) <= (config.lora.bits or 32))
-        adapters += [(config.lora.rank or _SUGGESTED_RANK, bits) for bits in fewer]
+    rank = config.lora.rank if decoder.adapter else config.lora.rank or _SUGGESTED_RANK
+    adapters += [(rank, bits) for bits in (None, 8, 4) if (bits or 32) <= (config.lora.bits or 32)]
     shorter = [n for n in (2 * _SHORTEST_ROW, _SHORTEST_ROW) if n < train.row_tokens]
     rows = [
         (train.row_tokens, train.rows_per_device),

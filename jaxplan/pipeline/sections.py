@@ -39,12 +39,14 @@ class LoraConfig(Section):
     targets: tuple[Projection, ...] = PROJECTIONS
     """The matrices to adapt. Those of routed experts stay as they are."""
     bits: Annotated[int, Field(ge=4, le=8, multiple_of=4)] | None = None
-    """Quantises the base's matrices to 8 or 4 bits, so that a larger model fits."""
+    """Quantises the matrices of an adapter's base to 8 or 4 bits, so that a larger model fits."""
 
     @property
     def wanted(self) -> dict[str, Any] | None:
         """The adapter, as `load_model` takes it."""
-        return self.model_dump() if self.rank else None
+        if self.rank:
+            return self.model_dump()
+        return {"bits": self.bits} if self.bits else None
 
 
 class TinyConfig(Section):

@@ -43,9 +43,8 @@ WRAPPERS = {
 
 
 def write_wrapped(name, folder):
-    """Gemma 3's wrapper has no cap on its logits, and neither has any published Gemma 3."""
     model_type, tower = WRAPPERS[name]
-    text = family_config(name, **{"final_logit_softcapping": None} if name == "gemma3_text" else {})
+    text = family_config(name)
     config = transformers.AutoConfig.for_model(
         model_type,
         text_config=text,
@@ -96,7 +95,8 @@ def test_an_adapter_scores_the_same_in_peft_merged_and_read_back(name, tmp_path)
 
 
 def write_peft(name, folder, **options):
-    base = load_in_torch(write_family(name, folder / "base"))[0]
+    write = write_wrapped if name == "gemma3_text" else write_family
+    base = load_in_torch(write(name, folder / "base"))[0]
     model = peft.get_peft_model(base, peft.LoraConfig(r=4, lora_alpha=6, **options))
     for weight in (weight for weight in model.parameters() if weight.requires_grad):
         weight.data += 0.1 * torch.randn_like(weight)
@@ -108,6 +108,7 @@ def write_peft(name, folder, **options):
     ("name", "options"),
     [
         ("qwen3_5_text", {"target_modules": "all-linear", "use_rslora": True}),
+        ("gemma3_text", {"target_modules": ["q_proj", "v_proj"]}),  # These are in its tower too.
         (
             "phi3",
             {"target_modules": ["qkv_proj", "down_proj"], "layers_to_transform": [1]}
@@ -130,6 +131,33 @@ def test_an_adapter_that_is_more_than_lora_is_refused_by_its_field(options, tmp_
         InputError, match=rf"adapter_config\.json: .* {next(iter(options))}=.*Merge"
     ):
         open_source(folder)
+
+
+def test_the_base_of_an_adapter_from_peft_can_be_quantised(tmp_path):
+    folder, _ = write_peft("qwen3_5_text", tmp_path, target_modules="all-linear")
+    model = jaxplan.load_model(folder, lora={"bits": 8}, **ONE)
+    assert model.params["layers"]["decay"]["kernel"].dtype == np.int8
+    assert model.spec.config.adapter.targets == open_source(folder).config.adapter.targets
+    with pytest.raises(InputError, match=r"Set lora\.rank"):
+        jaxplan.load_model(tmp_path / "base", lora={"bits": 8}, **ONE)
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor", "part"),
+    [
+        ("phi3", "self_attn.qkv_proj.weight", np.s_[64:96]),
+        ("gpt_oss", "mlp.experts.down_proj", np.s_[5]),
+    ],
+)
+def test_a_fingerprint_sees_each_matrix_in_a_tensor(name, tensor, part, tmp_path):
+    def changed(own):
+        values = own[key := f"model.layers.1.{tensor}"].copy()
+        values[part] += 1
+        return {key: values}
+
+    before = open_source(write_family(name, tmp_path)).reference
+    edit(tmp_path, changed)
+    assert open_source(tmp_path).reference != before
 
 
 def test_mxfp4_is_read_as_transformers_reads_it(tmp_path):
@@ -228,9 +256,10 @@ def test_an_adapter_trains_on_a_quantised_base_and_exports_what_it_computes(name
     talk = [{"role": "user", "content": "go"}, {"role": "assistant", "content": "take the mug"}]
     data, run = write_rows(tmp_path / "rows.jsonl", [{"messages": talk}]), tmp_path / "run"
     settings = flags(lora={"rank": 4, "bits": bits}, train={"steps": 20, "learning_rate": 0.02})
-    settings += flags(mesh={"fsdp": 1, "expert": 2})
+    settings += flags(mesh={"fsdp": 1, "expert": 2}, model={"balancing": 0.01})
     assert main(["sft", f"--model={base}", f"--data={data}", f"--workdir={run}", *settings]) == 0
     assert logged(run)[-1] < logged(run)[0] / 2
+    assert 2 <= logged(run, "imbalance")[0] <= 8
     ours, whole = opened(run), opened(base)
     kernels = [model.params["layers"]["up"]["kernel"] for model in (ours, whole)]
     assert kernels[0].nbytes * 32 == kernels[1].nbytes * bits

@@ -13,6 +13,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxplan.core import files
 from jaxplan.core.chat import ChatFormat
 from jaxplan.core.errors import InputError
+from jaxplan.core.progress import warn_once
 from jaxplan.model.architecture import Adapter, DecoderConfig
 from jaxplan.model.decoder import Params
 from jaxplan.model.huggingface.config import family_of
@@ -22,6 +23,7 @@ from jaxplan.model.huggingface.layout import TABLES, Piece, by_name, pieces
 from jaxplan.model.huggingface.pretrained import Pretrained, has_tokenizer
 from jaxplan.model.huggingface.tensors import Tensors, plain_name
 from jaxplan.model.model import Reference
+from jaxplan.model.storage import MODEL_FILE
 
 ADAPTER_WEIGHTS_FILE, PEFT_PREFIX = "adapter_model.safetensors", "base_model.model."
 ROWS = "token_adapter.trainable_tokens_delta"
@@ -97,6 +99,11 @@ class PeftAdapter:
     def _base_folder(self) -> Folder:
         if not isinstance(name := self._settings.get("base_model_name_or_path"), str) or not name:
             raise InputError("Give the model that was adapted, as base_model_name_or_path.")
+        if (files.absolute(name) / MODEL_FILE).exists():
+            raise InputError(
+                f"Its base, {name}, is a checkpoint of jaxplan's. Export that, and give the export "
+                "as base_model_name_or_path."
+            )
         revision = self._settings.get("revision")
         return Folder(
             f"{name}@{revision}" if revision and not files.absolute(name).exists() else name
@@ -111,6 +118,11 @@ class PeftAdapter:
     @functools.cached_property
     def _arrays(self) -> dict[str, np.ndarray]:
         self.folder.fetch([ADAPTER_WEIGHTS_FILE])
+        if not self.folder.has(ADAPTER_WEIGHTS_FILE):
+            raise InputError(
+                f"{self.folder.given} has no {ADAPTER_WEIGHTS_FILE}. Save the adapter again with "
+                "PEFT, which writes safetensors."
+            )
         tensors = Tensors([self.folder.path / ADAPTER_WEIGHTS_FILE])
         return {_plain(name): tensors.read(name).astype(np.float32) for name in tensors.shapes}
 
@@ -166,5 +178,7 @@ def _refuse_unsupported(settings: dict[str, Any]) -> None:
     off = [name for name, value in settings.items() if value and _MUST_BE_OFF.fullmatch(name)]
     off += ["bias"] * (settings.get("bias", "none") != "none")
     off += ["init_lora_weights"] * (settings.get("init_lora_weights", True) not in _PLAIN_STARTS)
+    if settings.get("lora_dropout"):
+        warn_once("jaxplan has no lora_dropout, so this adapter would train further without it.")
     if off:
         raise InputError(f"jaxplan doesn't support {off[0]}={settings[off[0]]!r}. {_MERGE}")

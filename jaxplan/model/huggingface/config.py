@@ -5,6 +5,7 @@ import dataclasses
 from typing import Any
 
 from jaxplan.core.errors import InputError
+from jaxplan.core.progress import warn_once
 from jaxplan.model.architecture import DecoderConfig
 from jaxplan.model.huggingface.families import FAMILIES, Family
 from jaxplan.model.huggingface.fields import Json, size, supported
@@ -26,7 +27,6 @@ def decoder_config(stored: Json) -> DecoderConfig:
     fields, family = with_defaults(text_config(stored)), family_of(stored)
     _refuse_unsupported(fields, stored.get("quantization_config"))
     layers = [family.layer(fields, n) for n in range(size(fields, "num_hidden_layers"))]
-    is_balanced = fields.get("output_router_logits") and "router_aux_loss_coef" in fields
     context = size(fields, "max_position_embeddings")
     config = DecoderConfig.of(
         layers,
@@ -35,12 +35,16 @@ def decoder_config(stored: Json) -> DecoderConfig:
         context=context,
         norm_eps=size(fields, "rms_norm_eps"),
         tied_head=fields["tie_word_embeddings"],
-        balancing=fields["router_aux_loss_coef"] if is_balanced else 0.0,
         **family.decoder(fields),
     )
     if config.input_width and fields["vocab_size_per_layer_input"] != config.vocab_size:
         raise InputError("jaxplan needs vocab_size_per_layer_input to equal vocab_size.")
-    return dataclasses.replace(config, context=min(context, short_context(config) or context))
+    is_balanced = config.experts and fields.get("output_router_logits")
+    return dataclasses.replace(
+        config,
+        context=min(context, short_context(config) or context),
+        balancing=fields.get("router_aux_loss_coef", 0.0) if is_balanced else 0.0,
+    )
 
 
 def short_context(config: DecoderConfig) -> int:
@@ -71,6 +75,9 @@ def text_config(stored: Json) -> Json:
         raise InputError(f"A {name} model needs its language model's fields in text_config.")
     supported("text_config.model_type", inner.get("model_type", _WRAPPERS[name]), [_WRAPPERS[name]])
     outer = {key: stored[key] for key in ("tie_word_embeddings",) if stored.get(key) is not None}
+    if name == "gemma3" and inner.get("final_logit_softcapping"):
+        warn_once("As in `transformers`, final_logit_softcapping has no effect in a gemma3 model.")
+        outer["final_logit_softcapping"] = None
     return inner | outer | {"model_type": _WRAPPERS[name], "architectures": [family.architecture]}
 
 
@@ -102,6 +109,10 @@ def _with_older_rope(fields: Json) -> Json:
     if name == "gemma3_text" and rope["sliding_attention"]["rope_type"] == "default":
         older["rope_local_base_freq"] = rope["sliding_attention"]["rope_theta"]
         rope = rope["full_attention"]
+    if name == "olmo3":  # Version 4 has one theta, and scales only the layers with no window.
+        full = dict(rope["full_attention"])
+        theta, scaling = full.pop("rope_theta"), None if full["rope_type"] == "default" else full
+        return fields | {"rope_theta": theta, "rope_scaling": scaling}
     if "rope_type" not in rope or name.startswith("qwen3_5"):  # Version 4 has no such model.
         return fields
     older["rope_theta"] = rope.pop("rope_theta")

@@ -215,11 +215,11 @@ def _overrides(fields: Json, n: int) -> Json:
 
 
 def _gemma_decoder(fields: Json) -> Json:
-    return {
-        "norm_offset": 0.0 if fields["model_type"] == "gemma4_text" else 1.0,
-        "embedding_scale": fields["hidden_size"] ** 0.5,
-        "logit_cap": (fields["model_type"] != "gemma" and fields["final_logit_softcapping"]) or 0.0,
-    }
+    return {"norm_offset": 1.0, "embedding_scale": fields["hidden_size"] ** 0.5}
+
+
+def _gemma2_decoder(fields: Json) -> Json:
+    return _gemma_decoder(fields) | {"logit_cap": fields["final_logit_softcapping"] or 0.0}
 
 
 def _expert_count(fields: Json) -> int:
@@ -291,22 +291,34 @@ FAMILIES = {
         "Qwen3MoeForCausalLM", _qwen3_moe, EXPERTS_APART | {"router": "mlp.gate.weight"}
     ),
     "qwen3_5_text": Family(
-        *("Qwen3_5ForCausalLM", _qwen3_5, _DELTA_NET, lambda _: {"norm_offset": 1.0}),
-        Wrapper("qwen3_5", "Qwen3_5ForConditionalGeneration", "model"),
+        "Qwen3_5ForCausalLM",
+        _qwen3_5,
+        _DELTA_NET,
+        decoder=lambda _: {"norm_offset": 1.0},
+        wrapper=Wrapper("qwen3_5", "Qwen3_5ForConditionalGeneration", loaded_as="model"),
     ),
     "qwen3_5_moe_text": Family(
-        *("Qwen3_5MoeForCausalLM", _qwen3_5_moe, _QWEN3_5_MOE, lambda _: {"norm_offset": 1.0}),
-        Wrapper("qwen3_5_moe", "Qwen3_5MoeForConditionalGeneration", "model"),
+        "Qwen3_5MoeForCausalLM",
+        _qwen3_5_moe,
+        _QWEN3_5_MOE,
+        decoder=lambda _: {"norm_offset": 1.0},
+        wrapper=Wrapper("qwen3_5_moe", "Qwen3_5MoeForConditionalGeneration", loaded_as="model"),
     ),
     "gpt_oss": Family("GptOssForCausalLM", _gpt_oss, _GPT_OSS, interleaved=True),
     "gemma": Family("GemmaForCausalLM", _gemma, decoder=_gemma_decoder),
-    "gemma2": Family("Gemma2ForCausalLM", _gemma2, _NORMS_AFTER, _gemma_decoder),
+    "gemma2": Family("Gemma2ForCausalLM", _gemma2, _NORMS_AFTER, decoder=_gemma2_decoder),
     "gemma3_text": Family(
-        *("Gemma3ForCausalLM", _gemma3, _NORMS_AFTER, _gemma_decoder),
-        Wrapper("gemma3", "Gemma3ForConditionalGeneration"),
+        "Gemma3ForCausalLM",
+        _gemma3,
+        _NORMS_AFTER,
+        decoder=_gemma2_decoder,
+        wrapper=Wrapper("gemma3", "Gemma3ForConditionalGeneration"),
     ),
     "gemma4_text": Family(
-        *("Gemma4ForCausalLM", _gemma4, _GEMMA4, _gemma_decoder),
-        Wrapper("gemma4", "Gemma4ForConditionalGeneration"),
+        "Gemma4ForCausalLM",
+        _gemma4,
+        _GEMMA4,
+        decoder=lambda fields: _gemma2_decoder(fields) | {"norm_offset": 0.0},
+        wrapper=Wrapper("gemma4", "Gemma4ForConditionalGeneration"),
     ),
 }

@@ -84,13 +84,15 @@ def _pieces(
     shape, count = (weight.outputs, weight.inputs), weight.experts
     if not count:
         yield Piece(kernel, at, f"{module}.weight", shape, 0, span, True)
-        yield from [Piece(bias, at, f"{module}.bias", shape[:1], 0, span)] * weight.bias
+        if weight.bias:
+            yield Piece(bias, at, f"{module}.bias", shape[:1], 0, span)
     elif "{expert}" in module:
         for n in range(count):
             yield Piece(kernel, (*at, n), f"{module.format(expert=n)}.weight", shape, 0, span, True)
     elif family.interleaved:
         yield Piece(kernel, at, module, (count, *shape[::-1]), 2, span)
-        yield from [Piece(bias, at, f"{module}_bias", (count, shape[0]), 1, span)] * weight.bias
+        if weight.bias:
+            yield Piece(bias, at, f"{module}_bias", (count, shape[0]), 1, span)
     else:
         yield Piece(kernel, at, module, (count, *shape), 1, span, True)
 

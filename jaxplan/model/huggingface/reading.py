@@ -91,10 +91,8 @@ def _part(tensors: Tensors, own: list[Piece], ranges: list[range], dtype: np.dty
     """Rows past the end of the vocabulary stay zero."""
     part = np.zeros(list(map(len, ranges)), dtype)
     for piece in own:
-        outer, index = (
-            list(zip(piece.at, ranges, strict=False)),
-            piece.slices(ranges[len(piece.at) :]),
-        )
+        outer = list(zip(piece.at, ranges, strict=False))
+        index = piece.slices(ranges[len(piece.at) :])
         if all(n in owned for n, owned in outer) and index[0].start < index[0].stop:
             values = tensors.read(piece.name, index)
             values = values.swapaxes(-1, -2) if piece.transposed else values

@@ -13,9 +13,10 @@ from jaxplan.core.errors import InputError
 _FLOATS = ("F32", "BF16", "F16")
 # What text doesn't go through: RoPE's stored frequencies, towers, and a head for drafts.
 _UNUSED = re.compile(
-    r".*inv_freq|mtp\..*"
-    r"|(model\.)?(visual|(vision|audio)_tower|multi_modal_projector|embed_(vision|audio))\..*"
+    r".*inv_freq|mtp\..*|(base_model\.model\.)?"
+    r"(model\.)?(visual|(vision|audio)_tower|multi_modal_projector|embed_(vision|audio))\..*"
 )
+_JOINED, _JOINED_ROWS = re.compile("qkv|gate_up"), 64
 _WRAPPED = re.compile(r"^language_model\.|(?<=^model\.)language_model\.")
 # MXFP4 has a byte for two of these, and an exponent for each block of 16 bytes.
 _BLOCKS, _SCALES, _BLOCK = "_blocks", "_scales", 32
@@ -24,6 +25,16 @@ _FP4 = np.array([sign * x for sign in (1, -1) for x in (0, 0.5, 1, 1.5, 2, 3, 4,
 
 def plain_name(stored: str) -> str:
     return _WRAPPED.sub("", stored)
+
+
+def _sampled(name: str, shape: tuple[int, ...]) -> list[tuple[slice, ...]]:
+    whole = [slice(0, size) for size in shape]
+    if len(shape) == 3:  # Each expert's first and last rows.
+        return [(whole[0], slice(n, n + 1), whole[2]) for n in (0, shape[1] - 1)]
+    if len(shape) == 2:
+        rows = np.linspace(0, shape[0] - 1, _JOINED_ROWS if _JOINED.search(name) else 1, dtype=int)
+        return [(slice(n, n + 1),) for n in rows.tolist()]
+    return [tuple(whole)]
 
 
 class Tensors:
@@ -55,11 +66,14 @@ class Tensors:
         return f"{path}: {stored}"
 
     def fingerprint(self) -> bytes:
-        """A hash of the weights. Training changes every row of a matrix, so one is enough."""
+        """A hash of the weights. Training changes every row of a matrix, so one is enough.
+
+        A tensor that holds several matrices gives rows of each.
+        """
         digest = hashlib.sha256()
         for name, shape in sorted(self.shapes.items()):
-            first = [slice(0, 1)] * (len(shape) - 1)
-            digest.update(self.read(name, (*first, slice(0, shape[-1]))).tobytes())
+            for index in _sampled(name, shape):
+                digest.update(self.read(name, index).tobytes())
         return digest.digest()
 
     def read(self, name: str, index: tuple[slice, ...] = ()) -> np.ndarray:

@@ -13,6 +13,7 @@ from jaxplan.model.parts.base import FLOAT32, Heads, Hidden, Memory, Mixer, Shap
 from jaxplan.model.parts.weights import Matrix, Norm, Values, Weight
 
 NO_WINDOW = 1 << 30
+_PROJECTED = {"keys and values": ("key", "value"), "keys": ("key",), None: ()}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -61,7 +62,7 @@ class Attention(Mixer):
     def weights(self, width: int) -> dict[str, Weight]:
         queries, keys = self.heads * self.head_dim, self.kv_heads * self.head_dim
         sizes = {"query": queries * (1 + self.gated), "key": keys, "value": keys}
-        names = list(sizes)[: {"keys and values": 3, "keys": 2, None: 1}[self.projects]]
+        names = ("query", *_PROJECTED[self.projects])
         own: dict[str, Weight] = {n: Matrix(width, sizes[n], bias=n in self.biases) for n in names}
         own["output"] = Matrix(queries, width, "inputs", bias="output" in self.biases)
         for name in names[:2] if self.qk_norm else ():
@@ -70,7 +71,8 @@ class Attention(Mixer):
         return own | ({"sinks": Values((self.heads,))} if self.sinks else {})
 
     def __call__(self, weights: Weights, x: Hidden, visit: Visit) -> Hidden:
-        (window, *rotation), dtype, pair = visit.prepared, visit.dtype, None
+        window, *rotation = visit.prepared
+        dtype = visit.dtype
 
         def by_head(name: str, count: int) -> Array:
             return getattr(weights, name)(x, dtype).reshape(*x.shape[:-1], count, -1)
@@ -83,6 +85,7 @@ class Attention(Mixer):
 
         q, *gate = jnp.split(by_head("query", self.heads), 1 + self.gated, axis=-1)
         q = turned("query", q) * (self.score_scale or self.head_dim**-0.5)
+        pair = None
         if self.projects:
             k = by_head("key", self.kv_heads)
             v = k if self.projects == "keys" else by_head("value", self.kv_heads)

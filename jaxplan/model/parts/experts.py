@@ -54,7 +54,8 @@ class Experts(FeedForward):
         # Rounding would flip close choices, so the router is never in the compute type.
         logits = jnp.matmul(routed_by, weights.router[...].T, precision="highest")
         logits += weights.router_bias[...] if self.bias else 0
-        probabilities, (_, chosen) = jax.nn.softmax(logits), jax.lax.top_k(logits, self.active)
+        probabilities = jax.nn.softmax(logits)
+        _, chosen = jax.lax.top_k(logits, self.active)
         picks = jax.nn.one_hot(chosen, self.count)
         visit.sequences.note_routing(visit, probabilities, picks.sum(-2))
         spread = probabilities * picks.sum(-2)
@@ -63,10 +64,8 @@ class Experts(FeedForward):
         modules = (weights.expert_gate, weights.expert_up, weights.expert_down)
         gate, up, down = (module.matrix().astype(visit.dtype) for module in modules)
         biases = (modules[0].bias[...], modules[1].bias[...]) if self.bias else None
-        shares, experts = (
-            (picks * spread[..., None, :]).sum(-1),
-            ExpertWeights(gate, up, down, biases),
-        )
+        experts = ExpertWeights(gate, up, down, biases)
+        shares = (picks * spread[..., None, :]).sum(-1)
         y = through_experts(visit.sequences.mesh, self._gated, experts, x, chosen, shares)
         return y + jnp.matmul(spread, modules[2].bias[...], precision="highest") if self.bias else y
 

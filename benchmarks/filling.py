@@ -8,6 +8,7 @@ It lays out the batches of a real run, for a model with Llama-8B's heads, and tr
 import argparse
 import dataclasses
 import itertools
+from typing import Any
 
 import jax
 
@@ -31,7 +32,7 @@ def main() -> None:
     options = parser.parse_args()
     jax.config.update("jax_num_cpu_devices", options.devices)
     chat = open_source(MODEL).chat()
-    shape = {"layers": 1, "width": 64, "heads": 32, "kv_heads": 8, "head_dim": 2}
+    shape: dict[str, Any] = {"layers": 1, "width": 64, "heads": 32, "kv_heads": 8, "head_dim": 2}
     model = jaxplan.tiny_model(chat.tokenizer, context=8192, copying_heads=False, **shape)
     model = dataclasses.replace(model, chat=chat)
     pairs = jaxplan.make_examples(

@@ -3,8 +3,10 @@
 import array
 import dataclasses
 import functools
+import hashlib
 import itertools
 import json
+import pickle
 import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 
 # Texts differ so much in length that the cache is bounded by tokens, with some for each entry.
 _CACHED_TOKENS, _ENTRY_TOKENS = 1 << 22, 8
+_CACHED_PROMPT_TOKENS = 1 << 20
 # Enough to hold the opening of a thinking block, even if it is spelled in bytes.
 _TAIL_TOKENS = 32
 
@@ -69,6 +72,8 @@ class ChatFormat:
         # Histories repeat from turn to turn, so only their new text is tokenised.
         cache: Any = cachetools.LRUCache(_CACHED_TOKENS, lambda ids: len(ids) + _ENTRY_TOKENS)
         self._encode_piece = cachetools.cached(cache, key=str)(self._encode_piece_uncached)
+        # A log often has a row for each step, which repeats the prompts of all the steps before.
+        self._prompts: Any = cachetools.LRUCache(_CACHED_PROMPT_TOKENS, len)
         self._header = self._pieces(self.template.prompts[False])[-1]
         self.end_of_turn = self._encode_piece(self.template.end_of_turn)[0]
         ends = map(self._backend.token_to_id, self.template.ends)
@@ -169,10 +174,16 @@ class ChatFormat:
         own = [index for index, turn in enumerate(chat.turns) if turn["role"] == "assistant"]
         # A greeting that opens the chat answers no prompt.
         replies = {n: messages[m] for m, n in zip(given, own, strict=True) if m >= max(start, 1)}
+        tools_key, keys = _digest(chat.tools), {id(turn): _digest(turn) for turn in chat.turns}
 
         def render(turns: Sequence[Turn], index: int) -> list[int]:
             thinking = template.thinks(chat.turns[index])
-            return self._prompt(Chat(turns, chat.tools), thinking=thinking)
+            key = (thinking, tools_key, *(keys[id(turn)] for turn in turns))
+            if (ids := self._prompts.get(key)) is None:
+                ids = self._prompt(Chat(turns, chat.tools), thinking=thinking)
+                if len(ids) < _CACHED_PROMPT_TOKENS:
+                    self._prompts[key] = ids
+            return ids
 
         sequences: list[ScoredTokens] = []
         tokens, weights = array.array("i"), array.array("f")
@@ -275,3 +286,8 @@ class ChatFormat:
         literal = tokenizers.Tokenizer.from_str(json.dumps(spec))
         literal.encode_special_tokens = True
         return literal
+
+
+def _digest(value: Any) -> bytes:
+    """Equal values nearly always have one digest, and different ones never do."""
+    return hashlib.sha256(pickle.dumps(value)).digest()

@@ -11,6 +11,7 @@ from jaxplan.core.progress import logger
 from jaxplan.core.records import Conversation
 from jaxplan.core.rows import rows_and_errors
 from jaxplan.core.run_state import fresh_run
+from jaxplan.core.turns import SITUATION_TOKENS
 from jaxplan.data import splits
 from jaxplan.data.layouts import MarkedBadError, Record, parse_rows
 from jaxplan.data.sources import Source
@@ -41,6 +42,7 @@ class ExampleFile:
 
     Rows that are marked bad are left out, and counted in `marked_bad`. Episodes that were not won
     are counted in `lost`. Training rows beside held-out ones are refused, unless `any_split`.
+    `first_of` has the place of the first example of each kind.
     """
 
     def __init__(
@@ -53,6 +55,8 @@ class ExampleFile:
     ) -> None:
         self._path, self._field, self._gives_lost = path, field, True
         self._count = self.marked_bad = self.lost = 0
+        self.first_of: dict[type[Record], str] = {}
+        self._marked = {True: False, False: False}  # By whether the episodes were lost.
         self._source = Source(path, self._holds_examples)
         bad, first_marked = BadRows(skip=skip_bad_rows), None
         for row in self.rows():
@@ -63,6 +67,8 @@ class ExampleFile:
             else:
                 self._count += 1
                 self.lost += is_lost(row)
+                self.first_of.setdefault(type(row), row.source)
+                self._marked[is_lost(row)] |= has_markers([row])
         if not (any_split or self._source.chosen) and splits.are_mixed(self._source.counts):
             raise self._several_splits()
         bad.report(self._count)
@@ -79,6 +85,10 @@ class ExampleFile:
 
     def __len__(self) -> int:
         return self._count - (0 if self._gives_lost else self.lost)
+
+    @property
+    def has_markers(self) -> bool:
+        return self._marked[False] or (self._gives_lost and self._marked[True])
 
     def rows(self) -> Iterator[Record | InputError]:
         """Each row's example, or the reason why it gives none."""
@@ -125,6 +135,14 @@ def read_examples(
 ) -> list[Record]:
     """All the examples at once."""
     return list(ExampleFile(path, field=field, skip_bad_rows=skip_bad_rows))
+
+
+def has_markers(records: Records) -> bool:
+    """Whether an assistant's turn has a situation token. A file is not read again for that."""
+    if isinstance(records, ExampleFile):
+        return records.has_markers
+    said = (m.content for record in records for m in record.messages if m.role == "assistant")
+    return any(token in text for text in said for token in SITUATION_TOKENS)
 
 
 def is_lost(record: Record) -> bool:

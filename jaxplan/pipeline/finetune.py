@@ -12,7 +12,7 @@ from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
 from jaxplan.core.records import Conversation, Pair
 from jaxplan.data.examples import tokenise
-from jaxplan.data.readers import ExampleFile, Records, counted
+from jaxplan.data.readers import ExampleFile, Records, counted, has_markers
 from jaxplan.data.scoring import score_examples
 from jaxplan.model.from_scratch import TINY_CONTEXT
 from jaxplan.model.tokenizer import texts_of, train_tokenizer
@@ -43,7 +43,7 @@ def finetune(objective: str, config: SftCommand, data: epath.PathLike, workdir: 
     start = models.Loader.of(config).starting(
         model, texts_of(records), workdir.checkpoint(objective)
     )
-    if any(map(_has_markers, records)):
+    if has_markers(records):
         start = with_situation_tokens(start)
     examples = trainer.examples(start, records)
     validation = Validation(trainer.examples(start, held_out), config.validation) if path else None
@@ -57,9 +57,9 @@ def finetune(objective: str, config: SftCommand, data: epath.PathLike, workdir: 
 def _examples_for(objective: str, data: epath.PathLike, config: DataConfig) -> ExampleFile:
     records = ExampleFile(data, field=config.field, skip_bad_rows=config.skip_bad_rows)
     kind, keys = _LAYOUTS[objective]
-    for record in records:
-        if not isinstance(record, kind):
-            raise InputError(f"{record.source}: `jaxplan {objective}` needs rows with {keys}.")
+    for found, source in records.first_of.items():
+        if found is not kind:
+            raise InputError(f"{source}: `jaxplan {objective}` needs rows with {keys}.")
     if not (records := records.without_lost()):
         raise InputError(
             f"No episode of {data} was won, so there is nothing to imitate. To learn them all the "
@@ -108,7 +108,7 @@ def chat_for(model: str | None, records: Records, words: int) -> ChatFormat:
     if model in (None, TINY):
         return ChatFormat(train_tokenizer(texts_of(records), words))
     chat = models.source_at(model or "").chat()
-    if not any(map(_has_markers, records)):
+    if not has_markers(records):
         return chat
     chat.tokenizer.add_tokens(list(turns.SITUATION_TOKENS))
     return ChatFormat(chat.tokenizer)
@@ -118,8 +118,3 @@ def context_of(model: ModelConfig) -> int:
     if not model.source or model.source == TINY:
         return model.context or TINY_CONTEXT
     return model.context or models.source_at(model.source).config.context
-
-
-def _has_markers(record: Conversation | Pair) -> bool:
-    said = (message.content for message in record.messages if message.role == "assistant")
-    return any(token in text for text in said for token in turns.SITUATION_TOKENS)

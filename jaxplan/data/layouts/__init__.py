@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Iterator
 
 from jaxplan.core.errors import InputError
-from jaxplan.core.records import Conversation, Pair
+from jaxplan.core.records import Conversation, Message, Pair
 from jaxplan.core.rows import PlainText, Row, Rows
 from jaxplan.core.spelling import snake_case
 from jaxplan.data.layouts import (
@@ -140,7 +140,11 @@ def _check(record: Record, row: Row) -> None:
             raise InputError(f"{name} has no assistant turn, so nothing would be learned.")
     if not any(message.role == "assistant" for message in record.messages[1:]):
         raise InputError("the first turn is the assistant's only one. Put a user turn before it.")
-    texts = {f"turn {n}": message.to_json() for n, message in enumerate(record.messages, start=1)}
+    texts = {
+        f"turn {n}": message.to_json()
+        for n, message in enumerate(record.messages, start=1)
+        if message.tool_calls or not all(map(str.isascii, _texts_in(message)))
+    }
     for name, value in (texts | {'"tools"': record.tools}).items():
         try:
             json.dumps(value, ensure_ascii=False).encode()
@@ -151,6 +155,10 @@ def _check(record: Record, row: Row) -> None:
     for name, messages in sides.items():
         if not any(message.is_learned for message in messages) and not _has_ranges(row):
             raise MarkedBadError(f"{name} has no turn that is to be learned.")
+
+
+def _texts_in(message: Message) -> tuple[str, ...]:
+    return message.content, message.reasoning, message.name, message.tool_call_id
 
 
 def _has_ranges(row: Row) -> bool:

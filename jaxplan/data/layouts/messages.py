@@ -51,6 +51,9 @@ def turns_of(row: Row, key: str, role_of_text: Role | None = None) -> Turns:
         raise InputError(f'"{key}" must be a list of {{"role", "content"}} objects, in valid JSON.')
     messages: list[Message] = []
     for number, turn in enumerate(value, start=1):
+        if _is_plain(turn):  # Most turns are no more, and a file may have millions.
+            messages.append(Message(turn["role"], turn["content"]))
+            continue
         try:
             for each in _exchange(turn):
                 _add(messages, each)
@@ -58,6 +61,11 @@ def turns_of(row: Row, key: str, role_of_text: Role | None = None) -> Turns:
             where = f'turn {number} of "{key}"' if role_of_text is None or value[1:] else f'"{key}"'
             raise InputError(f"{where}: {error}") from None
     return tuple(messages)
+
+
+def _is_plain(turn: Any) -> bool:
+    is_pair = type(turn) is dict and len(turn) == 2 and isinstance(turn.get("content"), str)
+    return is_pair and turn.get("role") in ("user", "assistant", "system")
 
 
 def _exchange(turn: Any) -> list[Row]:
@@ -117,7 +125,7 @@ def _messages(turn: Row, role: Role, *, is_call: bool = False) -> list[Message]:
     """The turn's message, after those of any tools' results that it holds."""
     content = _content(turn)
     if isinstance(content, str) and turn.keys() <= _PLAIN_KEYS and not is_call:
-        return [Message(role, content)]  # Most turns are no more, and a file may have millions.
+        return [Message(role, content)]
     said = _Said(is_assistants=role == "assistant")
     for key in present(turn, REASONING_KEYS)[:1]:
         for part in () if _is_quoted(key, turn[key], content) else listed(turn[key]):

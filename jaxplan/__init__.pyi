@@ -37,6 +37,7 @@ from .data.from_rows import make_batch as make_batch
 from .data.from_rows import make_examples as make_examples
 from .inference.engine import Engine as Engine
 from .inference.texts import generate as generate
+from .methods.rivals import rival_cell as rival_cell
 from .model.from_scratch import random_model as random_model
 from .model.from_scratch import tiny_model as tiny_model
 from .model.loading import with_lora as with_lora

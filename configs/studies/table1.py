@@ -5,7 +5,6 @@ from typing import Any
 from ml_collections import ConfigDict
 
 import jaxplan
-from jaxplan.methods.rivals import rival_cell
 
 _TITLES = ("ReAct", "Reflexion", "ExpeL", "ETO", "KnowAgent", "WKM", "KnowSelf")
 _LLAMA, _GEMMA = "meta-llama/Llama-3.1-8B-Instruct", "google/gemma-2-2b-it"
@@ -29,7 +28,7 @@ def get_cells(config: ConfigDict) -> dict[str, Any]:
     own = {"config": {"eval.splits": splits[-1:], "lens.split": splits[0]}}
     for title, figure in zip(_TITLES, paper, strict=True):
         method = title.lower()
-        cells[method] = (own if method == "knowself" else rival_cell(method, config)) | {
+        cells[method] = (own if method == "knowself" else jaxplan.rival_cell(method, config)) | {
             "headline": {"title": title, "run": method, "split": splits[-1], "paper": figure},
             "stages": [f"eval_{method}"],
         }

@@ -4,7 +4,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxplan.methods.rivals import rival_cell
+import jaxplan
 
 
 def get_cells(config: ConfigDict) -> dict[str, Any]:
@@ -14,6 +14,6 @@ def get_cells(config: ConfigDict) -> dict[str, Any]:
         if config.model.source == "tiny":
             cells[method] = {"recipe": f"{method}_tiny", "config": types | {"env": config.env}}
         else:
-            cell = rival_cell(method, config)
+            cell = jaxplan.rival_cell(method, config)
             cells[method] = cell | {"config": cell["config"] | types, "stages": [f"eval_{method}"]}
     return cells

@@ -137,6 +137,7 @@ def test_kernel_never_reads_tiles_that_the_mask_empties(kernel):
 @pytest.mark.parametrize("kernel", ["gpu", "tpu"])
 def test_a_kernel_with_sinks_matches_blockwise(kernel):
     (*arrays, d), mask, _ = problem(1, 128, 2, 1, 8)
+    mask = jax.tree.map(jnp.asarray, mask)
 
     def results(attention):
         def with_sinks(q, k, v, sinks):

@@ -52,7 +52,11 @@ def teacher():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "env"),
-    [("alfworld_llama70b", "households"), ("webshop_gemma2b", "webshop-generated")],
+    [
+        ("alfworld_llama70b", "households"),
+        ("alfworld_qwen30b", "households"),
+        ("webshop_gemma2b", "webshop-generated"),
+    ],
 )
 def test_knowself_s_large_recipes_rehearse(local_model, teacher, tmp_path, capsys, recipe, env):
     given = [f"--model={local_model}", f"--env={env}", f"--workdir={tmp_path}", teacher.flag]
@@ -112,6 +116,13 @@ def test_table1_has_a_cell_for_each_method_with_the_recipe_s_model(capsys):
     assert main(["study", "table1", *given, "--list"]) == 0
     methods = ["react", "reflexion", "expel", "eto", "knowagent", "wkm", "knowself"]
     assert capsys.readouterr().out.splitlines() == [f"{each}, seed 0: to do" for each in methods]
+
+
+def test_a_rival_s_learning_rates_are_scaled_as_the_recipe_s_are():
+    config = jaxplan.recipe_config("alfworld_smollm2")  # It has ten times KnowSelf's 2e-5.
+    eto, wkm = (jaxplan.rival_cell(method, config)["config"] for method in ("eto", "wkm"))
+    assert (eto["train.learning_rate"], wkm["train.learning_rate"]) == pytest.approx((2e-4, 1e-3))
+    assert wkm["warm.learning_rate"] == pytest.approx(2e-3)
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxplan.core import prefixes
+from jaxplan.core.chat import ChatFormat
 from jaxplan.core.default_system import without_default_system
 from jaxplan.core.errors import InputError
 from jaxplan.core.records import Message, ToolCall
@@ -250,7 +251,10 @@ def test_each_turn_of_a_long_chat_is_scored_after_its_own_prompt(published, name
 
 @pytest.mark.parametrize("name", ["smollm2", "qwen3"])
 @pytest.mark.parametrize("calls", [0, 1])
-def test_the_turns_that_are_rendered_grow_with_a_chat_and_not_its_square(published, name, calls):
+def test_the_turns_that_are_rendered_grow_with_a_chat_and_not_its_square(
+    published, name, calls, monkeypatch
+):
+    monkeypatch.setattr("jaxplan.core.chat._CACHED_PROMPT_TOKENS", 0)  # These turns repeat.
     format_, tokenizer = published(name), type(published(name).tokenizer)
 
     def rendered(turns):
@@ -261,6 +265,16 @@ def test_the_turns_that_are_rendered_grow_with_a_chat_and_not_its_square(publish
         return sum(len(call.args[1]) for call in apply.call_args_list)
 
     assert rendered(400) <= 11 * rendered(40)
+
+
+def test_a_row_that_extends_an_earlier_one_renders_only_its_new_prompt(published):
+    talk = [Message(("user", "assistant")[n % 2], f"turn {n}") for n in range(6)]
+    warm, cold = (ChatFormat(published("qwen3").tokenizer) for _ in range(2))
+    warm.scored(talk[:4])
+    with mock.patch.object(warm, "_prompt", wraps=warm._prompt) as rendered:
+        found = warm.scored(talk)
+    assert rendered.call_count == 1
+    assert [s.tokens.tolist() for s in found] == [s.tokens.tolist() for s in cold.scored(talk)]
 
 
 @pytest.mark.parametrize(

@@ -211,7 +211,7 @@ def load_in_peft(adapter, **options):
     """As the manual says to."""
     base = json.loads((adapter / "adapter_config.json").read_text())["base_model_name_or_path"]
     model, tokenizer = load_in_torch(base)[0], transformers.AutoTokenizer.from_pretrained(adapter)
-    if len(tokenizer) > model.config.vocab_size:
+    if len(tokenizer) > model.config.get_text_config().vocab_size:
         model.resize_token_embeddings(len(tokenizer))
     model.generation_config = transformers.GenerationConfig.from_pretrained(adapter)
     return peft.PeftModel.from_pretrained(model, adapter, **options), tokenizer

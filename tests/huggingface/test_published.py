@@ -44,7 +44,7 @@ WRAPPERS = {
 
 def write_wrapped(name, folder):
     model_type, tower = WRAPPERS[name]
-    text = family_config(name)
+    text = family_config(name, pad_token_id=0)
     config = transformers.AutoConfig.for_model(
         model_type,
         text_config=text,

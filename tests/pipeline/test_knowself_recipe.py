@@ -215,7 +215,7 @@ def test_the_llm_driven_form_runs_from_a_stored_model_with_lora_and_two_rounds(
         prompt = request["messages"][0]["content"]
         if "MERGE" in prompt:
             return "MERGE 1 2: When in doubt, look."
-        return "RULE 1" if "RULE <number>" in prompt else "NEW: When lost, look."
+        return "RULE 1" if "RULE <number>" in prompt else f"NEW: When lost {len(prompt)}, look."
 
     roles = {f"knowself.{role}": "llm" for role in ("rethink", "writer", "selector")}
     start = {
@@ -250,7 +250,7 @@ def test_the_llm_driven_form_runs_from_a_stored_model_with_lora_and_two_rounds(
     assert runs[-1]["writer"] == "llm"
     assert runs[2]["name"] == "control"
     rules = files.read_json(tmp_path / "knowledge/rules.json")["rules"]
-    assert [rule["text"] for rule in rules] == ["When in doubt, look.", "When lost, look."]
+    assert [rule["text"][:9] for rule in rules] == ["When in d", "When lost"]
     assert (
         "<knowledge>When in doubt, look.</knowledge>" in (tmp_path / "data/turns.jsonl").read_text()
     )

@@ -50,9 +50,7 @@ _SCORING = PackingConfig(row_tokens=0, lengths=(512, 1024, 2048))
 class _Request:
     prompt: Prompt
     sampling: Sampling
-    max_new_tokens: int
     answer: asyncio.Future[Completion | None]
-    continues: bool
     on_text: Callable[[str], None] | None
     reader: Reader
     slot: int = -1
@@ -122,8 +120,7 @@ class Engine:
         while completion is None:  # The reader may start over once, where the answer opens.
             prompt = Prompt(np.array(reader.prompt + reader.tokens, np.int32))
             answer: asyncio.Future[Completion | None] = asyncio.get_running_loop().create_future()
-            asked = (prompt, reader.sampling, reader.room)
-            self._waiting.append(_Request(*asked, answer, reader.continues, on_text, reader))
+            self._waiting.append(_Request(prompt, reader.sampling, answer, on_text, reader))
             if self._worker is None or self._worker.done():
                 self._worker = asyncio.create_task(self._serve())
                 # An interrupt ends the whole loop. Unless it is looked at, asyncio prints it too.
@@ -199,7 +196,7 @@ class Engine:
         return admitted
 
     def _place(self, request: _Request, placement: Placement) -> None:
-        request.slot, room = placement.slot, len(request.prompt) + request.max_new_tokens
+        request.slot, room = placement.slot, len(request.prompt) + request.reader.room
         if self._is_recurrent:
             start, request.snapshots = self._snapshots.route(request.prompt.tokens, placement)
             placement = placement._replace(cached=start)
@@ -271,13 +268,14 @@ class Engine:
             tokens = slots.tokens(request.slot)[-kernels.RECALL :]
             pages[row], recent[row, -len(tokens) :] = slots.pages[request.slot], tokens
             position[row], state[row] = slots.cached[request.slot], own_state(request.slot)
-            max_new_tokens[row] = request.max_new_tokens - len(request.generated)
+            max_new_tokens[row] = request.reader.room
             temperature[row] = request.sampling.temperature
             top_p[row] = 1 if request.sampling.top_p is None else request.sampling.top_p
             seed[row] = request.sampling.seed % 2**31
             if request.sampling.opening_bias and not request.generated:
                 text, bias[row] = request.sampling.opening_bias
-                favoured[row] = self.model.chat.encode(text, opens_turn=not request.continues)[0]
+                opens_turn = not request.reader.continues
+                favoured[row] = self.model.chat.encode(text, opens_turn=opens_turn)[0]
         sampled = (temperature, top_p, seed, favoured, bias)
         return kernels.Decoding._make((pages, recent, position, max_new_tokens, *sampled, state))
 

@@ -68,10 +68,8 @@ class Forests:
 
         # Devices that share a group of queries each need a copy of its keys and values.
         count, split = pair[0].shape[2], self.mesh.shape["sequence"]
-        group, needed = (
-            heads.queries.shape[2] // count,
-            split // math.gcd(split, count // self._tensor),
-        )
+        group = heads.queries.shape[2] // count
+        needed = split // math.gcd(split, count // self.mesh.shape["tensor"])
         copies = needed if group % needed == 0 else group
         arrays = (heads.queries, *(jnp.repeat(x, copies, axis=2) for x in pair))
         if heads.sinks is not None:  # They go to a head's device with its queries.
@@ -96,10 +94,6 @@ class Forests:
         if _ROUTING in visit.cache:
             total = visit.cache[_ROUTING] + jnp.stack([probabilities, chosen], axis=-2)
             visit.cache = visit.cache | {_ROUTING: total}
-
-    @property
-    def _tensor(self) -> int:
-        return self.mesh.shape["tensor"]
 
     def _by_head(self, function: Callable[..., Any], arrays: Any, *by_row: Any) -> Any:
         """Calls `function` on each device, with whole rows of some heads. Those are axis 2."""

@@ -152,6 +152,15 @@ def _qwen3_5_mixer(fields: Json, n: int) -> Mixer:
     )
 
 
+def _qwen3_5_family(
+    wrapper_type: str, class_name: str, layer: Callable[[Json, int], LayerConfig], names: Names
+) -> Family:
+    wrapper = Wrapper(wrapper_type, f"{class_name}ForConditionalGeneration", loaded_as="model")
+    return Family(
+        f"{class_name}ForCausalLM", layer, names, lambda _: {"norm_offset": 1.0}, wrapper=wrapper
+    )
+
+
 def _gpt_oss(fields: Json, n: int) -> LayerConfig:
     clamped = fields["swiglu_alpha"], fields["swiglu_limit"]
     experts = _experts(fields, width="intermediate_size", bias=True, clamped=clamped)
@@ -290,20 +299,8 @@ FAMILIES = {
     "qwen3_moe": Family(
         "Qwen3MoeForCausalLM", _qwen3_moe, EXPERTS_APART | {"router": "mlp.gate.weight"}
     ),
-    "qwen3_5_text": Family(
-        "Qwen3_5ForCausalLM",
-        _qwen3_5,
-        _DELTA_NET,
-        decoder=lambda _: {"norm_offset": 1.0},
-        wrapper=Wrapper("qwen3_5", "Qwen3_5ForConditionalGeneration", loaded_as="model"),
-    ),
-    "qwen3_5_moe_text": Family(
-        "Qwen3_5MoeForCausalLM",
-        _qwen3_5_moe,
-        _QWEN3_5_MOE,
-        decoder=lambda _: {"norm_offset": 1.0},
-        wrapper=Wrapper("qwen3_5_moe", "Qwen3_5MoeForConditionalGeneration", loaded_as="model"),
-    ),
+    "qwen3_5_text": _qwen3_5_family("qwen3_5", "Qwen3_5", _qwen3_5, _DELTA_NET),
+    "qwen3_5_moe_text": _qwen3_5_family("qwen3_5_moe", "Qwen3_5Moe", _qwen3_5_moe, _QWEN3_5_MOE),
     "gpt_oss": Family("GptOssForCausalLM", _gpt_oss, _GPT_OSS, interleaved=True),
     "gemma": Family("GemmaForCausalLM", _gemma, decoder=_gemma_decoder),
     "gemma2": Family("Gemma2ForCausalLM", _gemma2, _NORMS_AFTER, decoder=_gemma2_decoder),

@@ -51,6 +51,7 @@ def write_wrapped(name, folder):
         vision_config=tower,
         tie_word_embeddings=text.tie_word_embeddings,
     )
+    torch.manual_seed(0)
     model = transformers.AutoModelForImageTextToText.from_config(config)
     return write_family(name, folder, model=model)
 
@@ -131,6 +132,14 @@ def test_an_adapter_that_is_more_than_lora_is_refused_by_its_field(options, tmp_
         InputError, match=rf"adapter_config\.json: .* {next(iter(options))}=.*Merge"
     ):
         open_source(folder)
+
+
+def test_an_adapter_with_the_only_tokenizer_stops_where_its_base_does(tmp_path):
+    folder, _ = write_peft("llama3", tmp_path, target_modules=["q_proj"])
+    for file in [*tmp_path.glob("base/tokenizer*"), *tmp_path.glob("base/*.jinja")]:
+        file.rename(folder / file.name)
+    (tmp_path / "base/generation_config.json").write_text('{"eos_token_id": [0, 77]}')
+    assert 77 in jaxplan.load_model(folder, **ONE).chat.stop_ids
 
 
 def test_the_base_of_an_adapter_from_peft_can_be_quantised(tmp_path):

@@ -24,6 +24,7 @@ from jaxplan.model.tokenizer_files import (
 
 GENERATION_FILE = "generation_config.json"
 WEIGHTS_FILE, INDEX_FILE = "model.safetensors", "model.safetensors.index.json"
+_WORDS = [*TOKENIZER_FILES, *TEMPLATE_FILES]
 
 
 class Pretrained:
@@ -70,8 +71,8 @@ class Pretrained:
         return ChatFormat(tokenizer, self._eos_ids())
 
     def chat_fingerprints(self) -> dict[str, str]:
-        eos_ids = self._eos_ids()
-        return tokenizer_files.fingerprints(epath.Path(self._words.path), eos_ids)
+        self._words.fetch(_WORDS)
+        return tokenizer_files.fingerprints(epath.Path(self._words.path), self._eos_ids())
 
     def read(self, shapes: Params) -> Params:
         return read_params(self.tensors, self.config, family_of(self.origin), shapes)
@@ -93,12 +94,13 @@ class Pretrained:
     def _eos_ids(self) -> list[int]:
         configs = {f"{self.folder.location}/{CONFIG_FILE}": self.origin}
         for folder in dict.fromkeys((self.folder, self._words)):
-            if has_tokenizer(folder) and folder.has(GENERATION_FILE):
+            folder.fetch([GENERATION_FILE])
+            if folder.has(GENERATION_FILE):
                 configs[f"{folder.location}/{GENERATION_FILE}"] = folder.json(GENERATION_FILE)
         return tokenizer_files.eos_ids(configs, self.config.vocab_size)
 
 
 def has_tokenizer(folder: Folder) -> bool:
     """Fetches it too."""
-    folder.fetch([*TOKENIZER_FILES, *TEMPLATE_FILES, GENERATION_FILE])
+    folder.fetch(_WORDS)
     return any(map(folder.has, VOCABULARY_FILES))

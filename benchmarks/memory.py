@@ -12,21 +12,22 @@ The file describes one, as `h100_sxm.txtpb` in XLA's repository does.
 
 import argparse
 import dataclasses
+import functools
 import math
 import pathlib
+import re
 
 import jax
 import numpy as np
 from jax.experimental import topologies
 
 from jaxplan.inference import kernels
-from jaxplan.inference.cache import cache_shapes, most_pages
+from jaxplan.inference.cache import cache_shapes, most_pages, page_tokens
 from jaxplan.inference.engine import ACCELERATOR_SHAPES
 from jaxplan.methods import REGISTRY
 from jaxplan.model import hardware
-from jaxplan.model.attention.mask import BLOCK
+from jaxplan.model.attention import has_triton
 from jaxplan.model.model import ModelSpec
-from jaxplan.model.replica import generation_mesh
 from jaxplan.model.sharding import mesh_of
 from jaxplan.pipeline.plan import decoder_of, make_plan
 from jaxplan.pipeline.training import train_settings
@@ -38,10 +39,20 @@ from jaxplan.train.step import compiled_from_shapes
 def compiled_decoding(spec: ModelSpec, slots: int) -> jax.stages.Compiled:
     rows, width = ACCELERATOR_SHAPES.decode[-1]
     width = 1 if any(kind.mixer.cached_states() for kind in spec.config.kinds) else width
-    tables = (np.zeros((rows, n), "i") for n in (spec.config.context // BLOCK, kernels.RECALL))
+    places = -(-spec.config.context // page_tokens(spec))
+    tables = (np.zeros((rows, n), "i") for n in (places, kernels.RECALL))
     group = kernels.Decoding._make([*tables, *(np.zeros(rows, kind) for kind in "iiffiifi")])
     params, cache = spec.shapes(frozen=True), cache_shapes(spec, most_pages(spec, slots), slots)
     return kernels.decode.lower(spec, (0,), width, params, cache, group).compile()
+
+
+def _compile_triton_for(description: str) -> None:
+    """jax-triton would ask a real GPU for its compute capability."""
+    if has_triton() and (major := re.search(r"major: (\d+)", description)):
+        import jax_triton
+
+        call = functools.partial(jax_triton.triton_call, compute_capability=10 * int(major[1]))
+        jax_triton.triton_call = call
 
 
 def compare(name: str, planned: float, reported: float) -> None:
@@ -73,18 +84,20 @@ def main() -> None:
         hosts = f"1x{machine.devices // machine.per_host}x{machine.per_host}"
         described = {"target_config": arguments.gpu.read_text(), "topology": hosts}
         devices = topologies.get_topology_desc("gpus", "cuda", **described).devices
-        compute = dataclasses.replace(compute, attention="gpu")
+        kernel = config.model.attention
+        compute = dataclasses.replace(compute, attention="gpu" if kernel == "auto" else kernel)
+        _compile_triton_for(described["target_config"])
     spec = ModelSpec(plan.spec.config, compute, mesh_of(devices, plan.spec.mesh.axis_sizes))
     step = compiled_from_shapes(spec, RpoLoss(), train_settings(config.train))
     compare("training", sum(plan.training.values()), reported_memory(step, devices[0].platform))
 
     if arguments.topology or arguments.gpu:
-        shape = generation_mesh(spec.config, machine.per_host)
+        shape = plan.replica.mesh.axis_sizes
         replica = dataclasses.replace(spec, mesh=mesh_of(devices[: math.prod(shape)], shape))
         decoding = reported_memory(
             compiled_decoding(replica, config.eval.concurrency), devices[0].platform
         )
-        trained = plan.generation["weights"] * ("host's copy" in plan.generation)
+        trained = plan.generation["weights"] * ("generating copy" in plan.generation)
         compare("generation", sum(plan.generation.values()), decoding + trained)
 
 

@@ -13,7 +13,6 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from flax import nnx
 
 import jaxplan
 from benchmarks.peers import work
@@ -22,6 +21,7 @@ from jaxplan.data.batch import PackingConfig, forest_batch
 from jaxplan.data.examples import Example
 from jaxplan.data.packing import ROW_LENGTHS
 from jaxplan.model.architecture import DecoderConfig
+from jaxplan.model.flax_nnx import nnx
 from jaxplan.model.forests import Forests
 from jaxplan.model.layer import Layer, LayerConfig
 from jaxplan.model.loading import model_spec

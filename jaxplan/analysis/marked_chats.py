@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxplan.analysis.frames import Layers
 from jaxplan.analysis.lens import LabelledStep
-from jaxplan.core import markup, turns
+from jaxplan.core import hosts, markup, turns
 from jaxplan.core.errors import ContextOverflowError, InputError, require_number
 from jaxplan.core.progress import warn_once
 from jaxplan.core.protocols import Sampling
@@ -47,7 +47,8 @@ def lens(
 def lens_on(model: Model, chats: Iterable[Conversation], packing: PackingConfig) -> Layers:
     model, chats = with_situation_tokens(model), list(chats)
     if not all(map(_is_answered, chats)):
-        chats = wait_for(_answered(Engine(model), chats))
+        engine, prompts = Engine(model), chats
+        chats = hosts.on_lead(lambda: wait_for(_answered(engine, prompts)))
     if not (steps := [step for n, chat in enumerate(chats) for step in _steps_in(chat, n)]):
         raise InputError("The rows have no assistant turn for the lens to read.")
     return Layers(model, steps, packing)

@@ -15,10 +15,6 @@ from jaxplan.core.terminal import printable
 from jaxplan.rollout.workers import all_workers
 
 _MISTAKE, _FAILURE, _INTERRUPTED, _TERMINATED = 2, 1, 130, 143
-_SAVE_MEMORY = (
-    "Set model.remat=full, or lower train.row_tokens or eval.concurrency, and the run resumes. "
-    "`jaxplan plan` says what fits."
-)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -52,8 +48,12 @@ def _run(argv: Sequence[str]) -> int:
     except RuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
-        cause = str(error).partition("\n")[0]
-        _print(f"jaxplan: the devices ran out of memory ({cause}). {_SAVE_MEMORY}")
+        from jaxplan.cli.memory import advice_after  # Other commands start without JAX.
+
+        cause, advice = str(error).partition("\n")[0], advice_after(error, argv[0], arguments)
+        _print(
+            f"jaxplan: the devices ran out of memory ({cause}). What was saved is kept. {advice}"
+        )
         return _FAILURE
     except Terminated:
         _print("jaxplan: stopped by SIGTERM. The same command goes on from here.")

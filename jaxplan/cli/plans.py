@@ -17,9 +17,16 @@ from jaxplan.model.decoder import param_shapes
 from jaxplan.model.hardware import GIB, Machine
 from jaxplan.model.huggingface import hub
 from jaxplan.model.sharding import row_shards
-from jaxplan.pipeline.config import RecipeConfig, require_used
+from jaxplan.pipeline.config import Config, RecipeConfig, require_used
 from jaxplan.pipeline.hours import Rates
-from jaxplan.pipeline.plan import Plan, changes_that_fit, decoder_of, fits_one_host, make_plan
+from jaxplan.pipeline.plan import (
+    NO_SHORTFALL,
+    Plan,
+    Shortfall,
+    changes_that_fit,
+    decoder_of,
+    make_plan,
+)
 from jaxplan.pipeline.workdir import Workdir
 from jaxplan.pipeline.workload import TYPICAL
 
@@ -38,7 +45,9 @@ def plan(arguments: argparse.Namespace) -> None:
     )
     print(f"Mesh: {', '.join(f'{axis} {n}' for axis, n in plan.spec.mesh.shape.items())}")
     shards, batch = row_shards(plan.spec.mesh), config.train.batch_size
-    rates = Rates(plan.spec, machine, config.eval.concurrency, config.train.split_rows)
+    rates = Rates(
+        plan.spec, plan.replica, machine, config.eval.concurrency, config.train.split_rows
+    )
     print(
         f"Micro-batch: {shards * config.train.rows_per_device} x "
         f"{config.train.row_tokens * plan.spec.mesh.shape['sequence']} tokens, "
@@ -53,13 +62,16 @@ def plan(arguments: argparse.Namespace) -> None:
             f"Idle: at least {1 - batch / rates.fewest_rows:.0%} of the devices, as a batch has "
             f"only {batch} examples. Raise mesh.tensor or train.batch_size."
         )
+    if plan.replica.mesh.size > machine.per_host:
+        print("One copy generates on all the devices, and host 0 plays the episodes.")
     print()
     _print_parts(plan)
     if plan.trains and plan.generates:
-        print(f"\nIt fits. Training has room for examples of up to {plan.longest_row:,} tokens.\n")
+        room = f" Training has room for examples of up to {plan.longest_row:,} tokens."
+        print(f"\nIt fits.{room if plan.training else ''}\n")
         _print_hours(config, rates, arguments.data_dir)
     else:
-        print(f"\nIt does not fit. {_advice(config, decoder, machine)}")
+        print(f"\nIt does not fit. {advice(config, decoder, machine)}")
 
 
 def require_fit(config: RecipeConfig, machine: Machine) -> None:
@@ -70,17 +82,16 @@ def require_fit(config: RecipeConfig, machine: Machine) -> None:
             raise
         logger.warning(f"{config.model.source} is not here, so whether it fits is not checked.")
         return
-    trains = config.is_read("train.steps")
     plan = _plan_or_advise(config, decoder, machine)
-    if not (plan.trains and plan.generates if trains else plan.only_generates):
-        raise InputError(f"The run does not fit its devices. {_advice(config, decoder, machine)}")
+    if not (plan.trains and plan.generates):
+        raise InputError(f"The run does not fit its devices. {advice(config, decoder, machine)}")
 
 
 def _plan_or_advise(config: RecipeConfig, decoder: DecoderConfig, machine: Machine) -> Plan:
     try:
         return make_plan(config, decoder, machine)
     except InputError as error:
-        raise InputError(f"{error} {_advice(config, decoder, machine)}") from None
+        raise InputError(f"{error} {advice(config, decoder, machine)}") from None
 
 
 def _print_hours(config: RecipeConfig, rates: Rates, data_dir: str | None) -> None:
@@ -111,19 +122,15 @@ def _print_parts(plan: Plan) -> None:
     )
 
 
-def _advice(config: RecipeConfig, decoder: DecoderConfig, machine: Machine) -> str:
-    changes = changes_that_fit(config, decoder, machine)
+def advice(
+    config: Config, decoder: DecoderConfig, machine: Machine, missed: Shortfall = NO_SHORTFALL
+) -> str:
+    changes = changes_that_fit(config, decoder, machine, missed)
     flags = " ".join(f"--config.{key}={value}" for key, value in (changes or {}).items())
-    quantised = f"LoRA on a quantised base would fit:\n  {flags}" * ("lora.bits" in (changes or ()))
-    if (changes is None or quantised) and not fits_one_host(config, decoder, machine):
-        return (
-            "Each host generates with a whole copy of the model, and these hosts are too small "
-            f"for one, however many there are. Use larger devices, such as v5p or h100. {quantised}"
-        ).rstrip()
     if changes is None:
         return "No mesh or micro-batch would, even with LoRA. Use more devices, or larger ones."
-    if quantised:
-        return f"The whole weights don't fit. {quantised}"
+    if "lora.bits" in changes:
+        return f"The whole weights don't fit. LoRA on a quantised base would fit:\n  {flags}"
     if "lora.rank" in changes:
         return f"No mesh or micro-batch lets all the weights train. LoRA would fit:\n  {flags}"
-    return f"This would:\n  {flags}"
+    return f"This would fit:\n  {flags}"

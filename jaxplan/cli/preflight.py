@@ -27,7 +27,7 @@ def preflight(arguments: argparse.Namespace) -> None:
     """Refuses what needs no data or devices to see, and prints what the hosts will need."""
     jax.config.update("jax_platforms", "cpu")  # A run may be using this machine's accelerators.
     command = parse(arguments.words)
-    configs = _configs_of(arguments.words[0], command)
+    configs = configs_of(arguments.words[0], command)
     envs = [getattr(each, "env", "") or getattr(command, "env", "") or "" for each in configs]
     parts = [part for env in dict.fromkeys(envs) if env for part in env.split("+")]
     recipes = [each for each in configs if isinstance(each, RecipeConfig)]
@@ -46,11 +46,14 @@ def preflight(arguments: argparse.Namespace) -> None:
         print(need)
 
 
-def _configs_of(name: str, command: argparse.Namespace) -> Sequence[Config]:
+def configs_of(name: str, command: argparse.Namespace) -> Sequence[Config]:
     if name == "run":
         return [REGISTRY.recipe_config(command.recipe, overrides_of_run(command))]
     if name == "study":
         return [cell.config for cell in grid_of(command).chosen(command.cell)]
+    if name == "eval" and command.model and command.method in REGISTRY.agents:
+        options = {key: getattr(command, key) for key in ("model", "endpoint", "method")}
+        return [REGISTRY.command_config(name, command.overrides, **options)]
     if name not in ("sft", "rpo", "score"):
         return [Config()]
     return [REGISTRY.command_config(name, command.overrides, model=command.model)]

@@ -3,13 +3,16 @@
 import contextlib
 import contextvars
 import dataclasses
+import itertools
 import pickle
+import weakref
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from jaxplan.core.errors import InputError, JaxplanError
 
 Result = TypeVar("Result")
+Target = TypeVar("Target")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,7 +24,14 @@ class Hosts:
     exchange: Callable[[bytes], list[bytes]] = lambda own: [own]
 
 
+class _Call(NamedTuple):
+    target: int
+    method: str
+    arguments: tuple[Any, ...]
+
+
 _joined = Hosts()
+_led, _numbers = weakref.WeakValueDictionary[int, Any](), itertools.count()
 _is_alone = contextvars.ContextVar("is_alone", default=False)
 
 
@@ -48,7 +58,42 @@ def share(value: Result) -> list[Result]:
     """Gathers a value from every host, in their order, and so waits for all of them."""
     if current().count == 1:
         return [value]
-    return [pickle.loads(part) for part in current().exchange(pickle.dumps(value))]
+    while True:
+        values = [pickle.loads(part) for part in current().exchange(pickle.dumps(value))]
+        if not isinstance(call := values[0], _Call):
+            return values
+        getattr(_led[call.target], call.method)(*call.arguments)
+
+
+def led(target: Target) -> Target:
+    """Stands for every host's own `target`, whose methods must run on all of them together.
+
+    Only host 0 calls them. The others repeat each call while they wait for it in `share`.
+    """
+    _led[number := next(_numbers)] = target
+    return cast(Target, _Leading(number, target))
+
+
+class _Leading:
+    def __init__(self, number: int, target: Any) -> None:
+        self._number, self._target = number, target
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            if _joined.index:
+                raise InputError(
+                    "Only host 0 can call a model that is spread over the hosts. Use a command, "
+                    "`jaxplan.play` or `jaxplan.generate`, which see to that."
+                )
+            _joined.exchange(pickle.dumps(_Call(self._number, method, arguments)))
+            return getattr(self._target, method)(*arguments)
+
+        return call
+
+
+def are_led() -> bool:
+    """Whether something is `led`. Hosts free it at different times, so ask only host 0."""
+    return bool(_led)
 
 
 def on_each(work: Callable[[], Result]) -> list[Result]:

@@ -1,20 +1,26 @@
-"""The engine's cache: pages that each hold a block of tokens, and states of recurrent layers."""
+"""The engine's cache: pages of tokens, and states of recurrent layers.
+
+The mesh's tensor axis splits the heads. Along its other axes, each device has one block of a page.
+"""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
-from jaxtyping import Array, Float, UInt
+from jaxtyping import Array, Float, Shaped
 
+from jaxplan.inference.attention import paged_kernel
 from jaxplan.model.attention.mask import BLOCK
 from jaxplan.model.model import ModelSpec
-from jaxplan.model.sharding import bytes_per_device
+from jaxplan.model.sharding import WEIGHTS, bytes_per_device
 
 # Padding writes to this page and this state, and no real token reads them.
 SCRATCH = 0
+PAGES = P(None, None, "tensor", WEIGHTS)
 
 _FIRST_BYTES_ON_A_CPU = 1 << 30
 _FIRST_SHARE_OF_A_DEVICE = 1 / 8
@@ -24,17 +30,17 @@ _SHARED_STATES = 8
 class Cache(NamedTuple):
     """By stack and name. Pages are contiguous: to read any other slice, a TPU copies them all."""
 
-    tokens: dict[tuple[str, str], UInt[Array, "layers pages kv_heads block head_dim"]]
+    tokens: dict[tuple[str, str], Shaped[Array, "layers pages kv_heads page head_dim"]]
     states: dict[tuple[str, str], Float[Array, "layers states ..."]]
 
-    @property
-    def pages(self) -> float:
-        return min((part.shape[1] for part in self.tokens.values()), default=float("inf"))
+
+def page_tokens(spec: ModelSpec) -> int:
+    return BLOCK * math.prod(spec.mesh.shape[axis] for axis in WEIGHTS)
 
 
 def most_pages(spec: ModelSpec, slots: int) -> int:
     """The pages that hold every slot at the full context, with nothing shared."""
-    return 1 + slots * -(-spec.config.context // BLOCK)
+    return 1 + slots * -(-spec.config.context // page_tokens(spec))
 
 
 def state_count(slots: int) -> int:
@@ -44,7 +50,7 @@ def state_count(slots: int) -> int:
 
 def pool_sizes(spec: ModelSpec, slots: int) -> list[int]:
     """The sizes that the pool grows through, so that a long context costs only once it is used."""
-    limit = (spec.mesh.devices.flat[0].memory_stats() or {}).get("bytes_limit")
+    limit = (spec.mesh.local_devices[0].memory_stats() or {}).get("bytes_limit")
     first_bytes = limit * _FIRST_SHARE_OF_A_DEVICE if limit else _FIRST_BYTES_ON_A_CPU
     first = max(2, int(first_bytes / (bytes_per_device(cache_shapes(spec, 1, slots).tokens) or 1)))
     sizes = [most_pages(spec, slots)]
@@ -54,14 +60,21 @@ def pool_sizes(spec: ModelSpec, slots: int) -> list[int]:
 
 
 def cache_shapes(spec: ModelSpec, pages: int, slots: int) -> Cache:
-    bits, cache = f"uint{8 * jnp.dtype(spec.compute.dtype).itemsize}", Cache({}, {})
-    by_head = NamedSharding(spec.mesh, P(None, None, "tensor"))
-    shaped: Any = functools.partial(jax.ShapeDtypeStruct, sharding=by_head)
+    def shaped(shape: tuple[int, ...], dtype: str, split: P) -> Any:
+        return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(spec.mesh, split))
+
+    dtype: str = spec.compute.dtype
+    if paged_kernel(spec.compute.attention) == "blockwise":
+        # To update a part of a bfloat16 array, a CPU converts all of it.
+        dtype = f"uint{8 * jnp.dtype(dtype).itemsize}"
+    cache, by_head = Cache({}, {}), P(None, None, "tensor")
     for stack, kind, layers in spec.config.stacks:
         for name, (heads, size) in kind.mixer.cached_tokens().items():
-            cache.tokens[stack, name] = shaped((len(layers), pages, heads, BLOCK, size), bits)
-        for name, shape in kind.mixer.cached_states().items():
-            cache.states[stack, name] = shaped((len(layers), state_count(slots), *shape), "float32")
+            shape = (len(layers), pages, heads, page_tokens(spec), size)
+            cache.tokens[stack, name] = shaped(shape, dtype, PAGES)
+        for name, own in kind.mixer.cached_states().items():
+            states = (len(layers), state_count(slots), *own)
+            cache.states[stack, name] = shaped(states, "float32", by_head)
     return cache
 
 

@@ -11,21 +11,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxplan.core import usage
+from jaxplan.core import hosts, usage
 from jaxplan.core.chat import ScoredTokens
 from jaxplan.core.errors import ContextOverflowError, require_number
 from jaxplan.core.protocols import Completion, Sampling
 from jaxplan.core.reading import Reader
 from jaxplan.core.records import History, ToolSchema
-from jaxplan.data.batch import PackingConfig
 from jaxplan.data.examples import Example
-from jaxplan.data.scoring import score_examples
 from jaxplan.inference import cache, kernels
+from jaxplan.inference.executor import Executor
 from jaxplan.inference.paged import Recurrence
 from jaxplan.inference.slots import Placement, Prompt, Slots
 from jaxplan.inference.snapshots import Snapshots, own_state
 from jaxplan.model.model import Model, require_model
-from jaxplan.model.replica import for_generation
+from jaxplan.model.replica import Generation, for_generation
 from jaxplan.model.sharding import without_ambient_mesh
 
 
@@ -43,7 +42,6 @@ CPU_SHAPES = _Shapes(prefill=((8, 32),), decode=((8, 4), (32, 4)))
 ACCELERATOR_SHAPES = _Shapes(prefill=((8, 512), (64, 32), (16, 32)), decode=((16, 8), (64, 4)))
 # Recurrent states are large, and take their room from the start.
 _SLOTS, _RECURRENT_SLOTS = 64, 8
-_SCORING = PackingConfig(row_tokens=0, lengths=(512, 1024, 2048))
 
 
 @dataclasses.dataclass(eq=False)
@@ -65,8 +63,11 @@ class Engine:
     """A model as a `LanguageModel`, whose concurrent calls share batches and a cache.
 
     `slots` is the most chats in progress at once. `drafts` turns on speculative decoding, which
-    changes no text. With `ignore_eos`, no token ends a reply, as a benchmark needs. The engine runs
-    on this host's own copy of the model, so all hosts must make their engines together.
+    changes no text. With `ignore_eos`, no token ends a reply, as a benchmark needs.
+
+    All hosts must make their engines together. With `generation="host"`, each gets its own copy of
+    the model. With `"all"`, one copy is spread over all devices, and only host 0 may call the
+    engine, while the others wait for it. `"auto"` spreads a model that is too large for a host.
     `prefilled_tokens` counts the prompt tokens that were computed, not found in the cache.
     """
 
@@ -78,13 +79,14 @@ class Engine:
         slots: int | None = None,
         drafts: bool = True,
         ignore_eos: bool = False,
+        generation: Generation = "auto",
     ) -> None:
         require_model(model)
         self._is_recurrent = any(kind.mixer.cached_states() for kind in model.spec.config.kinds)
         if slots is None:
             slots = _RECURRENT_SLOTS if self._is_recurrent else _SLOTS
         require_number("slots", slots, least=1)
-        self.model = for_generation(model)
+        self.model = for_generation(model, generation)
         on_a_cpu = self.model.mesh.devices.flat[0].platform == "cpu"
         self.shapes = CPU_SHAPES if on_a_cpu else ACCELERATOR_SHAPES
         if not drafts or self._is_recurrent:  # A state can't take back a wrong draft.
@@ -99,6 +101,9 @@ class Engine:
         self._to_score: list[tuple[list[Example], asyncio.Future[list[float]]]] = []
         self._active: dict[_Request, None] = {}  # An ordered set.
         self._forget_everything()
+        self._pages = self._pool_sizes[0]
+        executor = Executor(self.model, self._stop_ids, slots, self._pages)
+        self._executor = hosts.led(executor) if self.model.mesh.is_multi_process else executor
 
     async def generate(
         self,
@@ -151,7 +156,7 @@ class Engine:
         waiting, self._to_score = [r for r in self._to_score if not r[1].cancelled()], []
         examples = [example for own, _ in waiting for example in own]
         try:
-            scores = iter(score_examples(self.model, examples, _SCORING)[:, 0].tolist())
+            scores = iter(self._executor.score(examples).tolist())
         except Exception as error:
             for _, answer in waiting:
                 answer.set_exception(error)
@@ -166,9 +171,11 @@ class Engine:
             )
 
     def _forget_everything(self) -> None:
-        self._slots = Slots(self._slot_count, self.model.context)
+        self._slots = Slots(
+            self._slot_count, self.model.context, cache.page_tokens(self.model.spec)
+        )
         self._snapshots = Snapshots(self._slot_count, self.shapes.prefill[-1][1])
-        self._cache = cache.empty_cache(self.model.spec, self._pool_sizes[0], self._slot_count)
+        self._pages = 0  # The next request gets a new cache.
 
     async def _serve(self) -> None:
         try:
@@ -201,11 +208,12 @@ class Engine:
             start, request.snapshots = self._snapshots.route(request.prompt.tokens, placement)
             placement = placement._replace(cached=start)
         copy = self._slots.take(placement, request.prompt, room=room)
-        if (needed := self._slots.peak_pages) > self._cache.pages:
+        if (needed := self._slots.peak_pages) > self._pages:
             size = next(size for size in self._pool_sizes if size >= needed)
-            self._cache = cache.enlarged(self._cache, size)
+            (self._executor.enlarge if self._pages else self._executor.clear)(size)
+            self._pages = size
         if copy:
-            self._cache = cache.copy_page(self._cache, *copy)
+            self._executor.copy_page(*copy)
 
     def _prefill(self, requests: list[_Request]) -> None:
         *large, last = self.shapes.prefill
@@ -228,7 +236,7 @@ class Engine:
         return sorted(chunks, key=lambda chunk: chunk[0])
 
     def _run_prefill(self, chunks: list[tuple[int, _Request]], rows: int, size: int) -> None:
-        slots, model = self._slots, self.model
+        slots = self._slots
         for first in range(0, len(chunks), rows):
             pages = np.full((rows, slots.pages.shape[1]), cache.SCRATCH, np.int32)
             tokens, starts = np.zeros((rows, size), np.int32), np.zeros(rows, np.int32)
@@ -239,21 +247,14 @@ class Engine:
                 states[row] = request.state_at(start), request.state_at(start + len(new)), len(new)
                 slots.cached[slot] += len(new)
                 self.prefilled_tokens += len(new)
-            self._cache = kernels.prefill(
-                *(model.spec, model.params, self._cache),
-                *(pages, tokens, starts, Recurrence._make(states.T)),
-            )
+            self._executor.prefill(pages, tokens, starts, Recurrence._make(states.T))
 
     def _decode(self) -> None:
         """Decodes a burst. All groups are sent first, so the host and the device overlap."""
-        model, shapes, bursts = self.model, self.shapes.decode, []
+        shapes, bursts = self.shapes.decode, []
         for group in self._groups(self._active, shapes[-1][0]):
             rows, width = next(shape for shape in shapes if shape[0] >= len(group))
-            self._cache, written = kernels.decode(
-                *(model.spec, self._stop_ids, width),
-                *(model.params, self._cache, self._decoding(group, rows)),
-            )
-            bursts.append((group, written))
+            bursts.append((group, self._executor.decode(self._decoding(group, rows), width)))
         for group, written in bursts:
             for request, own in zip(group, np.asarray(written).swapaxes(0, 1), strict=False):
                 self._receive(request, own[own != kernels.NO_TOKEN].tolist())

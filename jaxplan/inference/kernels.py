@@ -16,6 +16,7 @@ from jaxplan.inference.cache import Cache
 from jaxplan.inference.paged import Paged, Recurrence
 from jaxplan.model.decoder import Params
 from jaxplan.model.model import ModelSpec
+from jaxplan.model.sharding import replicated
 
 BURST = 4
 NO_TOKEN = -1
@@ -31,7 +32,7 @@ class Decoding(NamedTuple):
     recurrent layers have theirs.
     """
 
-    pages: Int[Array, "rows blocks"]
+    pages: Int[Array, "rows places"]
     recent: Int[Array, "rows recall"]
     position: Int[Array, " rows"]
     max_new_tokens: Int[Array, " rows"]
@@ -48,7 +49,7 @@ def prefill(
     spec: ModelSpec,
     params: Params,
     cache: Cache,
-    pages: Int[Array, "rows blocks"],
+    pages: Int[Array, "rows places"],
     tokens: Int[Array, "rows chunk"],
     starts: Int[Array, " rows"],
     recurrence: Recurrence,
@@ -106,7 +107,7 @@ def decode(
     _, cache, _, written = jax.lax.while_loop(
         unfinished, advance, (jnp.int32(0), cache, group, nothing)
     )
-    return cache, written
+    return cache, jax.lax.with_sharding_constraint(written, replicated(spec.mesh))
 
 
 def _with_draft(recent: Int[Array, "rows recall"], width: int) -> Int[Array, "rows width"]:

@@ -7,18 +7,20 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Float, Int
 
-from jaxplan.inference.cache import SCRATCH
+from jaxplan.inference.attention import paged_attention
+from jaxplan.inference.attention.cached import Cached
+from jaxplan.inference.cache import PAGES, SCRATCH, page_tokens
 from jaxplan.model import delta_rule
-from jaxplan.model.attention.blockwise import RunningSoftmax
 from jaxplan.model.attention.mask import BLOCK
 from jaxplan.model.model import ModelSpec
 from jaxplan.model.parts.base import Heads, Hidden, Visit
-from jaxplan.model.remat import as_bits
+from jaxplan.model.sharding import WEIGHTS
 
-_PAIR = ("keys", "values")
+_PAIR, _BY_HEAD = ("keys", "values"), P(None, None, "tensor")
 
 
 class Recurrence(NamedTuple):
@@ -31,14 +33,14 @@ class Recurrence(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Paged:
-    """Where some rows' new tokens stand, and the pages of each row's blocks.
+    """Where some rows' new tokens stand, and each row's pages.
 
-    The first `shared` blocks, if that is given, are the first row's pages in every row. Rows that
+    The first `shared` pages, if that is given, are the first row's in every row. Rows that
     are `chained` may each go on from an earlier one's state.
     """
 
     spec: ModelSpec
-    pages: Int[Array, "rows blocks"]
+    pages: Int[Array, "rows places"]
     positions: Int[Array, "rows tokens"]
     recurrence: Recurrence
     shared: Int[Array, ""] | None = None
@@ -49,7 +51,9 @@ class Paged:
         return self.spec.mesh
 
     def place(self, hidden: Hidden) -> Hidden:
-        return hidden
+        """Splits it as the matrices that read it are, so that it travels and they don't."""
+        by_width = NamedSharding(self.mesh, P(None, None, WEIGHTS))
+        return jax.lax.with_sharding_constraint(hidden, by_width)
 
     def note_routing(self, visit: Visit, probabilities: Array, chosen: Array) -> None:
         """Only training balances experts."""
@@ -99,51 +103,54 @@ class Paged:
         return results[:, 0] if self.chained else results
 
     def _write(self, visit: Visit, *pair: Array) -> None:
-        block, offset = jnp.divmod(self.positions, BLOCK)
-        page = jnp.take_along_axis(self.pages, block, axis=1, fill_value=SCRATCH)
-        places = (visit.index, page[..., None], jnp.arange(pair[0].shape[2]), offset[..., None])
-        tokens = dict(visit.cache.tokens)
+        def write(part: Array, new: Array, layer: Array, pages: Array, positions: Array) -> Array:
+            place, offset = jnp.divmod(_counted_here(positions), page_tokens(self.spec))
+            page = jnp.take_along_axis(pages, place, axis=1, fill_value=SCRATCH)
+            at = (layer, page[..., None], jnp.arange(new.shape[2]), offset[..., None])
+            return part.at[at].set(new.view(part.dtype), mode="drop")  # The rest are others'.
+
+        on_devices = self._on_devices(write, (PAGES, _BY_HEAD, P(), P(), P()), PAGES)
+        tokens, where = dict(visit.cache.tokens), (visit.index, self.pages, self.positions)
         for name, new in zip(_PAIR, pair, strict=True):
-            tokens[visit.stack, name] = tokens[visit.stack, name].at[places].set(as_bits(new))
+            tokens[visit.stack, name] = on_devices(tokens[visit.stack, name], new, *where)
         visit.cache = visit.cache._replace(tokens=tokens)
 
     def _read(
-        self, cached: list[Array], layer: Array, heads: Heads
+        self, pair: list[Array], layer: Array, heads: Heads
     ) -> Float[Array, "rows tokens heads head_dim"]:
-        """Attends to the cache. It reads the blocks that some row reaches, and shared ones once."""
-        queries, kv_heads = heads.queries, cached[0].shape[2]
-        rows, tokens, _, head_dim = queries.shape
-        grouped = queries.reshape(rows, tokens, kv_heads, -1, head_dim).transpose(2, 0, 3, 1, 4)
-        tall = grouped.reshape(kv_heads, rows, -1, head_dim)
-        reach = jnp.tile(self.positions, grouped.shape[2])[..., None]
-        last = jnp.minimum(self.positions.max() // BLOCK + 1, self.pages.shape[1])
+        """Each device attends to its own part of the pages, and they then join their results."""
+        attention, stride = paged_attention(self.spec.compute.attention), page_tokens(self.spec)
 
-        def add(
-            tall: Array, reach: Array, pages: Array, n: Array, total: RunningSoftmax
-        ) -> RunningSoftmax:
-            distance = reach - (n * BLOCK + jnp.arange(BLOCK))
-            at = (layer, pages[None, :, n], jnp.arange(kv_heads)[:, None])
-            keys, values = (jax.lax.bitcast_convert_type(part[at], tall.dtype) for part in cached)
-            visible = (distance >= 0) & (distance < heads.window)
-            return total.add(tall, keys, values, visible, heads.cap)
+        def read(queries: Array, cached: Cached, sinks: Array | None) -> Array:
+            (rows, tokens, _, head_dim), kv_heads = queries.shape, cached.keys.shape[2]
+            grouped = jnp.moveaxis(queries.reshape(rows, tokens, kv_heads, -1, head_dim), 2, 0)
+            positions = jnp.repeat(_counted_here(cached.positions), grouped.shape[3], axis=1)
+            tall = grouped.reshape(kv_heads, rows, -1, head_dim)
+            total = attention(
+                tall, cached._replace(positions=positions), stride=stride, cap=heads.cap
+            )
+            if stride > BLOCK:
+                largest, summed = (
+                    functools.partial(reduce, axis_name=WEIGHTS)
+                    for reduce in (jax.lax.pmax, jax.lax.psum)
+                )
+                total = total.joined(largest, summed)
+            if sinks is not None:
+                total = total.with_sinks(jnp.tile(sinks.reshape(kv_heads, 1, -1, 1), (tokens, 1)))
+            return jnp.moveaxis(total.result().reshape(grouped.shape), 0, 2).reshape(queries.shape)
 
-        # No row's window reaches a block before the first. A row of padding has no page.
-        earliest = self.positions[:, 0].min(
-            where=self.pages[:, 0] != SCRATCH, initial=last * BLOCK - 1
+        where = (layer, self.pages, self.positions, heads.window, self.shared)
+        splits = (_BY_HEAD, Cached._make((PAGES, PAGES, *[P()] * len(where))), P("tensor"))
+        return self._on_devices(read, splits, _BY_HEAD)(
+            heads.queries, Cached._make((*pair, *where)), heads.sinks
         )
-        first, total = (
-            jnp.maximum(earliest - heads.window + 1, 0) // BLOCK,
-            RunningSoftmax.empty(tall),
+
+    def _on_devices(self, function: Callable, inputs: Any, output: P) -> Callable[..., Array]:
+        return jax.shard_map(
+            function, mesh=self.mesh, in_specs=inputs, out_specs=output, check_vma=False
         )
-        if self.shared is not None:
-            as_one, own = tall.reshape(kv_heads, 1, -1, head_dim), self.shared.clip(first, last)
-            add_shared = functools.partial(add, as_one, reach.reshape(1, -1, 1), self.pages[:1])
-            common = jax.lax.fori_loop(first, own, add_shared, RunningSoftmax.empty(as_one))
-            total = jax.tree.map(lambda part, like: part.reshape(like.shape), common, total)
-            first = own
-        total = jax.lax.fori_loop(
-            first, last, functools.partial(add, tall, reach, self.pages), total
-        )
-        if heads.sinks is not None:
-            total = total.with_sinks(jnp.repeat(heads.sinks, tokens).reshape(kv_heads, 1, -1, 1))
-        return total.result().reshape(grouped.shape).transpose(1, 3, 0, 2, 4).reshape(queries.shape)
+
+
+def _counted_here(positions: Array) -> Array:
+    """Counts them from the start of this device's block of the first page."""
+    return positions - BLOCK * jax.lax.axis_index(WEIGHTS)

@@ -39,16 +39,16 @@ class Slots:
     common prefix share its whole pages. `peak_pages` is the most ever in use.
     """
 
-    def __init__(self, count: int, context: int) -> None:
-        blocks = -(-context // BLOCK)
-        self.pages = np.full((count, blocks), SCRATCH, np.int32)
+    def __init__(self, count: int, context: int, page_tokens: int = BLOCK) -> None:
+        blocks, self._page_tokens = -(-context // BLOCK), page_tokens
+        self.pages = np.full((count, -(-context // page_tokens)), SCRATCH, np.int32)
         self.cached = np.zeros(count, np.int32)
         self.free = np.ones(count, bool)
         self.peak_pages = 1
         self._tokens = np.zeros((count, blocks + 1, BLOCK), np.int32)
         self._hashes = np.zeros((count, blocks), np.int64)
         self._lengths, self._prompt_lengths, self._last_used = np.zeros((3, count), np.int64)
-        self._users = np.zeros(1 + count * blocks, np.int32)
+        self._users = np.zeros(1 + self.pages.size, np.int32)
         self._spare: list[int] = []
 
     def tokens(self, slot: int) -> np.ndarray:
@@ -91,8 +91,8 @@ class Slots:
         slot, source, cached = placement
         # The last token is always run again, as its logits aren't kept.
         self.cached[slot] = cached = min(cached, len(prompt) - 1)
-        whole, own = cached // BLOCK, self.pages[slot]
-        inherited = self.pages[source, : -(-cached // BLOCK)].copy()
+        whole, own = cached // self._page_tokens, self.pages[slot]
+        inherited = self.pages[source, : -(-cached // self._page_tokens)].copy()
         self._users[inherited] += 1
         self._give_up(own[own != SCRATCH])
         own[:], own[: len(inherited)], copy = SCRATCH, inherited, None
@@ -100,8 +100,8 @@ class Slots:
             self._give_up(inherited[whole:])
             own[whole] = self._new_page()
             copy = (int(inherited[whole]), int(own[whole]))
-        for block in range(len(inherited), -(-room // BLOCK)):
-            own[block] = self._new_page()
+        for place in range(len(inherited), -(-room // self._page_tokens)):
+            own[place] = self._new_page()
         self._hashes[slot], self._hashes[slot, : len(prompt.hashes)] = 0, prompt.hashes
         self._lengths[slot] = self._prompt_lengths[slot] = len(prompt)
         self.tokens(slot)[:], self.free[slot] = prompt.tokens, False

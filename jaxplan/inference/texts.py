@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterable, Sequence
 from typing import get_args
 
+from jaxplan.core import hosts
 from jaxplan.core.errors import ContextOverflowError, InputError, require_number
 from jaxplan.core.protocols import Effort, Sampling
 from jaxplan.core.records import Conversation
@@ -62,4 +63,4 @@ def generate(
     async def complete_all() -> list[str]:
         return await asyncio.gather(*(complete(n, prompt) for n, prompt in enumerate(prompts)))
 
-    return wait_for(complete_all())
+    return hosts.on_lead(lambda: wait_for(complete_all()))

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx, struct
+from flax import struct
 from jaxtyping import Array, Float, Int
 
 from jaxplan.model.architecture import Compute, DecoderConfig
+from jaxplan.model.flax_nnx import nnx
 from jaxplan.model.layer import Layer
 from jaxplan.model.matmul import einsum, summed_over_tokens
 from jaxplan.model.parts.base import Hidden, Sequences, Visit

@@ -1,7 +1,6 @@
 """Starting JAX: the other hosts, the compute type, CPU devices, the cache of compiled programs."""
 
 import contextlib
-import importlib.util
 import logging
 import os
 import pathlib
@@ -13,8 +12,8 @@ from jax.experimental import multihost_utils
 
 from jaxplan.core import files, hosts
 from jaxplan.core.errors import InputError
-from jaxplan.core.progress import logger
-from jaxplan.model.attention import Kernel
+from jaxplan.core.progress import logger, warn_once
+from jaxplan.model.attention import Kernel, has_pallas_for_gpus, has_triton
 from jaxplan.model.hardware import USABLE_SHARE
 
 _NARROWEST_IN_BFLOAT16 = 512
@@ -44,15 +43,16 @@ def default_dtype(width: int) -> Literal["float32", "bfloat16"]:
 
 
 def default_attention() -> Kernel:
-    """The platform's fused kernel. The GPU's needs the shared memory of an A100 or an H100."""
+    """The platform's fused kernel. A GPU's needs the shared memory of an A100, H100 or B200."""
     if jax.default_backend() == "tpu":
         return "tpu"
-    if _cuda_version() not in (8.0, 9.0):
+    if _cuda_version() not in (8.0, 9.0, 10.0):
         return "blockwise"
-    if importlib.util.find_spec("jax.experimental.pallas.triton"):
+    if not has_triton():
+        warn_once("jax-triton is missing, so attention is slower. Install the extra `cuda`.")
+    if has_pallas_for_gpus() and _cuda_version() < 10:
         return "gpu"
-    logger.warning("This JAX has no Triton backend for Pallas, so attention is not fused.")
-    return "blockwise"
+    return "triton" if has_triton() else "blockwise"
 
 
 def _cpu_has_bfloat16() -> bool:

@@ -94,6 +94,14 @@ def machine(name: str) -> Machine:
     return found
 
 
+def this_machine() -> Machine:
+    """The devices of this run, with no figure for their speed."""
+    device, per_host = jax.local_devices()[0], jax.local_device_count()
+    memory = memory_of(device) / USABLE_SHARE[device.platform]
+    chip = Accelerator(device.device_kind, device.platform, memory, 0, 0, per_host)
+    return Machine(chip, jax.device_count())
+
+
 def memory_of(device: jax.Device) -> int:
     of_the_host = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return (device.memory_stats() or {}).get("bytes_limit", of_the_host)

@@ -4,8 +4,8 @@ import dataclasses
 from typing import TYPE_CHECKING, Literal, Self
 
 import jax
-from flax import nnx
 
+from jaxplan.model.flax_nnx import nnx
 from jaxplan.model.parts.base import (
     ACTIVATIONS,
     Activation,

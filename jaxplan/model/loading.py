@@ -14,8 +14,9 @@ from jaxplan.model.architecture import PROJECTIONS, Adapter, Compute, DecoderCon
 from jaxplan.model.attention import Kernel
 from jaxplan.model.huggingface.config import short_context, text_config
 from jaxplan.model.lora import quantised_params, with_adapter, with_untrained_rows
+from jaxplan.model.meshes import checked_mesh
 from jaxplan.model.model import Model, ModelSpec, require_model
-from jaxplan.model.sharding import AnyMesh, as_mesh, without_ambient_mesh
+from jaxplan.model.sharding import AnyMesh, without_ambient_mesh
 from jaxplan.model.sources import Source, read_model
 
 # A rank, or a dictionary with `rank` and optionally `alpha`, `targets` and `bits`.
@@ -52,7 +53,8 @@ def model_spec(
         remat=remat,
         narrow_weights=jax.default_backend() != "cpu",
     )
-    return ModelSpec(config, compute, as_mesh(mesh)).changed(context=context or config.context)
+    config = dataclasses.replace(config, context=context or config.context)
+    return ModelSpec(config, compute, checked_mesh(mesh, config))
 
 
 def source_spec(source: Source, **options: Any) -> ModelSpec:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 import re
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -29,6 +28,7 @@ from jaxplan.model.decoder import (
 )
 from jaxplan.model.forests import Forests
 from jaxplan.model.sharding import (
+    MeshError,
     name_of,
     replicated,
     row_shards,
@@ -53,15 +53,15 @@ class ModelSpec:
     def __post_init__(self) -> None:
         tensor, sequence = self.mesh.shape["tensor"], self.mesh.shape["sequence"]
         if BLOCK % sequence:
-            raise InputError(
+            raise MeshError(
                 f"mesh.sequence={sequence} doesn't divide a row, which is a multiple of {BLOCK} "
-                f"tokens. Choose a power of two, such as {math.gcd(BLOCK, sequence)}."
+                "tokens."
             )
         for mixer in (kind.mixer for kind in self.config.kinds):
             if mixer.shares % tensor:
-                raise InputError(
+                raise MeshError(
                     f"mesh.tensor={tensor} doesn't divide the model's {mixer.shares} key-value "
-                    "heads. Choose a divisor."
+                    "heads."
                 )
 
     def bind(self, params: Params) -> Decoder:

@@ -23,7 +23,11 @@ _AXIS_NAMES = dict.fromkeys(("data", "batch", "dp"), "data")
 _AXIS_NAMES |= dict.fromkeys(("sequence", "context", "cp"), "sequence")
 _AXIS_NAMES |= dict.fromkeys(("expert", "ep"), "expert")
 _AXIS_NAMES |= dict.fromkeys(("tensor", "model", "tp"), "tensor")
-AUTO = (AxisType.Auto,) * len(AXES)
+_AUTO = (AxisType.Auto,) * len(AXES)
+
+
+class MeshError(InputError):
+    """A mesh doesn't suit the devices or the model."""
 
 
 def mesh_shape(available: int, **given: int) -> tuple[int, ...]:
@@ -33,7 +37,7 @@ def mesh_shape(available: int, **given: int) -> tuple[int, ...]:
     fits = 0 < fixed <= available and min(sizes) >= -1 and sizes.count(-1) <= 1
     if not fits or (-1 in sizes and available % fixed):
         *first, last = (f"mesh.{axis}={size}" for axis, size in zip(AXES, sizes, strict=True))
-        raise InputError(
+        raise MeshError(
             f"{', '.join(first)} and {last} don't fit {available} "
             "devices. Their product must be the number of devices to use; one may be -1."
         )
@@ -44,13 +48,19 @@ def make_mesh(*, data: int = -1, **others: int) -> Mesh:
     shape = mesh_shape(jax.device_count(), data=data, **others)
     devices = by_host(jax.devices())[: math.prod(shape)]
     if jax.process_count() > 1 and len(devices) < jax.device_count():
-        raise InputError(
+        raise MeshError(
             f"The mesh has {len(devices)} devices, and a run on several hosts must use all "
-            f"{jax.device_count()}. Set mesh.fsdp=-1."
+            f"{jax.device_count()}."
         )
+    return laid_out(devices, shape)
+
+
+def laid_out(devices: Sequence[jax.Device], shape: Sequence[int]) -> Mesh:
+    """A mesh whose busiest axes have the fastest links."""
+    devices = by_host(devices)
     if devices[0].platform == "tpu" and len({getattr(d, "slice_index", 0) for d in devices}) == 1:
         # JAX lays the axes along the slice's physical links.
-        return jax.make_mesh(shape, AXES, AUTO, devices=devices)
+        return jax.make_mesh(shape, AXES, _AUTO, devices=devices)
     return mesh_of(devices, shape)
 
 
@@ -89,7 +99,12 @@ def by_host(devices: Sequence[jax.Device]) -> list[jax.Device]:
 
 
 def mesh_of(devices: Sequence[jax.Device], shape: Sequence[int]) -> Mesh:
-    return Mesh(np.reshape(np.array(devices), shape), AXES, AUTO)
+    return Mesh(np.reshape(np.array(devices), shape), AXES, _AUTO)
+
+
+def abstract_mesh(shape: Sequence[int]) -> Any:
+    """Stands in for a `Mesh` where only sizes are worked out."""
+    return AbstractMesh(tuple(shape), AXES, _AUTO)
 
 
 def row_shards(mesh: Mesh) -> int:
@@ -118,10 +133,7 @@ def shardings(tree: Any, splits: Mapping[tuple[str, ...], P], mesh: Mesh) -> Any
                 named = " times ".join(
                     f"mesh.{a}={mesh.shape[a]}" for a in axes if mesh.shape[a] > 1
                 )
-                raise InputError(
-                    f"{named} doesn't divide {name_of(path)}, of shape {leaf.shape}. "
-                    f"Choose a divisor of {size}."
-                )
+                raise MeshError(f"{named} doesn't divide {name_of(path)}, of shape {leaf.shape}.")
         return NamedSharding(mesh, spec)
 
     return jax.tree.map_with_path(place, tree)

@@ -30,6 +30,15 @@ _SWITCHES = ("teacher.url", "endpoint.url")
 Idle = tuple[tuple[str, ...], str]
 
 
+class Footprint(NamedTuple):
+    """What a run keeps on the devices beside one model, for `jaxplan plan`."""
+
+    has_reference: bool = False
+    plays_between_steps: bool = False
+    overlaps: bool = False
+    engines: int = 1
+
+
 class Config(Section):
     """The sections that all configs share. A subclass `reads` the keys with those prefixes."""
 
@@ -70,6 +79,9 @@ class Config(Section):
         if self.train.loss:
             yield ("rpo.",), "train.loss replaces RPO's loss. Drop one of them."
 
+    def footprint(self) -> Footprint:
+        return Footprint()
+
     def unused(self) -> dict[str, str]:
         """Each key that has no effect, with the reason and the fix."""
         keys = [key for key in self.described() if not key.startswith(_ALWAYS)]
@@ -99,14 +111,6 @@ class RecipeEvalConfig(sections.EvalConfig):
     """The types of task to test on. By default it tests on all."""
 
 
-class Footprint(NamedTuple):
-    """What a recipe keeps on the devices beside one model, for `jaxplan plan`."""
-
-    has_reference: bool = False
-    plays_between_steps: bool = False
-    engines: int = 1
-
-
 class RecipeConfig(Config):
     """The config of a recipe. `agent_key` is the key that names its agent, if a key does."""
 
@@ -129,9 +133,6 @@ class RecipeConfig(Config):
 
     def check(self) -> None:
         refuse(*self.mistakes())
-
-    def footprint(self) -> Footprint:
-        return Footprint()
 
     def rehearsal(self) -> dict[str, object]:
         """The values that keep a rehearsal short. A number is the most that its key may be."""

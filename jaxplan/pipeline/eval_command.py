@@ -33,7 +33,7 @@ def evaluate(
 ) -> None:
     """Plays a split with `model.source`, the model at `endpoint.url`, or a scripted baseline."""
     model, endpoint, loader = config.model.source, config.endpoint.url, models.Loader.of(config)
-    loader.make_mesh()  # Joins the other hosts, if there are any.
+    loader.start()
     make_env = (with_tools := tool_use.equipped(make_env, config.tools)) or make_env
     if not with_tools and config.tools != ToolsConfig() and not workdir.exists():
         raise InputError(f"The tools keys would have no effect: {env} calls no tools. Drop them.")

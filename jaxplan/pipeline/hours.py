@@ -8,7 +8,6 @@ import numpy as np
 from jaxplan.model.hardware import Machine
 from jaxplan.model.model import ModelSpec
 from jaxplan.model.parts.base import FLOAT32
-from jaxplan.model.replica import generation_mesh
 from jaxplan.model.sharding import row_shards
 from jaxplan.pipeline.workload import Work
 from jaxplan.train.spreading import widest_sequence
@@ -20,9 +19,10 @@ CPU_DECODING_SHARE = 0.08  # A CPU decodes as fast as it multiplies such thin ma
 
 @dataclasses.dataclass(frozen=True)
 class Rates:
-    """Tokens a second, over all the devices. `slots` is the episodes in play on each host."""
+    """Tokens a second, over all the devices. Each `replica` has `slots` episodes in play."""
 
     spec: ModelSpec
+    replica: ModelSpec
     machine: Machine
     slots: int
     split_rows: bool = True
@@ -72,9 +72,5 @@ class Rates:
 
     @property
     def _generating(self) -> int:
-        per_host = self.machine.per_host
-        return (
-            self.machine.devices
-            // per_host
-            * math.prod(generation_mesh(self.spec.config, per_host))
-        )
+        size = self.replica.mesh.size
+        return self.machine.devices // max(size, self.machine.per_host) * size

@@ -12,10 +12,11 @@ from jaxplan.core.errors import InputError
 from jaxplan.inference.engine import Engine
 from jaxplan.knowledge.manual import MANUAL_FILE
 from jaxplan.model import devices, loading
-from jaxplan.model.from_scratch import tiny_model
+from jaxplan.model.from_scratch import TINY_SHAPE, TINY_WORDS, tiny_config, tiny_model
+from jaxplan.model.meshes import checked_mesh
 from jaxplan.model.model import Model, ModelSpec
 from jaxplan.model.replica import generation_spec
-from jaxplan.model.sharding import AXES, make_mesh
+from jaxplan.model.sharding import AXES, MeshError, as_mesh
 from jaxplan.model.sources import Source, open_source, read_model
 from jaxplan.model.storage import MODEL_FILE, Checkpoint
 from jaxplan.pipeline.config import TINY, Config
@@ -94,10 +95,19 @@ class Loader:
         slots = config.eval.concurrency
         return cls(config.model, config.mesh, config.lora, config.tiny, config.seed, slots)
 
-    def make_mesh(self) -> Mesh:
-        """The first call starts JAX, which settles the hosts and the devices."""
-        devices.start(self.mesh.cpu_devices)
-        return make_mesh(**self.mesh.model_dump(include=set(AXES)))
+    def start(self) -> None:
+        """Starts JAX, which settles the hosts and the devices, and refuses a mesh that can't be.
+
+        A stored model is held against the mesh once it is located.
+        """
+        sizes = self._options()["mesh"]
+        try:
+            as_mesh(sizes)
+        except MeshError:
+            if (source := self.model.source) and source != TINY:
+                self.located(source)
+        shape = self.tiny.model_dump(include=set(TINY_SHAPE))
+        checked_mesh(sizes, tiny_config(TINY_WORDS, **shape) if self.model.source == TINY else None)
 
     def open(self, location: epath.PathLike) -> Model:
         """A model to read with, on the whole mesh."""
@@ -105,10 +115,11 @@ class Loader:
 
     def open_engine(self, location: epath.PathLike) -> Engine:
         source, spec = self.located(location)
-        return self.engine(self._templated(read_model(source, generation_spec(spec), frozen=True)))
+        spec = generation_spec(spec, self.mesh.generation)
+        return self.engine(self._templated(read_model(source, spec, frozen=True)))
 
     def engine(self, model: Model) -> Engine:
-        return Engine(model, slots=self.slots)
+        return Engine(model, slots=self.slots, generation=self.mesh.generation)
 
     def check(self, location: epath.PathLike) -> None:
         """Refuses a model that can't be trained on this mesh, before its weights are fetched."""
@@ -142,7 +153,8 @@ class Loader:
         return tiny_model(texts, apart=apart, **self.tiny.model_dump(), **options)
 
     def _options(self) -> dict[str, Any]:
-        return {"mesh": self.make_mesh()} | self.model.model_dump(
+        devices.start(self.mesh.cpu_devices)
+        return {"mesh": self.mesh.model_dump(include=set(AXES))} | self.model.model_dump(
             exclude={"source", "default_system"}
         )
 

@@ -4,58 +4,76 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
-
-from jax.sharding import AbstractMesh
+from typing import Any, NamedTuple
 
 from jaxplan.core.config import flatten
 from jaxplan.core.errors import InputError
 from jaxplan.core.turns import SITUATION_TOKENS
 from jaxplan.data.packing import ROW_LENGTHS
+from jaxplan.model import lora
 from jaxplan.model.architecture import Compute, DecoderConfig
 from jaxplan.model.from_scratch import TINY_SHAPE, tiny_config
 from jaxplan.model.hardware import Machine
 from jaxplan.model.huggingface.shapes import SHAPES
 from jaxplan.model.loading import config_to_train
 from jaxplan.model.model import ModelSpec
-from jaxplan.model.replica import generation_mesh
-from jaxplan.model.sharding import AUTO, AXES, bytes_per_device, mesh_shape
+from jaxplan.model.replica import generation_shape
+from jaxplan.model.sharding import AXES, abstract_mesh, bytes_per_device, mesh_shape
 from jaxplan.pipeline import models
-from jaxplan.pipeline.config import TINY, RecipeConfig
+from jaxplan.pipeline.config import TINY, Config
 from jaxplan.train import memory
 
 Changes = dict[str, Any]
 
 _TINY_VOCABULARY = 8192  # Its tokenizer isn't trained yet, and is smaller than this.
 _SHORTEST_ROW, _FEWEST_SLOTS, _SUGGESTED_RANK = 1024, 4, 16
+_SHARE_TO_FREE = 0.2
+
+
+class Shortfall(NamedTuple):
+    """The bytes on each device that a run needs beyond its plan."""
+
+    training: float = 0.0
+    generation: float = 0.0
+
+
+NO_SHORTFALL = Shortfall()
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """Bytes on each device, by part. `longest_row` is the most tokens that there is room for."""
+    """Bytes on each device, by part. `longest_row` is the most tokens that there is room for.
+
+    `replica` is the copy that generates. A run that doesn't train, or generate, has no such parts.
+    """
 
     spec: ModelSpec
+    replica: ModelSpec
     training: memory.Parts
     generation: memory.Parts
     longest_row: int
     available: float
+    shortfall: Shortfall
 
     @property
     def trains(self) -> bool:
-        return sum(self.training.values()) <= self.available
+        return sum(self.training.values()) + self.shortfall.training <= self.available
 
     @property
     def generates(self) -> bool:
-        return sum(self.generation.values()) <= self.available
-
-    @property
-    def only_generates(self) -> bool:
-        """Whether it would if no weights were kept for training."""
-        own = (self.generation.get(part, 0) for part in ("host's copy", "KV cache"))
-        return sum(own) <= self.available
+        return sum(self.generation.values()) + self.shortfall.generation <= self.available
 
 
-def decoder_of(config: RecipeConfig) -> DecoderConfig:
+def shortfall(plan: Plan, *, generated: bool) -> Shortfall:
+    """For a run that ran out of memory: enough that a part of its batch or cache must go."""
+    parts = plan.generation if generated else plan.training
+    adjustable = sum(parts.get(name, 0) for name in ("activations", "workspace", "KV cache"))
+    spare = plan.available - sum(parts.values())
+    missed = spare + _SHARE_TO_FREE * adjustable if spare >= 0 else 0.0
+    return Shortfall(generation=missed) if generated else Shortfall(training=missed)
+
+
+def decoder_of(config: Config) -> DecoderConfig:
     """The architecture of a recipe's model. At most its `config.json` is downloaded."""
     if not (source := config.model.source):
         raise InputError("This recipe names no model to plan for. Give its config a model.source.")
@@ -70,75 +88,81 @@ def decoder_of(config: RecipeConfig) -> DecoderConfig:
     )
 
 
-def make_plan(config: RecipeConfig, decoder: DecoderConfig, machine: Machine) -> Plan:
+def make_plan(
+    config: Config, decoder: DecoderConfig, machine: Machine, missed: Shortfall = NO_SHORTFALL
+) -> Plan:
     platform, packing = machine.accelerator.platform, config.train.packing
     sizes, footprint = config.mesh.model_dump(include=set(AXES)), config.footprint()
     spec = ModelSpec(
         config_to_train(decoder, config.lora.wanted),
         _compute(config),
-        _mesh(mesh_shape(machine.devices, **sizes)),
+        abstract_mesh(mesh_shape(machine.devices, **sizes)),
     )
     state = memory.state_memory(spec, config.train.make_optimizer())
     if footprint.has_reference:
         state["reference"] = bytes_per_device(spec.shapes(frozen=True))
 
+    per_host, trains = min(machine.per_host, spec.mesh.size), config.is_read("train.steps")
+    shape = generation_shape(spec, config.mesh.generation, per_host, machine.usable_memory)
+    replica = dataclasses.replace(spec, mesh=abstract_mesh(shape))
+    playing: memory.Parts = {}
+    if replica != spec or not (spec.config.adapter and trains):
+        playing["generating copy"] = bytes_per_device(replica.shapes(frozen=True))
+    playing["KV cache"] = footprint.engines * memory.cache_memory(replica, config.eval.concurrency)
+    if footprint.overlaps:
+        older = lora.split(spec, spec.shapes(frozen=True))[0]
+        state["older weights"] = bytes_per_device(older)
+
     def training(row_tokens: int) -> memory.Parts:
         rows = dataclasses.replace(packing, row_tokens=row_tokens)
-        return state | memory.micro_batch_memory(spec, rows, platform)
+        beside = playing if footprint.overlaps else {}
+        return state | memory.micro_batch_memory(spec, rows, platform) | beside
 
     lengths = (n for n in ROW_LENGTHS if sum(training(n).values()) <= machine.usable_memory)
     # The model that was just trained stays where it is, and between rounds so does its optimiser.
     kept = ("weights", "reference", *["optimizer"] * footprint.plays_between_steps)
-    replica = _replica(spec.config, spec.compute, min(machine.per_host, spec.mesh.size))
-    generation: memory.Parts = {part: size for part, size in state.items() if part in kept}
-    if replica != spec or not spec.config.adapter:
-        generation["host's copy"] = bytes_per_device(replica.shapes(frozen=True))
-    cache = memory.cache_memory(replica, config.eval.concurrency)
-    generation["KV cache"] = footprint.engines * cache
+    staying = {part: size for part, size in state.items() if part in kept and trains}
     return Plan(
         spec,
-        training(packing.row_tokens),
-        generation,
+        replica,
+        training(packing.row_tokens) if trains else {},
+        staying | playing if config.is_read("eval.concurrency") else {},
         min(max(lengths, default=0) * spec.mesh.shape["sequence"], decoder.context),
         machine.usable_memory,
+        missed,
     )
 
 
 def changes_that_fit(
-    config: RecipeConfig, decoder: DecoderConfig, machine: Machine
+    config: Config, decoder: DecoderConfig, machine: Machine, missed: Shortfall = NO_SHORTFALL
 ) -> Changes | None:
     """Config overrides under which the recipe fits, those that cost least first."""
     for changes in _candidates(config, decoder, machine):
         changed = config.changed(changes)
         try:
-            plan = make_plan(changed, decoder, machine)
+            plan = make_plan(changed, decoder, machine, missed)
         except InputError:  # This mesh doesn't divide the model.
             continue
-        while plan.trains and not plan.generates and changed.eval.concurrency > _FEWEST_SLOTS:
+        while _needs_less_cache(plan) and changed.eval.concurrency > _FEWEST_SLOTS:
             changes["eval.concurrency"] = changed.eval.concurrency // 2
-            plan = make_plan(changed := config.changed(changes), decoder, machine)
+            plan = make_plan(changed := config.changed(changes), decoder, machine, missed)
         if plan.trains and plan.generates:
             now = flatten(config.model_dump())
             return {key: value for key, value in changes.items() if value != now[key]}
     return None
 
 
-def fits_one_host(config: RecipeConfig, decoder: DecoderConfig, machine: Machine) -> bool:
-    """Whether a host of a larger slice or cluster has room for its own copy of the model."""
-    replica = _replica(
-        config_to_train(decoder, config.lora.wanted), _compute(config), machine.accelerator.per_host
-    )
-    return bytes_per_device(replica.shapes(frozen=True)) < machine.usable_memory
+def _needs_less_cache(plan: Plan) -> bool:
+    return not plan.generates if plan.trains else "KV cache" in plan.training
 
 
-def _candidates(
-    config: RecipeConfig, decoder: DecoderConfig, machine: Machine
-) -> Iterator[Changes]:
+def _candidates(config: Config, decoder: DecoderConfig, machine: Machine) -> Iterator[Changes]:
     """All but LoRA and its bits leave the results as they are."""
     train, count = config.train, machine.devices
     adapters = [(config.lora.rank, config.lora.bits)]
     rank = config.lora.rank if decoder.adapter else config.lora.rank or _SUGGESTED_RANK
     adapters += [(rank, bits) for bits in (None, 8, 4) if (bits or 32) <= (config.lora.bits or 32)]
+    adapters = adapters if config.is_read("lora.rank") else adapters[:1]
     shorter = [n for n in (2 * _SHORTEST_ROW, _SHORTEST_ROW) if n < train.row_tokens]
     rows = [
         (train.row_tokens, train.rows_per_device),
@@ -163,14 +187,6 @@ def _candidates(
         }
 
 
-def _compute(config: RecipeConfig) -> Compute:
+def _compute(config: Config) -> Compute:
     wide = config.model.dtype == "float32"
     return Compute(dtype="float32" if wide else "bfloat16", remat=config.model.remat)
-
-
-def _replica(decoder: DecoderConfig, compute: Compute, local_devices: int) -> ModelSpec:
-    return ModelSpec(decoder, compute, _mesh(generation_mesh(decoder, local_devices)))
-
-
-def _mesh(shape: tuple[int, ...]) -> Any:
-    return AbstractMesh(shape, AXES, AUTO)

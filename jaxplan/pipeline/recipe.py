@@ -86,7 +86,7 @@ class Recipe(abc.ABC):
 
         Once the workdir is open, `choose` may pick them from all in another way.
         """
-        self.loader.make_mesh()  # Settles the devices, and refuses a bad mesh before any work.
+        self.loader.start()
         with self.cleanup:
             check_all(
                 *(self.config.check, self._check_model, self.check, self.workdir.check),

@@ -11,6 +11,7 @@ from jaxplan.core import files, hosts
 from jaxplan.core.checks import check_all
 from jaxplan.core.errors import InputError
 from jaxplan.core.progress import logger
+from jaxplan.model import devices
 from jaxplan.model.hardware import memory_of
 from jaxplan.model.saving import save_model
 from jaxplan.model.sharding import AXES
@@ -37,7 +38,7 @@ def rehearse(
     registry: Registry, config: RecipeConfig, workdir: Workdir, data_dir: str | None
 ) -> Recipe:
     """Returns the full run's recipe, which may then run in the same workdir."""
-    Loader.of(config.changed(_MESH_FOR_ANY_DEVICES)).make_mesh()
+    devices.start(config.mesh.cpu_devices)
     with contextlib.ExitStack() as stack:
         small = shrunken(config)
         if jax.default_backend() == "cpu" and config.model.source != TINY:

@@ -8,6 +8,7 @@ from jaxplan.core.config import MayChange, Section, Share
 from jaxplan.inference.remote.config import ClientConfig
 from jaxplan.model.architecture import PROJECTIONS, Projection
 from jaxplan.model.from_scratch import TINY_SHAPE, TINY_WORDS
+from jaxplan.model.replica import Generation
 from jaxplan.rollout.limits import Limits
 from jaxplan.train.settings import Optimizer, Schedule
 
@@ -25,8 +26,8 @@ class ModelConfig(Section):
     """If false, a chat template adds no system turn of its own, such as Llama 3.1's dates."""
     remat: MayChange[Literal["none", "matmuls", "full"]] = "none"
     """What the backward pass computes again: `matmuls` adds attention, `full` each whole layer."""
-    attention: MayChange[Literal["auto", "blockwise"]] = "auto"
-    """`auto` takes the platform's fused kernel, and `blockwise` the one in plain JAX."""
+    attention: MayChange[Literal["auto", "blockwise", "triton"]] = "auto"
+    """`auto` takes the platform's fused kernel, `blockwise` plain JAX, and `triton` jax-triton."""
     balancing: NonNegativeFloat | None = None
     """The weight of a loss that spreads tokens evenly over experts, if not the model's own."""
 
@@ -79,6 +80,8 @@ class MeshConfig(Section):
     """The devices among which a layer's experts are shared out. For all else it is as `fsdp`."""
     tensor: AxisSize = 1
     """The devices that share out the work within a row."""
+    generation: MayChange[Generation] = "auto"
+    """Each `host` generates with its own copy, or `all` share one. `auto` is `host` if it fits."""
     cpu_devices: MayChange[PositiveInt | None] = None
     """Splits a CPU into this many devices, unless JAX has already started in this process."""
 

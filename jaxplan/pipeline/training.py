@@ -82,12 +82,13 @@ class Trainer:
         loss: Loss | None = None,
         rounds: int = 1,
         roll_out: Callable[[Model, int], Records] | None = None,
+        overlap: bool = False,
         validation: Validation | None = None,
     ) -> Model:
         """Trains into the checkpoint `name`: by SFT, or on pairs with `model` as the reference.
 
         Each round after the first trains on what `roll_out` makes with the model so far, which is
-        then the reference.
+        then the reference. With `overlap`, that model is a round older.
         """
 
         def refresh(model: Model, number: int) -> Examples:
@@ -109,6 +110,7 @@ class Trainer:
             log=MetricsLog(self.workdir.path, name),
             rounds=rounds,
             refresh=refresh,
+            overlap=overlap,
             validation=validation,
         )
 

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from etils import epath
 
-from jaxplan.core import files, hosts
+from jaxplan.core import files, hosts, overlap
 from jaxplan.core.errors import OutsideFaultError, UnfinishedError
 from jaxplan.core.progress import Progress, Saver, logger
 from jaxplan.core.rows import Row
@@ -100,9 +100,14 @@ def try_jobs(
 
     Once many neighbours have all failed, that is taken for an outage, and no more are started.
     """
-    rows = {**done, **hosts.on_lead(lambda: _saved_rows(path))}
-    host, faults = hosts.current(), dict[int, OutsideFaultError]()
-    own = [index for index in range(len(items)) if index not in rows][host.index :: host.count]
+    saved, are_led = hosts.on_lead(lambda: (_saved_rows(path), hosts.are_led()))
+    host, rows, faults = hosts.current(), {**done, **saved}, dict[int, OutsideFaultError]()
+    own = [index for index in range(len(items)) if index not in rows]
+    if are_led:  # The other hosts lend their devices to host 0's model, so they can't train.
+        overlap.finish()
+        own = [] if host.index else own
+    else:
+        own = own[host.index :: host.count]
     partial = path and path.with_name(f"{path.name}.partial{host.index or ''}")
     progress = Progress(label, len(rows) + len(own), len(rows))
     outage = max(_FAULTS_OF_AN_OUTAGE, limits.max_errors + 1)
@@ -143,7 +148,10 @@ def try_jobs(
     async def work_together() -> None:
         showing = asyncio.create_task(show_life())
         try:
-            await asyncio.gather(*(work() for _ in range(limits.concurrency)))
+            await asyncio.gather(overlap.take_steps(), *(work() for _ in range(limits.concurrency)))
+        except Exception:
+            overlap.finish()  # The other hosts are waiting for this one's steps.
+            raise
         finally:
             showing.cancel()
 

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -15,30 +15,30 @@ from jaxplan.core.errors import JaxplanError
 from jaxplan.model import saves
 from jaxplan.train.step import TrainState
 
+Wanted = Callable[[int], Iterable[int | None]]
+
 
 @dataclasses.dataclass
 class _Kept(ocp.checkpoint_managers.PreservationPolicy):
-    """The `latest` few saves, and that of the `best` step."""
+    """The `latest` few saves, and those that are `wanted`, given the last one's step."""
 
     latest: int
-    best: Callable[[], int | None]
+    wanted: Wanted
 
     def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
         steps = [checkpoint.step for checkpoint in checkpoints]
-        kept = {*steps[-self.latest :], self.best()}
+        kept = {*steps[-self.latest :], *self.wanted(max(steps, default=0))}
         return [step in kept for step in steps]
 
 
 class Checkpoints:
     """A run's saves. A step's number is also the place in the data, whose order the seed sets."""
 
-    def __init__(
-        self, folder: epath.Path, *, keep: int, best: Callable[[], int | None] = lambda: None
-    ) -> None:
+    def __init__(self, folder: epath.Path, *, keep: int, wanted: Wanted = lambda _: ()) -> None:
         self._folder, self._saving = folder, 0
         hosts.on_lead(self._clear_remains)
         options = ocp.CheckpointManagerOptions(
-            preservation_policy=_Kept(keep, best),
+            preservation_policy=_Kept(keep, wanted),
             async_options=ocp.AsyncOptions(post_finalization_callback=self._record_sizes),
         )
         self._manager = ocp.CheckpointManager(folder, options=options)
@@ -76,9 +76,12 @@ class Checkpoints:
             self._manager.check_for_errors()
 
     def restore(self, shapes: TrainState, step: int) -> TrainState:
-        parts = {name: ocp.args.StandardRestore(part) for name, part in shapes._asdict().items()}
+        return TrainState(**self.restore_parts(step, **shapes._asdict()))
+
+    def restore_parts(self, step: int, **shapes: Any) -> Any:
+        parts = {name: ocp.args.StandardRestore(part) for name, part in shapes.items()}
         try:
-            return TrainState(**self._manager.restore(step, args=ocp.args.Composite(**parts)))
+            return self._manager.restore(step, args=ocp.args.Composite(**parts))
         except Exception as error:  # Orbax and TensorStore raise many kinds, some of them bare.
             raise saves.unreadable(self._folder / str(step), error) from None
 

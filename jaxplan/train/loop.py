@@ -13,6 +13,7 @@ from etils import epath
 
 from jaxplan.core import hosts
 from jaxplan.core.errors import DivergedError
+from jaxplan.core.overlap import Steps, meanwhile
 from jaxplan.core.progress import Progress, logger
 from jaxplan.core.signals import Terminated, deferred_signals
 from jaxplan.data.batch import Batch, PackingConfig
@@ -20,6 +21,7 @@ from jaxplan.data.examples import Example, batches
 from jaxplan.data.from_rows import make_batch
 from jaxplan.model import lora
 from jaxplan.model.model import Model
+from jaxplan.model.replica import snapshot
 from jaxplan.model.storage import Checkpoint, as_started, save_description
 from jaxplan.train.checkpoints import Checkpoints
 from jaxplan.train.cost import Work, distinct_tokens, work_in
@@ -47,13 +49,15 @@ def train(
     log: MetricsLog,
     rounds: int = 1,
     refresh: Refresh | None = None,
+    overlap: bool = False,
     validation: Validation | None = None,
 ) -> Model:
     """Trains, and keeps checkpoints in `folder`. The weights that train are taken from `model`.
 
     Each of the `rounds` is as long as `examples` make the first. The later ones get their examples
-    from `refresh`, which must give the same again if the round is resumed. With `validation`, the
-    model of the best step is returned, and stands for the folder.
+    from `refresh`, which must give the same again if the round is resumed. With `overlap`, they
+    come from the weights at the start of the round before, and are made while that one trains. With
+    `validation`, the model of the best step is returned, and stands for the folder.
     """
     length = settings.total_steps(len(examples))
     model, given = as_started(model, folder, steps=rounds * length), model.mesh
@@ -68,17 +72,31 @@ def train(
     def best() -> int | None:
         return best_step(log.by_step(METRIC)) if validation else None
 
-    checkpoints = Checkpoints(folder, keep=settings.keep_checkpoints, best=best)
+    def round_start(step: int) -> int | None:
+        """The weights that play while this step trains, which a resumed run needs again."""
+        return (
+            (step - 1) // length * length if overlap and 0 < step <= (rounds - 1) * length else None
+        )
+
+    checkpoints = Checkpoints(
+        folder, keep=settings.keep_checkpoints, wanted=lambda step: (best(), round_start(step))
+    )
     with contextlib.closing(checkpoints):
+        player = None
+        if (step := round_start(checkpoints.latest_step())) is not None:
+            player = snapshot(on_mesh(_as_saved(model, checkpoints, step), given))
         run = _Run(model, loss, settings, checkpoints, log, rounds * length, validation)
         with contextlib.closing(log):
-            for number in range(run.step // length + 1, rounds + 1):
-                if number > 1 and refresh:
-                    examples = refresh(on_mesh(run.model(), given), number)
+            for number in range(first := run.step // length + 1, rounds + 1):
+                if number > 1 and refresh and (number == first or not overlap):
+                    examples = refresh(player or on_mesh(run.model(), given), number)
                 done = run.step % length
-                run.take_steps(
-                    itertools.islice(_batches(examples, settings, done), length - done), packing
-                )
+                own = itertools.islice(_batches(examples, settings, done), length - done)
+                player = player if done else None
+                with meanwhile(run.steps(own, packing)):
+                    if overlap and refresh and number < rounds:
+                        player = player or snapshot(on_mesh(run.model(), given))
+                        examples = refresh(player, number + 1)
         if step := best():
             logger.info(f"  of {run.step} steps, step {step} has the lowest {METRIC}, and is kept")
             save_description(model, folder, steps=rounds * length, best_step=step)
@@ -87,6 +105,13 @@ def train(
     if model.spec.config.adapter:
         return model
     return dataclasses.replace(model, base=Checkpoint(folder).reference)
+
+
+def _as_saved(model: Model, checkpoints: Checkpoints, step: int) -> Model:
+    if not step:
+        return model
+    shapes = lora.split(model.spec, model.spec.shapes())[0]
+    return model.with_params(checkpoints.restore_parts(step, params=shapes)["params"])
 
 
 def steps_for_tokens(examples: Sequence[Example], settings: TrainSettings, tokens: int) -> int:
@@ -140,7 +165,7 @@ class _Run:
                 leaf.delete()
             self._state = self._checkpoints.restore(self._shapes, step)
 
-    def take_steps(self, some_batches: Iterator[list[Example]], packing: PackingConfig) -> None:
+    def steps(self, some_batches: Iterator[list[Example]], packing: PackingConfig) -> Steps:
         """Trains on the batches. It saves after the last, and when a signal arrives."""
         prepared = (self._prepare(examples, packing) for examples in some_batches)
         upcoming, started, stop = next(prepared, None), time.monotonic(), False
@@ -150,6 +175,7 @@ class _Run:
                 rate = self._settings.learning_rate_at(self.step, self._total)
                 self._state, results = self._step_function(self._state, batch, learning_rate=rate)
                 upcoming = next(prepared, None)  # The host lays it out while the devices work.
+                yield results["loss"].is_ready  # type: ignore[attr-defined]
                 metrics = {name: float(value) for name, value in jax.device_get(results).items()}
                 _require_finite(metrics, self.step, self._checkpoints.latest_step())
                 cost = work.metrics(self._spec, time.monotonic() - started)

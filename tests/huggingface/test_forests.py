@@ -90,15 +90,16 @@ def assert_greedy(theirs, prompt, reply):
 
 
 @pytest.mark.parametrize(
-    ("name", "mesh"),
-    [(name, {}) for name in NEWER]
-    + [(name, EIGHT) for name in ("gemma4_text", "qwen3_5_moe_text", "gpt_oss")],
+    ("name", "mesh", "generation"),
+    [(name, {}, "host") for name in NEWER]
+    + [(name, EIGHT, "host") for name in ("gemma4_text", "qwen3_5_moe_text", "gpt_oss")]
+    + [(name, {"fsdp": 8}, "all") for name in ("gemma2", "qwen3_5_text")],
     ids=str,
 )
-def test_greedy_episodes_that_share_their_start(name, mesh, tmp_path):
+def test_greedy_episodes_that_share_their_start(name, mesh, generation, tmp_path):
     folder = write_family(name, tmp_path)
     ours, theirs = opened(folder, **mesh), load_in_torch(folder)[0]
-    engine, read = Engine(ours, slots=3, ignore_eos=True), []
+    engine, read = Engine(ours, slots=3, ignore_eos=True, generation=generation), []
 
     async def play(task):
         talk = ["the mug is red. " * 12 + task]

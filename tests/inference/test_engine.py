@@ -14,8 +14,10 @@ from jaxplan.core.protocols import Completion, Sampling
 from jaxplan.core.records import Message
 from jaxplan.inference import kernels
 from jaxplan.inference.engine import Engine
+from jaxplan.model.architecture import Compute
 from jaxplan.model.sharding import make_mesh
 from tests.helpers import WORDS, chat, padded, plain_logprobs, plain_score, random_model
+from tests.kernels import each_of, interpreted
 
 
 def uncached(model, messages, max_tokens, length=512):
@@ -86,15 +88,43 @@ def test_generation_is_the_same_on_a_sharded_model(model):
     assert reply == uncached(model, chat("go to the box"), 12)
 
 
+@pytest.mark.skipif(jax.device_count() != 8, reason="needs 8 devices, as a CPU is given")
+@each_of("blockwise", "triton", "tpu")
+def test_one_copy_on_all_devices_gives_the_same_text_with_each_kernel(kernel, monkeypatch):
+    """The second turn goes on in a page that the first began, on another device."""
+    attention = interpreted(kernel, "jaxplan.inference.attention")
+    monkeypatch.setattr("jaxplan.inference.paged.paged_attention", lambda _: attention)
+    # Triton's interpreter can't run on several threads, which simulated devices are.
+    model = random_model(mesh=make_mesh(data=1, fsdp=1 if kernel == "triton" else 4), layers=1)
+    spec = dataclasses.replace(model.spec, compute=Compute(dtype="float32", attention=kernel))
+    engine = Engine(dataclasses.replace(model, spec=spec), slots=2, generation="all")
+    engine.shapes = engine.shapes._replace(prefill=((2, 64),), decode=((2, 2),))
+    assert engine.model.mesh.size == model.mesh.size
+    rng = random.Random(0)
+    opening = sentence(rng, 110)
+    for turns in ((), ("go", sentence(rng, 150))):
+        chats = [chat(opening + ending, *turns) for ending in (" box", " red mug" * 4)]
+        replies = together(*(engine.generate(own, Sampling(max_tokens=5)) for own in chats))
+        assert replies == [uncached(model, own, 5) for own in chats]
+
+
+def test_a_failure_reaches_its_requests_and_the_next_one_works(model):
+    engine, prompt = Engine(model, slots=3), chat("go to the box")
+    failing = mock.patch.object(kernels, "decode", side_effect=RuntimeError("lost"))
+    with failing, pytest.raises(RuntimeError, match="lost"):
+        together(engine.generate(prompt, Sampling(max_tokens=5)))
+    assert together(engine.generate(prompt, Sampling(max_tokens=5))) == [uncached(model, prompt, 5)]
+
+
 def test_a_large_cache_starts_small_and_grows_without_losing_what_it_holds(model, monkeypatch):
     monkeypatch.setattr("jaxplan.inference.cache._FIRST_BYTES_ON_A_CPU", 0)
     monkeypatch.setattr("jaxplan.inference.cache._FIRST_SHARE_OF_A_DEVICE", 0)
     engine, history = Engine(model, slots=3), chat(" red mug" * 50)
     together(engine.generate(history, Sampling(max_tokens=2)))
-    pages = engine._cache.pages
+    pages = engine._pages
     history += chat("", "go", " blue box" * 150)[1:]
     (reply,) = together(engine.generate(history, Sampling(max_tokens=6)))
-    assert (engine._cache.pages > pages, engine.prefilled_tokens < 420) == (True, True)
+    assert (engine._pages > pages, engine.prefilled_tokens < 420) == (True, True)
     assert reply == uncached(model, history, 6)
 
 

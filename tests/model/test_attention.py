@@ -7,11 +7,12 @@ import pytest
 
 from jaxplan.model.attention import blockwise, forest_attention, fused
 from jaxplan.model.attention.mask import ForestMask
+from tests.kernels import NEEDS, each_of, interpreted, narrow_type
 
 NO_WINDOW = 2**20
-TOLERANCE = {"float32": 2e-5, "bfloat16": 2e-2}
+TOLERANCE = {"float32": 2e-5, "bfloat16": 2e-2, "float16": 2e-2}
 
-kernels = pytest.mark.parametrize("kernel", ["gpu", "tpu"])
+kernels = each_of("gpu", "triton", "tpu")
 needs_accelerator = pytest.mark.skipif(
     "jax.default_backend() == 'cpu'", reason="needs a GPU or TPU"
 )
@@ -118,23 +119,26 @@ def test_skipped_tiles_are_empty_and_unmasked_tiles_are_full(window):
     [((2, 1152, 2, 1, 8), "float32", NO_WINDOW, 0.0), ((1, 640, 6, 2, 96), "bfloat16", 200, 5.0)],
 )
 def test_interpreted_kernel_matches_blockwise(kernel, shape, dtype, window, cap):
-    attention = functools.partial(forest_attention(kernel), interpret=True)
-    assert_matches_blockwise(attention, shape, dtype, window, cap)
+    if kernel == "triton":  # Its tiles are smaller, and its interpreter is slow.
+        shape = (shape[0], shape[1] // 384 * 128 + 128, *shape[2:])
+    dtype = dtype if dtype == "float32" else narrow_type(kernel)
+    assert_matches_blockwise(interpreted(kernel), shape, dtype, window, cap)
 
 
 @kernels
 def test_kernel_never_reads_tiles_that_the_mask_empties(kernel):
-    arrays, *_ = problem(1, 1536, 1, 1, 32)
-    mask, _ = masks([[token - 1 if token % 512 else -1 for token in range(1536)]])
+    size = 512 if kernel == "tpu" else 128
+    arrays, *_ = problem(1, 3 * size, 1, 1, 32)
+    mask, _ = masks([[token - 1 if token % size else -1 for token in range(3 * size)]])
     for x in arrays:
         # Masking alone would spread these, since 0 * nan is nan.
-        x[:, :512] = x[:, 1024:] = np.nan
-    for result in with_gradients(forest_attention(kernel), interpret=True)(arrays, mask):
-        assert np.isfinite(np.asarray(result)[:, 512:1024]).all()
+        x[:, :size] = x[:, 2 * size :] = np.nan
+    for result in with_gradients(interpreted(kernel))(arrays, mask):
+        assert np.isfinite(np.asarray(result)[:, size : 2 * size]).all()
 
 
 @pytest.mark.filterwarnings("ignore:The Pallas Triton backend is deprecated")
-@pytest.mark.parametrize("kernel", ["gpu", "tpu"])
+@kernels
 def test_a_kernel_with_sinks_matches_blockwise(kernel):
     (*arrays, d), mask, _ = problem(1, 128, 2, 1, 8)
     mask = jax.tree.map(jnp.asarray, mask)
@@ -146,7 +150,7 @@ def test_a_kernel_with_sinks_matches_blockwise(kernel):
         attended, pull_back = jax.vjp(with_sinks, *arrays, jnp.array([2.0, -1.0]))
         return attended, *pull_back(d)
 
-    fused = jax.jit(lambda: results(functools.partial(forest_attention(kernel), interpret=True)))()
+    fused = jax.jit(lambda: results(interpreted(kernel)))()
     for found, expected in zip(fused, jax.jit(lambda: results(blockwise.attention))(), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
@@ -154,7 +158,7 @@ def test_a_kernel_with_sinks_matches_blockwise(kernel):
 @pytest.mark.filterwarnings("ignore:The Pallas Triton backend is deprecated")
 @pytest.mark.parametrize(
     ("kernel", "platform", "device"),
-    [("gpu", "cuda", "NVIDIA A100"), ("tpu", "tpu", "TPU v5 lite")],
+    [pytest.param("gpu", "cuda", "NVIDIA A100", marks=NEEDS["gpu"]), ("tpu", "tpu", "TPU v5 lite")],
 )
 @pytest.mark.parametrize(("dtype", "head_dim", "cap"), [("bfloat16", 256, 50), ("float32", 96, 0)])
 def test_kernel_lowers_in_a_sharded_stack_of_layers(kernel, platform, device, dtype, head_dim, cap):
@@ -195,8 +199,11 @@ def test_kernel_lowers_in_a_sharded_stack_of_layers(kernel, platform, device, dt
         ((2, 1152, 4, 2, 256), 500, 5.0),
     ],
 )
-def test_compiled_kernel_matches_blockwise(shape, dtype, window, cap):
-    assert_matches_blockwise(forest_attention(jax.default_backend()), shape, dtype, window, cap)
+@kernels
+def test_compiled_kernel_matches_blockwise(kernel, shape, dtype, window, cap):
+    if (kernel == "tpu") != (jax.default_backend() == "tpu"):
+        pytest.skip("is for another platform")
+    assert_matches_blockwise(forest_attention(kernel), shape, dtype, window, cap)
 
 
 @needs_accelerator

@@ -1,8 +1,8 @@
 import jax
 import numpy as np
-from flax import nnx
 
 from jaxplan.model.architecture import Adapter, dense_config
+from jaxplan.model.flax_nnx import nnx
 from jaxplan.model.parts.weights import Matrix
 from tests.helpers import SHAPE
 

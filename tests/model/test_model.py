@@ -72,7 +72,7 @@ def test_situation_tokens_get_rows_from_their_old_spelling_even_past_the_padding
         ({"fsdp": 3}, "don't fit 8 devices"),
         ({"data": 4, "fsdp": 4}, "don't fit 8 devices"),
         ({"data": 1, "fsdp": 3}, "mesh.fsdp=3 doesn't divide embedding"),
-        ({"data": 1, "sequence": 6}, "a power of two, such as 2"),
+        ({"data": 1, "sequence": 6}, "a multiple of 128"),
         ({"tensor": 4}, "2 key-value heads"),
     ],
 )

@@ -135,7 +135,9 @@ def test_a_plan_needs_only_a_models_config(tmp_path, capsys):
     [
         ("v7-8", 2, "The kinds are v4"),
         ("v4-7", 2, "whole number of chips"),
-        ("v6e-256", 0, "these hosts are too small"),
+        ("v6e-64", 0, "One copy generates on all the devices"),
+        ("v6e-64", 0, "It fits"),
+        ("v5e-256", 0, "It fits"),
         ("v5p-8", 2, "LoRA would fit"),
         ("h200", 2, "--config.lora.bits=8"),
         ("a100-40gb", 2, "Use more devices"),
@@ -158,7 +160,8 @@ def test_the_rates_are_near_those_that_an_h100_reached(recipe, changes, trains, 
         REGISTRY.read_config(recipe, changes | {"model.remat": "none"}),
         hardware.machine("h100"),
     )
-    rates = Rates(make_plan(config, decoder_of(config), h100).spec, h100, slots=32)
+    planned = make_plan(config, decoder_of(config), h100)
+    rates = Rates(planned.spec, planned.replica, h100, slots=32)
     assert (rates.training(8), rates.writing(528)) == pytest.approx((trains, writes), rel=0.15)
 
 

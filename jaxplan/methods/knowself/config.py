@@ -84,6 +84,8 @@ class KnowSelfSection(Section):
     the expert's, as in the released code."""
     rounds: PositiveInt = 1
     """The rounds of stage 2. Each later one has new pairs from the agent so far, its reference."""
+    overlap: bool = False
+    """Collects a round's pairs while the round before trains, with weights that are a round old."""
     round_tasks: PositiveInt | None = None
     """The tasks that one round collects pairs on, if not all. Rounds take the tasks in turn."""
     base: bool = True
@@ -132,6 +134,8 @@ class KnowSelfConfig(AgentConfig):
                 for k in ("reading_share", "branches", "price", "fresh_share", "recoveries")
             )
             yield keys, "steps are labelled by the expert. Set knowself.labels=outcome, or drop it."
+        if self.knowself.rounds == 1:
+            yield ("knowself.overlap",), "there is only one round. Set knowself.rounds, or drop it."
         if self.knowself.selector != "embedding":
             yield ("knowself.encoder",), "knowself.selector is not `embedding`. Set it, or drop it."
         yield from super().idle()
@@ -155,7 +159,9 @@ class KnowSelfConfig(AgentConfig):
         return workload(self, sizes)
 
     def footprint(self) -> Footprint:
-        return Footprint(plays_between_steps=self.knowself.rounds > 1)
+        return Footprint(
+            plays_between_steps=self.knowself.rounds > 1, overlaps=self.knowself.overlap
+        )
 
     @classmethod
     def for_a_tiny_model(cls, config: ConfigDict) -> None:

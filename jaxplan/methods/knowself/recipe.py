@@ -76,7 +76,7 @@ class KnowSelfRecipe(AgentRecipe):
             Stage.training(
                 "knowself",
                 self._stage_2,
-                reads=["rpo.", "stage2.", "knowself.rounds"],
+                reads=["rpo.", "stage2.", "knowself.rounds", "knowself.overlap"],
                 makes=["data/negatives_*.jsonl"],
             ),
             *controls.baselines(),
@@ -201,13 +201,14 @@ class KnowSelfRecipe(AgentRecipe):
             logger.warning(f"No step went wrong, so round {number} repeats the first's pairs.")
             return read_examples(self.workdir.data("pairs"))
 
-        model, rounds = self.to_train("knowself_sft"), self.config.knowself.rounds
+        model = self.to_train("knowself_sft")
+        rounds = self.config.knowself.model_dump(include={"rounds", "overlap"})
         if not self.workdir.read_data("pairs"):
             logger.warning("The stage-1 agent got no step wrong, so stage 2 leaves it as it is.")
             unchanged = StageTrainConfig(steps=1, learning_rate=0)
             return self.fit("knowself", model, self.examples(model, "turns", "turns"), unchanged)
         pairs = self.examples(model, "pairs", "pairs")
-        self.fit("knowself", model, pairs, self.config.stage2, rounds=rounds, roll_out=roll_out)
+        self.fit("knowself", model, pairs, self.config.stage2, roll_out=roll_out, **rounds)
 
     def _test(self, run: str) -> None:
         parts: dict[str, Any] = self.config.knowself.model_dump(include=set(PARTS))

@@ -22,6 +22,8 @@ class RlSection(Section):
     """The method that the agent plays by."""
     rounds: PositiveInt = 20
     """The rounds of playing and then learning."""
+    overlap: bool = False
+    """Plays a round while the round before trains, with weights that are `updates` steps old."""
     tasks: PositiveInt = 32
     """The tasks in a round."""
     group: Annotated[int, Field(ge=2)] = 8
@@ -73,7 +75,11 @@ class RlConfig(RecipeConfig):
         return super().rehearsal() | {f"rl.{key}": limit for key, limit in limits.items()}
 
     def footprint(self) -> Footprint:
-        return Footprint(has_reference=self.rl.kl > 0, plays_between_steps=self.rl.rounds > 1)
+        return Footprint(
+            has_reference=self.rl.kl > 0,
+            plays_between_steps=self.rl.rounds > 1,
+            overlaps=self.rl.overlap,
+        )
 
     @classmethod
     def for_a_tiny_model(cls, config: ConfigDict) -> None:

@@ -143,6 +143,7 @@ class RlRecipe(Recipe):
             log=MetricsLog(self.workdir.path, run),
             rounds=rl.rounds,
             refresh=rounds,
+            overlap=rl.overlap,
         )
 
     def _evaluate(self, run: str = "start") -> None:

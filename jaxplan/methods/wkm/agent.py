@@ -11,7 +11,7 @@ from jaxplan import AgentSetup, Help, InputError, JaxplanError, LanguageModel, S
 from jaxplan.agents.few_shot import FewShotOptions, examples_for, primed
 from jaxplan.agents.plain import next_turn
 from jaxplan.agents.setup import MakeAgent, knowledge_file
-from jaxplan.core import replies, turns, usage
+from jaxplan.core import hosts, replies, turns, usage
 from jaxplan.core.continuation import action_lines
 from jaxplan.core.records import Episode, History, Message, Turn
 from jaxplan.core.replies import ParsedReply
@@ -131,7 +131,9 @@ def _steering(setup: AgentSetup, sampling: Sampling) -> Steering:
         raise InputError("No gamma has been chosen for this knowledge. Set agent.gamma.")
     steering = Steering(setup.model, base, gamma, sampling)
     try:
-        wait_for(setup.model.score([Message("user", turns.READY)], [turns.READY]))
+        hosts.on_lead(
+            lambda: wait_for(setup.model.score([Message("user", turns.READY)], [turns.READY]))
+        )
     except InputError as error:
         raise InputError(f"{error} Without scores, use --method wkm_task.") from None
     return steering

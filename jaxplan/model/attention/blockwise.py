@@ -6,6 +6,7 @@ pass recomputes each block's probabilities, so memory is linear in the length of
 
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import jax
@@ -47,6 +48,12 @@ class RunningSoftmax(NamedTuple):
         peak = jnp.maximum(self.peak, sinks)
         decay = jnp.exp(self.peak - peak)
         return type(self)(peak, self.mass * decay + jnp.exp(sinks - peak), self.total * decay)
+
+    def joined(self, largest: Callable[[Array], Array], summed: Callable[[Array], Array]) -> Self:
+        """Makes one softmax of several with different keys, over which the functions reduce."""
+        peak = largest(self.peak)
+        decay = jnp.exp(self.peak - peak)
+        return type(self)(peak, summed(self.mass * decay), summed(self.total * decay))
 
     def result(self) -> Array:
         return self.total / self.mass

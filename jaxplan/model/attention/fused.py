@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxplan.model.attention.mask import MASKED, ForestMask
 from jaxplan.model.remat import keep_attended
 
-_LOG2_E = math.log2(math.e)
+LOG2_E = math.log2(math.e)
 
 
 class Queries(NamedTuple):
@@ -57,13 +57,7 @@ class Tile(NamedTuple):
 
     def scores(self) -> tuple[Array, Array | float]:
         """The masked scores, and the slope of the cap at each."""
-        scores = self._products(self.queries.vectors, self.keys.vectors)
-        slope: Array | float = 1.0
-        if self.cap:
-            squashed = jnp.tanh(scores * (1 / self.cap))
-            scores, slope = squashed * (self.cap * _LOG2_E), 1 - squashed * squashed
-        else:
-            scores *= _LOG2_E
+        scores, slope = capped(self._products(self.queries.vectors, self.keys.vectors), self.cap)
         if self.masked:
             scores = jnp.where(self._visible(scores.shape), scores, MASKED)
         return scores, slope
@@ -82,7 +76,7 @@ class Tile(NamedTuple):
 
     def _products(self, of_queries: Array, of_keys: Array) -> Array:
         down, across = (of_keys, of_queries) if self.by_keys else (of_queries, of_keys)
-        return _matmul(down, across, contract=1)
+        return matmul(down, across, contract=1)
 
     def _per_query(self, x: Array) -> Array:
         return x[None, :] if self.by_keys else x[:, None]
@@ -103,14 +97,16 @@ class Attended(NamedTuple):
         return cls(_zeros(block, 1) + MASKED, _zeros(block, 1), _zeros(block, head_dim))
 
     def add(self, tile: Tile) -> Self:
-        scores, _ = tile.scores()
+        return self.with_scores(tile.scores()[0], tile.keys.values)
+
+    def with_scores(self, scores: Array, values: Array) -> Self:
         peak = jnp.maximum(self.peak, scores.max(1, keepdims=True))
         weights, decay = jnp.exp2(scores - peak), jnp.exp2(self.peak - peak)
         mass = self.mass * decay + weights.sum(1, keepdims=True)
-        return type(self)(peak, mass, self.total * decay + _matmul(weights, tile.keys.values))
+        return type(self)(peak, mass, self.total * decay + matmul(weights, values))
 
     def results(self) -> tuple[Array, ...]:
-        return self.total / self.mass, self.peak + jnp.log(self.mass) * _LOG2_E
+        return self.total / self.mass, self.peak + jnp.log(self.mass) * LOG2_E
 
 
 class QueryGradients(NamedTuple):
@@ -122,7 +118,7 @@ class QueryGradients(NamedTuple):
 
     def add(self, tile: Tile) -> Self:
         _, d_scores = tile.weights_and_score_gradients()
-        return type(self)(self.d_queries + _matmul(d_scores, tile.keys.vectors))
+        return type(self)(self.d_queries + matmul(d_scores, tile.keys.vectors))
 
     def results(self) -> tuple[Array, ...]:
         return tuple(self)
@@ -140,8 +136,8 @@ class KeyGradients(NamedTuple):
 
     def add(self, tile: Tile) -> Self:
         weights, d_scores = tile.weights_and_score_gradients()
-        d_values = self.d_values + _matmul(weights, tile.queries.d_attended)
-        return type(self)(self.d_keys + _matmul(d_scores, tile.queries.vectors), d_values)
+        d_values = self.d_values + matmul(weights, tile.queries.d_attended)
+        return type(self)(self.d_keys + matmul(d_scores, tile.queries.vectors), d_values)
 
     def results(self) -> tuple[Array, ...]:
         return tuple(self)
@@ -178,11 +174,19 @@ def tile_masks(
     return (needed.mT, clear.mT) if kind is KeyGradients else (needed, clear)
 
 
+def capped(scores: Array, cap: float) -> tuple[Array, Array | float]:
+    """The scores in base 2, and the slope of the cap at each."""
+    if not cap:
+        return scores * LOG2_E, 1.0
+    squashed = jnp.tanh(scores * (1 / cap))
+    return squashed * (cap * LOG2_E), 1 - squashed * squashed
+
+
 def _zeros(*shape: int) -> Array:
     return jnp.zeros(shape, jnp.float32)
 
 
-def _matmul(a: Array, b: Array, contract: int = 0) -> Array:
+def matmul(a: Array, b: Array, contract: int = 0) -> Array:
     # Named even for bfloat16, for which the TPU refuses a caller's default of "highest".
     precision = "highest" if b.dtype == jnp.float32 else "default"
     dimensions = (((1,), (contract,)), ((), ()))
@@ -195,7 +199,7 @@ def _forward(
     queries, keys = Queries(q, mask.positions), Keys(k, v, mask.ends, mask.expiry)
     attended, log_mass = sweep(Attended, queries, keys)
     if sinks is not None:  # A sink only adds to the softmax's denominator.
-        without, log_mass = log_mass, jnp.logaddexp2(log_mass, sinks[:, None] * _LOG2_E)
+        without, log_mass = log_mass, jnp.logaddexp2(log_mass, sinks[:, None] * LOG2_E)
         attended = (attended * jnp.exp2(without - log_mass).mT[..., None]).astype(q.dtype)
     attended, log_mass = map(keep_attended, (attended, log_mass))
     return attended, (queries._replace(log_mass=log_mass), keys, sinks, attended)
@@ -212,7 +216,7 @@ def _backward(sweep: Sweep, saved: tuple, d_attended: Array) -> tuple[Array | No
     dk, dv = (x.reshape(rows, tokens, kv_heads, -1, head_dim).sum(3) for x in shares)
     if sinks is None:
         return dq, dk, dv, None, None
-    weights = jnp.exp2(sinks[:, None] * _LOG2_E - queries.log_mass)
+    weights = jnp.exp2(sinks[:, None] * LOG2_E - queries.log_mass)
     return dq, dk, dv, None, -(weights * baseline).sum((0, 2))
 
 

@@ -1,31 +1,16 @@
-"""Forest attention for NVIDIA GPUs, in Pallas's Triton backend.
-
-A program owns one block of one head, and loops over the blocks that it needs from the other side.
-"""
+"""Forest attention for NVIDIA GPUs, in Pallas's Triton backend, which JAX has until 0.12.1."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import triton
 from jaxtyping import Array, Float
 
-from jaxplan.model.attention import fused
+from jaxplan.model.attention import fused, gpu_tiles
 from jaxplan.model.attention.fused import Keys, Queries, Sum
 from jaxplan.model.attention.mask import ForestMask
-
-_NARROWEST_HEAD = 32
-
-
-class Tiling(NamedTuple):
-    """Tokens in the block that a program owns and in each that it visits, and how it is run."""
-
-    owned: int
-    visited: int
-    warps: int
-    stages: int
 
 
 def attention(
@@ -39,39 +24,16 @@ def attention(
     interpret: bool = False,
 ) -> Float[Array, "rows tokens heads head_dim"]:
     """Attends within forests. Queries come scaled, and `cap` makes a score cap * tanh(s / cap)."""
-    head_dim = queries.shape[-1]
-    # Triton's arrays have sides that are powers of two.
-    padding = [(0, 0)] * 3 + [(0, max(pl.next_power_of_2(head_dim), _NARROWEST_HEAD) - head_dim)]
-    queries, keys, values = (jnp.pad(x, padding) for x in (queries, keys, values))
     sweep = functools.partial(_sweep, cap=cap, interpret=interpret)
-    return fused.attention(sweep, queries, keys, values, mask, sinks)[..., :head_dim]
-
-
-def _tiling(kind: type[Sum], queries: Array) -> Tiling:
-    """Chooses tiles that fit an A100's shared memory. The last was an H100's fastest of 16."""
-    if queries.dtype == jnp.float32:
-        # Full precision bypasses the tensor cores, and its unrolled products compile slowly.
-        return Tiling(32, 16, 8, 1)
-    if queries.shape[-1] > 256:
-        return Tiling(32, 16, 8, 2)
-    if queries.shape[-1] > 128:
-        # Two wide sums need the registers of twice as many warps.
-        return Tiling(64, 32, 8 if kind is fused.KeyGradients else 4, 2)
-    return Tiling(64, 64, 4, 2)
+    return gpu_tiles.attention(sweep, queries, keys, values, mask, sinks)
 
 
 def _sweep(
     kind: type[Sum], queries: Queries, keys: Keys, *, cap: float, interpret: bool
 ) -> list[Array]:
     rows, tokens, heads, _ = queries.vectors.shape
-    tiling = _tiling(kind, queries.vectors)
-    sides = (tiling.owned, tiling.visited)
-    needed, clear = fused.tile_masks(
-        kind, queries, keys, *(sides[::-1] if kind is fused.KeyGradients else sides)
-    )
-    # Tiles that need no mask come first, then those that do.
-    order = jnp.argsort(jnp.where(clear, 0, jnp.where(needed, 1, 2)), stable=True, dtype=jnp.int32)
-    schedule = (order, clear.sum(-1), needed.sum(-1))
+    tiling = gpu_tiles.tiling_for(kind, queries.vectors)
+    schedule = gpu_tiles.schedule_for(kind, tiling, queries, keys)
 
     def of_row(x: Array) -> pl.BlockSpec:
         return pl.BlockSpec((None, *x.shape[1:]), lambda _, __, row: (row, 0, 0)[: x.ndim])
@@ -100,7 +62,7 @@ def _sweep(
 
 def _kernel(
     kind: type[Sum],
-    tiling: Tiling,
+    tiling: gpu_tiles.Tiling,
     cap: float,
     schedule: tuple[Any, ...],
     queries: Queries,

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Literal
 
 import jax
 import jax.numpy as jnp
-from flax import nnx
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array
 
+from jaxplan.model.flax_nnx import nnx
 from jaxplan.model.matmul import matmul
 from jaxplan.model.quantising import dequantised, quantised
 from jaxplan.model.remat import keep_projected

@@ -1,0 +1,71 @@
+"""Triton's own compiler takes each kernel to a GPU's machine code, with no GPU."""
+
+import functools
+import os
+import subprocess
+import sys
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+from jaxplan.inference.attention import paged_attention
+from jaxplan.inference.attention.cached import Cached
+from jaxplan.model.attention import forest_attention
+from jaxplan.model.attention.mask import ForestMask
+from tests.kernels import NEEDS
+
+# The most that a program may have, by compute capability: an A100, an H100 and a B200.
+SHARED_MEMORY = {80: 163 * 1024, 90: 227 * 1024, 100: 227 * 1024}
+TYPES = {"bfloat16": "*bf16", "float32": "*fp32", "int32": "*i32"}
+
+
+def compile_kernel(
+    chip, *arrays, kernel, out_shape, grid, num_warps, num_stages, name, **constants
+):
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    types = [TYPES[x.dtype.name] for x in (*arrays, *out_shape)]
+    signature = dict(zip(kernel.arg_names, types + ["constexpr"] * len(constants), strict=True))
+    aligned = {(n,): [["tt.divisibility", 16]] for n in range(len(types))}
+    compiled = triton.compile(
+        triton.compiler.ASTSource(kernel, signature, constants, aligned),
+        GPUTarget("cuda", chip, 32),
+        {"num_warps": num_warps, "num_stages": num_stages},
+    )
+    assert compiled.asm["cubin"]
+    assert compiled.metadata.shared <= SHARED_MEMORY[chip]
+    print(name)
+    return [jnp.zeros(x.shape, x.dtype) for x in out_shape]
+
+
+def trace_kernels(dtype, head_dim, cap):
+    q, k = (jnp.zeros((2, 2048, heads, head_dim), dtype) for heads in (8, 2))
+    mask = ForestMask(*jnp.zeros((3, 2, 2048), int))
+    attention = forest_attention("triton")
+    jax.grad(lambda *qkv: attention(*qkv, mask, cap=cap).sum(), (0, 1, 2))(q, k, k)
+    pages, zero = jnp.zeros((2, 9, 2, 128, head_dim), dtype), jnp.int32(0)
+    for queries in (4, 2048):
+        cached = Cached(pages, pages, zero, mask.ends[:, :8], mask.ends[:, :queries], zero)
+        tall = jnp.zeros((2, 2, queries, head_dim), dtype)
+        paged_attention("triton")(tall, cached, stride=128, cap=cap)
+
+
+@NEEDS["triton"]
+@pytest.mark.parametrize(
+    "case", ["80 bfloat16 256 50", "80 float32 96 0", "90 bfloat16 128 0", "100 bfloat16 128 0"]
+)
+def test_the_kernels_compile_and_fit_in_shared_memory(case, tmp_path):
+    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_HOME": str(tmp_path)}
+    command = [sys.executable, "-m", "tests.model.test_triton", *case.split()]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    forests = [f"forest_{name}" for name in ("Attended", "QueryGradients", "KeyGradients")]
+    assert done.stdout.split() == forests + ["paged_attention"] * 2, done.stderr
+
+
+if __name__ == "__main__":
+    chip, dtype, head_dim, cap = sys.argv[1:]
+    with mock.patch("jax_triton.triton_call", functools.partial(compile_kernel, int(chip))):
+        jax.eval_shape(lambda: trace_kernels(dtype, int(head_dim), float(cap)))

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Float, Int
 
 from jaxplan.inference.cache import Cache
@@ -91,7 +93,7 @@ def decode(
         hidden, _, cache = decoder(tried, paged, cache)
         logits, rows = decoder.logits(hidden), jnp.arange(len(tried))
         logits = logits.at[rows, 0, group.favoured].add(jnp.where(step == 0, group.bias, 0))
-        chosen = _sample(logits, paged.positions, group)
+        chosen = _sample(spec.mesh, logits, paged.positions, group)
         stops = jnp.isin(chosen, jnp.array(stop_ids))
         goes_on = (chosen[:, :-1] == tried[:, 1:]) & ~stops[:, :-1]
         count = jnp.minimum(1 + goes_on.cumprod(1).sum(1), group.max_new_tokens)
@@ -129,7 +131,7 @@ def _slices(rows: Array, starts: Array, size: int) -> Array:
 
 
 def _sample(
-    logits: Float[Array, "rows width vocab"], positions: Array, group: Decoding
+    mesh: Mesh, logits: Float[Array, "rows width vocab"], positions: Array, group: Decoding
 ) -> Int[Array, "rows width"]:
     """Samples with noise that depends on the seed and the position, and not on the group."""
 
@@ -137,11 +139,14 @@ def _sample(
         key = jax.random.fold_in(jax.random.key(seed), position)
         return jax.random.gumbel(key, logits.shape[2:])
 
+    def split(x: Array) -> Array:
+        return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, P(None, None, "tensor")))
+
     def noisy() -> Array:
-        drawn = jax.vmap(jax.vmap(noise, (None, 0)))(group.seed, positions)
+        drawn = split(jax.vmap(jax.vmap(noise, (None, 0)))(group.seed, positions))
         is_cut = (group.top_p < 1).any()
-        kept = jax.lax.cond(is_cut, lambda: _nucleus(logits, group), lambda: logits)
-        return _argmax(kept + group.temperature[:, None, None] * drawn)
+        kept = jax.lax.cond(is_cut, lambda: split(_nucleus(logits, group)), lambda: logits)
+        return _argmax(split(kept) + group.temperature[:, None, None] * drawn)
 
     return jax.lax.cond((group.temperature > 0).any(), noisy, lambda: _argmax(logits))
 
@@ -162,7 +167,11 @@ def _nucleus(logits: Float[Array, "rows width vocab"], group: Decoding) -> Array
 
 
 def _argmax(logits: Float[Array, "*batch vocab"]) -> Int[Array, " *batch"]:
-    """Finds the best block of tokens first, because a CPU vectorises `max` and not `argmax`."""
+    return jax.lax.platform_dependent(logits, cpu=_argmax_by_blocks, default=lambda x: x.argmax(-1))
+
+
+def _argmax_by_blocks(logits: Array) -> Array:
+    """A CPU vectorises `max` and not `argmax`. Other devices would gather the vocabulary for it."""
     blocks = logits.reshape(*logits.shape[:-1], -1, 128)
     best = blocks.max(-1).argmax(-1)
     inside = jnp.take_along_axis(blocks, best[..., None, None], axis=-2)[..., 0, :]

@@ -14,6 +14,7 @@ from jaxplan.inference.attention import paged_attention
 from jaxplan.inference.attention.cached import Cached
 from jaxplan.model.attention import forest_attention
 from jaxplan.model.attention.mask import ForestMask
+from jaxplan.model.remat import rematerialised
 from tests.kernels import NEEDS
 
 # The most that a program may have, by compute capability: an A100, an H100 and a B200.
@@ -27,15 +28,19 @@ def compile_kernel(
     import triton
     from triton.backends.compiler import GPUTarget
 
+    options = {"num_warps": num_warps, "num_stages": num_stages} | constants.pop(
+        "backend_options", {}
+    )
     types = [TYPES[x.dtype.name] for x in (*arrays, *out_shape)]
     signature = dict(zip(kernel.arg_names, types + ["constexpr"] * len(constants), strict=True))
     aligned = {(n,): [["tt.divisibility", 16]] for n in range(len(types))}
     compiled = triton.compile(
         triton.compiler.ASTSource(kernel, signature, constants, aligned),
         GPUTarget("cuda", chip, 32),
-        {"num_warps": num_warps, "num_stages": num_stages},
+        options,
     )
     assert compiled.asm["cubin"]
+    assert ".version 8.7" in compiled.asm["ptx"]
     assert compiled.metadata.shared <= SHARED_MEMORY[chip]
     print(name)
     return [jnp.zeros(x.shape, x.dtype) for x in out_shape]
@@ -44,8 +49,11 @@ def compile_kernel(
 def trace_kernels(dtype, head_dim, cap):
     q, k = (jnp.zeros((2, 2048, heads, head_dim), dtype) for heads in (8, 2))
     mask = ForestMask(*jnp.zeros((3, 2, 2048), int))
-    attention = forest_attention("triton")
-    jax.grad(lambda *qkv: attention(*qkv, mask, cap=cap).sum(), (0, 1, 2))(q, k, k)
+    attention = functools.partial(forest_attention("triton"), mask=mask, cap=cap)
+    layer = rematerialised(lambda q, kv: (attention(q, *kv), None), "none", is_alone=True)
+    jax.grad(lambda *qkv: jax.lax.scan(layer, qkv[0], qkv[1:])[0].sum(), (0, 1, 2))(
+        q, k[None], k[None]
+    )
     pages, zero = jnp.zeros((2, 9, 2, 128, head_dim), dtype), jnp.int32(0)
     for queries in (4, 2048):
         cached = Cached(pages, pages, zero, mask.ends[:, :8], mask.ends[:, :queries], zero)
@@ -62,10 +70,14 @@ def test_the_kernels_compile_and_fit_in_shared_memory(case, tmp_path):
     command = [sys.executable, "-m", "tests.model.test_triton", *case.split()]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     forests = [f"forest_{name}" for name in ("Attended", "QueryGradients", "KeyGradients")]
-    assert done.stdout.split() == forests + ["paged_attention"] * 2, done.stderr
+    assert (done.returncode, set(done.stdout.split())) == (0, {*forests, "paged_attention"}), (
+        done.stderr
+    )
 
 
 if __name__ == "__main__":
     chip, dtype, head_dim, cap = sys.argv[1:]
+    jax.eval_shape(lambda: trace_kernels(dtype, int(head_dim), float(cap)))  # By jax-triton itself.
+    jax.clear_caches()
     with mock.patch("jax_triton.triton_call", functools.partial(compile_kernel, int(chip))):
         jax.eval_shape(lambda: trace_kernels(dtype, int(head_dim), float(cap)))

@@ -18,7 +18,7 @@ from jaxplan.inference.attention.cached import Cached
 from jaxplan.model.attention import fused, gpu_tiles
 from jaxplan.model.attention.blockwise import RunningSoftmax
 from jaxplan.model.attention.mask import BLOCK
-from jaxplan.model.attention.triton import LOG2_E, MASKED, add_to_softmax, capped_scores
+from jaxplan.model.attention.triton import LOG2_E, MASKED, OPTIONS, add_to_softmax, capped_scores
 
 _FEWEST_QUERIES, _PROGRAMS_TO_FILL, _MOST_SPLITS = 16, 512, 8
 
@@ -76,6 +76,7 @@ def attention(
             splits=splits,
             cap=cap,
         ),
+        **OPTIONS,
     )
     softmax = RunningSoftmax._make(part[..., :count, :] for part in parts)
     return softmax.joined(functools.partial(jnp.max, axis=0), functools.partial(jnp.sum, axis=0))
@@ -95,7 +96,7 @@ def _kernel(
     q = tl.load(queries + (head * count + own[:, None]) * sizes.head_dim + across, is_real, 0.0)
     position = tl.load(positions + own)
 
-    peak, mass = tl.full([sizes.queries], MASKED, tl.float32), tl.zeros([sizes.queries], tl.float32)
+    peak, mass = tl.full(own.shape, MASKED, tl.float32), tl.zeros(own.shape, tl.float32)
     total, parts = tl.zeros(q.shape, tl.float32), sizes.block // sizes.keys
     first, end = tl.load(firsts + tile) * parts + split, tl.load(ends + tile) * parts
     for n in range(first, end, sizes.splits):

@@ -11,12 +11,20 @@ import jax
 import jax_triton
 import triton
 import triton.language as tl
+from jax.interpreters import partial_eval
+from jax_triton import triton_lib
 from jaxtyping import Array, Float
 
 from jaxplan.model.attention import fused, gpu_tiles, mask
 from jaxplan.model.attention.fused import Keys, Queries, Sum
 
 LOG2_E, MASKED = tl.constexpr(fused.LOG2_E), tl.constexpr(mask.MASKED)
+
+# jax-triton 0.4.1 has a rule for dead code that JAX 0.12 can't call. JAX's own default is right.
+partial_eval.dce_rules.pop(triton_lib.triton_kernel_call_p, None)
+# XLA assembles the kernels, and with CUDA 12 it refuses the PTX that Triton writes from 3.7 on.
+_OF_THE_BACKEND = {"ptx_version": 87, "enable_fp_fusion": True}
+OPTIONS = {"backend_options": _OF_THE_BACKEND} if jax_triton.__version_info__ >= (0, 4) else {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +67,7 @@ def _sweep(kind: type[Sum], queries: Queries, keys: Keys, *, cap: float) -> list
         num_stages=tiling.stages,
         name=f"forest_{kind.__name__}",
         sizes=Sizes(tokens, heads, group, head_dim, tiling.owned, tiling.visited, cap),
+        **OPTIONS,
     )
 
 
@@ -71,7 +80,7 @@ def _attended(
     block = tl.num_programs(1) - 1 - tl.program_id(1)  # The longest loops start first.
     i = block * sizes.owned + tl.arange(0, sizes.owned)
     q = tl.load(queries + _vectors(i, 1, sizes))
-    peak, mass = tl.full([sizes.owned], MASKED, tl.float32), tl.zeros([sizes.owned], tl.float32)
+    peak, mass = tl.full(i.shape, MASKED, tl.float32), tl.zeros(i.shape, tl.float32)
     total = tl.zeros(q.shape, tl.float32)
     for masked in tl.static_range(2):
         first, last = _tiles(clear, needed, block, masked, sizes)

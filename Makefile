@@ -1,5 +1,7 @@
 PYTHON ?= python3
+NEWER_PYTHON ?= python3.12
 VENV ?= .venv
+NEWEST := $(VENV)-newest
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
@@ -7,7 +9,7 @@ PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # pip compiles nothing, so without Python's cache each process would compile JAX's source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart install install-tests test test-quick test-slow lint format
+.PHONY: quickstart install install-tests install-newest test test-quick test-slow test-newest lint format
 
 quickstart: install
 	$(BIN)/jaxplan run quickstart --workdir runs/quickstart
@@ -15,6 +17,8 @@ quickstart: install
 install: $(VENV)/.installed
 
 install-tests: $(VENV)/.installed-dev
+
+install-newest: $(NEWEST)/.installed
 
 test: install-tests lint
 	$(PYTEST) -m 'not slow'
@@ -24,6 +28,11 @@ test-quick: install-tests
 
 test-slow: install-tests
 	$(PYTEST) -m slow
+
+test-newest: install-newest
+	$(NEWEST)/bin/pytest --numprocesses 2 --dist loadfile tests/model/test_attention.py \
+		tests/model/test_triton.py tests/inference/test_paged_attention.py \
+		tests/inference/test_engine.py tests/train/test_step.py tests/train/test_spreading.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -53,6 +62,13 @@ $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 # Only the tests on real data need spaCy and the official ALFWorld engine, which is slow to build.
 $(VENV)/.installed-alfworld: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[alfworld,webshop]'
+	touch $@
+
+$(NEWEST)/.installed: pyproject.toml constraints.txt constraints-newest.txt
+	$(NEWER_PYTHON) -m venv $(NEWEST)
+	grep -Ev '^(jax|jaxlib|flax)==' constraints.txt | cat - constraints-newest.txt > $(NEWEST)/constraints.txt
+	$(NEWEST)/bin/python -m pip install --quiet --no-compile --constraint $(NEWEST)/constraints.txt \
+		--editable . jax-triton hypothesis pytest pytest-xdist
 	touch $@
 
 ifdef JAXPLAN_TEST_DATA

@@ -20,7 +20,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxplan.data.forest import forest_size, grow
-from jaxplan.model.attention import blockwise, forest_attention
+from jaxplan.model.attention import blockwise, forest_attention, has_triton
 from jaxplan.model.attention.mask import ForestMask
 
 Attention = Callable[[Array, Array, Array, ForestMask], Array]
@@ -123,6 +123,11 @@ def main() -> None:
         }
         if platform == "gpu":
             kernels["cuDNN"] = (cudnn, 0.0)
+        if platform == "gpu" and has_triton():
+            kernels["Triton"] = (
+                functools.partial(forest_attention("triton"), cap=heads.cap),
+                heads.cap,
+            )
         references = {
             cap: with_gradients(functools.partial(blockwise.attention, cap=cap))
             for _, cap in kernels.values()

@@ -17,13 +17,14 @@ PARTS = {
     "tests": [
         "pytest -q tests/inference/test_engine.py tests/model/test_layer.py",
         "pytest -q tests/model/test_attention.py -k compiled",
+        "pytest -q tests/inference/test_paged_attention.py -k compiled",
         "pytest -q tests/model/test_parts.py -k 'not dropped'",
     ],
     "steps": [
         f"{_STEP} {_LLAMA} --profile {{out}}/llama",
         f"{_STEP} {_GEMMA} --profile {{out}}/gemma",
     ],
-    "attention": ["benchmarks.attention"],
+    "attention": ["benchmarks.attention", f"{_STEP} {_LLAMA} --attention triton"],
     "families": [
         f"{_STEP} Qwen/Qwen3.5-4B --lora-rank 16 --batch 8 --remat matmuls",
         f"{_STEP} Qwen/Qwen3-30B-A3B-Instruct-2507 --lora-rank 16 --lora-bits 4 --remat full",

@@ -16,6 +16,7 @@ import functools
 import math
 import pathlib
 import re
+from typing import Any
 
 import jax
 import numpy as np
@@ -36,14 +37,15 @@ from jaxplan.train.memory import reported_memory
 from jaxplan.train.step import compiled_from_shapes
 
 
-def compiled_decoding(spec: ModelSpec, slots: int) -> jax.stages.Compiled:
+def decoding_shapes(spec: ModelSpec, slots: int) -> tuple[Any, ...]:
+    """The arguments of the largest decoding step."""
     rows, width = ACCELERATOR_SHAPES.decode[-1]
     width = 1 if any(kind.mixer.cached_states() for kind in spec.config.kinds) else width
     places = -(-spec.config.context // page_tokens(spec))
     tables = (np.zeros((rows, n), "i") for n in (places, kernels.RECALL))
     group = kernels.Decoding._make([*tables, *(np.zeros(rows, kind) for kind in "iiffiifi")])
     params, cache = spec.shapes(frozen=True), cache_shapes(spec, most_pages(spec, slots), slots)
-    return kernels.decode.lower(spec, (0,), width, params, cache, group).compile()
+    return spec, (0,), width, params, cache, group
 
 
 def _compile_triton_for(description: str) -> None:
@@ -95,7 +97,8 @@ def main() -> None:
         shape = plan.replica.mesh.axis_sizes
         replica = dataclasses.replace(spec, mesh=mesh_of(devices[: math.prod(shape)], shape))
         decoding = reported_memory(
-            compiled_decoding(replica, config.eval.concurrency), devices[0].platform
+            kernels.decode.lower(*decoding_shapes(replica, config.eval.concurrency)).compile(),
+            devices[0].platform,
         )
         trained = plan.generation["weights"] * ("generating copy" in plan.generation)
         compare("generation", sum(plan.generation.values()), decoding + trained)

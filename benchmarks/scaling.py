@@ -8,13 +8,17 @@ replies attend to: a longer episode is more work for each token. It needs Linux.
 
 import argparse
 import asyncio
+import contextlib
 import gc
 import json
 import pathlib
 import random
 import tempfile
+import threading
 import time
 from typing import NamedTuple
+
+import psutil
 
 import jaxplan
 from benchmarks.apart import apart
@@ -91,9 +95,19 @@ def train_on_a_large_file(gigabytes: float) -> Measured:
                 turns = conversation(size, 20, words=150)
                 for end in range(2, len(turns) + 1, 2):
                     print(json.dumps({"messages": turns[:end]}), file=file)
-        started = time.perf_counter()
+        started, peaks = time.perf_counter(), [0]
+        threading.Thread(target=watch_memory, args=[peaks], daemon=True).start()
         sft(data, f"{folder}/run", steps=20)
-        return Measured(size, time.perf_counter() - started, peak_bytes())
+        return Measured(size, time.perf_counter() - started, max(*peaks, peak_bytes()))
+
+
+def watch_memory(peaks: list[int]) -> None:
+    """Notes, each second, what this process and its workers hold together."""
+    own = psutil.Process()
+    while True:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            peaks.append(sum(each.memory_full_info().pss for each in (own, *own.children())))
+        time.sleep(1)
 
 
 def main() -> None:

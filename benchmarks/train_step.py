@@ -122,6 +122,7 @@ def main() -> None:
     parser.add_argument("--profile", metavar="DIR", help="traces one more step into that folder")
     parser.add_argument("--dtype", choices=("float32", "bfloat16"))
     parser.add_argument("--remat", choices=("none", "matmuls", "full"), default="none")
+    parser.add_argument("--attention", choices=("auto", "blockwise", "triton"), default="auto")
     parser.add_argument("--alone", action="store_true", help="leave PyTorch out")
     options = parser.parse_args()
     config = config_named(options.model)
@@ -132,6 +133,7 @@ def main() -> None:
         lora=options.lora_rank and {"rank": options.lora_rank, "bits": options.lora_bits},
         dtype=options.dtype or "auto",
         remat=options.remat,
+        attention=options.attention,
         context=max(2048, options.tokens),
     )
     devices, dtype = model.mesh.size, model.spec.compute.dtype

@@ -56,8 +56,6 @@ def _interpreted_call(*arrays, kernel, out_shape, grid, num_warps, num_stages, n
     """Stands in for `jax_triton.triton_call`. A result that the kernel doesn't write is NaN."""
     from triton.runtime.interpreter import GridExecutor
 
-    constants.pop("backend_options", None)
-
     def run(*arrays):
         results = [np.full(shape.shape, np.nan, shape.dtype) for shape in out_shape]
         pointers = [_Pointer(np.ascontiguousarray(x)) for x in (*arrays, *results)]

@@ -128,6 +128,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, choices=range(1, 10), metavar="N")
     parser.add_argument("--only", nargs="+", choices=NAMES, default=DEFAULT_NAMES)
     parser.add_argument("--dtype", choices=("float32", "bfloat16"), help="default: the faster")
+    parser.add_argument("--memory-gb", type=float, default=16, help="the cap on each process")
     parser.add_argument("--data-dir", help="ALFWorld's, by default $ALFWORLD_DATA")
     parser.add_argument("--tools", type=pathlib.Path, default=install.ROOT / ".cache/peers")
     options = parser.parse_args()
@@ -144,7 +145,7 @@ def main() -> None:
         install.llama_cpp(tools, dtype)
     print(f"{_cpu()}. PyTorch's GFLOP/s: {rates}")
     print("A ratio is the peer's time over jaxplan's: the median, and the range of the repeats.")
-    run = Runner(games, tools, dtype, options.dtype or "auto", options.short)
+    run = Runner(games, tools, dtype, options.dtype or "auto", options.short, options.memory_gb)
     finished = True
     for name, comparison in COMPARISONS.items():
         if peers := [s for peer, s in comparison.peers.items() if f"{name}/{peer}" in options.only]:

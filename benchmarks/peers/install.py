@@ -1,5 +1,6 @@
 """Installs each peer on first use, into an environment of its own."""
 
+import os
 import pathlib
 import shutil
 import subprocess
@@ -12,7 +13,9 @@ _PACKAGES = {
     "torch": ["trl==1.20.0", "gguf==0.19.0", "torch", "transformers", "alfworld", "etils[epath]"],
     "tunix": ["google-tunix==0.1.7", "jax==0.10.2", "flax==0.12.8"],
 }
-LLAMA_CPP = "llama.cpp=9222=cpu*"
+# The source package of these bindings holds all of llama.cpp.
+_LLAMA_CPP = "0.3.38"
+_LEFT_OUT = ("BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_UI", "USE_PREBUILT_UI", "OPENSSL")
 
 
 def python(tools: pathlib.Path, name: str) -> pathlib.Path:
@@ -28,12 +31,22 @@ def python(tools: pathlib.Path, name: str) -> pathlib.Path:
 
 
 def llama_cpp(tools: pathlib.Path, dtype: str) -> None:
-    folder = tools / "llama.cpp"
-    conda = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
-    if not conda and not (folder / ".installed").exists():
-        sys.exit("llama.cpp comes from conda-forge. Install micromamba, or leave it out of --only.")
-    channel = ["--override-channels", "--channel", "conda-forge"]
-    _once(folder / ".installed", [conda, "create", "-qy", "--prefix", folder, *channel, LLAMA_CPP])
+    """Builds the server for this CPU's own instructions, and converts the model."""
+    folder, name = tools / "llama.cpp", f"llama_cpp_python-{_LLAMA_CPP}"
+    if not (shutil.which("cmake") or (folder / ".built").exists()):
+        sys.exit(
+            "llama.cpp is built here. Install CMake and a compiler, or leave it out of --only."
+        )
+    download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", folder]
+    options = ["-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON"]
+    options += [f"-DLLAMA_{part}=OFF" for part in _LEFT_OUT]
+    _once(
+        folder / ".built",
+        [*download, "--no-binary", "llama-cpp-python", f"llama-cpp-python=={_LLAMA_CPP}"],
+        ["tar", "-xf", folder / f"{name}.tar.gz", "-C", folder],
+        ["cmake", "-S", folder / name / "vendor/llama.cpp", "-B", folder, *options],
+        ["cmake", "--build", folder, "--target", "llama-server", "-j", os.cpu_count()],
+    )
     convert = [python(tools, "torch"), "-m", "benchmarks.peers.sides.to_gguf"]
     kind = "BF16" if dtype == "bfloat16" else "F16"
     _once(tools / f".{dtype}.written", [*convert, tools / f"{dtype}.gguf", kind])

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import pathlib
+import resource
 import subprocess
 import sys
 import tempfile
@@ -41,6 +42,7 @@ class Runner:
     torch_dtype: str
     own_dtype: str
     short: bool
+    memory_gb: float
 
     def __call__(self, side: Side, rows: Rows) -> Timing:
         """If the side does a part of the rows, its steady time is scaled up by their length."""
@@ -56,15 +58,18 @@ class Runner:
             job = Job(str(data), self.games, scratch, str(self.tools), dtype)
             command = [str(python), "-m", "benchmarks.peers.sides", side.function]
             cold = {"JAX_COMPILATION_CACHE_DIR": scratch, "JAX_PLATFORMS": "cpu"}
-            started = time.time()
+            started, cap = time.time(), int(self.memory_gb * 1e9)
             if subprocess.call(
                 [*command, json.dumps(dataclasses.asdict(job))],
                 cwd=install.ROOT,
                 env=os.environ | cold | {"CUDA_VISIBLE_DEVICES": ""},
                 stdout=output,
                 stderr=output,
+                preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (cap, cap)),
             ):
-                raise SideFailedError(f"{side.name} failed or was killed. Its output is in {log}.")
+                raise SideFailedError(
+                    f"{side.name} failed, perhaps at the memory cap. Its output is in {log}."
+                )
             result = Result(**json.loads(pathlib.Path(scratch, "result.json").read_text()))
         steady = result.steady * len(json.dumps(rows)) / len(json.dumps(part))
         return Timing(result.finished - started + steady - result.steady, steady, result)

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 # Texts differ so much in length that the cache is bounded by tokens, with some for each entry.
 _CACHED_TOKENS, _ENTRY_TOKENS = 1 << 22, 8
-_CACHED_PROMPT_TOKENS = 1 << 20
+_CACHED_PROMPT_TOKENS, _CACHED_REPLIES = 1 << 20, 256
 # Enough to hold the opening of a thinking block, even if it is spelled in bytes.
 _TAIL_TOKENS = 32
 
@@ -74,11 +74,15 @@ class ChatFormat:
         self._encode_piece = cachetools.cached(cache, key=str)(self._encode_piece_uncached)
         # A log often has a row for each step, which repeats the prompts of all the steps before.
         self._prompts: Any = cachetools.LRUCache(_CACHED_PROMPT_TOKENS, len)
+        self._encode_reply = functools.lru_cache(_CACHED_REPLIES)(self._encode_reply_uncached)
         self._header = self._pieces(self.template.prompts[False])[-1]
         self.end_of_turn = self._encode_piece(self.template.end_of_turn)[0]
         ends = map(self._backend.token_to_id, self.template.ends)
         stops = {self.end_of_turn, *ends, tokenizer.eos_token_id, *stop_ids}
         self.stop_ids = tuple(sorted(token for token in stops if token is not None))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ChatFormat, (self.tokenizer, self.stop_ids)
 
     @property
     def opens_thinking(self) -> bool:
@@ -124,7 +128,7 @@ class ChatFormat:
         text = self.writer.before_answer
         if not text.strip() and self.ends_in_thinking(prompt):
             text = self.writer.opening(markup.THINK_CLOSE)
-        return self._encode_reply(text[self._overlap(prompt, text) :])
+        return [*self._encode_reply(text[self._overlap(prompt, text) :])]
 
     def continued(
         self, messages: History, texts: Iterable[str]
@@ -136,7 +140,7 @@ class ChatFormat:
     def encode(self, reply: str, *, opens_turn: bool = True) -> list[int]:
         """The ids of an assistant's text. Situation tokens are live in it, control tokens not."""
         text = escaped(self._not_for_replies, reply)
-        return self._encode_reply(self.writer.opening(text) if opens_turn else text)
+        return [*self._encode_reply(self.writer.opening(text) if opens_turn else text)]
 
     def spelled(self, turn: Message) -> str:
         """A turn's words and calls, as a text that `encode` gives the model's own form of."""
@@ -227,7 +231,7 @@ class ChatFormat:
         is_given = opening and reply.startswith(opening) and self.ends_in_thinking(prompt)
         return len(opening) if is_given else 0
 
-    def _encode_reply(self, text: str) -> list[int]:
+    def _encode_reply_uncached(self, text: str) -> list[int]:
         # By itself, text gets a leading space from SentencePiece. After the header it doesn't.
         header, ids = self._encode_piece(self._header), self._encode_rendered(self._header + text)
         return ids[len(header) :] if ids[: len(header)] == header else self._encode_rendered(text)

@@ -15,6 +15,11 @@ Item = TypeVar("Item")
 _BYTES_IN_MEMORY = 1 << 26
 
 
+def packed(item: object) -> bytes:
+    """Unlike zlib, Zstandard sees that the sequences of a long chat repeat each other."""
+    return zstandard.compress(pickle.dumps(item), 1)
+
+
 class DiskList(Generic[Item]):
     """A list of compressed items, which moves to a temporary file once it is large."""
 
@@ -25,11 +30,11 @@ class DiskList(Generic[Item]):
         weakref.finalize(self, self._file.close)
         self._offsets = array.array("q", [0])
 
-    def append(self, item: Item) -> None:
+    def append(self, item: bytes) -> None:
+        """Takes what `packed` has made of an item."""
         with files.naming_a_full_disk(f"tokenised examples in {self._folder}"):
             self._file.seek(self._offsets[-1])
-            # Unlike zlib, it sees that the sequences of a long chat repeat each other.
-            self._file.write(zstandard.compress(pickle.dumps(item), 1))
+            self._file.write(item)
             self._file.flush()
         self._offsets.append(self._file.tell())
 

@@ -1,18 +1,21 @@
 """Tokenised examples, and the order in which training meets them."""
 
+import contextlib
 import dataclasses
+import functools
 import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from jaxplan.core.chat import ChatFormat, ScoredTokens
 from jaxplan.core.errors import InputError
+from jaxplan.core.processes import mapped
 from jaxplan.core.progress import Progress
 from jaxplan.core.records import Conversation, Pair
-from jaxplan.data.disk_list import DiskList
+from jaxplan.data.disk_list import DiskList, packed
 from jaxplan.data.readers import BadRows, Records
 
 Shuffle = Literal["episodes", "examples", "none"]
@@ -63,18 +66,16 @@ def tokenise(
     progress, episodes = Progress("tokenising", len(records)), _Episodes()
     tokenised: DiskList[Sides] = DiskList()
     bad = BadRows(skip=skip_bad_rows)
-    for record in records:
-        if shows_progress:
-            progress.advance()
-        try:
-            sides = _sides(record, chat, observation_weight)
-            for side in sides:
-                check_side(side, context)
-        except InputError as error:
-            bad.add(InputError(f"{record.source}: {error}"))
-            continue
-        tokenised.append(sides)
-        episodes.add(record)
+    prepare = functools.partial(_prepared, chat, context, observation_weight)
+    with contextlib.closing(mapped(prepare, records)) as rows:
+        for row in rows:
+            if shows_progress:
+                progress.advance()
+            if isinstance(row, InputError):
+                bad.add(row)
+            else:
+                tokenised.append(row.sides)
+                episodes.add(row.hashes, row.is_pair)
     bad.report(len(records) - bad.count)
     if bad.count and bad.count == len(records):
         raise InputError("Every row was skipped, so there is nothing to train on.")
@@ -100,6 +101,31 @@ def batches(
         ordered = [index for unit in order for index in units[unit]]
         for start in starts[skip if epoch == first_epoch else 0 :]:
             yield [examples[index] for index in ordered[start : start + batch_size]]
+
+
+class _Prepared(NamedTuple):
+    """A record's packed sides, and for each turn a hash of the chat up to there."""
+
+    sides: bytes
+    hashes: list[bytes]
+    is_pair: bool
+
+
+def _prepared(
+    chat: ChatFormat, context: int, observation_weight: float, record: Conversation | Pair
+) -> _Prepared | InputError:
+    try:
+        sides = _sides(record, chat, observation_weight)
+        for side in sides:
+            check_side(side, context)
+    except InputError as error:
+        return InputError(f"{record.source}: {error}")
+    turns = record.prompt + record.chosen if isinstance(record, Pair) else record.messages
+    digest, hashes = hashlib.blake2b(digest_size=16), []
+    for message in turns:
+        digest.update(repr(message).encode())
+        hashes.append(digest.digest())
+    return _Prepared(packed(sides), hashes, isinstance(record, Pair))
 
 
 def _sides(record: Conversation | Pair, chat: ChatFormat, observation_weight: float) -> Sides:
@@ -134,19 +160,12 @@ class _Episodes:
         self._shared: dict[bytes, list[bytes]] = {}
         self._openings: list[list[bytes] | bytes] = []
 
-    def add(self, record: Conversation | Pair) -> None:
-        chat = (
-            record.messages if isinstance(record, Conversation) else record.prompt + record.chosen
-        )
-        digest, hashes = hashlib.blake2b(digest_size=16), []
-        for message in chat:  # Each hash stands for the chat up to its turn.
-            digest.update(repr(message).encode())
-            hashes.append(digest.digest())
+    def add(self, hashes: list[bytes], is_pair: bool) -> None:
         before = self._shared.get(hashes[0], hashes)
         shared = self._shared[hashes[0]] = [
             a for a, b in zip(before, hashes, strict=False) if a == b
         ]
-        self._openings.append(hashes[: len(shared) + 1] if isinstance(record, Pair) else hashes[-1])
+        self._openings.append(hashes[: len(shared) + 1] if is_pair else hashes[-1])
 
     def numbers(self) -> list[int]:
         def key(opening: list[bytes] | bytes) -> bytes:

@@ -1,7 +1,10 @@
+import dataclasses
 import itertools
 import json
 import tracemalloc
+from unittest import mock
 
+import loky
 import pytest
 
 from jaxplan.core.chat import ChatFormat
@@ -92,6 +95,29 @@ def test_skipping_batches_gives_those_that_would_have_followed(skip):
         batches(examples, batch_size=3, shuffle="episodes", seed=1, skip=n) for n in (0, skip)
     )
     assert list(itertools.islice(rest, 5)) == list(itertools.islice(whole, skip, skip + 5))
+
+
+def test_worker_processes_give_the_same_examples_and_the_same_first_error(model, monkeypatch):
+    talks = [
+        Conversation(chat(f"go {n % 7}", "mug " * (n % 5)), source=f"line {n}") for n in range(900)
+    ]
+    long = [dataclasses.replace(talk, messages=chat("go " * 99, "mug")) for talk in talks]
+
+    def outcome():
+        rows = [*talks[:500], *long[500:502], *talks[502:]]
+        with pytest.raises(InputError, match="line 500: it is"):
+            tokenise(rows, model.chat, context=64)
+        examples = tokenise(rows, model.chat, context=64, skip_bad_rows=True)
+        return [
+            (e.episode, e.sides[0][0].tokens.tolist(), e.sides[0][0].weights.tolist())
+            for e in examples
+        ]
+
+    alone = outcome()
+    monkeypatch.setattr("jaxplan.core.processes._SECONDS_ALONE", 0)
+    monkeypatch.setattr("loky.cpu_count", lambda: 2)
+    with mock.patch.object(loky, "ProcessPoolExecutor", wraps=loky.ProcessPoolExecutor) as pool:
+        assert (outcome(), pool.call_count) == (alone, 2)
 
 
 def test_a_file_is_tokenised_without_holding_it_in_memory(model, tmp_path, monkeypatch):

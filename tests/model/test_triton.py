@@ -28,9 +28,7 @@ def compile_kernel(
     import triton
     from triton.backends.compiler import GPUTarget
 
-    options = {"num_warps": num_warps, "num_stages": num_stages} | constants.pop(
-        "backend_options", {}
-    )
+    options = {"num_warps": num_warps, "num_stages": num_stages}
     types = [TYPES[x.dtype.name] for x in (*arrays, *out_shape)]
     signature = dict(zip(kernel.arg_names, types + ["constexpr"] * len(constants), strict=True))
     aligned = {(n,): [["tt.divisibility", 16]] for n in range(len(types))}
@@ -40,7 +38,7 @@ def compile_kernel(
         options,
     )
     assert compiled.asm["cubin"]
-    assert ".version 8.7" in compiled.asm["ptx"]
+    assert ".version 8." in compiled.asm["ptx"]  # CUDA 12 assembles no later one.
     assert compiled.metadata.shared <= SHARED_MEMORY[chip]
     print(name)
     return [jnp.zeros(x.shape, x.dtype) for x in out_shape]

@@ -7,12 +7,14 @@ import shlex
 import jax
 import pytest
 
+from benchmarks.memory import decoding_shapes
 from jaxplan.cli.main import main
+from jaxplan.inference import kernels
 from jaxplan.methods import REGISTRY
 from jaxplan.model import hardware
 from jaxplan.model.decoder import param_shapes
 from jaxplan.model.huggingface.shapes import SHAPES
-from jaxplan.model.sharding import make_mesh
+from jaxplan.model.sharding import bytes_per_device, make_mesh
 from jaxplan.pipeline.hours import Rates
 from jaxplan.pipeline.plan import decoder_of, make_plan
 from jaxplan.pipeline.workload import TYPICAL
@@ -72,6 +74,20 @@ def test_todays_recipes_fit_and_their_layers_lower_for_a_tpu(recipe):
         text = traced.lower(lowering_platforms=("tpu",)).as_text()
     assert "forest_Attended" in text
     assert ("ragged_dot" in text) == bool(spec.config.experts)
+
+
+@pytest.mark.slow
+def test_70b_decodes_on_all_of_a_v6e_64_with_a_sixty_fourth_of_the_weights_and_cache_on_each():
+    config = REGISTRY.recipe_config("alfworld_llama70b", {})
+    replica = make_plan(config, decoder_of(config), hardware.machine("v6e-64")).replica
+    mesh = replica.mesh.update(abstract_device=jax.sharding.AbstractDevice("TPU v6 lite", 1, "tpu"))
+    compute = dataclasses.replace(replica.compute, attention="tpu")
+    given = decoding_shapes(dataclasses.replace(replica, mesh=mesh, compute=compute), slots=32)
+    with jax.sharding.use_abstract_mesh(mesh):
+        text = kernels.decode.trace(*given).lower(lowering_platforms=("tpu",)).as_text()
+    assert "paged_attention" in text
+    cache = 2 * 2 * 80 * 8 * 128 * 8192 * 32  # Bytes, keys and values, layers, heads, and so on.
+    assert bytes_per_device(given[3:5]) == pytest.approx((2 * 70.6e9 + cache) / 64, rel=0.01)
 
 
 def test_the_built_in_shapes_have_the_published_numbers_of_parameters():

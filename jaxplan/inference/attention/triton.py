@@ -18,7 +18,7 @@ from jaxplan.inference.attention.cached import Cached
 from jaxplan.model.attention import fused, gpu_tiles
 from jaxplan.model.attention.blockwise import RunningSoftmax
 from jaxplan.model.attention.mask import BLOCK
-from jaxplan.model.attention.triton import LOG2_E, MASKED, OPTIONS, add_to_softmax, capped_scores
+from jaxplan.model.attention.triton import LOG2_E, MASKED, add_to_softmax, capped_scores
 
 _FEWEST_QUERIES, _PROGRAMS_TO_FILL, _MOST_SPLITS = 16, 512, 8
 
@@ -76,7 +76,6 @@ def attention(
             splits=splits,
             cap=cap,
         ),
-        **OPTIONS,
     )
     softmax = RunningSoftmax._make(part[..., :count, :] for part in parts)
     return softmax.joined(functools.partial(jnp.max, axis=0), functools.partial(jnp.sum, axis=0))

@@ -6,6 +6,7 @@ has a program for a head, a block and a row.
 
 import dataclasses
 import functools
+import os
 
 import jax
 import jax_triton
@@ -22,9 +23,9 @@ LOG2_E, MASKED = tl.constexpr(fused.LOG2_E), tl.constexpr(mask.MASKED)
 
 # jax-triton 0.4.1 has a rule for dead code that JAX 0.12 can't call. JAX's own default is right.
 partial_eval.dce_rules.pop(triton_lib.triton_kernel_call_p, None)
-# XLA assembles the kernels, and with CUDA 12 it refuses the PTX that Triton writes from 3.7 on.
-_OF_THE_BACKEND = {"ptx_version": 87, "enable_fp_fusion": True}
-OPTIONS = {"backend_options": _OF_THE_BACKEND} if jax_triton.__version_info__ >= (0, 4) else {}
+# Triton writes PTX for its own assembler. XLA's may be CUDA 12's, so Triton must take that too.
+triton.knobs.nvidia.ptxas_blackwell = triton.knobs.nvidia.ptxas.path
+os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +68,6 @@ def _sweep(kind: type[Sum], queries: Queries, keys: Keys, *, cap: float) -> list
         num_stages=tiling.stages,
         name=f"forest_{kind.__name__}",
         sizes=Sizes(tokens, heads, group, head_dim, tiling.owned, tiling.visited, cap),
-        **OPTIONS,
     )
 
 

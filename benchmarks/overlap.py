@@ -1,0 +1,64 @@
+"""Times RL's rounds with and without overlap, in an environment that takes time to answer.
+
+python -m benchmarks.overlap [--latency SECONDS]
+"""
+
+import argparse
+import os
+import pathlib
+import tempfile
+import time
+
+import jaxplan
+from jaxplan.model import devices
+
+ROUNDS, STEPS, _LATENCY = 6, 4, "JAXPLAN_BENCHMARK_LATENCY"
+
+
+class Distant(jaxplan.Environment):
+    """It pays for even lengths, so that rewards differ and every episode is trained on."""
+
+    name, splits, max_steps = "distant", ("train", "test"), STEPS
+
+    def tasks(self, split: str) -> list[str]:
+        return [f"{split} {n}" for n in range(8)]
+
+    def instruction(self) -> str:
+        return "Say something."
+
+    def reset(self, task: str) -> str:
+        return f"{task} " * 20
+
+    def parse_action(self, text: str) -> str:
+        return text or "nothing"
+
+    def step(self, action: str) -> jaxplan.Outcome:
+        time.sleep(float(os.environ[_LATENCY]))
+        return jaxplan.Outcome(action * 10, reward=float(len(action) % 2))
+
+
+def seconds_a_round(folder: pathlib.Path, *, overlap: bool) -> float:
+    """From the end of the third round's play to that of the last, so with no compile in it."""
+    config = jaxplan.default_config("rl", env="benchmarks.overlap:Distant", model=f"{folder}/start")
+    config.rl.update(rounds=ROUNDS, tasks=8, group=4, overlap=overlap)
+    config.eval.update(max_tokens=4, episodes=1)
+    jaxplan.run(config, workdir := folder / f"overlap_{overlap}")
+    first, last = (workdir / f"data/rl/round_{n}.jsonl" for n in (3, ROUNDS))
+    return (last.stat().st_mtime - first.stat().st_mtime) / (ROUNDS - 3)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--latency", type=float, default=0.5, help="the seconds that a step takes")
+    os.environ[_LATENCY] = str(parser.parse_args().latency)
+    devices.start()
+    with tempfile.TemporaryDirectory() as name:
+        jaxplan.save_model(
+            jaxplan.tiny_model(["train test"]), (folder := pathlib.Path(name)) / "start"
+        )
+        apart, together = (seconds_a_round(folder, overlap=each) for each in (False, True))
+    print(f"a round: {apart:.2f} s, and with overlap {together:.2f} s ({apart / together:.2f}x)")
+
+
+if __name__ == "__main__":
+    main()

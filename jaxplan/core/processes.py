@@ -1,0 +1,57 @@
+"""Spreads long work in pure Python over the cores."""
+
+import collections
+import itertools
+import signal
+import time
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, TypeVar
+
+import loky
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# A worker takes a few seconds to start, and some hundred megabytes.
+_SECONDS_ALONE, _MOST_WORKERS = 8.0, 8
+# An idle worker ends by itself, so that none outlives a run that was killed.
+_ITEMS_AT_ONCE, _SECONDS_IDLE = 200, 30
+
+_function: Callable[[Any], Any]
+
+
+def mapped(
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> Generator[Result, None, None]:
+    """As `map`. If that takes long, worker processes do the rest, with a copy of `function`."""
+    left, deadline = iter(items), time.monotonic() + _SECONDS_ALONE
+    workers = min(loky.cpu_count(), _MOST_WORKERS)
+    for item in left:
+        yield function(item)
+        if workers > 1 and time.monotonic() > deadline:
+            break
+    else:
+        return
+    pool = loky.ProcessPoolExecutor(
+        workers, timeout=_SECONDS_IDLE, initializer=_start, initargs=(function,)
+    )
+    try:
+        pending: collections.deque[Any] = collections.deque()
+        while some := list(itertools.islice(left, _ITEMS_AT_ONCE)):
+            pending.append(pool.submit(_results, some))
+            if len(pending) > 2 * workers:
+                yield from pending.popleft().result()
+        for future in pending:
+            yield from future.result()
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _start(function: Callable[[Any], Any]) -> None:
+    global _function
+    _function = function
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends them.
+
+
+def _results(items: list[Any]) -> list[Any]:
+    return list(map(_function, items))

@@ -8,6 +8,7 @@ import os
 import pathlib
 import tempfile
 import time
+from typing import Any
 
 import jaxplan
 from jaxplan.model import devices
@@ -39,10 +40,18 @@ class Distant(jaxplan.Environment):
 
 def seconds_a_round(folder: pathlib.Path, *, overlap: bool) -> float:
     """From the end of the third round's play to that of the last, so with no compile in it."""
-    config = jaxplan.default_config("rl", env="benchmarks.overlap:Distant", model=f"{folder}/start")
-    config.rl.update(rounds=ROUNDS, tasks=8, group=4, overlap=overlap)
-    config.eval.update(max_tokens=4, episodes=1)
-    jaxplan.run(config, workdir := folder / f"overlap_{overlap}")
+    config: dict[str, Any] = {
+        "env": "benchmarks.overlap:Distant",
+        "model.source": f"{folder}/start",
+    }
+    config |= {"rl.rounds": ROUNDS, "rl.tasks": 8, "rl.group": 4, "rl.overlap": overlap}
+    config |= {
+        "eval.max_tokens": 4,
+        "eval.episodes": 1,
+        "eval.splits": "test",
+        "rl.method": "plain",
+    }
+    jaxplan.run("textcraft_rl_tiny", workdir := folder / f"overlap_{overlap}", config=config)
     first, last = (workdir / f"data/rl/round_{n}.jsonl" for n in (3, ROUNDS))
     return (last.stat().st_mtime - first.stat().st_mtime) / (ROUNDS - 3)
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 ROOT = pathlib.Path(__file__).parents[2]
 
 _PACKAGES = {
-    "torch": ["trl==1.20.0", "gguf==0.19.0", "torch", "transformers", "alfworld", "etils[epath]"],
+    "torch": ["trl", "gguf", "torch", "transformers", "alfworld", f"--editable={ROOT}"],
     "tunix": ["google-tunix==0.1.7", "jax==0.10.2", "flax==0.12.8"],
 }
 # The source package of these bindings holds all of llama.cpp.

@@ -6,11 +6,12 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxplan import default_config
+from jaxplan.pipeline.sections import MeshConfig, ModelConfig
 
 _PROMPTED = ("react", "reflexion", "expel")
 _SHARED = {
-    "model": ("source", "dtype", "context", "default_system", "remat", "attention", "balancing"),
-    "mesh": ("data", "fsdp", "sequence", "expert", "tensor", "cpu_devices"),
+    "model": tuple(ModelConfig.model_fields),
+    "mesh": tuple(MeshConfig.model_fields),
     "eval": ("episodes", "max_steps", "max_tokens", "concurrency", "task_types"),
 }
 _TEACHER = {"teacher": ("url", "model", "key_variable")}

@@ -8,9 +8,6 @@ import sys
 
 from benchmarks.peers.job import Job
 
-if sys.argv[1].startswith("ours:"):
-    # A plain install has no PyTorch. Where the tests' is there, two of our libraries import it.
-    sys.modules["torch"] = None  # type: ignore[assignment]
 job = Job(**json.loads(sys.argv[2]))
 result = pkgutil.resolve_name(f"{__package__}.{sys.argv[1]}")(job)
 pathlib.Path(job.scratch, "result.json").write_text(json.dumps(dataclasses.asdict(result)))

@@ -19,8 +19,9 @@ from benchmarks.peers.sides.play import play
 from jaxplan.core.records import History
 
 SLOT_TOKENS = 1536
-# conda-forge's build has only SSE3 outside MKL, and is slow to read a 16-bit cache.
-FLAGS = ["--flash-attn", "off", "-ctk", "f32", "-ctv", "f32", "--cache-ram", "0"]
+# Slower were: no flash attention, other types of cache, a unified cache, larger micro-batches, and
+# drafts from n-grams.
+FLAGS = ["--flash-attn", "on", "--cache-ram", "0"]
 
 
 def evaluate(job: Job) -> Result:
@@ -47,9 +48,7 @@ def evaluate(job: Job) -> Result:
             return answer["choices"][0]["message"]["content"]
 
         weights = "bfloat16" if job.dtype == "bfloat16" else "float16"
-        settings = (
-            f"conda-forge's SSE3 and MKL build, {weights} weights, {count} slots, {' '.join(FLAGS)}"
-        )
+        settings = f"a native build, {weights} weights, {count} slots, {' '.join(FLAGS)}"
         result = given.timed(settings, lambda: play(job, "alfworld", reply))
         return dataclasses.replace(result, peak_bytes=result.peak_bytes + given.peak_bytes(pid))
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from jaxplan import Advice, LanguageModel
 from jaxplan.core import replies, turns
 from jaxplan.core.asking import Questions, numbered
+from jaxplan.core.decoration import without_bullet
 from jaxplan.core.progress import logger
 from jaxplan.knowledge.similarity import rouge_l
 from jaxplan.methods.knowself import prompts
@@ -100,7 +101,7 @@ class LlmWriter:
 def _with_its_list(text: str) -> str:
     """A rule is one line, unless that ends in a colon and a list follows."""
     first, rest = replies.first_line(text), filter(None, map(str.strip, text.splitlines()[1:]))
-    items = itertools.takewhile(re.compile(r"(\d+[.)]|[-*•])\s").match, rest)
+    items = itertools.takewhile(lambda line: line != without_bullet(line), rest)
     return " ".join([first, *items]) if first.endswith(":") else first
 
 

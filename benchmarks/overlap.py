@@ -1,6 +1,8 @@
 """Times RL's rounds with and without overlap, in an environment that takes time to answer.
 
-python -m benchmarks.overlap [--latency SECONDS]
+    python -m benchmarks.overlap [--latency SECONDS]
+
+The CPU is split into two devices. Either both train and play, or one trains and the other plays.
 """
 
 import argparse
@@ -35,10 +37,10 @@ class Distant(jaxplan.Environment):
 
     def step(self, action: str) -> jaxplan.Outcome:
         time.sleep(float(os.environ[_LATENCY]))
-        return jaxplan.Outcome(action * 10, reward=float(len(action) % 2))
+        return jaxplan.Outcome("again", reward=float(len(action) % 2))
 
 
-def seconds_a_round(folder: pathlib.Path, *, overlap: bool) -> float:
+def seconds_a_round(folder: pathlib.Path, *, overlap: bool, training: int) -> float:
     """From the end of the third round's play to that of the last, so with no compile in it."""
     config: dict[str, Any] = {
         "env": "benchmarks.overlap:Distant",
@@ -51,7 +53,8 @@ def seconds_a_round(folder: pathlib.Path, *, overlap: bool) -> float:
         "eval.splits": "test",
         "rl.method": "plain",
     }
-    jaxplan.run("textcraft_rl_tiny", workdir := folder / f"overlap_{overlap}", config=config)
+    config |= {"rl.max_steps": STEPS, "mesh.data": training}
+    jaxplan.run("textcraft_rl_tiny", workdir := folder / f"{overlap}_{training}", config=config)
     first, last = (workdir / f"data/rl/round_{n}.jsonl" for n in (3, ROUNDS))
     return (last.stat().st_mtime - first.stat().st_mtime) / (ROUNDS - 3)
 
@@ -60,13 +63,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--latency", type=float, default=0.5, help="the seconds that a step takes")
     os.environ[_LATENCY] = str(parser.parse_args().latency)
-    devices.start()
+    devices.start(cpu_devices=2)
     with tempfile.TemporaryDirectory() as name:
         jaxplan.save_model(
             jaxplan.tiny_model(["train test"]), (folder := pathlib.Path(name)) / "start"
         )
-        apart, together = (seconds_a_round(folder, overlap=each) for each in (False, True))
-    print(f"a round: {apart:.2f} s, and with overlap {together:.2f} s ({apart / together:.2f}x)")
+        for overlap, training in ((False, 2), (True, 2), (True, 1)):
+            seconds = seconds_a_round(folder, overlap=overlap, training=training)
+            print(f"overlap {overlap}, {training} of 2 devices training: {seconds:.2f} s a round")
 
 
 if __name__ == "__main__":

@@ -21,7 +21,9 @@ def advice_after(error: RuntimeError, command: str, arguments: argparse.Namespac
         return f"{_IN_GENERAL} `jaxplan plan` says what fits each cell's recipe."
     try:
         decoder, machine = decoder_of(config), hardware.this_machine()
-        missed = shortfall(make_plan(config, decoder, machine), generated=generated)
+        plan = make_plan(config, decoder, machine)
     except InputError:  # The model is a workdir that is yet to be made, or a server's.
         return _IN_GENERAL
-    return advice(config, decoder, machine, missed)
+    if not (plan.training or plan.generation):
+        return _IN_GENERAL
+    return advice(config, decoder, machine, shortfall(plan, generated=generated))

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import dataclasses
 import itertools
+import logging
 import pickle
 import weakref
 from collections.abc import Callable, Iterator
@@ -62,7 +63,10 @@ def share(value: Result) -> list[Result]:
         values = [pickle.loads(part) for part in current().exchange(pickle.dumps(value))]
         if not isinstance(call := values[0], _Call):
             return values
-        getattr(_led[call.target], call.method)(*call.arguments)
+        try:
+            getattr(_led[call.target], call.method)(*call.arguments)
+        except Exception as error:  # Host 0 meets it too, and needs the others to hear of that.
+            logging.getLogger("jaxplan").warning(f"Host {current().index} failed: {error}")
 
 
 def led(target: Target) -> Target:

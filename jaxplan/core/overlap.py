@@ -8,6 +8,8 @@ import contextlib
 import contextvars
 from collections.abc import Callable, Generator, Iterator
 
+from jaxplan.core.waiting import clock_stopped
+
 # Each time that it has given the devices work, it yields a function that says if that is done.
 Steps = Generator[Callable[[], bool], None, None]
 
@@ -30,7 +32,11 @@ def meanwhile(steps: Steps) -> Iterator[None]:
 
 
 async def take_steps() -> None:
-    for is_done in _pending.get() or ():
+    steps = _pending.get() or iter(())
+    while True:
+        with clock_stopped():  # A step may compile, save, or wait for other hosts.
+            if not (is_done := next(steps, None)):
+                return
         await asyncio.sleep(0)
         while not is_done():
             await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)

@@ -2,7 +2,9 @@
 
 import collections
 import itertools
+import os
 import signal
+import threading
 import time
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, TypeVar
@@ -14,8 +16,7 @@ Result = TypeVar("Result")
 
 # A worker takes a few seconds to start, and some hundred megabytes.
 _SECONDS_ALONE, _MOST_WORKERS = 8.0, 8
-# An idle worker ends by itself, so that none outlives a run that was killed.
-_ITEMS_AT_ONCE, _SECONDS_IDLE = 200, 30
+_ITEMS_AT_ONCE = 200
 
 _function: Callable[[Any], Any]
 
@@ -32,9 +33,7 @@ def mapped(
             break
     else:
         return
-    pool = loky.ProcessPoolExecutor(
-        workers, timeout=_SECONDS_IDLE, initializer=_start, initargs=(function,)
-    )
+    pool = loky.ProcessPoolExecutor(workers, initializer=_start, initargs=(function, os.getpid()))
     try:
         pending: collections.deque[Any] = collections.deque()
         while some := list(itertools.islice(left, _ITEMS_AT_ONCE)):
@@ -47,10 +46,18 @@ def mapped(
         pool.shutdown(kill_workers=True)
 
 
-def _start(function: Callable[[Any], Any]) -> None:
+def _start(function: Callable[[Any], Any], parent: int) -> None:
     global _function
     _function = function
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends them.
+    threading.Thread(target=_end_with, args=[parent], daemon=True).start()
+
+
+def _end_with(parent: int) -> None:
+    """A parent that is killed would leave its workers waiting on their pipes for good."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
 
 
 def _results(items: list[Any]) -> list[Any]:

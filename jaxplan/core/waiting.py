@@ -5,7 +5,8 @@ import concurrent.futures
 import contextlib
 import contextvars
 import threading
-from collections.abc import Callable, Coroutine
+import time
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -14,9 +15,27 @@ Result = TypeVar("Result")
 _SECONDS_TO_CLEAN_UP = 1.0
 
 
+class _Loop(asyncio.SelectorEventLoop):
+    stopped_for = 0.0
+
+    def time(self) -> float:
+        return super().time() - self.stopped_for
+
+
+@contextlib.contextmanager
+def clock_stopped() -> Iterator[None]:
+    """For work that blocks the loop of `wait_for`, and must not count against others' timeouts."""
+    loop, started = asyncio.get_running_loop(), time.monotonic()
+    try:
+        yield
+    finally:
+        if isinstance(loop, _Loop):
+            loop.stopped_for += time.monotonic() - started
+
+
 def wait_for(coroutine: Coroutine[Any, Any, Result]) -> Result:
     """`asyncio.run` that also works in a notebook, where a loop is running already."""
-    loop = asyncio.new_event_loop()
+    loop = _Loop()
     task = loop.create_task(coroutine)
     if asyncio._get_running_loop() is None:
         return _run(task)
@@ -68,4 +87,9 @@ async def within(seconds: float, function: Callable[[], Result]) -> Result:
             answer.set_exception(error if plain else RuntimeError(repr(error)))
 
     threading.Thread(target=contextvars.copy_context().run, args=[call], daemon=True).start()
-    return await asyncio.wait_for(asyncio.wrap_future(answer), seconds)
+    try:
+        return await asyncio.wait_for(asyncio.wrap_future(answer), seconds)
+    except TimeoutError:
+        if not answer.done():
+            raise
+    return answer.result()  # It was the loop that was late, as when the engine compiles.

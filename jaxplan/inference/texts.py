@@ -63,4 +63,8 @@ def generate(
     async def complete_all() -> list[str]:
         return await asyncio.gather(*(complete(n, prompt) for n, prompt in enumerate(prompts)))
 
+    if not engine.model.mesh.is_multi_process:
+        return wait_for(complete_all())
+    if any(theirs != prompts for theirs in hosts.share(prompts)):
+        raise InputError("The model is spread over the hosts, so give them all the same `chats`.")
     return hosts.on_lead(lambda: wait_for(complete_all()))

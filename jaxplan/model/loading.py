@@ -11,7 +11,7 @@ from jaxplan.core.errors import InputError, require_choice, require_number
 from jaxplan.core.progress import warn_once
 from jaxplan.model import devices
 from jaxplan.model.architecture import PROJECTIONS, Adapter, Compute, DecoderConfig
-from jaxplan.model.attention import Kernel
+from jaxplan.model.attention import Kernel, has_triton
 from jaxplan.model.huggingface.config import short_context, text_config
 from jaxplan.model.lora import quantised_params, with_adapter, with_untrained_rows
 from jaxplan.model.meshes import checked_mesh
@@ -32,11 +32,17 @@ def model_spec(
     remat: Any = "none",
     attention: Any = "auto",
     balancing: float | None = None,
+    only_generates: bool = False,
 ) -> ModelSpec:
-    """Checks the options that say how to run a decoder, and settles those that are "auto"."""
+    """Checks the options that say how to run a decoder, and settles those that are "auto".
+
+    A model that `only_generates` will take another mesh, so this one need not divide its weights.
+    """
     require_choice("dtype", dtype, ("auto", "float32", "bfloat16"))
     require_choice("remat", remat, ("none", "matmuls", "full"))
     require_choice("attention", attention, ("auto", *get_args(Kernel)))
+    if attention == "triton" and not has_triton():
+        raise InputError("model.attention=triton needs jax-triton. Install the extra `cuda`.")
     if context is not None:
         require_number("context", context, least=1)
     if balancing is not None:
@@ -54,7 +60,7 @@ def model_spec(
         narrow_weights=jax.default_backend() != "cpu",
     )
     config = dataclasses.replace(config, context=context or config.context)
-    return ModelSpec(config, compute, checked_mesh(mesh, config))
+    return ModelSpec(config, compute, checked_mesh(mesh, config, holds_weights=not only_generates))
 
 
 def source_spec(source: Source, **options: Any) -> ModelSpec:

@@ -13,10 +13,12 @@ from jaxplan.model.model import ModelSpec
 from jaxplan.model.sharding import AXES, AnyMesh, MeshError, abstract_mesh, as_mesh
 
 
-def checked_mesh(mesh: AnyMesh, config: DecoderConfig | None) -> Mesh:
+def checked_mesh(
+    mesh: AnyMesh, config: DecoderConfig | None, *, holds_weights: bool = True
+) -> Mesh:
     """With no `config`, the mesh need only suit the devices."""
     try:
-        _require_suited(made := as_mesh(mesh), config)
+        _require_suited(made := as_mesh(mesh), config, holds_weights)
     except MeshError as error:
         asked = mesh if isinstance(mesh, Mapping) else as_mesh(mesh).shape
         changes = _nearest(config, jax.device_count(), asked)
@@ -25,9 +27,11 @@ def checked_mesh(mesh: AnyMesh, config: DecoderConfig | None) -> Mesh:
     return made
 
 
-def _require_suited(mesh: Mesh, config: DecoderConfig | None) -> None:
+def _require_suited(mesh: Mesh, config: DecoderConfig | None, holds_weights: bool = True) -> None:
     if config and mesh.size > 1:
-        ModelSpec(config, Compute(), mesh).shapes()
+        spec = ModelSpec(config, Compute(), mesh)
+        if holds_weights:
+            spec.shapes()
 
 
 def _nearest(

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import mesh_utils
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -59,8 +60,9 @@ def laid_out(devices: Sequence[jax.Device], shape: Sequence[int]) -> Mesh:
     """A mesh whose busiest axes have the fastest links."""
     devices = by_host(devices)
     if devices[0].platform == "tpu" and len({getattr(d, "slice_index", 0) for d in devices}) == 1:
-        # JAX lays the axes along the slice's physical links.
-        return jax.make_mesh(shape, AXES, _AUTO, devices=devices)
+        # An axis of 8 can lie along a 16 x 16 slice's links only if it takes half of a side.
+        grid = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+        devices = list(grid.flat)
     return mesh_of(devices, shape)
 
 

@@ -114,7 +114,7 @@ class Loader:
         return self._templated(read_model(*self.located(location), frozen=True))
 
     def open_engine(self, location: epath.PathLike) -> Engine:
-        source, spec = self.located(location)
+        source, spec = self.located(location, only_generates=True)
         spec = generation_spec(spec, self.mesh.generation)
         return self.engine(self._templated(read_model(source, spec, frozen=True)))
 
@@ -163,7 +163,7 @@ class Loader:
             return model
         return dataclasses.replace(model, chat=without_default_system(model.chat))
 
-    def located(self, location: epath.PathLike) -> tuple[Source, ModelSpec]:
+    def located(self, location: epath.PathLike, **more: Any) -> tuple[Source, ModelSpec]:
         """A stored model and its shapes, with no weight read."""
         options, source = self._options(), source_at(location)
-        return source, loading.source_spec(source, **options)
+        return source, loading.source_spec(source, **options, **more)

@@ -17,7 +17,7 @@ from jaxplan.model.hardware import Machine
 from jaxplan.model.huggingface.shapes import SHAPES
 from jaxplan.model.loading import config_to_train
 from jaxplan.model.model import ModelSpec
-from jaxplan.model.replica import generation_shape
+from jaxplan.model.replica import Generation, generation_shape
 from jaxplan.model.sharding import AXES, abstract_mesh, bytes_per_device, mesh_shape
 from jaxplan.pipeline import models
 from jaxplan.pipeline.config import TINY, Config
@@ -66,6 +66,7 @@ class Plan:
 
 def shortfall(plan: Plan, *, generated: bool) -> Shortfall:
     """For a run that ran out of memory: enough that a part of its batch or cache must go."""
+    generated = bool(plan.generation) and (generated or not plan.training)
     parts = plan.generation if generated else plan.training
     adjustable = sum(parts.get(name, 0) for name in ("activations", "workspace", "KV cache"))
     spare = plan.available - sum(parts.values())
@@ -98,35 +99,42 @@ def make_plan(
         _compute(config),
         abstract_mesh(mesh_shape(machine.devices, **sizes)),
     )
-    state = memory.state_memory(spec, config.train.make_optimizer())
+    state: memory.Parts = memory.state_memory(spec, config.train.make_optimizer())
     if footprint.has_reference:
         state["reference"] = bytes_per_device(spec.shapes(frozen=True))
 
-    per_host, trains = min(machine.per_host, spec.mesh.size), config.is_read("train.steps")
-    shape = generation_shape(spec, config.mesh.generation, per_host, machine.usable_memory)
-    replica = dataclasses.replace(spec, mesh=abstract_mesh(shape))
-    playing: memory.Parts = {}
-    if replica != spec or not (spec.config.adapter and trains):
-        playing["generating copy"] = bytes_per_device(replica.shapes(frozen=True))
-    playing["KV cache"] = footprint.engines * memory.cache_memory(replica, config.eval.concurrency)
-    if footprint.overlaps:
-        older = lora.split(spec, spec.shapes(frozen=True))[0]
-        state["older weights"] = bytes_per_device(older)
+    def copy_on(mesh: Any, generation: Generation) -> ModelSpec:
+        whole, per_host = dataclasses.replace(spec, mesh=mesh), min(machine.per_host, mesh.size)
+        shape = generation_shape(whole, generation, per_host, machine.usable_memory)
+        return dataclasses.replace(spec, mesh=abstract_mesh(shape))
+
+    def playing(copy: ModelSpec, *, is_new: bool = True) -> memory.Parts:
+        weights = {"generating copy": bytes_per_device(copy.shapes(frozen=True))} if is_new else {}
+        cache = memory.cache_memory(copy, config.eval.concurrency)
+        return weights | {"KV cache": footprint.engines * cache}
+
+    replica, trains = copy_on(spec.mesh, config.mesh.generation), config.is_read("train.steps")
+    # The model that was just trained stays where it is, and between rounds so does its optimiser.
+    kept = ("weights", "reference", *["optimizer"] * footprint.plays_between_steps)
+    generation = {part: size for part, size in state.items() if part in kept and trains}
+    generation |= playing(replica, is_new=replica != spec or not (spec.config.adapter and trains))
+    if footprint.overlaps and (free := machine.devices - spec.mesh.size):
+        apart = playing(copy_on(abstract_mesh(mesh_shape(free, fsdp=-1)), "host"))
+        generation = max(generation, apart, key=lambda parts: sum(parts.values()))
+    elif footprint.overlaps:
+        state["older weights"] = bytes_per_device(lora.split(spec, spec.shapes(frozen=True))[0])
+        state |= playing(replica, is_new=replica != spec)
 
     def training(row_tokens: int) -> memory.Parts:
         rows = dataclasses.replace(packing, row_tokens=row_tokens)
-        beside = playing if footprint.overlaps else {}
-        return state | memory.micro_batch_memory(spec, rows, platform) | beside
+        return state | memory.micro_batch_memory(spec, rows, platform)
 
     lengths = (n for n in ROW_LENGTHS if sum(training(n).values()) <= machine.usable_memory)
-    # The model that was just trained stays where it is, and between rounds so does its optimiser.
-    kept = ("weights", "reference", *["optimizer"] * footprint.plays_between_steps)
-    staying = {part: size for part, size in state.items() if part in kept and trains}
     return Plan(
         spec,
         replica,
         training(packing.row_tokens) if trains else {},
-        staying | playing if config.is_read("eval.concurrency") else {},
+        generation if config.is_read("eval.concurrency") else {},
         min(max(lengths, default=0) * spec.mesh.shape["sequence"], decoder.context),
         machine.usable_memory,
         missed,

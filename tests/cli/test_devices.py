@@ -88,3 +88,19 @@ def test_running_out_of_memory_keeps_the_checkpoint_and_gives_flags_that_resume(
     with mock.patch.object(kernels, "prefill", side_effect=EXHAUSTED):
         assert main([*play, *flags(eval={"episodes": 1, "concurrency": 16})]) == 1
     assert offered_flags(capsys) == ["--config.eval.concurrency=8"]
+    with mock.patch("jaxplan.pipeline.models.read_model", side_effect=EXHAUSTED):
+        assert main([*play, *flags(eval={"episodes": 1, "concurrency": 16})]) == 1
+    assert offered_flags(capsys) == ["--config.eval.concurrency=8"]
+    # Three devices divide none of its matrices, and it generates on fewer.
+    assert (
+        main(
+            [
+                *play,
+                *flags(eval={"episodes": 1, "max_steps": 1, "max_tokens": 2}),
+                "--config.mesh.fsdp=3",
+                "--workdir",
+                str(tmp_path / "3"),
+            ]
+        )
+        == 0
+    )

@@ -1,4 +1,5 @@
 import json
+from unittest import mock
 
 import jax
 import numpy as np
@@ -13,7 +14,7 @@ from jaxplan.data.scoring import score_examples
 from jaxplan.model.devices import default_dtype
 from jaxplan.model.from_scratch import tiny_model
 from jaxplan.model.replica import for_generation
-from jaxplan.model.sharding import make_mesh
+from jaxplan.model.sharding import laid_out, make_mesh
 from jaxplan.model.tokenizer import train_tokenizer
 from jaxplan.model.vocabulary import with_situation_tokens
 from tests.helpers import (
@@ -64,6 +65,19 @@ def test_situation_tokens_get_rows_from_their_old_spelling_even_past_the_padding
                 new[token], old[before.chat.encode(marker)].mean(0), atol=1e-7
             )
     assert with_situation_tokens(after) is after
+
+
+@pytest.mark.parametrize("side", [4, 8, 16])
+def test_a_tensor_axis_of_8_lies_on_any_square_tpu_slice(side):
+    same = {"platform": "tpu", "device_kind": "TPU v6 lite", "core_on_chip": 0, "slice_index": 0}
+    chips = [
+        mock.Mock(id=n, coords=(*divmod(n, side), 0), process_index=n // 4, **same)
+        for n in range(side**2)
+    ]
+    with mock.patch("jaxplan.model.sharding.mesh_of", lambda devices, _: devices):
+        assert (
+            sorted(laid_out(chips, (1, side**2 // 8, 1, 1, 8)), key=lambda chip: chip.id) == chips
+        )
 
 
 @pytest.mark.parametrize(

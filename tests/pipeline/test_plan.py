@@ -128,6 +128,19 @@ def test_a_plan_says_when_a_batch_leaves_devices_idle(capsys):
     assert "Idle" not in plan(capsys, "alfworld_llama8b", "h100-16")[1]
 
 
+def test_overlap_is_planned_beside_training_or_else_on_the_free_devices():
+    def planned(devices, **changes):
+        changes |= {"knowself.rounds": 2, "knowself.overlap": True}
+        config = REGISTRY.read_config("alfworld_llama8b", changes)
+        return make_plan(config, decoder_of(config), hardware.machine(devices))
+
+    shared, apart = planned("h200"), planned("h100-5", **{"mesh.fsdp": 4})
+    assert shared.training["older weights"] == pytest.approx(2 * 8.03e9, rel=0.01)
+    assert ("KV cache" in shared.training, "generating copy" in shared.training) == (True, False)
+    assert "KV cache" not in apart.training
+    assert apart.generation["generating copy"] == shared.training["older weights"]
+
+
 def test_a_plan_worked_by_hand(capsys):
     _, printed = plan(capsys, "alfworld_llama8b", "v5p-8")
     rows = {line[:12].strip(): line[12:].split() for line in printed.splitlines()}

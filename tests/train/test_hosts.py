@@ -6,6 +6,7 @@ Their first workdir is in a bucket, and the others are on a disk that they share
 import asyncio
 import os
 import socket
+from unittest import mock
 
 import jax
 import numpy as np
@@ -17,6 +18,7 @@ import jaxplan
 from jaxplan.cli.main import main
 from jaxplan.core import files, hosts
 from jaxplan.core.records import Conversation, Pair
+from jaxplan.inference import kernels
 from jaxplan.inference.engine import Engine
 from jaxplan.model import devices
 from jaxplan.model.from_scratch import tiny_model
@@ -196,6 +198,12 @@ def generate_from_a_mesh_in_another_order(environment, log):
     scored = (chat("go"), ["a", "bc"])
     alone = asyncio.run(Engine(model).score(*scored))
     assert hosts.on_lead(lambda: asyncio.run(engine.score(*scored))) == pytest.approx(alone, 1e-5)
+    failing = mock.patch.object(kernels, "prefill", side_effect=RuntimeError("no room"))
+    chats.append(chat("mug " * 50))
+    with failing, pytest.raises((RuntimeError, jaxplan.JaxplanError), match="no room"):
+        hosts.on_lead(lambda: asyncio.run(ask()))
+    own = [chats[jax.process_index()]]
+    assert jaxplan.generate(model, own, max_tokens=5) == [texts[jax.process_index()]]
     if jax.process_index():
         with pytest.raises(jaxplan.InputError, match="Only host 0"):
             asyncio.run(ask())

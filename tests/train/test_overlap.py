@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import time
 
 import jax
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from etils import epath
 
 from jaxplan.core import files
+from jaxplan.core.overlap import meanwhile
 from jaxplan.model.saves import whole_steps
 from jaxplan.model.sharding import make_mesh
 from jaxplan.rollout.jobs import run_jobs
@@ -75,6 +77,21 @@ def test_a_round_is_played_during_the_one_before_by_the_weights_at_its_start(mod
     starts = [model, *map(model.with_params, saved)]
     assert whole.marks() == list(map(mark, starts))
     assert len(set(whole.marks())) == 3
+
+
+def test_a_step_that_stalls_counts_against_no_timeout():
+    def steps():
+        yield lambda: True
+        time.sleep(1.5)
+
+    async def job(_):
+        async with asyncio.timeout(1):
+            for _ in range(9):
+                await asyncio.sleep(0.001)
+        return {"done": True}
+
+    with meanwhile(steps()):
+        assert run_jobs(job, [0], label="jobs") == [{"done": True}]
 
 
 def test_devices_that_the_mesh_leaves_free_do_the_playing(whole, tmp_path):

@@ -226,7 +226,6 @@ def test_the_llm_driven_form_runs_from_a_stored_model_with_lora_and_two_rounds(
         "lora.rank": 2,
         "lora.targets": "query",
         "knowself.rounds": 2,
-        "knowself.overlap": True,
         "knowself.round_tasks": 2,
     }
     read_before_the_end_of_stage_2 = set()

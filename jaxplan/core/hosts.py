@@ -4,13 +4,13 @@ import contextlib
 import contextvars
 import dataclasses
 import itertools
-import logging
 import pickle
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar, cast
 
 from jaxplan.core.errors import InputError, JaxplanError
+from jaxplan.core.progress import logger
 
 Result = TypeVar("Result")
 Target = TypeVar("Target")
@@ -59,14 +59,15 @@ def share(value: Result) -> list[Result]:
     """Gathers a value from every host, in their order, and so waits for all of them."""
     if current().count == 1:
         return [value]
+    own = pickle.dumps(value)
     while True:
-        values = [pickle.loads(part) for part in current().exchange(pickle.dumps(value))]
+        values = [pickle.loads(part) for part in current().exchange(own)]
         if not isinstance(call := values[0], _Call):
             return values
         try:
             getattr(_led[call.target], call.method)(*call.arguments)
         except Exception as error:  # Host 0 meets it too, and needs the others to hear of that.
-            logging.getLogger("jaxplan").warning(f"Host {current().index} failed: {error}")
+            logger.warning(f"Host {current().index} failed: {error}")
 
 
 def led(target: Target) -> Target:

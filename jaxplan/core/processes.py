@@ -26,12 +26,14 @@ def mapped(
 ) -> Generator[Result, None, None]:
     """As `map`. If that takes long, worker processes do the rest, with a copy of `function`."""
     left, deadline = iter(items), time.monotonic() + _SECONDS_ALONE
-    workers = min(loky.cpu_count(), _MOST_WORKERS)
     for item in left:
         yield function(item)
-        if workers > 1 and time.monotonic() > deadline:
+        if time.monotonic() > deadline:
             break
     else:
+        return
+    if (workers := min(loky.cpu_count(), _MOST_WORKERS)) == 1:
+        yield from map(function, left)
         return
     pool = loky.ProcessPoolExecutor(workers, initializer=_start, initargs=(function, os.getpid()))
     try:

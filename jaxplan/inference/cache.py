@@ -20,7 +20,7 @@ from jaxplan.model.sharding import WEIGHTS, bytes_per_device
 
 # Padding writes to this page and this state, and no real token reads them.
 SCRATCH = 0
-PAGES = P(None, None, "tensor", WEIGHTS)
+BY_HEAD, PAGES = P(None, None, "tensor"), P(None, None, "tensor", WEIGHTS)
 
 _FIRST_BYTES_ON_A_CPU = 1 << 30
 _FIRST_SHARE_OF_A_DEVICE = 1 / 8
@@ -67,14 +67,14 @@ def cache_shapes(spec: ModelSpec, pages: int, slots: int) -> Cache:
     if paged_kernel(spec.compute.attention) == "blockwise":
         # To update a part of a bfloat16 array, a CPU converts all of it.
         dtype = f"uint{8 * jnp.dtype(dtype).itemsize}"
-    cache, by_head = Cache({}, {}), P(None, None, "tensor")
+    cache = Cache({}, {})
     for stack, kind, layers in spec.config.stacks:
         for name, (heads, size) in kind.mixer.cached_tokens().items():
             shape = (len(layers), pages, heads, page_tokens(spec), size)
             cache.tokens[stack, name] = shaped(shape, dtype, PAGES)
         for name, own in kind.mixer.cached_states().items():
             states = (len(layers), state_count(slots), *own)
-            cache.states[stack, name] = shaped(states, "float32", by_head)
+            cache.states[stack, name] = shaped(states, "float32", BY_HEAD)
     return cache
 
 

@@ -13,14 +13,14 @@ from jaxtyping import Array, Float, Int
 
 from jaxplan.inference.attention import paged_attention
 from jaxplan.inference.attention.cached import Cached
-from jaxplan.inference.cache import PAGES, SCRATCH, page_tokens
+from jaxplan.inference.cache import BY_HEAD, PAGES, SCRATCH, page_tokens
 from jaxplan.model import delta_rule
 from jaxplan.model.attention.mask import BLOCK
 from jaxplan.model.model import ModelSpec
 from jaxplan.model.parts.base import Heads, Hidden, Visit
 from jaxplan.model.sharding import WEIGHTS
 
-_PAIR, _BY_HEAD = ("keys", "values"), P(None, None, "tensor")
+_PAIR = ("keys", "values")
 
 
 class Recurrence(NamedTuple):
@@ -109,7 +109,7 @@ class Paged:
             at = (layer, page[..., None], jnp.arange(new.shape[2]), offset[..., None])
             return part.at[at].set(new.view(part.dtype), mode="drop")  # The rest are others'.
 
-        on_devices = self._on_devices(write, (PAGES, _BY_HEAD, P(), P(), P()), PAGES)
+        on_devices = self._on_devices(write, (PAGES, BY_HEAD, P(), P(), P()), PAGES)
         tokens, where = dict(visit.cache.tokens), (visit.index, self.pages, self.positions)
         for name, new in zip(_PAIR, pair, strict=True):
             tokens[visit.stack, name] = on_devices(tokens[visit.stack, name], new, *where)
@@ -140,8 +140,8 @@ class Paged:
             return jnp.moveaxis(total.result().reshape(grouped.shape), 0, 2).reshape(queries.shape)
 
         where = (layer, self.pages, self.positions, heads.window, self.shared)
-        splits = (_BY_HEAD, Cached._make((PAGES, PAGES, *[P()] * len(where))), P("tensor"))
-        return self._on_devices(read, splits, _BY_HEAD)(
+        splits = (BY_HEAD, Cached._make((PAGES, PAGES, *[P()] * len(where))), P("tensor"))
+        return self._on_devices(read, splits, BY_HEAD)(
             heads.queries, Cached._make((*pair, *where)), heads.sinks
         )
 

@@ -54,6 +54,7 @@ def _for_knowagent(config: ConfigDict) -> dict[str, Any]:
     )
     own = {
         "knowagent.knowledge": "written" if has_graphs else "induced",
+        "knowagent.tasks": config.expert.tasks,
         "eval.max_tokens": longest,
     }
     if config.expert.warm_share:  # The warm start takes the place of the worked examples.

@@ -125,6 +125,11 @@ def test_a_rival_s_learning_rates_are_scaled_as_the_recipe_s_are():
     assert wkm["warm.learning_rate"] == pytest.approx(2e-3)
 
 
+def test_knowagent_as_a_rival_explores_no_more_tasks_than_the_others_learn_from():
+    config = jaxplan.recipe_config("alfworld_smollm2")
+    assert jaxplan.rival_cell("knowagent", config)["config"]["knowagent.tasks"] == 80
+
+
 @pytest.mark.slow
 def test_table1_is_written_by_task_type_and_says_what_made_it(local_model, tmp_path):
     given = ["--recipe=alfworld_llama8b", f"--workdir={tmp_path}", "--seeds=0,1", "--cell=react"]

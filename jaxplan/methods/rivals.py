@@ -29,8 +29,8 @@ def rival_cell(method: str, config: ConfigDict) -> dict[str, Any]:
     same["eval.tuning_split"] = splits[0] if splits[1:] else "train"
     if method == "knowagent":
         same |= _for_knowagent(config)
-    if method == "wkm" and config.knowself.writer != "llm":
-        same["wkm.writer"] = "induced"
+    if method == "wkm":
+        same |= _for_wkm(config, same)
     return {"recipe": f"{method}_alfworld_llama8b", "config": same}
 
 
@@ -44,6 +44,12 @@ def _training(method: str, config: ConfigDict) -> dict[str, Any]:
         for key, value in config[section].items()
         if value != usual[section][key]
     }
+
+
+def _for_wkm(config: ConfigDict, same: Mapping[str, Any]) -> dict[str, Any]:
+    """Its adapters learn the expert's episodes from the start, as a warm start does."""
+    warm = {key.replace("warm.", "train."): same[key] for key in same if key.startswith("warm.")}
+    return warm | ({} if config.knowself.writer == "llm" else {"wkm.writer": "induced"})
 
 
 def _for_knowagent(config: ConfigDict) -> dict[str, Any]:

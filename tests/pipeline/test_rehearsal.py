@@ -11,7 +11,10 @@ import jaxplan
 from jaxplan.cli.main import main
 from jaxplan.core import files
 from jaxplan.envs.webshop.env import GeneratedShop
+from jaxplan.methods import REGISTRY
 from jaxplan.pipeline import rehearsal
+from jaxplan.pipeline.studies.cells import cells_of
+from jaxplan.pipeline.workdir import Workdir
 from tests.families import write_family
 from tests.helpers import chat_server, flags
 
@@ -121,13 +124,29 @@ def test_table1_has_a_cell_for_each_method_with_the_recipe_s_model(capsys):
 def test_a_rival_s_learning_rates_are_scaled_as_the_recipe_s_are():
     config = jaxplan.recipe_config("alfworld_smollm2")  # It has ten times KnowSelf's 2e-5.
     eto, wkm = (jaxplan.rival_cell(method, config)["config"] for method in ("eto", "wkm"))
-    assert (eto["train.learning_rate"], wkm["train.learning_rate"]) == pytest.approx((2e-4, 1e-3))
-    assert wkm["warm.learning_rate"] == pytest.approx(2e-3)
+    assert (eto["train.learning_rate"], wkm["warm.learning_rate"]) == pytest.approx((2e-4, 2e-3))
 
 
-def test_knowagent_as_a_rival_explores_no_more_tasks_than_the_others_learn_from():
-    config = jaxplan.recipe_config("alfworld_smollm2")
-    assert jaxplan.rival_cell("knowagent", config)["config"]["knowagent.tasks"] == 80
+def table1_cell(name, overrides):
+    cells = cells_of(REGISTRY, "table1", "alfworld_smollm2", [0], overrides)
+    return next(cell for cell in cells if cell.name == name)
+
+
+def test_wkm_as_a_rival_learns_the_expert_s_games_as_the_warm_start_does():
+    train = table1_cell("wkm", {}).config.train
+    assert (train.learning_rate, train.epochs) == pytest.approx((2e-3, 1))
+
+
+def test_table1_does_not_train_the_base_of_wkm(tmp_path):
+    cell = table1_cell("wkm", {})
+    stages = REGISTRY.make_recipe(cell.config, Workdir(tmp_path), None).stages()
+    trained = [stage.name for stage in cell.wanted(stages) if stage.trains]
+    assert trained == ["warm", "knowledge_model", "wkm"]
+
+
+def test_knowagent_as_a_rival_explores_the_others_tasks_unless_a_flag_says_otherwise():
+    assert table1_cell("knowagent", {}).config.knowagent.tasks == 80
+    assert table1_cell("knowagent", {"knowagent.tasks": 9}).config.knowagent.tasks == 9
 
 
 @pytest.mark.slow

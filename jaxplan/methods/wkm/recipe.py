@@ -58,7 +58,7 @@ class WkmRecipe(ExploringRecipe):
             Stage("choose", self._choose_gamma, reads=["wkm.gammas"], makes=["knowledge/wkm.json"]),
             Stage.training("base", self._train_base, after=_ADAPTERS),
             *(
-                Stage.evaluation(run, partial(self._evaluate, run), after=["choose", "base"])
+                Stage.evaluation(run, partial(self._evaluate, run), after=["choose", _model(run)])
                 for run in ("base", *AGENTS)
             ),
         ]
@@ -173,14 +173,18 @@ class WkmRecipe(ExploringRecipe):
         self.release_models()
 
     def _evaluate(self, run: str) -> None:
-        """`wkm_state` steers the agent that never learned to read task knowledge."""
-        stage = "base" if run in ("base", "wkm_state") else "wkm"
+        stage = _model(run)
         trained = [stage, *["warm"] * self._tiny, *[storage.KNOWLEDGE_MODEL] * (run != "base")]
         if run == "base":
             return self.evaluate(run, self.agent(plain_agent, stage), trained)
         gamma = 1.0 if run == "wkm_task" else storage.load_base(self.workdir.knowledge)[1]
         agent = self.agent(AGENTS[run], stage, gamma=gamma)
         self.evaluate(run, agent, trained, gamma=gamma, knowledge_writer=self.config.wkm.writer)
+
+
+def _model(run: str) -> str:
+    """`wkm_state` steers the agent that never learned to read task knowledge."""
+    return "base" if run in ("base", "wkm_state") else "wkm"
 
 
 def _scored_tokens(examples: Examples) -> set[int]:

@@ -36,7 +36,10 @@ class Cell:
 def cells_of(
     registry: Registry, study: str, recipe: str, seeds: Sequence[int], overrides: Mapping[str, Any]
 ) -> list[Cell]:
-    """The cells, seed by seed. Each takes the `overrides` that it has keys for, then its own."""
+    """The cells, seed by seed. Each takes the `overrides` that it has keys for, then its own.
+
+    The study's file never sees an override that `recipe` has no key for, so that one comes last.
+    """
     if "seed" in overrides:
         raise InputError("A study sets each cell's seed. Give --seeds in place of --config.seed.")
     if not seeds:
@@ -56,7 +59,9 @@ def cells_of(
     def cell(name: str, fields: Any, seed: int) -> Cell:
         try:
             _check(name, fields)
-            settings = {**known_to(own := fields.get("recipe", recipe)), **fields.get("config", {})}
+            flags = known_to(own := fields.get("recipe", recipe))
+            unseen = {key: flags[key] for key in flags.keys() - known_to(recipe).keys()}
+            settings = flags | flatten(fields.get("config", {})) | unseen
             config = registry.read_config(own, settings | {"seed": seed})
             with if_malformed('Its "headline" is wrong', "Give a title, a run and a split."):
                 headline = Headline(**fields["headline"]) if "headline" in fields else None

@@ -6,11 +6,12 @@
 
 The first two download nothing. Weights and tokens are random, nothing is shared, and every token is
 scored. Decoding tries no drafts, because a random model's loops would flatter them. The model
-runs through the public functions, and the other imports only count its operations and memory.
+runs through the public functions, and the other imports count its work or try a tuning.
 """
 
 import argparse
 import asyncio
+import functools
 import importlib.util
 import json
 import statistics
@@ -26,6 +27,7 @@ import optax
 import jaxplan
 from benchmarks.train_step_torch import DECODE_PROMPT, DECODE_ROWS, DECODE_TOKENS
 from jaxplan.data.batch import PackingConfig
+from jaxplan.model import logprobs
 from jaxplan.model.architecture import DecoderConfig
 from jaxplan.model.from_scratch import config_named
 from jaxplan.model.hardware import GIB, peak_flops
@@ -99,14 +101,14 @@ def with_pytorch(config: DecoderConfig, options: argparse.Namespace) -> dict[str
 
 
 def report(
-    work: Work, name: str, dtype: str, devices: int, seconds: list[float], decode_rate: float
+    work: Work, name: str, dtype: str, devices: int, seconds: list[float], decode_rate: float | None
 ) -> None:
     step, peak = statistics.median(seconds), peak_flops(jax.devices()[0], dtype)
     print(
         f"{name}, {dtype}, on {devices}: step {step:.3f} s ({min(seconds):.3f} to "
         f"{max(seconds):.3f}), {work.tokens / step:,.0f} tokens/s, "
-        f"{work.flops / step / peak / devices:.1%} of {peak / 1e12:.3g} TFLOP/s; "
-        f"decoding {decode_rate:,.0f} tokens/s"
+        f"{work.flops / step / peak / devices:.1%} of {peak / 1e12:.3g} TFLOP/s"
+        + (f"; decoding {decode_rate:,.0f} tokens/s" if decode_rate else "")
     )
 
 
@@ -123,10 +125,17 @@ def main() -> None:
     parser.add_argument("--dtype", choices=("float32", "bfloat16"))
     parser.add_argument("--remat", choices=("none", "matmuls", "full"), default="none")
     parser.add_argument("--attention", choices=("auto", "blockwise", "triton"), default="auto")
+    parser.add_argument("--head-chunk", type=int, help="tokens whose logits exist at once")
+    parser.add_argument("--unroll", action="store_true", help="compiles each layer apart")
+    parser.add_argument("--no-decoding", action="store_true")
     parser.add_argument("--alone", action="store_true", help="leave PyTorch out")
     options = parser.parse_args()
     config = config_named(options.model)
     baseline = with_pytorch(config, options)
+    if options.head_chunk:
+        logprobs.CHUNKS[jax.default_backend()] = options.head_chunk
+    if options.unroll:
+        jax.lax.scan = functools.partial(jax.lax.scan, unroll=True)
 
     model = jaxplan.random_model(
         options.model,
@@ -144,7 +153,8 @@ def main() -> None:
     work = work_in(jaxplan.make_examples(model, rows), model.spec.config)
     model, seconds = time_training(model, rows, options.row_tokens, options.steps, options.profile)
     report_memory(model, options.row_tokens)
-    report(work, "jaxplan", dtype, devices, seconds, decode_rate(model))
+    decoding = None if options.no_decoding else decode_rate(model)
+    report(work, "jaxplan", dtype, devices, seconds, decoding)
     if baseline:
         report(work, **baseline)
 

@@ -4,6 +4,10 @@
 
 The peers are installed on first use. The sides take turns, on all the cores that this process may
 use: choose those with `taskset`. It needs Linux.
+
+    python -m benchmarks.peers --gpu --model HuggingFaceTB/SmolLM2-1.7B-Instruct --at-once 4
+
+That trains beside TRL on a GPU. It installs nothing, so it needs TRL and PyTorch for that GPU here.
 """
 
 import argparse
@@ -24,6 +28,8 @@ from benchmarks.peers.job import MODEL
 from benchmarks.peers.runner import Runner, Side, SideFailedError, Timing
 from jaxplan.core.errors import InputError
 from jaxplan.envs.alfworld.library import data_folder
+
+_END = "<|im_end|>"
 
 
 class Comparison(NamedTuple):
@@ -63,6 +69,7 @@ COMPARISONS = {
 }
 NAMES = [f"{name}/{peer}" for name, found in COMPARISONS.items() for peer in found.peers]
 DEFAULT_NAMES = [name for name in NAMES if name != "rpo/tunix"]  # It needs over 24 GB.
+TRL_NAMES = [name for name in NAMES if name.endswith("/trl")]
 
 
 def compare(name: str, peers: Sequence[Side], run: Runner, repeats: int) -> bool:
@@ -86,7 +93,7 @@ def compare(name: str, peers: Sequence[Side], run: Runner, repeats: int) -> bool
 
 
 def _print_table(comparison: Comparison, timings: dict[Side, list[Timing]], short: bool) -> None:
-    print(f"{'':14}{'whole s':>9}{'steady s':>10}{'peak GB':>9}  {'ratio, whole':22}ratio, steady")
+    print(f"{'':14}{'whole s':>9}{'steady s':>10}{'host GB':>9}  {'ratio, whole':22}ratio, steady")
     for side, own in timings.items():
         whole = statistics.median(timing.whole for timing in own)
         steady = statistics.median(timing.steady for timing in own)
@@ -105,8 +112,9 @@ def _print_table(comparison: Comparison, timings: dict[Side, list[Timing]], shor
             notes.append(f"scaled up from every {stride}th row")
         if side != comparison.ours and ours:
             pairs = list(zip(first.result.replies, ours[stride // 2 :: stride], strict=True))
-            same = sum(a.strip() == b.strip() for a, b in pairs)
-            notes.append(f"{same} of {len(pairs)} first replies are jaxplan's")
+            # llama.cpp may not write the end token, so it must differ from there on.
+            same = sum(a.strip().startswith(b.partition(_END)[0].strip()) for a, b in pairs)
+            notes.append(f"{same} of {len(pairs)} first replies begin with jaxplan's")
         print(f"  {side.name}: {'; '.join(notes)}", flush=True)
 
 
@@ -126,29 +134,50 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--short", action="store_true", help="slow peers do a part, scaled up")
     parser.add_argument("--repeats", type=int, default=3, choices=range(1, 10), metavar="N")
-    parser.add_argument("--only", nargs="+", choices=NAMES, default=DEFAULT_NAMES)
+    parser.add_argument("--only", nargs="+", choices=NAMES)
     parser.add_argument("--dtype", choices=("float32", "bfloat16"), help="default: the faster")
     parser.add_argument("--memory-gb", type=float, default=16, help="the cap on each process")
     parser.add_argument("--data-dir", help="ALFWorld's, by default $ALFWORLD_DATA")
     parser.add_argument("--tools", type=pathlib.Path, default=install.ROOT / ".cache/peers")
+    parser.add_argument("--gpu", action="store_true", help="only beside TRL")
+    parser.add_argument("--model", default=MODEL, help="a Hub id or a folder, only beside TRL")
+    parser.add_argument(
+        "--at-once",
+        type=int,
+        default=1,
+        choices=(1, 2, 4, 8),
+        help="examples in each of TRL's passes. On a CPU, less padding beats more rows",
+    )
     options = parser.parse_args()
+    only_trl = options.gpu or options.model != MODEL
+    names = options.only or (TRL_NAMES if only_trl else DEFAULT_NAMES)
+    if only_trl and set(names) - set(TRL_NAMES):
+        parser.error(f"with --gpu or --model, --only takes {' and '.join(TRL_NAMES)}")
     games, tools = str(data_folder(options.data_dir)), options.tools.resolve()
     try:
         work.episodes(games, "valid_seen", 1)  # Missing games are better found before the installs.
     except InputError as error:
         parser.error(str(error))
-    huggingface_hub.snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "*.safetensors"])
-    measure = [str(install.python(tools, "torch")), "-m", "benchmarks.peers.sides.torch_rates"]
-    rates = json.loads(subprocess.check_output(measure, cwd=install.ROOT))
-    dtype = options.dtype or max(rates, key=rates.get)
-    if "eval/llama.cpp" in options.only:
+    if not pathlib.Path(options.model).is_dir():
+        patterns = ["*.json", "*.txt", "*.safetensors"]
+        huggingface_hub.snapshot_download(options.model, allow_patterns=patterns)
+    tools.mkdir(parents=True, exist_ok=True)
+    if options.gpu:
+        dtype = options.dtype or "bfloat16"
+        subprocess.run(["nvidia-smi", "--list-gpus"], check=True)
+    else:
+        measure = [str(install.python(tools, "torch")), "-m", "benchmarks.peers.sides.torch_rates"]
+        rates = json.loads(subprocess.check_output(measure, cwd=install.ROOT))
+        dtype = options.dtype or max(rates, key=rates.get)
+        print(f"{_cpu()}. PyTorch's GFLOP/s: {rates}")
+    if "eval/llama.cpp" in names:
         install.llama_cpp(tools, dtype)
-    print(f"{_cpu()}. PyTorch's GFLOP/s: {rates}")
     print("A ratio is the peer's time over jaxplan's: the median, and the range of the repeats.")
-    run = Runner(games, tools, dtype, options.dtype or "auto", options.short, options.memory_gb)
+    given = {key: vars(options)[key] for key in ("short", "memory_gb", "model", "gpu", "at_once")}
+    run = Runner(games, tools, dtype, options.dtype or "auto", **given)
     finished = True
     for name, comparison in COMPARISONS.items():
-        if peers := [s for peer, s in comparison.peers.items() if f"{name}/{peer}" in options.only]:
+        if peers := [s for peer, s in comparison.peers.items() if f"{name}/{peer}" in names]:
             finished &= compare(name, peers, run, options.repeats)
     sys.exit(not finished)
 

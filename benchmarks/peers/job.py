@@ -14,13 +14,19 @@ TURNS, NEW_TOKENS = 10, 32
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """`data` has the work, a row a line. `scratch` is an empty folder."""
+    """`data` has the work, a row a line. `scratch` is an empty folder.
+
+    `at_once` is the examples in each of TRL's forward passes. The batch is the same.
+    """
 
     data: str
     games: str
     scratch: str
     tools: str
     dtype: str
+    model: str
+    gpu: bool
+    at_once: int
 
     def rows(self) -> list[dict[str, Any]]:
         return list(map(json.loads, pathlib.Path(self.data).read_text().splitlines()))

@@ -15,11 +15,11 @@ from jaxplan.model.matmul import row_sums
 from jaxplan.model.sharding import ROWS, WEIGHTS
 
 # Each chunk adds to the gradient of the whole head, and the last is on average half padding.
-_CPU_CHUNK, _ACCELERATOR_CHUNK = 256, 1024
+CHUNKS = {"cpu": 256, "gpu": 1024, "tpu": 1024}
 
 
 def chunk_tokens(platform: str, row_tokens: int) -> int:
-    return math.gcd(row_tokens, _CPU_CHUNK if platform == "cpu" else _ACCELERATOR_CHUNK)
+    return math.gcd(row_tokens, CHUNKS[platform])
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

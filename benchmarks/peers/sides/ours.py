@@ -62,16 +62,16 @@ def _train(job: Job, objective: str, config: dict[str, object]) -> Result:
 
     def work() -> None:
         with tempfile.TemporaryDirectory(dir=job.scratch) as folder:
-            paths = (f"--model={given.MODEL}", f"--data={job.data}", f"--workdir={folder}")
+            paths = (f"--model={job.model}", f"--data={job.data}", f"--workdir={folder}")
             command(objective, *paths, config=config)
 
     devices.start()
-    automatic = devices.default_dtype(config_named(given.MODEL).width)
+    automatic = devices.default_dtype(config_named(job.model).width)
     return given.timed_without_compiles(automatic if job.dtype == "auto" else job.dtype, work)
 
 
 def _generate(job: Job, work: Callable[[jaxplan.Engine], list[str]], drafts: bool = True) -> Result:
-    model = jaxplan.load_model(given.MODEL, dtype=job.dtype)
+    model = jaxplan.load_model(job.model, dtype=job.dtype)
     engine = jaxplan.Engine(model, drafts=drafts, ignore_eos=True)
 
     async def greet(count: int) -> None:

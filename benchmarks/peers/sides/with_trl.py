@@ -10,21 +10,15 @@ import trl
 from benchmarks.peers import job as given
 from benchmarks.peers.job import Job, Result
 
-# Examples in each forward pass. The batch is the same, and on a CPU less padding beats more rows.
-PAIRS_AT_ONCE, EPISODES_AT_ONCE = 1, 1
-
 
 def rpo(job: Job) -> Result:
-    config = trl.DPOConfig(
-        **_settings(job, PAIRS_AT_ONCE), loss_type=["sigmoid", "sft"], beta=given.BETA
-    )
+    config = trl.DPOConfig(**_settings(job), loss_type=["sigmoid", "sft"], beta=given.BETA)
     data = datasets.Dataset.from_list(job.rows())
-    trainer = trl.DPOTrainer(_model(), _model(), args=config, train_dataset=data)
-    return _train(job, trainer, PAIRS_AT_ONCE)
+    return _train(job, trl.DPOTrainer(_model(job), _model(job), args=config, train_dataset=data))
 
 
 def sft(job: Job) -> Result:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(given.MODEL)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(job.model)
 
     def labelled(messages: list[dict[str, str]]) -> dict[str, list[int]]:
         """The template has no generation markers for TRL to find the assistant's turns by."""
@@ -41,20 +35,20 @@ def sft(job: Job) -> Result:
         return {"input_ids": tokens, "labels": labels}
 
     data = datasets.Dataset.from_list([labelled(row["messages"]) for row in job.rows()])
-    config = trl.SFTConfig(**_settings(job, EPISODES_AT_ONCE))
-    return _train(job, trl.SFTTrainer(_model(), config, train_dataset=data), EPISODES_AT_ONCE)
+    config = trl.SFTConfig(**_settings(job))
+    return _train(job, trl.SFTTrainer(_model(job), config, train_dataset=data))
 
 
-def _model() -> Any:
-    return transformers.AutoModelForCausalLM.from_pretrained(given.MODEL, dtype=torch.float32)
+def _model(job: Job) -> Any:
+    return transformers.AutoModelForCausalLM.from_pretrained(job.model, dtype=torch.float32)
 
 
-def _settings(job: Job, at_once: int) -> dict[str, Any]:
+def _settings(job: Job) -> dict[str, Any]:
     return {
         "output_dir": job.scratch,
         "num_train_epochs": 1,
-        "per_device_train_batch_size": at_once,
-        "gradient_accumulation_steps": given.BATCH // at_once,
+        "per_device_train_batch_size": job.at_once,
+        "gradient_accumulation_steps": given.BATCH // job.at_once,
         "learning_rate": given.LEARNING_RATE,
         "optim": "adamw_torch_fused",
         "bf16": job.dtype == "bfloat16",
@@ -62,17 +56,17 @@ def _settings(job: Job, at_once: int) -> dict[str, Any]:
         "max_length": None,
         "pad_to_multiple_of": None,
         "save_strategy": "no",  # Short mode would scale a save up with the rest.
-        "use_cpu": True,
+        "use_cpu": not job.gpu,
         "report_to": "none",
     }
 
 
-def _train(job: Job, trainer: Any, at_once: int) -> Result:
+def _train(job: Job, trainer: Any) -> Result:
     def work() -> None:
         trainer.train()
 
     return given.timed(
-        f"TRL {trl.__version__}, {job.dtype}, {at_once} at once and so unpadded, fused AdamW, "
+        f"TRL {trl.__version__}, {job.dtype}, {job.at_once} at once, fused AdamW, "
         "no gradient checkpointing, no save",
         work,
     )

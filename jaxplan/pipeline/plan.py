@@ -103,27 +103,19 @@ def make_plan(
     if footprint.has_reference:
         state["reference"] = bytes_per_device(spec.shapes(frozen=True))
 
-    def copy_on(mesh: Any, generation: Generation) -> ModelSpec:
-        whole, per_host = dataclasses.replace(spec, mesh=mesh), min(machine.per_host, mesh.size)
-        shape = generation_shape(whole, generation, per_host, machine.usable_memory)
-        return dataclasses.replace(spec, mesh=abstract_mesh(shape))
-
-    def playing(copy: ModelSpec, *, is_new: bool = True) -> memory.Parts:
-        weights = {"generating copy": bytes_per_device(copy.shapes(frozen=True))} if is_new else {}
-        cache = memory.cache_memory(copy, config.eval.concurrency)
-        return weights | {"KV cache": footprint.engines * cache}
-
-    replica, trains = copy_on(spec.mesh, config.mesh.generation), config.is_read("train.steps")
+    replica, trains = _copy_on(spec, config.mesh.generation, machine), config.is_read("train.steps")
     # The model that was just trained stays where it is, and between rounds so does its optimiser.
     kept = ("weights", "reference", *["optimizer"] * footprint.plays_between_steps)
     generation = {part: size for part, size in state.items() if part in kept and trains}
-    generation |= playing(replica, is_new=replica != spec or not (spec.config.adapter and trains))
+    is_new = replica != spec or not (spec.config.adapter and trains)
+    generation |= _playing(replica, config, is_new=is_new)
     if footprint.overlaps and (free := machine.devices - spec.mesh.size):
-        apart = playing(copy_on(abstract_mesh(mesh_shape(free, fsdp=-1)), "host"))
+        rest = dataclasses.replace(spec, mesh=abstract_mesh(mesh_shape(free, fsdp=-1)))
+        apart = _playing(_copy_on(rest, "host", machine), config, is_new=True)
         generation = max(generation, apart, key=lambda parts: sum(parts.values()))
     elif footprint.overlaps:
         state["older weights"] = bytes_per_device(lora.split(spec, spec.shapes(frozen=True))[0])
-        state |= playing(replica, is_new=replica != spec)
+        state |= _playing(replica, config, is_new=replica != spec)
 
     def training(row_tokens: int) -> memory.Parts:
         rows = dataclasses.replace(packing, row_tokens=row_tokens)
@@ -139,6 +131,20 @@ def make_plan(
         machine.usable_memory,
         missed,
     )
+
+
+def _copy_on(spec: ModelSpec, generation: Generation, machine: Machine) -> ModelSpec:
+    """The copy that generates, on the devices of `spec`."""
+    per_host = min(machine.per_host, spec.mesh.size)
+    shape = generation_shape(spec, generation, per_host, machine.usable_memory)
+    return dataclasses.replace(spec, mesh=abstract_mesh(shape))
+
+
+def _playing(copy: ModelSpec, config: Config, *, is_new: bool) -> memory.Parts:
+    """A copy that is not new shares its weights with the model that trains."""
+    weights = {"generating copy": bytes_per_device(copy.shapes(frozen=True))} if is_new else {}
+    cache = memory.cache_memory(copy, config.eval.concurrency)
+    return weights | {"KV cache": config.footprint().engines * cache}
 
 
 def changes_that_fit(

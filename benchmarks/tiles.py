@@ -36,7 +36,7 @@ def main() -> None:
     attention = functools.partial(forest_attention(backend), cap=heads.cap)
     arguments = (*inputs(heads, 1, options.tokens), masks(1, options.tokens)["causal"])
     usual = with_gradients(attention)
-    expected = [part.astype("float32") for part in usual(*arguments)]
+    expected = tuple(part.astype("float32") for part in usual(*arguments))
     print(f"Today's tiles take {milliseconds(usual, *arguments):.3f} ms, forward and backward.")
     for kernel, tiling in itertools.product(KERNELS, TILINGS):
         chosen = {kind: tiling_for(kind, arguments[0]) for kind in KERNELS} | {kernel: tiling}

@@ -62,12 +62,12 @@ class Runner:
             paths = (str(data), self.games, scratch, str(self.tools))
             job = Job(*paths, dtype, self.model, self.gpu, self.at_once)
             command = [str(python), "-m", "benchmarks.peers.sides", side.function]
-            cold = {"JAX_COMPILATION_CACHE_DIR": scratch}
+            variables = {"JAX_COMPILATION_CACHE_DIR": scratch} | ({} if self.gpu else _NO_GPU)
             started = time.time()
             if subprocess.call(
                 [*command, json.dumps(dataclasses.asdict(job))],
                 cwd=install.ROOT,
-                env=os.environ | cold | ({} if self.gpu else _NO_GPU),
+                env=os.environ | variables,
                 stdout=output,
                 stderr=output,
                 preexec_fn=None if self.gpu else self._cap_memory,

@@ -34,12 +34,13 @@ def main() -> None:
         parser.error("the tiles are for an A100, H100 or B200")
     heads = MODELS[options.heads]
     attention = functools.partial(forest_attention(backend), cap=heads.cap)
-    arguments = (*inputs(heads, 1, options.tokens), masks(1, options.tokens)["causal"])
+    queries, *others = inputs(heads, 1, options.tokens)
+    arguments = (queries, *others, masks(1, options.tokens)["causal"])
     usual = with_gradients(attention)
     expected = tuple(part.astype("float32") for part in usual(*arguments))
     print(f"Today's tiles take {milliseconds(usual, *arguments):.3f} ms, forward and backward.")
     for kernel, tiling in itertools.product(KERNELS, TILINGS):
-        chosen = {kind: tiling_for(kind, arguments[0]) for kind in KERNELS} | {kernel: tiling}
+        chosen = {kind: tiling_for(kind, queries) for kind in KERNELS} | {kernel: tiling}
         jax.clear_caches()
         print(f"{kernel.__name__:16}{tiling}", end="  ")
         with mock.patch.object(gpu_tiles, "tiling_for", lambda kind, _, own=chosen: own[kind]):

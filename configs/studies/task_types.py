@@ -16,4 +16,8 @@ def get_cells(config: ConfigDict) -> dict[str, Any]:
         else:
             cell = jaxplan.rival_cell(method, config)
             cells[method] = cell | {"config": cell["config"] | types, "stages": [f"eval_{method}"]}
+    if config.model.source != "tiny":  # It trains on nothing, so it needs a pretrained model.
+        cell = jaxplan.rival_cell("reflexion", config)
+        tested = cell["config"] | {"eval.task_types": types["eval.task_types"]}
+        cells["reflexion"] = cell | {"config": tested, "stages": ["eval_reflexion"]}
     return cells

@@ -130,6 +130,15 @@ def test_a_study_keeps_the_recipes_environment_and_model(name):
     assert all("gemma" in cell.config.model.source for cell in cells if cell.name != "llama8b")
 
 
+@pytest.mark.parametrize(
+    ("recipe", "prompted"), [("alfworld_tiny", []), ("alfworld_smollm2", ["reflexion"])]
+)
+def test_every_method_meets_the_same_new_task_types(recipe, prompted):
+    cells = cells_of(REGISTRY, "task_types", recipe, [0], {})
+    assert [cell.name for cell in cells] == ["knowself", "eto", "knowagent", *prompted]
+    assert {tuple(cell.config.eval.task_types) for cell in cells} == {("heat", "cool", "put_two")}
+
+
 def test_seeds_that_played_different_tasks_are_not_pooled(tmp_path):
     def played(seed):
         episodes = [stored_runs.episode(n, won=True) for n in range(3 + seed)]

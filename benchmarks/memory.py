@@ -96,10 +96,8 @@ def main() -> None:
     if arguments.topology or arguments.gpu:
         shape = plan.replica.mesh.axis_sizes
         replica = dataclasses.replace(spec, mesh=mesh_of(devices[: math.prod(shape)], shape))
-        decoding = reported_memory(
-            kernels.decode.lower(*decoding_shapes(replica, config.eval.concurrency)).compile(),
-            devices[0].platform,
-        )
+        platform, shapes = devices[0].platform, decoding_shapes(replica, config.eval.concurrency)
+        decoding = reported_memory(kernels.decode.on(platform).lower(*shapes).compile(), platform)
         trained = plan.generation["weights"] * ("generating copy" in plan.generation)
         compare("generation", sum(plan.generation.values()), decoding + trained)
 

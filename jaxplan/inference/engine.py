@@ -25,7 +25,7 @@ from jaxplan.inference.slots import Placement, Prompt, Slots
 from jaxplan.inference.snapshots import Snapshots, own_state
 from jaxplan.model.model import Model, require_model
 from jaxplan.model.replica import Generation, for_generation
-from jaxplan.model.sharding import without_ambient_mesh
+from jaxplan.model.sharding import platform_of, without_ambient_mesh
 
 
 class _Shapes(NamedTuple):
@@ -87,7 +87,7 @@ class Engine:
             slots = _RECURRENT_SLOTS if self._is_recurrent else _SLOTS
         require_number("slots", slots, least=1)
         self.model = for_generation(model, generation)
-        on_a_cpu = self.model.mesh.devices.flat[0].platform == "cpu"
+        on_a_cpu = platform_of(self.model.mesh) == "cpu"
         self.shapes = CPU_SHAPES if on_a_cpu else ACCELERATOR_SHAPES
         if not drafts or self._is_recurrent:  # A state can't take back a wrong draft.
             one_token = tuple((min(rows, slots), 1) for rows, _ in self.shapes.decode)

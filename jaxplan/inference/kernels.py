@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxplan.inference.cache import Cache
 from jaxplan.inference.paged import Paged, Recurrence
+from jaxplan.model.compiling import Program
 from jaxplan.model.decoder import Params
 from jaxplan.model.model import ModelSpec
 from jaxplan.model.sharding import replicated
@@ -46,7 +47,7 @@ class Decoding(NamedTuple):
     state: Int[Array, " rows"]
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
+@functools.partial(Program, static_argnums=0, donate_argnums=2)
 def prefill(
     spec: ModelSpec,
     params: Params,
@@ -66,7 +67,7 @@ def prefill(
     return spec.bind(params)(tokens, paged, cache).cache
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2), donate_argnums=4)
+@functools.partial(Program, static_argnums=(0, 1, 2), donate_argnums=4)
 def decode(
     spec: ModelSpec,
     stop_ids: tuple[int, ...],

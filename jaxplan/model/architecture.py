@@ -180,3 +180,4 @@ class Compute:
     attention: Kernel = "blockwise"
     # Frozen matrices are held in `dtype`. A CPU would widen them again on every call.
     narrow_weights: bool = True
+    unrolled: bool = False  # Only a train step sets this, by `compiling.for_training`.

@@ -17,7 +17,7 @@ from jaxplan.model.matmul import einsum, summed_over_tokens
 from jaxplan.model.parts.base import Hidden, Sequences, Visit
 from jaxplan.model.parts.weights import INIT_SCALE, Linear, RMSNorm
 from jaxplan.model.remat import rematerialised
-from jaxplan.model.stacks import Stack
+from jaxplan.model.stacks import Stack, unrolled_scan
 
 Params = dict[str, Any]
 # (the residual stream after a layer, that layer) -> what the next layer gets
@@ -47,7 +47,8 @@ class Head:
             for n, token in enumerate(config.adapter.tokens):
                 logits = jnp.where(ids == token, own[..., n, None], logits)
         if cap := config.logit_cap:
-            logits = cap * jnp.tanh(logits / cap)
+            # This is tanh, for which a GPU would make one more pass over all the logits.
+            logits = cap * (2 * jax.nn.sigmoid(logits * (2 / cap)) - 1)
         if config.vocab_size < len(self.table):
             logits = jnp.where(ids < config.vocab_size, logits, -1e30)
         return logits.reshape(*batch, -1)
@@ -74,6 +75,7 @@ class Decoder(nnx.Module):
         if config.adapter and config.adapter.tokens:
             for name, width in config.tables.items():
                 add_rows(f"{name}_rows", len(config.adapter.tokens), width)
+        self.set_attributes(Linear, adds_within_product=compute.unrolled)
 
     def __call__(
         self,
@@ -113,8 +115,10 @@ class Decoder(nnx.Module):
                 return edit(x, layer) if edit else x, visit.cache
 
             given = None if inputs is None else inputs[np.array(stack.layers)]
+            # A loop of one layer keeps the passes apart itself. A barrier on weights copies them.
             is_alone = len(stacks) == 1 and len(stack.layers) > 1
-            return rematerialised(run, self.compute.remat, is_alone=is_alone), (stacked, given)
+            apart = (True, False, False, False) if self.compute.unrolled else not is_alone
+            return rematerialised(run, self.compute.remat, apart=apart), (stacked, given)
 
         runs, scanned = zip(*map(runner, stacks), strict=True)
 
@@ -124,7 +128,8 @@ class Decoder(nnx.Module):
                 results.append((carry := run(carry, step[0], *own))[0])
             return carry, results
 
-        return jax.lax.scan(run_pattern, start, (jnp.arange(len(stacks[0].layers)), scanned))
+        scan = unrolled_scan if self.compute.unrolled else jax.lax.scan
+        return scan(run_pattern, start, (jnp.arange(len(stacks[0].layers)), scanned))
 
     def _prepared(self, stack: Stack, positions: Array) -> Callable[[Array], Any]:
         """What each layer's mixer has prepared, by the layer's index in the stack."""

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxplan.model.decoder import Head
 from jaxplan.model.matmul import row_sums
-from jaxplan.model.sharding import ROWS, WEIGHTS
+from jaxplan.model.sharding import ROWS, WEIGHTS, platform_of
 
 # Each chunk adds to the gradient of the whole head, and the last is on average half padding.
 CHUNKS = {"cpu": 256, "gpu": 1024, "tpu": 1024}
@@ -99,7 +99,7 @@ def _placed(mesh: Mesh, head: Head, spec: P) -> Head:
 
 def _size(mesh: Mesh, targets: Array) -> int:
     split = mesh.shape["sequence"]
-    return split * chunk_tokens(mesh.devices.flat[0].platform, targets.shape[1] // split)
+    return split * chunk_tokens(platform_of(mesh), targets.shape[1] // split)
 
 
 def _chunk(array: Array, n: Array, size: int) -> Array:

@@ -12,10 +12,10 @@ _PROJECTED, _ATTENDED = "projected", "attended"
 _KEPT = {"none": (_PROJECTED, _ATTENDED), "matmuls": (_PROJECTED,), "full": ()}
 
 
-def rematerialised(layer: Callable, remat: str, *, is_alone: bool) -> Callable:
-    """Unless the layer `is_alone` in a loop, XLA must be kept from merging its two computations."""
+def rematerialised(layer: Callable, remat: str, *, apart: bool | tuple[bool, ...]) -> Callable:
+    """XLA may not merge the layer's two computations from the arguments that are kept `apart`."""
     policy = jax.checkpoint_policies.save_only_these_names(*_KEPT[remat])
-    return jax.checkpoint(layer, policy=policy, prevent_cse=not is_alone)
+    return jax.checkpoint(layer, policy=policy, prevent_cse=apart)
 
 
 def as_bits(x: Array) -> Array:

@@ -148,3 +148,7 @@ def replicated(mesh: Mesh) -> NamedSharding:
 def bytes_per_device(shapes: Any) -> int:
     leaves = jax.tree.leaves(shapes)
     return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in leaves)
+
+
+def platform_of(mesh: Mesh) -> str:
+    return mesh.devices.flat[0].platform

@@ -1,8 +1,11 @@
 """Groups layers into stacks, so that a decoder compiles each kind of layer only a few times."""
 
 import itertools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
 
 from jaxplan.model.layer import LayerConfig
 
@@ -28,6 +31,16 @@ def scans(layers: Sequence[LayerConfig]) -> tuple[tuple[Stack, ...], ...]:
         start += length
         found.append(tuple(Stack(next(names), kinds[n], range(n, start, period)) for n in places))
     return tuple(found)
+
+
+def unrolled_scan(step: Callable, carry: Any, inputs: Any) -> tuple[Any, Any]:
+    """`jax.lax.scan` with no loop. With `unroll`, that still stacks what a backward pass keeps."""
+    leaves, structure = jax.tree.flatten(inputs)
+    results = []
+    for own in zip(*map(jnp.unstack, leaves), strict=True):
+        carry, result = step(carry, jax.tree.unflatten(structure, own))
+        results.append(result)
+    return carry, jax.tree.map(lambda *each: jnp.stack(each), *results)
 
 
 def _pattern(kinds: Sequence[LayerConfig]) -> tuple[int, int]:

@@ -9,6 +9,7 @@ import optax
 from jaxplan.data.batch import PackingConfig
 from jaxplan.inference.cache import cache_shapes, most_pages
 from jaxplan.model import lora
+from jaxplan.model.compiling import for_training
 from jaxplan.model.layer import LayerConfig
 from jaxplan.model.logprobs import chunk_tokens
 from jaxplan.model.model import ModelSpec
@@ -55,9 +56,11 @@ def micro_batch_memory(spec: ModelSpec, packing: PackingConfig, platform: str) -
     head = gathered(vocabulary * config.width) + chunk * vocabulary * logit
     # The head picks its tokens from a whole row's, and hands their gradient back to it.
     head += 3 * FLOAT32 * config.width * tokens * (spec.mesh.shape["sequence"] - 1)
+    is_copied = for_training(spec, platform).compute.unrolled and not config.adapter
+    rounded = narrow * sum(matrix.size for _, matrix in config.matrices()) * is_copied
     return {
         "activations": tokens * sum(by_kind[kind].kept for kind in config.each_layer) / tensor,
-        "workspace": max(*map(in_layer, config.kinds), head) / tensor,
+        "workspace": rounded + max(*map(in_layer, config.kinds), head) / tensor,
     }
 
 

@@ -15,11 +15,11 @@ from jaxtyping import Array
 from jaxplan.core.errors import InputError, require_number
 from jaxplan.data.batch import Batch, MicroBatch, batch_shapes
 from jaxplan.data.scoring import logprobs_from, run_forest
-from jaxplan.model import lora
+from jaxplan.model import compiling, lora
 from jaxplan.model.decoder import Params
 from jaxplan.model.forests import imbalance
 from jaxplan.model.model import Model, ModelSpec, is_donated, require_model
-from jaxplan.model.sharding import ROWS, replicated, without_ambient_mesh
+from jaxplan.model.sharding import ROWS, platform_of, replicated, without_ambient_mesh
 from jaxplan.train.losses import Loss, LossSums, RpoLoss, rpo_loss, sft_loss
 from jaxplan.train.settings import TrainSettings
 
@@ -141,14 +141,20 @@ def make_train_step(
     if not callable(loss) or loss is rpo_loss:
         raise InputError(f"Give a loss, such as sft_loss or rpo_loss(beta=0.5), not {loss!r}.")
     require_number("clip_norm", clip_norm, least=0.0)
-    compiled = _compiled_step(model.spec, loss, optimizer, clip_norm, donate)
+    tuned = compiling.for_training(model.spec, platform_of(model.spec.mesh))
+    compiled, plain = (
+        _compiled_step(spec, loss, optimizer, clip_norm, donate) for spec in (tuned, model.spec)
+    )
     frozen, shapes = lora.split(model.spec, model.params)[1], state_shapes(model.spec, optimizer)
 
     @without_ambient_mesh()
     def step(state: TrainState, batch: Batch, **extra_args: Any) -> tuple[TrainState, Metrics]:
         _require_state(state, shapes)
         _require_batch_for(loss, batch)
-        return compiled(state, frozen, batch, extra_args)
+        given = (state, frozen, batch, extra_args)
+        # Only an outermost program can have compiler options.
+        is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(given))
+        return (plain if is_traced else compiled)(*given)
 
     return step
 
@@ -166,7 +172,8 @@ def compiled_from_shapes(
     """A run's step for full rows, with no weights in memory."""
     frozen, optimizer = lora.split(spec, spec.shapes())[1], settings.make_optimizer()
     batch = batch_shapes(settings.packing, mesh=spec.mesh, slots=settings.batch_size)
-    step = _compiled_step(spec, loss, optimizer, settings.clip_norm, True)
+    tuned = compiling.for_training(spec, platform_of(spec.mesh))
+    step = _compiled_step(tuned, loss, optimizer, settings.clip_norm, True)
     state = state_shapes(spec, optimizer)
     return step.lower(state, frozen, batch, {"learning_rate": 0.0}).compile()
 
@@ -210,6 +217,7 @@ def _compiled_step(
         in_shardings=(state, frozen, batch, everywhere),
         out_shardings=(state, everywhere),
         donate_argnums=0 if donate else (),
+        compiler_options=compiling.IN_PLACE if spec.compute.unrolled else None,
     )
 
 

@@ -48,7 +48,7 @@ def trace_kernels(dtype, head_dim, cap):
     q, k = (jnp.zeros((2, 2048, heads, head_dim), dtype) for heads in (8, 2))
     mask = ForestMask(*jnp.zeros((3, 2, 2048), int))
     attention = functools.partial(forest_attention("triton"), mask=mask, cap=cap)
-    layer = rematerialised(lambda q, kv: (attention(q, *kv), None), "none", is_alone=True)
+    layer = rematerialised(lambda q, kv: (attention(q, *kv), None), "none", apart=False)
     jax.grad(lambda *qkv: jax.lax.scan(layer, qkv[0], qkv[1:])[0].sum(), (0, 1, 2))(
         q, k[None], k[None]
     )

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array
 
+from jaxplan.model.adapted_matmul import in_float32, within_product
 from jaxplan.model.flax_nnx import nnx
 from jaxplan.model.matmul import matmul
 from jaxplan.model.quantising import dequantised, quantised
@@ -105,6 +106,7 @@ class Linear(nnx.Module):
         self.scales = None if scales is None else nnx.Param(scales)
         self.bias = nnx.Param(jnp.zeros((*each, outputs))) if shape.bias else None
         self.adapter = config.adapter if config.adapter and name in config.adapter.targets else None
+        self.adds_within_product = False
         if self.adapter:
             rank, bound = self.adapter.rank, inputs**-0.5
             self.lora_a = nnx.Param(rngs.uniform((inputs, rank), minval=-bound, maxval=bound))
@@ -116,11 +118,12 @@ class Linear(nnx.Module):
         return dequantised(self.kernel[...], self.scales[...])
 
     def __call__(self, x: Array, dtype: str) -> Array:
-        # Added to a rounded product, an adapter's small change would be rounded away.
-        y = matmul(x, self.matrix(), dtype, "float32" if self.adapter else dtype)
         if self.adapter:
-            low_rank = keep_projected(matmul(x, self.lora_a[...], dtype, dtype), dtype)
-            y += matmul(low_rank, self.lora_b[...], dtype, dtype) * self.adapter.scale
+            adapted = within_product if self.adds_within_product else in_float32
+            factors = (self.lora_a[...], self.lora_b[...])
+            y = adapted(dtype, self.adapter.scale, x, self.matrix(), *factors)
+        else:
+            y = matmul(x, self.matrix(), dtype, dtype)
         return keep_projected(y if self.bias is None else y + self.bias[...], dtype)
 
 

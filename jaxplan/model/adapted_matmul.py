@@ -1,60 +1,46 @@
-"""A frozen matrix's product and its adapter's, summed before they are rounded.
-
-Added to a rounded product, an adapter's small change would be rounded away.
-"""
+"""A frozen matrix's product and its adapter's, with few passes over the results."""
 
 import functools
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxplan.model.matmul import einsum, matmul, summed_over_tokens
 from jaxplan.model.remat import keep_projected
 
 
-def in_float32(
-    dtype: str, scale: float, x: Float[Array, "*tokens m"], frozen: Array, a: Array, b: Array
+@functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
+def adapted_matmul(
+    x: Float[Array, "*tokens m"], matrix: Array, a: Array, b: Array, dtype: str
 ) -> Float[Array, "*tokens n"]:
-    """`x @ frozen + scale * x @ a @ b`."""
-    low_rank = keep_projected(matmul(x, a, dtype, dtype), dtype)
-    return matmul(x, frozen, dtype, "float32") + matmul(low_rank, b, dtype, dtype) * scale
+    """`x @ matrix + x @ a @ b`, multiplied in `dtype` and added in float32."""
+    return _forward(x, matrix, a, b, dtype)[0]
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def within_product(
-    dtype: str, scale: float, x: Float[Array, "*tokens m"], frozen: Array, a: Array, b: Array
-) -> Float[Array, "*tokens n"]:
-    """The same with half the traffic. It rounds only once with `compiling.IN_PLACE`, on a GPU."""
-    return _forward(dtype, scale, x, frozen, a, b)[0]
-
-
-def _forward(
-    dtype: str, scale: float, x: Array, frozen: Array, a: Array, b: Array
-) -> tuple[Array, tuple[Array, ...]]:
-    flat = x.reshape(-1, x.shape[-1]).astype(dtype)
+def _forward(x: Array, matrix: Array, a: Array, b: Array, dtype: str) -> tuple[Array, tuple]:
     # Remat would not see the mark inside a second custom rule.
-    low_rank = keep_projected.fun(matmul(flat, a, dtype, dtype), dtype).astype(dtype)
-    b = (b * scale).astype(dtype)
-    y = _two_products(flat, frozen.astype(dtype), low_rank, b)
-    return y.astype(jnp.float32).reshape(*x.shape[:-1], -1), (x, frozen, a, b, low_rank)
+    low_rank = keep_projected.fun(matmul(x, a, dtype, dtype), dtype)
+    # Added to a rounded product, a small change would be rounded away. cuBLAS rounds first too.
+    y = _apart_on_a_gpu(matmul(x, matrix, dtype, "float32")) + matmul(low_rank, b, dtype, dtype)
+    return y, (x, matrix, a, b, low_rank)
 
 
-def _backward(
-    dtype: str, scale: float, saved: tuple[Array, ...], d_y: Array
-) -> tuple[Array, None, Array, Array]:
-    x, frozen, a, b, low_rank = (each.astype(dtype) for each in saved)
+def _backward(dtype: str, saved: tuple[Array, ...], d_y: Array) -> tuple[Array, ...]:
+    x, matrix, a, b, low_rank = (each.astype(dtype) for each in saved)
     d_y = d_y.reshape(-1, d_y.shape[-1]).astype(dtype)
-    d_low_rank = einsum("tn,rn->tr", d_y, b, dtype)
-    d_x = _two_products(d_y, frozen.T, d_low_rank, a.T).reshape(x.shape).astype(saved[0].dtype)
-    d_a, d_b = summed_over_tokens(x, d_low_rank), summed_over_tokens(low_rank, d_y)
-    return d_x, None, d_a.astype(jnp.float32), d_b.astype(jnp.float32) * scale
+    back = functools.partial(einsum, "tn,mn->tm", dtype=dtype)
+    d_low_rank = back(d_y, b)
+    d_x = back(d_y, matrix) + _apart_on_a_gpu(back(d_low_rank, a))
+    pairs = ((x, d_y), (x, d_low_rank), (low_rank, d_y))
+    gradients = (d_x.reshape(x.shape), *(summed_over_tokens(*pair) for pair in pairs))
+    return tuple(d.astype(given.dtype) for d, given in zip(gradients, saved, strict=False))
 
 
-within_product.defvjp(_forward, _backward)
+adapted_matmul.defvjp(_forward, _backward)
 
 
-def _two_products(x: Array, frozen: Array, low_rank: Array, factor: Array) -> Array:
-    """cuBLAS adds an array to a product before it rounds. The barrier makes the small one that."""
-    product = functools.partial(einsum, "tm,mn->tn", dtype=x.dtype.name)
-    return product(x, frozen) + jax.lax.optimization_barrier(product(low_rank, factor))
+def _apart_on_a_gpu(product: Array) -> Array:
+    """XLA would have cuBLAS add the other term of a sum to this product, which is the slow way."""
+    return jax.lax.platform_dependent(
+        product, cuda=jax.lax.optimization_barrier, default=lambda x: x
+    )

@@ -75,7 +75,6 @@ class Decoder(nnx.Module):
         if config.adapter and config.adapter.tokens:
             for name, width in config.tables.items():
                 add_rows(f"{name}_rows", len(config.adapter.tokens), width)
-        self.set_attributes(Linear, adds_within_product=compute.unrolled)
 
     def __call__(
         self,

@@ -48,11 +48,10 @@ def default_attention() -> Kernel:
         return "tpu"
     if _cuda_version() not in (8.0, 9.0, 10.0):
         return "blockwise"
-    if not has_triton():
-        warn_once("jax-triton is missing, so attention is slower. Install the extra `cuda`.")
-    if has_pallas_for_gpus() and _cuda_version() < 10:
-        return "gpu"
-    return "triton" if has_triton() else "blockwise"
+    if has_triton():
+        return "triton"
+    warn_once("jax-triton is missing, so attention is slower. Install the extra `cuda`.")
+    return "gpu" if has_pallas_for_gpus() and _cuda_version() < 10 else "blockwise"
 
 
 def _cpu_has_bfloat16() -> bool:

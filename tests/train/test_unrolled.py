@@ -11,7 +11,7 @@ import pytest
 
 from jaxplan.data.batch import PackingConfig, forest_batch
 from jaxplan.model import compiling, lora
-from jaxplan.model.adapted_matmul import in_float32, within_product
+from jaxplan.model.adapted_matmul import adapted_matmul
 from jaxplan.model.architecture import PROJECTIONS, Adapter, Compute
 from jaxplan.model.from_scratch import config_named
 from jaxplan.model.model import ModelSpec
@@ -73,21 +73,14 @@ def test_the_unrolled_step_has_the_gradient_of_a_plain_decoder(monkeypatch, chan
     jax.jit(step).trace(state, batch)  # JAX refuses compiler options within another program.
 
 
-@pytest.mark.parametrize(
-    "product",
-    [
-        in_float32,
-        pytest.param(within_product, marks=pytest.mark.skipif(not ON_A_GPU, reason="needs a GPU")),
-    ],
-)
-def test_a_change_too_small_to_round_to_moves_the_mean_all_the_same(product):
+def test_a_change_too_small_to_round_to_moves_the_mean_all_the_same():
     rng = np.random.default_rng(0)
     x, frozen = rng.uniform(0, 1, (512, 256)), rng.uniform(0, 1, (256, 512))  # These give about 64.
     x, frozen = jnp.asarray(x, "float32"), jnp.asarray(frozen, "bfloat16")
 
     @functools.partial(jax.jit, compiler_options=compiling.IN_PLACE if ON_A_GPU else None)
     def rounded(x, frozen, a, b):
-        return product("bfloat16", 1.0, x, frozen, a, b).astype("bfloat16")
+        return adapted_matmul(x, frozen, a, b, "bfloat16").astype("bfloat16")
 
     a, b = jnp.full((256, 16), 1 / 128), jnp.full((16, 512), 1 / 512)  # These give about 1 / 32.
     moved = rounded(x, frozen, a, b).astype("f") - rounded(x, frozen, a, 0 * b).astype("f")

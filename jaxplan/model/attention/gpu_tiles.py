@@ -47,7 +47,7 @@ def attention(
 
 
 def tiling_for(kind: type[Sum], queries: Array) -> Tiling:
-    """Chooses tiles that fit an A100's shared memory. The last was an H100's fastest of 16."""
+    """Of the tiles that fit an A100's shared memory, those that `benchmarks.tiles` found fastest."""
     if queries.dtype == jnp.float32:
         # Full precision bypasses the tensor cores, and its unrolled products compile slowly.
         return Tiling(32, 16, 8, 1)
@@ -55,8 +55,9 @@ def tiling_for(kind: type[Sum], queries: Array) -> Tiling:
         return Tiling(32, 16, 8, 2)
     if queries.shape[-1] > 128:
         # Two wide sums need the registers of twice as many warps.
-        return Tiling(64, 32, 8 if kind is fused.KeyGradients else 4, 2)
-    return Tiling(64, 64, 4, 2)
+        warps = 8 if kind is fused.KeyGradients else 4
+        return Tiling(64, 32 if kind is fused.Attended else 64, warps, 2)
+    return Tiling(64, 64, 4, 3 if kind is fused.Attended else 2)
 
 
 def schedule_for(kind: type[Sum], tiling: Tiling, queries: Queries, keys: Keys) -> Schedule:

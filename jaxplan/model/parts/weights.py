@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array
 
-from jaxplan.model.adapted_matmul import in_float32, within_product
+from jaxplan.model.adapted_matmul import adapted_matmul
 from jaxplan.model.flax_nnx import nnx
 from jaxplan.model.matmul import matmul
 from jaxplan.model.quantising import dequantised, quantised
@@ -106,7 +106,6 @@ class Linear(nnx.Module):
         self.scales = None if scales is None else nnx.Param(scales)
         self.bias = nnx.Param(jnp.zeros((*each, outputs))) if shape.bias else None
         self.adapter = config.adapter if config.adapter and name in config.adapter.targets else None
-        self.adds_within_product = False
         if self.adapter:
             rank, bound = self.adapter.rank, inputs**-0.5
             self.lora_a = nnx.Param(rngs.uniform((inputs, rank), minval=-bound, maxval=bound))
@@ -119,9 +118,8 @@ class Linear(nnx.Module):
 
     def __call__(self, x: Array, dtype: str) -> Array:
         if self.adapter:
-            adapted = within_product if self.adds_within_product else in_float32
-            factors = (self.lora_a[...], self.lora_b[...])
-            y = adapted(dtype, self.adapter.scale, x, self.matrix(), *factors)
+            a, b = self.lora_a[...], self.lora_b[...] * self.adapter.scale
+            y = adapted_matmul(x, self.matrix(), a, b, dtype)
         else:
             y = matmul(x, self.matrix(), dtype, dtype)
         return keep_projected(y if self.bias is None else y + self.bias[...], dtype)

@@ -32,7 +32,8 @@ test-slow: install-tests
 test-newest: install-newest
 	$(NEWEST)/bin/pytest --numprocesses 2 --dist loadfile tests/model/test_attention.py \
 		tests/model/test_triton.py tests/inference/test_paged_attention.py \
-		tests/inference/test_engine.py tests/train/test_step.py tests/train/test_spreading.py
+		tests/inference/test_engine.py tests/train/test_step.py tests/train/test_spreading.py \
+		tests/train/test_unrolled.py tests/model/test_parts.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

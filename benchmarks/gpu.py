@@ -13,10 +13,10 @@ import time
 SECONDS = 540
 _STEP = "benchmarks.train_step --alone"
 _LLAMA, _GEMMA = "meta-llama/Llama-3.1-8B-Instruct --lora-rank 16 --batch 8", "google/gemma-2-2b-it"
-_TUNED = f"{_STEP} --no-decoding"
 PARTS = {
     "tests": [
         "pytest -q tests/inference/test_engine.py tests/model/test_layer.py",
+        "pytest -q tests/train/test_unrolled.py",
         "pytest -q tests/model/test_attention.py -k compiled",
         "pytest -q tests/inference/test_paged_attention.py -k compiled",
         "pytest -q tests/model/test_parts.py -k 'not dropped'",
@@ -25,17 +25,11 @@ PARTS = {
         f"{_STEP} {_LLAMA} --profile {{out}}/llama",
         f"{_STEP} {_GEMMA} --profile {{out}}/gemma",
     ],
-    "attention": ["benchmarks.attention", f"{_STEP} {_LLAMA} --attention triton"],
-    "head": [
-        f"{_TUNED} {_GEMMA} --head-chunk 2048",
-        f"{_TUNED} {_GEMMA} --head-chunk 4096",
-        f"{_TUNED} {_GEMMA} --head-chunk 2048 --row-tokens 8192",
-        f"{_TUNED} {_LLAMA} --head-chunk 4096 --row-tokens 8192",
-    ],
-    "layers": [f"{_TUNED} {_LLAMA} --unroll", f"{_TUNED} {_GEMMA} --unroll"],
+    "attention": ["benchmarks.attention"],
+    "rows": [f"{_STEP} --no-decoding {model} --row-tokens 8192" for model in (_LLAMA, _GEMMA)],
     "tiles": ["benchmarks.tiles Gemma-2-2B"],
     "rpo": [
-        "benchmarks.peers --gpu --only rpo/trl --repeats 1 --at-once 4 "
+        "benchmarks.peers --gpu --only rpo/trl --repeats 1 --at-once 2 "
         "--model HuggingFaceTB/SmolLM2-1.7B-Instruct"
     ],
     "recipe": ["jaxplan run alfworld_smollm2 --workdir {out}/alfworld_smollm2"],

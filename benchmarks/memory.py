@@ -26,7 +26,7 @@ from jaxplan.inference import kernels
 from jaxplan.inference.cache import cache_shapes, most_pages, page_tokens
 from jaxplan.inference.engine import ACCELERATOR_SHAPES
 from jaxplan.methods import REGISTRY
-from jaxplan.model import hardware
+from jaxplan.model import hardware, ragged
 from jaxplan.model.attention import has_triton
 from jaxplan.model.model import ModelSpec
 from jaxplan.model.sharding import mesh_of
@@ -54,7 +54,7 @@ def _compile_triton_for(description: str) -> None:
         import jax_triton
 
         call = functools.partial(jax_triton.triton_call, compute_capability=10 * int(major[1]))
-        jax_triton.triton_call = call
+        jax_triton.triton_call, ragged.default_attention = call, lambda: "triton"
 
 
 def compare(name: str, planned: float, reported: float) -> None:
@@ -87,7 +87,8 @@ def main() -> None:
         described = {"target_config": arguments.gpu.read_text(), "topology": hosts}
         devices = topologies.get_topology_desc("gpus", "cuda", **described).devices
         kernel = config.model.attention
-        compute = dataclasses.replace(compute, attention="gpu" if kernel == "auto" else kernel)
+        fused = "triton" if has_triton() else "gpu"
+        compute = dataclasses.replace(compute, attention=fused if kernel == "auto" else kernel)
         _compile_triton_for(described["target_config"])
     spec = ModelSpec(plan.spec.config, compute, mesh_of(devices, plan.spec.mesh.axis_sizes))
     step = compiled_from_shapes(spec, RpoLoss(), train_settings(config.train))
@@ -97,7 +98,8 @@ def main() -> None:
         shape = plan.replica.mesh.axis_sizes
         replica = dataclasses.replace(spec, mesh=mesh_of(devices[: math.prod(shape)], shape))
         platform, shapes = devices[0].platform, decoding_shapes(replica, config.eval.concurrency)
-        decoding = reported_memory(kernels.decode.on(platform).lower(*shapes).compile(), platform)
+        compiled = kernels.decode.on(platform, replica).lower(*shapes).compile()
+        decoding = reported_memory(compiled, platform)
         trained = plan.generation["weights"] * ("generating copy" in plan.generation)
         compare("generation", sum(plan.generation.values()), decoding + trained)
 

@@ -11,7 +11,6 @@ runs through the public functions, and the other imports count its work or try a
 
 import argparse
 import asyncio
-import functools
 import importlib.util
 import json
 import statistics
@@ -68,7 +67,7 @@ def decode_rate(model: jaxplan.Model) -> float:
         return time.perf_counter() - started
 
     asyncio.run(seconds())
-    return DECODE_ROWS * DECODE_TOKENS / asyncio.run(seconds())
+    return DECODE_ROWS * DECODE_TOKENS / statistics.median(asyncio.run(seconds()) for _ in range(3))
 
 
 def report_memory(model: jaxplan.Model, row_tokens: int) -> None:
@@ -126,7 +125,6 @@ def main() -> None:
     parser.add_argument("--remat", choices=("none", "matmuls", "full"), default="none")
     parser.add_argument("--attention", choices=("auto", "blockwise", "triton"), default="auto")
     parser.add_argument("--head-chunk", type=int, help="tokens whose logits exist at once")
-    parser.add_argument("--unroll", action="store_true", help="compiles each layer apart")
     parser.add_argument("--no-decoding", action="store_true")
     parser.add_argument("--alone", action="store_true", help="leave PyTorch out")
     options = parser.parse_args()
@@ -134,8 +132,6 @@ def main() -> None:
     baseline = with_pytorch(config, options)
     if options.head_chunk:
         logprobs.CHUNKS[jax.default_backend()] = options.head_chunk
-    if options.unroll:
-        jax.lax.scan = functools.partial(jax.lax.scan, unroll=True)
 
     model = jaxplan.random_model(
         options.model,

@@ -36,10 +36,14 @@ def interpreted(kernel, package="jaxplan.model.attention"):
     """The `attention` of that kernel."""
     attention = importlib.import_module(f"{package}.{kernel}").attention
     if kernel == "triton":
-        if os.environ.get("TRITON_INTERPRET"):
-            importlib.import_module("jax_triton").triton_call = _interpreted_call
+        interpret_triton_on_a_cpu()
         return attention
     return attention if kernel == "blockwise" else functools.partial(attention, interpret=True)
+
+
+def interpret_triton_on_a_cpu():
+    if os.environ.get("TRITON_INTERPRET"):
+        importlib.import_module("jax_triton").triton_call = _interpreted_call
 
 
 class _Pointer:

@@ -49,8 +49,9 @@ class Program:
         jit = functools.partial(jax.jit, function, **arguments)
         self._plain, self._in_place = jit(), jit(compiler_options=IN_PLACE)
 
-    def on(self, platform: str) -> jax.stages.Wrapped:
-        return self._in_place if reads_in_place(platform) else self._plain
+    def on(self, platform: str, spec: ModelSpec) -> jax.stages.Wrapped:
+        """Quantised weights are copied anyway, and XLA's own products are then a little faster."""
+        return self._in_place if reads_in_place(platform) and not spec.config.bits else self._plain
 
     def __call__(self, spec: ModelSpec, *others: Any) -> Any:
-        return self.on(platform_of(spec.mesh))(spec, *others)
+        return self.on(platform_of(spec.mesh), spec)(spec, *others)

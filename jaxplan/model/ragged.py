@@ -1,7 +1,8 @@
 """Ragged products: sorted rows, of which each group is multiplied by its own matrix.
 
 Only on a TPU does `jax.lax.ragged_dot` skip the other groups' matrices. Elsewhere the groups are
-cut into tiles, which a CPU takes one at a time and a GPU as one batch.
+cut into tiles, which a CPU takes one at a time. A GPU has a Triton kernel, or else takes them as
+one batch, with a copy of its matrix for each.
 """
 
 from typing import NamedTuple
@@ -10,10 +11,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxplan.model.devices import default_attention
 from jaxplan.model.matmul import einsum, summed_over_tokens
 from jaxplan.model.remat import as_bits
 
-_SHORTEST_TILE, _LONGEST_TILE = 8, 512
 _OVER_ROWS = jax.lax.RaggedDotDimensionNumbers((((0,), (0,)), ((), ())), [0], [])
 
 
@@ -39,6 +40,8 @@ def ragged_matmul(
     x: Float[Array, "rows m"], matrices: Float[Array, "groups m n"], sizes: Int[Array, " groups"]
 ) -> Float[Array, "rows n"]:
     """Gives float32. Rows after the last group give 0."""
+    if default_attention() == "triton":
+        return triton_product(x, matrices, sizes)
     return jax.lax.platform_dependent(
         x, matrices, sizes, cpu=looped_product, tpu=native_product, default=batched_product
     )
@@ -46,10 +49,14 @@ def ragged_matmul(
 
 def _backward(saved: tuple[Array, Array, Array], d_y: Array) -> tuple[Array, Array, None]:
     (x, matrices, sizes), d_y = saved, d_y.astype(saved[0].dtype)
-    d_matrices = jax.lax.platform_dependent(
-        x, d_y, sizes, cpu=looped_sums, tpu=native_sums, default=batched_sums
-    )
-    d_x = ragged_matmul(d_y, matrices.mT, sizes)
+    if default_attention() == "triton":
+        d_matrices = triton_sums(x, d_y, sizes)
+        d_x = triton_product(d_y, matrices, sizes, transposed=True)
+    else:
+        d_matrices = jax.lax.platform_dependent(
+            x, d_y, sizes, cpu=looped_sums, tpu=native_sums, default=batched_sums
+        )
+        d_x = ragged_matmul(d_y, matrices.mT, sizes)
     return d_x.astype(x.dtype), d_matrices.astype(matrices.dtype), None
 
 
@@ -58,11 +65,26 @@ ragged_matmul.defvjp(lambda *given: (ragged_matmul.fun(*given), given), _backwar
 
 def native_product(x: Array, matrices: Array, sizes: Array) -> Array:
     y = jax.lax.ragged_dot(x, matrices, sizes, _precision(x), jnp.float32)
-    return jnp.where(jnp.arange(len(x))[:, None] < sizes.sum(), y, 0)
+    return _without_the_rest(y, sizes)
 
 
 def native_sums(x: Array, d_y: Array, sizes: Array) -> Array:
     return jax.lax.ragged_dot_general(x, d_y, sizes, _OVER_ROWS, _precision(x), jnp.float32)
+
+
+def triton_product(x: Array, matrices: Array, sizes: Array, *, transposed: bool = False) -> Array:
+    from jaxplan.model import ragged_triton
+
+    tiles = _tiles(len(x), sizes, shortest=16, longest=32 if x.dtype == jnp.float32 else 128)
+    table = jnp.stack([tiles.group, tiles.start, tiles.own.sum((1, 2))], axis=1)
+    y = ragged_triton.product(x, matrices, table, tiles.length, transposed)
+    return _without_the_rest(y.astype(jnp.float32), sizes)
+
+
+def triton_sums(x: Array, d_y: Array, sizes: Array) -> Array:
+    from jaxplan.model import ragged_triton
+
+    return ragged_triton.sums(x, d_y, sizes)
 
 
 def batched_product(x: Array, matrices: Array, sizes: Array) -> Array:
@@ -106,15 +128,19 @@ def looped_sums(x: Array, d_y: Array, sizes: Array) -> Array:
     return jax.lax.fori_loop(0, tiles.used, add, jnp.zeros((len(sizes), x.shape[1], d_y.shape[1])))
 
 
-def _tiles(rows: int, sizes: Array) -> _Tiles:
+def _tiles(rows: int, sizes: Array, shortest: int = 8, longest: int = 512) -> _Tiles:
     """A tile is about half of a typical group, which wastes half a tile on average."""
-    length = min(max(1 << (rows // len(sizes) // 4).bit_length(), _SHORTEST_TILE), _LONGEST_TILE)
+    length = min(max(1 << (rows // len(sizes) // 4).bit_length(), shortest), longest)
     counts, index = -(-sizes // length), jnp.arange(rows // length + min(len(sizes), rows))
     last, ends = counts.cumsum(), sizes.cumsum()
     group = (last[:-1] <= index[:, None]).sum(1)
     start = (ends - sizes)[group] + (index - (last - counts)[group]) * length
     own = start[:, None] + jnp.arange(length) < ends[group, None]
     return _Tiles(group, start, own[..., None], last[-1])
+
+
+def _without_the_rest(y: Array, sizes: Array) -> Array:
+    return jnp.where(jnp.arange(len(y))[:, None] < sizes.sum(), y, 0)
 
 
 def _padded_bits(x: Array, tiles: _Tiles) -> Array:

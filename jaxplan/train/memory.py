@@ -47,7 +47,8 @@ def micro_batch_memory(spec: ModelSpec, packing: PackingConfig, platform: str) -
         matrices, shards = kind.matrices(config.width).values(), spec.mesh.shape["expert"]
         dense = sum(matrix.size for matrix in matrices if not matrix.experts)
         routed = sum(matrix.size for matrix in matrices if matrix.experts) / shards
-        tiled = 3 * narrow * routed * (platform == "gpu")  # Each tile has a copy of its matrix.
+        # A GPU copies a layer's experts out of their stack, and without Triton again for each tile.
+        tiled = 3 * narrow * routed * (platform == "gpu")
         return gathered(dense + routed) + tiled + tokens * by_kind[kind].working / 2
 
     chunk = chunk_tokens(platform, packing.row_tokens) * packing.rows_per_device

@@ -16,6 +16,7 @@ from jaxplan.model.parts.mlp import Mlp
 from jaxplan.model.quantising import NORMAL_FLOATS, dequantised, quantised
 from jaxplan.model.sharding import make_mesh
 from jaxplan.model.stacks import scans
+from tests.kernels import NEEDS, interpret_triton_on_a_cpu, narrow_type
 
 
 def token_by_token(tokens, parents):
@@ -82,6 +83,34 @@ def test_a_ragged_product_gives_each_group_its_own_matrix(way):
         np.testing.assert_allclose(product(x, matrices, sizes), expected, atol=1e-5)
         expected = np.einsum("rg,rm,rn->gmn", own, x, d_y)
         np.testing.assert_allclose(sums(x, d_y, sizes), expected, atol=1e-4)
+
+
+@NEEDS["triton"]
+@pytest.mark.parametrize("is_narrow", [False, True])
+@pytest.mark.parametrize(("m", "n"), [(3, 5), (144, 160)])
+def test_tritons_ragged_product_and_its_gradients(monkeypatch, is_narrow, m, n):
+    interpret_triton_on_a_cpu()
+    monkeypatch.setattr(ragged, "default_attention", lambda: "triton")
+    narrow = narrow_type("triton") if jax.default_backend() == "cpu" else "bfloat16"
+    rng, dtype = np.random.default_rng(0), narrow if is_narrow else "float32"
+    # Small whole numbers have the same products and sums in every type.
+    x, d_y, matrices = (rng.integers(-1, 2, s) for s in ((300, m), (300, n), (4, m, n)))
+
+    @jax.jit
+    def ours(sizes):
+        given = (jnp.asarray(each, dtype) for each in (x, matrices))
+        y, pull_back = jax.vjp(lambda *both: ragged.ragged_matmul(*both, sizes), *given)
+        return y, *pull_back(jnp.asarray(d_y, "float32"))
+
+    for sizes in np.array([[0, 0, 0, 0], [0, 0, 0, 300], [9, 0, 170, 1], [75, 65, 64, 96]], "i"):
+        own = np.eye(5)[np.repeat(range(5), [*sizes, 300 - sizes.sum()])][:, :4]
+        expected = (
+            np.einsum("rg,rm,gmn->rn", own, x, matrices),
+            np.einsum("rg,rn,gmn->rm", own, d_y, matrices),
+            np.einsum("rg,rm,rn->gmn", own, x, d_y),
+        )
+        for actual, exact in zip(ours(sizes), expected, strict=True):
+            np.testing.assert_array_equal(actual.astype("float32"), exact)
 
 
 def test_no_token_is_dropped_when_one_device_has_all_the_chosen_experts():

@@ -12,6 +12,7 @@ import pytest
 
 from jaxplan.inference.attention import paged_attention
 from jaxplan.inference.attention.cached import Cached
+from jaxplan.model import ragged
 from jaxplan.model.attention import forest_attention
 from jaxplan.model.attention.mask import ForestMask
 from jaxplan.model.remat import rematerialised
@@ -57,6 +58,10 @@ def trace_kernels(dtype, head_dim, cap):
         cached = Cached(pages, pages, zero, mask.ends[:, :8], mask.ends[:, :queries], zero)
         tall = jnp.zeros((2, 2, queries, head_dim), dtype)
         paged_attention("triton")(tall, cached, stride=128, cap=cap)
+    rows, sizes = jnp.zeros((2048, 512), dtype), jnp.zeros(4, int)
+    for transposed in (False, True):
+        ragged.triton_product(rows, jnp.zeros((4, 512, 512), dtype), sizes, transposed=transposed)
+    ragged.triton_sums(rows, rows, sizes)
 
 
 @NEEDS["triton"]
@@ -68,9 +73,8 @@ def test_the_kernels_compile_and_fit_in_shared_memory(case, tmp_path):
     command = [sys.executable, "-m", "tests.model.test_triton", *case.split()]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     forests = [f"forest_{name}" for name in ("Attended", "QueryGradients", "KeyGradients")]
-    assert (done.returncode, set(done.stdout.split())) == (0, {*forests, "paged_attention"}), (
-        done.stderr
-    )
+    others = ("paged_attention", "ragged_product", "ragged_sums")
+    assert (done.returncode, set(done.stdout.split())) == (0, {*forests, *others}), done.stderr
 
 
 if __name__ == "__main__":

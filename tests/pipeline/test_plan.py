@@ -84,7 +84,8 @@ def test_70b_decodes_on_all_of_a_v6e_64_with_a_sixty_fourth_of_the_weights_and_c
     compute = dataclasses.replace(replica.compute, attention="tpu")
     given = decoding_shapes(dataclasses.replace(replica, mesh=mesh, compute=compute), slots=32)
     with jax.sharding.use_abstract_mesh(mesh):
-        text = kernels.decode.on("tpu").trace(*given).lower(lowering_platforms=("tpu",)).as_text()
+        traced = kernels.decode.on("tpu", replica).trace(*given)
+        text = traced.lower(lowering_platforms=("tpu",)).as_text()
     assert "paged_attention" in text
     cache = 2 * 2 * 80 * 8 * 128 * 8192 * 32  # Bytes, keys and values, layers, heads, and so on.
     assert bytes_per_device(given[3:5]) == pytest.approx((2 * 70.6e9 + cache) / 64, rel=0.01)

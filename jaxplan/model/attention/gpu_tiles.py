@@ -47,7 +47,7 @@ def attention(
 
 
 def tiling_for(kind: type[Sum], queries: Array) -> Tiling:
-    """Of the tiles that fit an A100's shared memory, those that `benchmarks.tiles` found fastest."""
+    """In bfloat16, these are an H100's fastest tiles of those that fit an A100's shared memory."""
     if queries.dtype == jnp.float32:
         # Full precision bypasses the tensor cores, and its unrolled products compile slowly.
         return Tiling(32, 16, 8, 1)

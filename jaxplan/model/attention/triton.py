@@ -115,8 +115,8 @@ def _query_gradients(
             scores, slope = capped_scores(q, k, sizes.cap)
             if masked:
                 scores = _masked(scores, i[:, None], j[None, :], positions, ends, expiry, sizes)
-            d_weights = _matmul(d_out, tl.trans(tl.load(values + at))) - baseline[:, None]
-            total += _matmul(tl.exp2(scores - log_mass[:, None]) * d_weights * slope, k)
+            d_weights = matmul(d_out, tl.trans(tl.load(values + at))) - baseline[:, None]
+            total += matmul(tl.exp2(scores - log_mass[:, None]) * d_weights * slope, k)
     tl.store(d_queries + own, total)
 
 
@@ -140,9 +140,9 @@ def _key_gradients(
             if masked:
                 scores = _masked(scores, i[None, :], j[:, None], positions, ends, expiry, sizes)
             weights = tl.exp2(scores - tl.load(log_masses + of_queries)[None, :])
-            d_weights = _matmul(v, tl.trans(d_out)) - tl.load(baselines + of_queries)[None, :]
-            d_v += _matmul(weights, d_out)
-            d_k += _matmul(weights * d_weights * slope, q)
+            d_weights = matmul(v, tl.trans(d_out)) - tl.load(baselines + of_queries)[None, :]
+            d_v += matmul(weights, d_out)
+            d_k += matmul(weights * d_weights * slope, q)
     tl.store(d_keys + _vectors(j, 1, sizes), d_k)
     tl.store(d_values + _vectors(j, 1, sizes), d_v)
 # fmt: on
@@ -151,7 +151,7 @@ def _key_gradients(
 @triton.jit
 def capped_scores(down, across, cap: tl.constexpr):
     """A tile of scores in base 2, and the slope of the cap at each."""
-    scores = _matmul(down, tl.trans(across))
+    scores = matmul(down, tl.trans(across))
     if cap > 0:
         squashed = 1 - 2 / (tl.exp2(scores * (2 * LOG2_E / cap)) + 1)  # This is tanh.
         scores, slope = squashed * cap, 1 - squashed * squashed
@@ -164,12 +164,12 @@ def capped_scores(down, across, cap: tl.constexpr):
 def add_to_softmax(peak, mass, total, scores, values):
     higher = tl.maximum(peak, tl.max(scores, 1))
     weights, decay = tl.exp2(scores - higher[:, None]), tl.exp2(peak - higher)
-    total = total * decay[:, None] + _matmul(weights, values)
+    total = total * decay[:, None] + matmul(weights, values)
     return higher, mass * decay + tl.sum(weights, 1), total
 
 
 @triton.jit
-def _matmul(a, b):
+def matmul(a, b):
     return tl.dot(a.to(b.dtype), b, input_precision="ieee")
 
 

@@ -24,6 +24,7 @@ PARTS = {
     "steps": [
         f"{_STEP} {_LLAMA} --profile {{out}}/llama",
         f"{_STEP} {_GEMMA} --profile {{out}}/gemma",
+        f"{_STEP} meta-llama/Llama-3.1-8B-Instruct --only-decoding",
     ],
     "attention": ["benchmarks.attention"],
     "rows": [f"{_STEP} --no-decoding {model} --row-tokens 8192" for model in (_LLAMA, _GEMMA)],
@@ -34,8 +35,9 @@ PARTS = {
     ],
     "recipe": ["jaxplan run alfworld_smollm2 --workdir {out}/alfworld_smollm2"],
     "families": [
-        f"{_STEP} Qwen/Qwen3.5-4B --lora-rank 16 --batch 8 --remat matmuls",
-        f"{_STEP} Qwen/Qwen3-30B-A3B-Instruct-2507 --lora-rank 16 --lora-bits 4 --remat full",
+        f"{_STEP} Qwen/Qwen3.5-4B --lora-rank 16 --batch 4 --remat matmuls",
+        f"{_STEP} Qwen/Qwen3-30B-A3B-Instruct-2507 --lora-rank 16 --batch 4 --remat full "
+        "--lora-bits 4",
     ],
 }
 

@@ -82,7 +82,7 @@ def report_memory(model: jaxplan.Model, row_tokens: int) -> None:
 
 def with_pytorch(config: DecoderConfig, options: argparse.Namespace) -> dict[str, Any] | None:
     """In a process that ends before JAX takes the device."""
-    if options.alone or not importlib.util.find_spec("torch"):
+    if options.alone or options.only_decoding or not importlib.util.find_spec("torch"):
         return None
     kind = config.kinds[0]
     if not (len(config.stacks) == 1 and isinstance(kind.feed_forward, Mlp)):
@@ -126,6 +126,7 @@ def main() -> None:
     parser.add_argument("--attention", choices=("auto", "blockwise", "triton"), default="auto")
     parser.add_argument("--head-chunk", type=int, help="tokens whose logits exist at once")
     parser.add_argument("--no-decoding", action="store_true")
+    parser.add_argument("--only-decoding", action="store_true", help="it leaves PyTorch out")
     parser.add_argument("--alone", action="store_true", help="leave PyTorch out")
     options = parser.parse_args()
     config = config_named(options.model)
@@ -143,6 +144,9 @@ def main() -> None:
     )
     devices, dtype = model.mesh.size, model.spec.compute.dtype
     print(f"{devices} x {jax.devices()[0].device_kind}, jax {jax.__version__}, {vars(options)}")
+    if options.only_decoding:
+        print(f"jaxplan, {dtype}, on {devices}: decoding {decode_rate(model):,.0f} tokens/s")
+        return
     shape = (options.batch, options.tokens)
     tokens = np.random.default_rng(0).integers(config.vocab_size, size=shape, dtype="i")
     rows = [{"input_ids": ids} for ids in tokens]

@@ -108,6 +108,8 @@ def _print_table(comparison: Comparison, timings: dict[Side, list[Timing]], shor
     for side, (first, *_) in timings.items():
         stride, ours = side.stride if short else 1, timings[comparison.ours][0].result.replies
         notes = [first.result.settings]
+        if steps := first.result.steps:
+            notes.append(f"the median step takes {statistics.median(steps):.3f} s")
         if stride > 1:
             notes.append(f"scaled up from every {stride}th row")
         if side != comparison.ours and ours:

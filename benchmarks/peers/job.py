@@ -37,12 +37,14 @@ class Result:
     """`finished` is the clock time, and `peak_bytes` the memory, when the work was first done.
 
     `steady` is the seconds that it takes with nothing left to import or compile. `replies` are the
-    first that were generated, to show that both sides ran the same model.
+    first that were generated, to show that both sides ran the same model. `steps` are the seconds
+    of each train step.
     """
 
     settings: str
     steady: float
     replies: list[str] = dataclasses.field(default_factory=list)
+    steps: list[float] = dataclasses.field(default_factory=list)
     finished: float = dataclasses.field(default_factory=time.time)
     peak_bytes: int = dataclasses.field(default_factory=lambda: peak_bytes())
 

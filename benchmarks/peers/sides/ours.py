@@ -1,6 +1,7 @@
 """jaxplan with its default settings. Steady training includes loading and saving the model."""
 
 import asyncio
+import dataclasses
 import tempfile
 from collections.abc import Callable, Sequence
 
@@ -9,6 +10,7 @@ from benchmarks.command import command
 from benchmarks.peers import job as given
 from benchmarks.peers.job import Job, Result
 from benchmarks.peers.sides.play import play
+from jaxplan.core import files
 from jaxplan.methods.knowself.probe import Probe
 from jaxplan.model import devices
 from jaxplan.model.from_scratch import config_named
@@ -60,14 +62,18 @@ def _train(job: Job, objective: str, config: dict[str, object]) -> Result:
     train = {"epochs": 1, "batch_size": given.BATCH, "learning_rate": given.LEARNING_RATE}
     config |= {f"train.{key}": value for key, value in train.items()} | {"model.dtype": job.dtype}
 
+    steps: list[float] = []
+
     def work() -> None:
         with tempfile.TemporaryDirectory(dir=job.scratch) as folder:
             paths = (f"--model={job.model}", f"--data={job.data}", f"--workdir={folder}")
             command(objective, *paths, config=config)
+            steps.extend(row["seconds"] for row in files.read_jsonl(f"{folder}/metrics.jsonl"))
 
     devices.start()
     automatic = devices.default_dtype(config_named(job.model).width)
-    return given.timed_without_compiles(automatic if job.dtype == "auto" else job.dtype, work)
+    result = given.timed_without_compiles(automatic if job.dtype == "auto" else job.dtype, work)
+    return dataclasses.replace(result, steps=steps)
 
 
 def _generate(job: Job, work: Callable[[jaxplan.Engine], list[str]], drafts: bool = True) -> Result:

@@ -1,5 +1,8 @@
 """TRL's trainers. bfloat16 is autocast, as RPO's small updates need float32 weights."""
 
+import dataclasses
+import itertools
+import time
 from typing import Any
 
 import datasets
@@ -62,11 +65,19 @@ def _settings(job: Job) -> dict[str, Any]:
 
 
 def _train(job: Job, trainer: Any) -> Result:
+    ends: list[float] = []
+
+    class Clock(transformers.TrainerCallback):
+        def on_step_end(self, *_: Any, **__: Any) -> None:
+            ends.append(time.perf_counter())
+
     def work() -> None:
         trainer.train()
 
-    return given.timed(
+    trainer.add_callback(Clock())
+    result = given.timed(
         f"TRL {trl.__version__}, {job.dtype}, {job.at_once} at once, fused AdamW, "
         "no gradient checkpointing, no save",
         work,
     )
+    return dataclasses.replace(result, steps=[b - a for a, b in itertools.pairwise(ends)])

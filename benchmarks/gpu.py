@@ -11,7 +11,7 @@ import sys
 import time
 
 SECONDS = 540
-_STEP = "benchmarks.train_step --alone"
+_STEP = "benchmarks.train_step --alone --head-chunk 2048"
 _LLAMA, _GEMMA = "meta-llama/Llama-3.1-8B-Instruct --lora-rank 16 --batch 8", "google/gemma-2-2b-it"
 PARTS = {
     "tests": [
@@ -30,7 +30,7 @@ PARTS = {
     "rows": [f"{_STEP} --no-decoding {model} --row-tokens 8192" for model in (_LLAMA, _GEMMA)],
     "tiles": ["benchmarks.tiles Gemma-2-2B"],
     "rpo": [
-        "benchmarks.peers --gpu --only rpo/trl --repeats 1 --at-once 2 "
+        "benchmarks.peers --gpu --only rpo/trl --repeats 1 --at-once 4 "
         "--model HuggingFaceTB/SmolLM2-1.7B-Instruct"
     ],
     "recipe": ["jaxplan run alfworld_smollm2 --workdir {out}/alfworld_smollm2"],

@@ -209,8 +209,10 @@ prepare_cuda_host() {
 
 # build_image EXTRA IMAGE [OPTION...]
 build_image() {
+  local python=3.12
+  [[ $1 != tpu ]] || python=3.11 # Only its JAX has compiled our kernels for TPUs.
   run docker build "${@:3}" "--build-arg=EXTRA=$1$extras" "--build-arg=PROGRAMS=$programs" \
-    "--file=$root/launch/Dockerfile" "--tag=$2" "$root"
+    "--build-arg=PYTHON=$python" "--file=$root/launch/Dockerfile" "--tag=$2" "$root"
 }
 
 say_passed() {

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from jaxplan.cli.tables import print_table, say
-from jaxplan.pipeline.hours import CPU_DECODING_SHARE, SHARE_OF_BANDWIDTH, SHARE_OF_PEAK, Rates
+from jaxplan.pipeline.hours import Rates
 from jaxplan.pipeline.workload import PROMPTED, TRAINED, Sizes, Work
 
 _HEADINGS = ("tokens trained on", "read", "written", "teacher calls")
@@ -26,12 +26,9 @@ def print_workload(stages: Mapping[str, Work], sizes: Sizes, rates: Rates | None
     )
     if rates:
         is_cpu = rates.machine.accelerator.platform == "cpu"
-        decoding = (
-            f"{CPU_DECODING_SHARE:.0%} of it"
-            if is_cpu
-            else f"{SHARE_OF_BANDWIDTH:.0%} of the memory's bandwidth, as on one H100"
-        )
+        whole = "it" if is_cpu else "the memory's bandwidth, as on one H100"
         say(
-            f"Training and reading get {SHARE_OF_PEAK:.0%} of the devices' peak, and writing "
-            f"{decoding}. Compiling, saving and waiting for the teacher come on top."
+            f"Training and reading get {rates.share_of_peak:.0%} of the devices' peak, and writing "
+            f"{rates.decoding_share:.0%} of {whole}. Compiling, saving and waiting for the teacher "
+            "come on top."
         )

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 
+from jaxplan.model.architecture import DecoderConfig
 from jaxplan.model.model import ModelSpec
 from jaxplan.model.parts.attention import Attention
 from jaxplan.model.sharding import platform_of
@@ -27,6 +28,10 @@ def reads_in_place(platform: str) -> bool:
     return platform == "gpu" and jax.__version_info__ >= _OLDEST_JAX
 
 
+def is_dense(config: DecoderConfig) -> bool:
+    return not config.experts and all(isinstance(kind.mixer, Attention) for kind in config.kinds)
+
+
 def for_training(spec: ModelSpec, platform: str) -> ModelSpec:
     """Unrolls the layers where that is known to pay. Compile such a spec with `IN_PLACE`.
 
@@ -35,9 +40,8 @@ def for_training(spec: ModelSpec, platform: str) -> ModelSpec:
     need no gathering or dequantising, and those that train need room for a rounded copy.
     """
     config = spec.config
-    is_dense = not config.experts and all(isinstance(k.mixer, Attention) for k in config.kinds)
     has_room = bool(config.adapter) or spec.compute.remat == "none"
-    pays = reads_in_place(platform) and spec.mesh.size == 1 and is_dense and not config.bits
+    pays = reads_in_place(platform) and spec.mesh.size == 1 and is_dense(config) and not config.bits
     compute = dataclasses.replace(spec.compute, unrolled=pays and has_room)
     return dataclasses.replace(spec, compute=compute)
 

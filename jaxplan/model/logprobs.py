@@ -15,7 +15,7 @@ from jaxplan.model.matmul import row_sums
 from jaxplan.model.sharding import ROWS, WEIGHTS, platform_of
 
 # Each chunk adds to the gradient of the whole head, and the last is on average half padding.
-CHUNKS = {"cpu": 256, "gpu": 2048, "tpu": 1024}
+CHUNKS = {"cpu": 256, "gpu": 1024, "tpu": 1024}
 
 
 def chunk_tokens(platform: str, row_tokens: int) -> int:

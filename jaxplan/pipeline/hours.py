@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from jaxplan.model.compiling import for_training, is_dense, reads_in_place
 from jaxplan.model.hardware import Machine
 from jaxplan.model.model import ModelSpec
 from jaxplan.model.parts.base import FLOAT32
@@ -13,8 +14,9 @@ from jaxplan.pipeline.workload import Work
 from jaxplan.train.spreading import widest_sequence
 
 # Of the peak rate of matrix multiplies, and of the memory's bandwidth. They are from one H100.
-SHARE_OF_PEAK, SHARE_OF_BANDWIDTH = 0.35, 0.17
-CPU_DECODING_SHARE = 0.08  # A CPU decodes as fast as it multiplies such thin matrices.
+_SHARES_OF_PEAK = {"unrolled": 0.42, "dense": 0.35, "experts": 0.18, "recurrent": 0.11}
+_SHARES_OF_BANDWIDTH = {"in place": 0.38, "copied": 0.17, "quantised": 0.09}
+_CPU_DECODING_SHARE = 0.08  # A CPU decodes as fast as it multiplies such thin matrices.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +28,27 @@ class Rates:
     machine: Machine
     slots: int
     split_rows: bool = True
+
+    @property
+    def share_of_peak(self) -> float:
+        """What training and reading get."""
+        config, platform = self.spec.config, self.machine.accelerator.platform
+        if platform == "gpu" and not is_dense(config):
+            is_recurrent = any(kind.mixer.cached_states() for kind in config.kinds)
+            return _SHARES_OF_PEAK["recurrent" if is_recurrent else "experts"]
+        is_unrolled = for_training(self.spec, platform).compute.unrolled
+        return _SHARES_OF_PEAK["unrolled" if is_unrolled else "dense"]
+
+    @property
+    def decoding_share(self) -> float:
+        """Of a CPU's peak, or of an accelerator's bandwidth."""
+        config, platform = self.spec.config, self.machine.accelerator.platform
+        if platform == "cpu":
+            return _CPU_DECODING_SHARE
+        if config.bits:
+            return _SHARES_OF_BANDWIDTH["quantised"]
+        is_in_place = reads_in_place(platform) and is_dense(config)
+        return _SHARES_OF_BANDWIDTH["in place" if is_in_place else "copied"]
 
     @property
     def fewest_rows(self) -> int:
@@ -43,16 +66,18 @@ class Rates:
     def training(self, batch_size: int) -> float:
         passes = (2 if self.spec.config.adapter else 3) + (self.spec.compute.remat == "full")
         busy = self.machine.devices * min(1, batch_size / self.fewest_rows)
-        return busy * SHARE_OF_PEAK * self.machine.accelerator.flops / (passes * self._forward)
+        return busy * self.share_of_peak * self.machine.accelerator.flops / (passes * self._forward)
 
     @property
     def reading(self) -> float:
-        return self._generating * SHARE_OF_PEAK * self.machine.accelerator.flops / self._forward
+        return (
+            self._generating * self.share_of_peak * self.machine.accelerator.flops / self._forward
+        )
 
     def writing(self, context: float) -> float:
         chip, config = self.machine.accelerator, self.spec.config
         if chip.platform == "cpu":
-            return CPU_DECODING_SHARE * chip.flops / self._forward
+            return self.decoding_share * chip.flops / self._forward
         narrow, mixers = (
             np.dtype(self.spec.compute.dtype).itemsize,
             [k.mixer for k in config.each_layer],
@@ -63,7 +88,7 @@ class Rates:
         picked = sum(min(m.size, m.active_size * self.slots) for _, m in config.matrices())
         weights = (config.bits / 8 or narrow) * picked + narrow * config.vocab_size * config.width
         read = weights + self.slots * (narrow * tokens * context + 2 * FLOAT32 * states)
-        return self._generating * self.slots * SHARE_OF_BANDWIDTH * chip.bandwidth / read
+        return self._generating * self.slots * self.decoding_share * chip.bandwidth / read
 
     @property
     def _forward(self) -> float:

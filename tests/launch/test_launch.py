@@ -53,7 +53,10 @@ STAND_INS = {
         while [[ -e $WORLD/hold ]]; do sleep 0.02; done
         exit "$(cat "$WORLD/status" 2>/dev/null || echo 0)"
     """,
-    "python3.11": r"""[[ $1 == -c ]] || { mkdir -p "$4/bin"; ln -s "$WORLD/pip" "$4/bin"; }""",
+    **dict.fromkeys(
+        ("python3.11", "python3.12"),
+        r"""[[ $1 == -c ]] || { mkdir -p "$4/bin"; ln -s "$WORLD/pip" "$4/bin"; }""",
+    ),
     "../pip": r"""
         [[ -e jaxplan/__init__.py ]] && ln -sf "$WORLD/bin/jaxplan" "$WORLD/bin/python" "${0%/*}"
     """,
@@ -448,3 +451,12 @@ def test_a_missing_program_is_named_before_anything_runs(world, launcher, progra
     (world.path / "bin" / program).unlink()
     assert f"{program} is not on the PATH" in world.launch(launcher, "--", *RUN, status=2)
     assert not (world.path / "calls").exists()
+
+
+def test_the_image_may_have_each_file_that_it_copies():
+    copies = re.findall(r"^COPY (.+) \S+$", (ROOT / "launch/Dockerfile").read_text(), re.MULTILINE)
+    copied = {path for line in copies for path in line.split()} - {"."}
+    allowed = re.findall(r"^!(.+)$", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
+    assert "launch/programs.sh" in copied
+    assert copied <= set(allowed)
+    assert all((ROOT / path).exists() for path in allowed)

@@ -181,15 +181,18 @@ def test_devices_that_will_not_do(capsys, devices, status, message):
 @pytest.mark.parametrize(
     ("recipe", "changes", "trains", "writes"),
     [
-        ("alfworld_llama8b", {"lora.rank": 16}, 12_650, 1_169),
-        ("alfworld_gemma2b", {}, 20_840, 2_327),
+        ("alfworld_llama8b", {"lora.rank": 16}, 14_874, 2_467),
+        ("alfworld_gemma2b", {}, 25_058, 5_373),
+        ("alfworld_qwen4b", {"lora.rank": 16, "model.remat": "matmuls"}, 6_355, 1_451),
+        ("alfworld_qwen30b", {"lora.rank": 16, "lora.bits": 4, "model.remat": "full"}, 9_907, 581),
     ],
 )
-def test_the_rates_are_near_those_that_an_h100_reached(recipe, changes, trains, writes):
-    config, h100 = (
-        REGISTRY.read_config(recipe, changes | {"model.remat": "none"}),
-        hardware.machine("h100"),
-    )
+def test_the_rates_are_near_those_that_an_h100_reached(
+    monkeypatch, recipe, changes, trains, writes
+):
+    monkeypatch.setattr(jax, "__version_info__", (0, 11, 2))
+    alone = {"model.remat": "none", "mesh.expert": 1, "mesh.tensor": 1}
+    config, h100 = REGISTRY.read_config(recipe, alone | changes), hardware.machine("h100")
     planned = make_plan(config, decoder_of(config), h100)
     rates = Rates(planned.spec, planned.replica, h100, slots=32)
     assert (rates.training(8), rates.writing(528)) == pytest.approx((trains, writes), rel=0.15)

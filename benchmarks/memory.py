@@ -27,7 +27,7 @@ from jaxplan.inference.cache import cache_shapes, most_pages, page_tokens
 from jaxplan.inference.engine import ACCELERATOR_SHAPES
 from jaxplan.methods import REGISTRY
 from jaxplan.model import hardware, ragged
-from jaxplan.model.attention import has_triton
+from jaxplan.model.attention import Kernel, has_triton
 from jaxplan.model.model import ModelSpec
 from jaxplan.model.sharding import mesh_of
 from jaxplan.pipeline.plan import decoder_of, make_plan
@@ -87,7 +87,7 @@ def main() -> None:
         described = {"target_config": arguments.gpu.read_text(), "topology": hosts}
         devices = topologies.get_topology_desc("gpus", "cuda", **described).devices
         kernel = config.model.attention
-        fused = "triton" if has_triton() else "gpu"
+        fused: Kernel = "triton" if has_triton() else "gpu"
         compute = dataclasses.replace(compute, attention=fused if kernel == "auto" else kernel)
         _compile_triton_for(described["target_config"])
     spec = ModelSpec(plan.spec.config, compute, mesh_of(devices, plan.spec.mesh.axis_sizes))

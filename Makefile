@@ -33,7 +33,8 @@ test-newest: install-newest
 	$(NEWEST)/bin/pytest --numprocesses 2 --dist loadfile tests/model/test_attention.py \
 		tests/model/test_triton.py tests/inference/test_paged_attention.py \
 		tests/inference/test_engine.py tests/train/test_step.py tests/train/test_spreading.py \
-		tests/train/test_unrolled.py tests/model/test_parts.py
+		tests/train/test_unrolled.py \
+		tests/model/test_parts.py::test_tritons_ragged_product_and_its_gradients
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -26,7 +26,7 @@ from jaxplan.inference import kernels
 from jaxplan.inference.cache import cache_shapes, most_pages, page_tokens
 from jaxplan.inference.engine import ACCELERATOR_SHAPES
 from jaxplan.methods import REGISTRY
-from jaxplan.model import hardware, ragged
+from jaxplan.model import devices, hardware
 from jaxplan.model.attention import Kernel, has_triton
 from jaxplan.model.model import ModelSpec
 from jaxplan.model.sharding import mesh_of
@@ -54,7 +54,7 @@ def _compile_triton_for(description: str) -> None:
         import jax_triton
 
         call = functools.partial(jax_triton.triton_call, compute_capability=10 * int(major[1]))
-        jax_triton.triton_call, ragged.default_attention = call, lambda: "triton"
+        jax_triton.triton_call, devices.cuda_version = call, lambda: float(major[1])
 
 
 def compare(name: str, planned: float, reported: float) -> None:
@@ -78,26 +78,26 @@ def main() -> None:
     jax.config.update("jax_num_cpu_devices", machine.devices)
     plan = make_plan(config, decoder_of(config), machine)
 
-    devices, compute = jax.devices("cpu"), plan.spec.compute
+    chips, compute = jax.devices("cpu"), plan.spec.compute
     if arguments.topology:
-        devices = topologies.get_topology_desc(arguments.topology, "tpu").devices
+        chips = topologies.get_topology_desc(arguments.topology, "tpu").devices
         compute = dataclasses.replace(compute, attention="tpu")
     elif arguments.gpu:
         hosts = f"1x{machine.devices // machine.per_host}x{machine.per_host}"
         described = {"target_config": arguments.gpu.read_text(), "topology": hosts}
-        devices = topologies.get_topology_desc("gpus", "cuda", **described).devices
+        chips = topologies.get_topology_desc("gpus", "cuda", **described).devices
         kernel = config.model.attention
         fused: Kernel = "triton" if has_triton() else "gpu"
         compute = dataclasses.replace(compute, attention=fused if kernel == "auto" else kernel)
         _compile_triton_for(described["target_config"])
-    spec = ModelSpec(plan.spec.config, compute, mesh_of(devices, plan.spec.mesh.axis_sizes))
+    spec = ModelSpec(plan.spec.config, compute, mesh_of(chips, plan.spec.mesh.axis_sizes))
     step = compiled_from_shapes(spec, RpoLoss(), train_settings(config.train))
-    compare("training", sum(plan.training.values()), reported_memory(step, devices[0].platform))
+    compare("training", sum(plan.training.values()), reported_memory(step, chips[0].platform))
 
     if arguments.topology or arguments.gpu:
         shape = plan.replica.mesh.axis_sizes
-        replica = dataclasses.replace(spec, mesh=mesh_of(devices[: math.prod(shape)], shape))
-        platform, shapes = devices[0].platform, decoding_shapes(replica, config.eval.concurrency)
+        replica = dataclasses.replace(spec, mesh=mesh_of(chips[: math.prod(shape)], shape))
+        platform, shapes = chips[0].platform, decoding_shapes(replica, config.eval.concurrency)
         compiled = kernels.decode.on(platform, replica).lower(*shapes).compile()
         decoding = reported_memory(compiled, platform)
         trained = plan.generation["weights"] * ("generating copy" in plan.generation)

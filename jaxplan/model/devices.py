@@ -39,19 +39,19 @@ def default_dtype(width: int) -> Literal["float32", "bfloat16"]:
     """Chooses bfloat16 where the hardware has it, but not for a narrow model on a CPU."""
     if jax.default_backend() == "cpu":
         return "bfloat16" if width >= _NARROWEST_IN_BFLOAT16 and _cpu_has_bfloat16() else "float32"
-    return "bfloat16" if jax.default_backend() == "tpu" or _cuda_version() >= 8 else "float32"
+    return "bfloat16" if jax.default_backend() == "tpu" or cuda_version() >= 8 else "float32"
 
 
 def default_attention() -> Kernel:
     """The platform's fused kernel. A GPU's needs the shared memory of an A100, H100 or B200."""
     if jax.default_backend() == "tpu":
         return "tpu"
-    if _cuda_version() not in (8.0, 9.0, 10.0):
+    if cuda_version() not in (8.0, 9.0, 10.0):
         return "blockwise"
     if has_triton():
         return "triton"
     warn_once("jax-triton is missing, so attention is slower. Install the extra `cuda`.")
-    return "gpu" if has_pallas_for_gpus() and _cuda_version() < 10 else "blockwise"
+    return "gpu" if has_pallas_for_gpus() and cuda_version() < 10 else "blockwise"
 
 
 def _cpu_has_bfloat16() -> bool:
@@ -60,7 +60,7 @@ def _cpu_has_bfloat16() -> bool:
     return jax.process_count() == 1 and info.exists() and "avx512_bf16" in info.read_text()
 
 
-def _cuda_version() -> float:
+def cuda_version() -> float:
     """An NVIDIA GPU's compute capability, and otherwise 0."""
     device = jax.local_devices()[0]
     nvidia = device.platform == "gpu" and "cuda" in device.client.platform_version.lower()

@@ -12,7 +12,7 @@ import pytest
 
 from jaxplan.inference.attention import paged_attention
 from jaxplan.inference.attention.cached import Cached
-from jaxplan.model import ragged
+from jaxplan.model import devices, ragged
 from jaxplan.model.attention import forest_attention
 from jaxplan.model.attention.mask import ForestMask
 from jaxplan.model.remat import rematerialised
@@ -79,6 +79,7 @@ def test_the_kernels_compile_and_fit_in_shared_memory(case, tmp_path):
 
 if __name__ == "__main__":
     chip, dtype, head_dim, cap = sys.argv[1:]
+    devices.cuda_version = lambda: int(chip) / 10
     jax.eval_shape(lambda: trace_kernels(dtype, int(head_dim), float(cap)))  # By jax-triton itself.
     jax.clear_caches()
     with mock.patch("jax_triton.triton_call", functools.partial(compile_kernel, int(chip))):

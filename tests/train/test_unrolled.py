@@ -64,7 +64,7 @@ def test_the_unrolled_step_has_the_gradient_of_a_plain_decoder(monkeypatch, chan
     batch = forest_batch(examples, PackingConfig(row_tokens=384), mesh=model.spec.mesh, slots=3)
     step = make_train_step(model, sft_loss, optimizer)
     after, metrics = step(state, batch)
-    loss, gradient = jax.value_and_grad(plain_loss)(state.params)
+    loss, gradient = jax.jit(jax.value_and_grad(plain_loss))(state.params)
     np.testing.assert_allclose(metrics["loss"], loss, rtol=1e-5)
     for old, new, expected in zip(
         *map(jax.tree.leaves, (state.params, after.params, gradient)), strict=True

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
+from jaxplan.model import devices
 from jaxplan.model.attention import fused
 from jaxplan.model.attention.fused import Keys, Queries, Sum, Sweep
 from jaxplan.model.attention.mask import ForestMask
@@ -55,8 +56,9 @@ def tiling_for(kind: type[Sum], queries: Array) -> Tiling:
         return Tiling(32, 16, 8, 2)
     if queries.shape[-1] > 128:
         # Two wide sums need the registers of twice as many warps.
-        warps = 8 if kind is fused.KeyGradients else 4
-        return Tiling(64, 32 if kind is fused.Attended else 64, warps, 2)
+        if kind is fused.KeyGradients:  # On a B200, tiles of 64 would not fit.
+            return Tiling(64, 64 if devices.cuda_version() < 10 else 32, 8, 2)
+        return Tiling(64, 32 if kind is fused.Attended else 64, 4, 2)
     return Tiling(64, 64, 4, 3 if kind is fused.Attended else 2)
 
 

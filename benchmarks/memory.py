@@ -40,7 +40,7 @@ from jaxplan.train.step import compiled_from_shapes
 def decoding_shapes(spec: ModelSpec, slots: int) -> tuple[Any, ...]:
     """The arguments of the largest decoding step."""
     rows, width = ACCELERATOR_SHAPES.decode[-1]
-    width = 1 if any(kind.mixer.cached_states() for kind in spec.config.kinds) else width
+    width = 1 if spec.config.is_recurrent else width
     places = -(-spec.config.context // page_tokens(spec))
     tables = (np.zeros((rows, n), "i") for n in (places, kernels.RECALL))
     group = kernels.Decoding._make([*tables, *(np.zeros(rows, kind) for kind in "iiffiifi")])

@@ -82,7 +82,7 @@ class Engine:
         generation: Generation = "auto",
     ) -> None:
         require_model(model)
-        self._is_recurrent = any(kind.mixer.cached_states() for kind in model.spec.config.kinds)
+        self._is_recurrent = model.spec.config.is_recurrent
         if slots is None:
             slots = _RECURRENT_SLOTS if self._is_recurrent else _SLOTS
         require_number("slots", slots, least=1)

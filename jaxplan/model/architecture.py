@@ -67,6 +67,10 @@ class DecoderConfig:
         return len(self.order)
 
     @property
+    def is_recurrent(self) -> bool:
+        return any(kind.mixer.cached_states() for kind in self.kinds)
+
+    @property
     def each_layer(self) -> list[LayerConfig]:
         return [self.kinds[n] for n in self.order]
 

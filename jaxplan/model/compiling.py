@@ -12,7 +12,6 @@ import jax
 
 from jaxplan.model.architecture import DecoderConfig
 from jaxplan.model.model import ModelSpec
-from jaxplan.model.parts.attention import Attention
 from jaxplan.model.sharding import platform_of
 
 # cuBLAS can read a slice where it lies. XLA's own products, and merged ones, need a copy.
@@ -29,7 +28,7 @@ def reads_in_place(platform: str) -> bool:
 
 
 def is_dense(config: DecoderConfig) -> bool:
-    return not config.experts and all(isinstance(kind.mixer, Attention) for kind in config.kinds)
+    return not config.experts and not config.is_recurrent
 
 
 def for_training(spec: ModelSpec, platform: str) -> ModelSpec:

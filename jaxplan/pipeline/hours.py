@@ -34,8 +34,7 @@ class Rates:
         """What training and reading get."""
         config, platform = self.spec.config, self.machine.accelerator.platform
         if platform == "gpu" and not is_dense(config):
-            is_recurrent = any(kind.mixer.cached_states() for kind in config.kinds)
-            return _SHARES_OF_PEAK["recurrent" if is_recurrent else "experts"]
+            return _SHARES_OF_PEAK["recurrent" if config.is_recurrent else "experts"]
         is_unrolled = for_training(self.spec, platform).compute.unrolled
         return _SHARES_OF_PEAK["unrolled" if is_unrolled else "dense"]
 

@@ -66,7 +66,14 @@ def trace_kernels(dtype, head_dim, cap):
 
 @NEEDS["triton"]
 @pytest.mark.parametrize(
-    "case", ["80 bfloat16 256 50", "80 float32 96 0", "90 bfloat16 128 0", "100 bfloat16 256 50"]
+    "case",
+    [
+        "80 bfloat16 256 50",
+        "80 float32 96 0",
+        "90 bfloat16 128 0",
+        "100 bfloat16 128 0",
+        "100 bfloat16 256 50",
+    ],
 )
 def test_the_kernels_compile_and_fit_in_shared_memory(case, tmp_path):
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_HOME": str(tmp_path)}

@@ -15,7 +15,7 @@ from jaxplan.model.adapted_matmul import adapted_matmul
 from jaxplan.model.architecture import PROJECTIONS, Adapter, Compute
 from jaxplan.model.from_scratch import config_named
 from jaxplan.model.model import ModelSpec
-from jaxplan.model.sharding import make_mesh
+from jaxplan.model.sharding import abstract_mesh
 from jaxplan.train.losses import sft_loss
 from jaxplan.train.memory import micro_batch_memory
 from jaxplan.train.step import init_train_state, make_train_step
@@ -88,7 +88,7 @@ def test_a_change_too_small_to_round_to_moves_the_mean_all_the_same():
 
 
 def spec_of(name="google/gemma-2-2b-it", remat="none", devices=1, **changes):
-    mesh = jax.sharding.AbstractMesh((devices, 1, 1, 1, 1), make_mesh(data=1).axis_names)
+    mesh = abstract_mesh((devices, 1, 1, 1, 1))
     config = dataclasses.replace(config_named(name), **changes)
     return ModelSpec(config, Compute(dtype="bfloat16", remat=remat), mesh)
 

@@ -135,11 +135,8 @@ def _tensors(model: Model, dtype: str) -> Iterator[tuple[str, np.ndarray]]:
                 key: (*module, key) for key in ("scales", "lora_a", "lora_b") if leaf == "kernel"
             }
             paths = beside | {"rows": (f"{leaf}_rows",), "values": piece.path}
-            values = np.asarray(
-                gather({k: params[p] for k, p in paths.items() if p in params}, piece.at)
-            )
-            values = values.swapaxes(-1, -2) if piece.transposed else values
-            tensor[piece.slices()] = values[: len(tensor)]
+            values = gather({k: params[p] for k, p in paths.items() if p in params}, piece.at)
+            piece.copy(np.asarray(values), tensor[piece.slices()])
         yield name, tensor
         progress.advance()
 

@@ -28,7 +28,7 @@ def print_workload(stages: Mapping[str, Work], sizes: Sizes, rates: Rates | None
         is_cpu = rates.machine.accelerator.platform == "cpu"
         whole = "it" if is_cpu else "the memory's bandwidth, as on one H100"
         say(
-            f"Training and reading get {rates.share_of_peak:.0%} of the devices' peak, and writing "
-            f"{rates.decoding_share:.0%} of {whole}. Compiling, saving and waiting for the teacher "
-            "come on top."
+            f"Training gets {rates.training_share:.0%} of the devices' peak, reading "
+            f"{rates.reading_share:.0%}, and writing {rates.decoding_share:.0%} of {whole}. "
+            "Compiling, saving and waiting for the teacher come on top."
         )

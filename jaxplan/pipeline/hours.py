@@ -30,13 +30,16 @@ class Rates:
     split_rows: bool = True
 
     @property
-    def share_of_peak(self) -> float:
-        """What training and reading get."""
+    def reading_share(self) -> float:
         config, platform = self.spec.config, self.machine.accelerator.platform
         if platform == "gpu" and not is_dense(config):
             return _SHARES_OF_PEAK["recurrent" if config.is_recurrent else "experts"]
-        is_unrolled = for_training(self.spec, platform).compute.unrolled
-        return _SHARES_OF_PEAK["unrolled" if is_unrolled else "dense"]
+        return _SHARES_OF_PEAK["dense"]
+
+    @property
+    def training_share(self) -> float:
+        is_unrolled = for_training(self.spec, self.machine.accelerator.platform).compute.unrolled
+        return _SHARES_OF_PEAK["unrolled"] if is_unrolled else self.reading_share
 
     @property
     def decoding_share(self) -> float:
@@ -65,12 +68,14 @@ class Rates:
     def training(self, batch_size: int) -> float:
         passes = (2 if self.spec.config.adapter else 3) + (self.spec.compute.remat == "full")
         busy = self.machine.devices * min(1, batch_size / self.fewest_rows)
-        return busy * self.share_of_peak * self.machine.accelerator.flops / (passes * self._forward)
+        return (
+            busy * self.training_share * self.machine.accelerator.flops / (passes * self._forward)
+        )
 
     @property
     def reading(self) -> float:
         return (
-            self._generating * self.share_of_peak * self.machine.accelerator.flops / self._forward
+            self._generating * self.reading_share * self.machine.accelerator.flops / self._forward
         )
 
     def writing(self, context: float) -> float:

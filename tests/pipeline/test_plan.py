@@ -198,6 +198,20 @@ def test_the_rates_are_near_those_that_an_h100_reached(
     assert (rates.training(8), rates.writing(528)) == pytest.approx((trains, writes), rel=0.15)
 
 
+def test_an_older_jax_trains_and_writes_more_slowly_and_reads_as_fast(monkeypatch):
+    changes = {"model.remat": "none", "mesh.tensor": 1, "lora.rank": 16}
+    config, h100 = REGISTRY.read_config("alfworld_llama8b", changes), hardware.machine("h100")
+    planned = make_plan(config, decoder_of(config), h100)
+    rates = Rates(planned.spec, planned.replica, h100, slots=32)
+    monkeypatch.setattr(jax, "__version_info__", (0, 11, 2))
+    reading = rates.reading
+    monkeypatch.setattr(jax, "__version_info__", (0, 10, 2))
+    assert rates.reading == reading
+    # The H100 trained at 40% of its peak in place of 47.9%.
+    assert rates.training(8) == pytest.approx(14_874 * 40 / 47.9, rel=0.1)
+    assert rates.writing(528) == pytest.approx(1_169, rel=0.1)
+
+
 def test_hours_are_given_by_stage_and_a_tpu7x_has_two_devices_to_a_chip(capsys):
     status, printed = plan(capsys, "alfworld_llama8b", "tpu7x-8")
     rows = {words[0]: words[1:] for line in printed.splitlines() if (words := line.split())}

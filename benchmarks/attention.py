@@ -20,7 +20,13 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxplan.data.forest import forest_size, grow
-from jaxplan.model.attention import blockwise, forest_attention, has_triton
+from jaxplan.model.attention import (
+    Kernel,
+    blockwise,
+    forest_attention,
+    has_pallas_for_gpus,
+    has_triton,
+)
 from jaxplan.model.attention.mask import ForestMask
 
 Attention = Callable[[Array, Array, Array, ForestMask], Array]
@@ -34,6 +40,7 @@ class Heads(NamedTuple):
 
 
 MODELS = {"Llama-8B": Heads(32, 8, 128, 0.0), "Gemma-2-2B": Heads(8, 4, 256, 50.0)}
+NAMES = {"triton": "Triton", "gpu": "Pallas", "tpu": "Pallas", "blockwise": "blockwise"}
 
 
 def episodes(tokens: int) -> list[np.ndarray]:
@@ -108,7 +115,12 @@ def main() -> None:
     platform = jax.default_backend()
     if platform not in ("gpu", "tpu"):
         parser.error("the fused kernels need a GPU or a TPU")
-    fused = forest_attention("gpu" if platform == "gpu" else "tpu")
+    usable: dict[Kernel, bool] = {
+        "triton": platform == "gpu" and has_triton(),
+        "gpu": platform == "gpu" and has_pallas_for_gpus(),
+        "tpu": platform == "tpu",
+        "blockwise": True,
+    }
 
     print(
         f"{jax.devices()[0].device_kind}, jax {jax.__version__}, {options.rows} x {options.tokens}"
@@ -118,16 +130,12 @@ def main() -> None:
         arrays = inputs(heads, options.rows, options.tokens)
         exact = [x.astype(jnp.float32) for x in arrays]
         kernels: dict[str, tuple[Callable[..., Array], float]] = {
-            "fused": (functools.partial(fused, cap=heads.cap), heads.cap),
-            "blockwise": (functools.partial(blockwise.attention, cap=heads.cap), heads.cap),
+            NAMES[kernel]: (functools.partial(forest_attention(kernel), cap=heads.cap), heads.cap)
+            for kernel, is_usable in usable.items()
+            if is_usable
         }
         if platform == "gpu":
             kernels["cuDNN"] = (cudnn, 0.0)
-        if platform == "gpu" and has_triton():
-            kernels["Triton"] = (
-                functools.partial(forest_attention("triton"), cap=heads.cap),
-                heads.cap,
-            )
         references = {
             cap: with_gradients(functools.partial(blockwise.attention, cap=cap))
             for _, cap in kernels.values()

@@ -92,7 +92,9 @@ def experts(tokens: int) -> None:
         spec = made_of([layer], x.shape[-1], vocab_size=256).spec
         structure, weights = nnx.split(Layer(layer, spec.config, nnx.Rngs(0)))
         alone = Forests.of(spec.mesh, spec.compute, 0 * index, index + 1)
-        visit = Visit(alone, spec.compute.dtype, "layers", index[0, 0], None, {})
+        visit = Visit(
+            alone, spec.compute.dtype, spec.compute.attention, "layers", index[0, 0], None, {}
+        )
 
         def total(weights: nnx.State, x: jax.Array) -> jax.Array:
             return (part(nnx.merge(structure, weights), x, x, visit) ** 2).sum()

@@ -99,6 +99,7 @@ class Decoder(nnx.Module):
         edit: Edit | None,
     ) -> tuple[tuple[Hidden, Any], list[Hidden]]:
         """Runs a repeating pattern of layers. Returns each stack's results too."""
+        dtype, kernel = self.compute.dtype, self.compute.attention
 
         def runner(stack: Stack) -> tuple[Callable, Any]:
             structure, stacked = nnx.split(getattr(self, stack.name))
@@ -106,9 +107,7 @@ class Decoder(nnx.Module):
 
             def run(carry: tuple[Hidden, Any], index: Array, weights: Any, given: Any) -> Any:
                 x, cache = carry
-                visit = Visit(
-                    sequences, self.compute.dtype, stack.name, index, prepared(index), cache
-                )
+                visit = Visit(sequences, dtype, kernel, stack.name, index, prepared(index), cache)
                 x = stack.kind(nnx.merge(structure, weights), x, given, visit)
                 layer = stack.layers.start + index * stack.layers.step
                 return edit(x, layer) if edit else x, visit.cache

@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Float, Int
 
+from jaxplan.model.attention import Kernel
 from jaxplan.model.ragged import ragged_matmul
 from jaxplan.model.remat import keep_projected
 from jaxplan.model.sharding import GATHERED, ROWS, row_shards
@@ -27,6 +28,7 @@ class ExpertWeights(NamedTuple):
 
 def through_experts(
     mesh: Mesh,
+    kernel: Kernel,
     gated: Callable[[Array, Array], Array],
     experts: ExpertWeights,
     x: Float[Array, "*batch width"],
@@ -42,7 +44,7 @@ def through_experts(
 
     splits = (inward, inward, P("expert", "tensor", GATHERED), P("expert", "tensor"))
     on_devices = jax.shard_map(
-        functools.partial(_on_one_device, gated),
+        functools.partial(_on_one_device, kernel, gated),
         mesh=mesh,
         in_specs=(ExpertWeights._make(splits), P(by_token), P(by_token), P(by_token)),
         out_specs=P(by_token, "tensor"),
@@ -53,7 +55,7 @@ def through_experts(
 
 
 def _on_one_device(
-    gated: Callable[[Array, Array], Array], experts: ExpertWeights, *own: Array
+    kernel: Kernel, gated: Callable[[Array, Array], Array], experts: ExpertWeights, *own: Array
 ) -> Array:
     """Runs this device's experts, on the tokens of all devices along the expert axis."""
     x, chosen, shares = (jax.lax.all_gather(array, "expert", tiled=True) for array in own)
@@ -68,11 +70,11 @@ def _on_one_device(
         sizes = jnp.diff((ends - n * size).clip(0, size), prepend=0)
         tokens = order[n] // chosen.shape[1]
         rows, dtype = x[tokens], x.dtype.name
-        both = [keep_projected(ragged_matmul(rows, w, sizes), dtype) for w in (gate, up)]
+        both = [keep_projected(ragged_matmul(kernel, rows, w, sizes), dtype) for w in (gate, up)]
         if experts.biases:
             both = [y + bias[local[order[n]]] for y, bias in zip(both, experts.biases, strict=True)]
         inner = gated(*both) * shares.ravel()[order[n], None]
-        return total.at[tokens].add(ragged_matmul(inner.astype(dtype), down, sizes))
+        return total.at[tokens].add(ragged_matmul(kernel, inner.astype(dtype), down, sizes))
 
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def add_overflow(total: Array, n: Array) -> tuple[Array, None]:

@@ -5,13 +5,14 @@ cut into tiles, which a CPU takes one at a time. A GPU has a Triton kernel, or e
 one batch, with a copy of its matrix for each.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxplan.model.devices import default_attention
+from jaxplan.model.attention import Kernel
 from jaxplan.model.matmul import einsum, summed_over_tokens
 from jaxplan.model.remat import as_bits
 
@@ -35,32 +36,35 @@ class _Tiles(NamedTuple):
         return self.start[:, None] + jnp.arange(self.length)
 
 
-@jax.custom_vjp
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def ragged_matmul(
-    x: Float[Array, "rows m"], matrices: Float[Array, "groups m n"], sizes: Int[Array, " groups"]
+    kernel: Kernel,
+    x: Float[Array, "rows m"],
+    matrices: Float[Array, "groups m n"],
+    sizes: Int[Array, " groups"],
 ) -> Float[Array, "rows n"]:
     """Gives float32. Rows after the last group give 0."""
-    if default_attention() == "triton":
+    if kernel == "triton":
         return triton_product(x, matrices, sizes)
     return jax.lax.platform_dependent(
         x, matrices, sizes, cpu=looped_product, tpu=native_product, default=batched_product
     )
 
 
-def _backward(saved: tuple[Array, Array, Array], d_y: Array) -> tuple[Array, Array, None]:
+def _backward(kernel: Kernel, saved: tuple[Array, ...], d_y: Array) -> tuple[Array, Array, None]:
     (x, matrices, sizes), d_y = saved, d_y.astype(saved[0].dtype)
-    if default_attention() == "triton":
+    if kernel == "triton":
         d_matrices = triton_sums(x, d_y, sizes)
         d_x = triton_product(d_y, matrices, sizes, transposed=True)
     else:
         d_matrices = jax.lax.platform_dependent(
             x, d_y, sizes, cpu=looped_sums, tpu=native_sums, default=batched_sums
         )
-        d_x = ragged_matmul(d_y, matrices.mT, sizes)
+        d_x = ragged_matmul(kernel, d_y, matrices.mT, sizes)
     return d_x.astype(x.dtype), d_matrices.astype(matrices.dtype), None
 
 
-ragged_matmul.defvjp(lambda *given: (ragged_matmul.fun(*given), given), _backward)
+ragged_matmul.defvjp(lambda *given: (ragged_matmul.fun(*given), given[1:]), _backward)
 
 
 def native_product(x: Array, matrices: Array, sizes: Array) -> Array:

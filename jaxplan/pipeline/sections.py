@@ -27,7 +27,7 @@ class ModelConfig(Section):
     remat: MayChange[Literal["none", "matmuls", "full"]] = "none"
     """What the backward pass computes again: `matmuls` adds attention, `full` each whole layer."""
     attention: MayChange[Literal["auto", "blockwise", "triton"]] = "auto"
-    """`auto` takes the platform's fused kernel, `blockwise` plain JAX, and `triton` jax-triton."""
+    """The kernels of attention and experts: the platform's fastest, plain JAX, or jax-triton."""
     balancing: NonNegativeFloat | None = None
     """The weight of a loss that spreads tokens evenly over experts, if not the model's own."""
 

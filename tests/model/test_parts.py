@@ -1,5 +1,7 @@
 """The delta rule, ragged products, dispatch and quantising, each against its definition."""
 
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,9 +11,13 @@ from hypothesis import strategies as st
 
 from jaxplan.data.forest import forest_size, grow
 from jaxplan.model import delta_rule, ragged
+from jaxplan.model.architecture import Compute, DecoderConfig
 from jaxplan.model.dispatch import ExpertWeights, through_experts
+from jaxplan.model.forests import Forests
 from jaxplan.model.layer import LayerConfig
+from jaxplan.model.model import ModelSpec
 from jaxplan.model.parts.attention import Attention
+from jaxplan.model.parts.experts import Experts
 from jaxplan.model.parts.mlp import Mlp
 from jaxplan.model.quantising import NORMAL_FLOATS, dequantised, quantised
 from jaxplan.model.sharding import make_mesh
@@ -88,9 +94,8 @@ def test_a_ragged_product_gives_each_group_its_own_matrix(way):
 @NEEDS["triton"]
 @pytest.mark.parametrize("is_narrow", [False, True])
 @pytest.mark.parametrize(("m", "n"), [(3, 5), (144, 160)])
-def test_tritons_ragged_product_and_its_gradients(monkeypatch, is_narrow, m, n):
+def test_tritons_ragged_product_and_its_gradients(is_narrow, m, n):
     interpret_triton_on_a_cpu()
-    monkeypatch.setattr(ragged, "default_attention", lambda: "triton")
     narrow = narrow_type("triton") if jax.default_backend() == "cpu" else "bfloat16"
     rng, dtype = np.random.default_rng(0), narrow if is_narrow else "float32"
     # Small whole numbers have the same products and sums in every type.
@@ -99,7 +104,7 @@ def test_tritons_ragged_product_and_its_gradients(monkeypatch, is_narrow, m, n):
     @jax.jit
     def ours(sizes):
         given = (jnp.asarray(each, dtype) for each in (x, matrices))
-        y, pull_back = jax.vjp(lambda *both: ragged.ragged_matmul(*both, sizes), *given)
+        y, pull_back = jax.vjp(lambda *both: ragged.ragged_matmul("triton", *both, sizes), *given)
         return y, *pull_back(jnp.asarray(d_y, "float32"))
 
     for sizes in np.array([[0, 0, 0, 0], [0, 0, 0, 300], [9, 0, 170, 1], [75, 65, 64, 96]], "i"):
@@ -113,6 +118,20 @@ def test_tritons_ragged_product_and_its_gradients(monkeypatch, is_narrow, m, n):
             np.testing.assert_array_equal(actual.astype("float32"), exact)
 
 
+@pytest.mark.parametrize("kernel", ["blockwise", "triton"])
+def test_experts_use_triton_only_if_the_model_is_told_to(monkeypatch, kernel):
+    product = mock.Mock(wraps=ragged.looped_product)
+    monkeypatch.setattr(ragged, "triton_product", product)
+    monkeypatch.setattr(Forests, "attend", lambda self, visit, heads: heads.queries)
+    mixer, experts = Attention(heads=1, kv_heads=1, head_dim=2), Experts(count=2, active=1, width=4)
+    layers = [LayerConfig(mixer=mixer, feed_forward=experts)]
+    config = DecoderConfig.of(layers, vocab_size=8, width=4, context=128)
+    spec = ModelSpec(config, Compute(attention=kernel), make_mesh(data=1))
+    rows = jax.ShapeDtypeStruct((1, 128), "int32")
+    jax.eval_shape(lambda *given: spec.forward(*given).hidden, spec.shapes(), rows, rows, rows)
+    assert product.called == (kernel == "triton")
+
+
 def test_no_token_is_dropped_when_one_device_has_all_the_chosen_experts():
     rng, mesh = np.random.default_rng(0), make_mesh(data=1, expert=8)
     gate, up, down = rng.normal(size=(3, 16, 4, 4)).astype("f")
@@ -121,7 +140,7 @@ def test_no_token_is_dropped_when_one_device_has_all_the_chosen_experts():
 
     def ours(x, shares, *matrices):
         return through_experts(
-            mesh, jnp.multiply, ExpertWeights(*matrices, None), x, chosen, shares
+            mesh, "blockwise", jnp.multiply, ExpertWeights(*matrices, None), x, chosen, shares
         )
 
     def plain(x, shares, gate, up, down):

@@ -10,6 +10,7 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
+from jaxplan.model.attention import Kernel
 from jaxplan.model.delta_rule import Tokens
 from jaxplan.model.parts.weights import Weight
 
@@ -80,6 +81,7 @@ class Visit:
 
     sequences: Sequences
     dtype: str
+    kernel: Kernel
     stack: str
     index: Array
     prepared: Any

@@ -66,7 +66,9 @@ class Experts(FeedForward):
         biases = (modules[0].bias[...], modules[1].bias[...]) if self.bias else None
         experts = ExpertWeights(gate, up, down, biases)
         shares = (picks * spread[..., None, :]).sum(-1)
-        y = through_experts(visit.sequences.mesh, self._gated, experts, x, chosen, shares)
+        y = through_experts(
+            visit.sequences.mesh, visit.kernel, self._gated, experts, x, chosen, shares
+        )
         return y + jnp.matmul(spread, modules[2].bias[...], precision="highest") if self.bias else y
 
     def _gated(self, gate: Array, up: Array) -> Array:

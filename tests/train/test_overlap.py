@@ -49,7 +49,8 @@ class Run:
         async def job(_):
             for _ in range(20_000):
                 step = max(self.log.by_step("loss"), default=0)
-                if (number, step) == self.killed_at:
+                # Two quick steps can pass between looks.
+                if self.killed_at and (number, step) >= self.killed_at:
                     raise KeyboardInterrupt
                 if step == (number - 1) * LENGTH:
                     self.players[number] = model

@@ -11,5 +11,6 @@ from jaxplan.model.huggingface.layout import Piece
 def test_a_matrix_of_any_size_is_transposed_whole(shape):
     values = np.random.default_rng(0).normal(size=shape).astype(jnp.bfloat16)
     target = np.zeros(values.mT.shape, np.float32)
-    Piece(("kernel",), (), "weight", shape, 0, range(shape[0]), True).copy(values, target)
+    piece = Piece(("kernel",), (), "weight", shape, 0, range(shape[0]), True)
+    piece.copy(piece.turned(values), target)
     np.testing.assert_array_equal(target, values.mT.astype(np.float32))

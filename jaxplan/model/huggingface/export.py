@@ -136,7 +136,7 @@ def _tensors(model: Model, dtype: str) -> Iterator[tuple[str, np.ndarray]]:
             }
             paths = beside | {"rows": (f"{leaf}_rows",), "values": piece.path}
             values = gather({k: params[p] for k, p in paths.items() if p in params}, piece.at)
-            piece.copy(np.asarray(values), tensor[piece.slices()])
+            piece.copy(piece.turned(np.asarray(values))[: len(tensor)], tensor[piece.slices()])
         yield name, tensor
         progress.advance()
 

@@ -48,10 +48,12 @@ class Piece(NamedTuple):
             ranges = [own[w.start : w.stop] for own, w in zip(ranges, wanted, strict=True)]
         return tuple(slice(each.start, each.stop, each.step) for each in ranges)
 
+    def turned(self, values: np.ndarray) -> np.ndarray:
+        """A tensor's values as the parameter has them, or the other way round."""
+        return values.swapaxes(-1, -2) if self.transposed else values
+
     def copy(self, values: np.ndarray, target: np.ndarray) -> None:
-        """Copies from a tensor to a parameter or back. The longer one's last rows are left."""
-        values = values.swapaxes(-1, -2) if self.transposed else values
-        values, target = values[: len(target)], target[: len(values)]
+        """Copies values that have been `turned`."""
         band = _BAND if self.transposed else target.shape[-1]
         for start in range(0, target.shape[-1], band):
             target[..., start : start + band] = values[..., start : start + band]

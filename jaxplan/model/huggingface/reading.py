@@ -94,8 +94,8 @@ def _part(tensors: Tensors, own: list[Piece], ranges: list[range], dtype: np.dty
         outer = list(zip(piece.at, ranges, strict=False))
         index = piece.slices(ranges[len(piece.at) :])
         if all(n in owned for n, owned in outer) and index[0].start < index[0].stop:
-            place = tuple(n - owned.start for n, owned in outer)
-            piece.copy(tensors.read(piece.name, index), part[place])
+            values = piece.turned(tensors.read(piece.name, index))
+            piece.copy(values, part[tuple(n - owned.start for n, owned in outer)][: len(values)])
     return part
 
 

@@ -178,6 +178,13 @@ def test_devices_that_will_not_do(capsys, devices, status, message):
     assert (result[0], message in result[1]) == (status, True)
 
 
+def rates_on_an_h100(recipe, changes):
+    alone = {"model.remat": "none", "mesh.expert": 1, "mesh.tensor": 1}
+    config, h100 = REGISTRY.read_config(recipe, alone | changes), hardware.machine("h100")
+    planned = make_plan(config, decoder_of(config), h100)
+    return Rates(planned.spec, planned.replica, h100, slots=32)
+
+
 @pytest.mark.parametrize(
     ("recipe", "changes", "trains", "writes"),
     [
@@ -191,18 +198,12 @@ def test_the_rates_are_near_those_that_an_h100_reached(
     monkeypatch, recipe, changes, trains, writes
 ):
     monkeypatch.setattr(jax, "__version_info__", (0, 11, 2))
-    alone = {"model.remat": "none", "mesh.expert": 1, "mesh.tensor": 1}
-    config, h100 = REGISTRY.read_config(recipe, alone | changes), hardware.machine("h100")
-    planned = make_plan(config, decoder_of(config), h100)
-    rates = Rates(planned.spec, planned.replica, h100, slots=32)
+    rates = rates_on_an_h100(recipe, changes)
     assert (rates.training(8), rates.writing(528)) == pytest.approx((trains, writes), rel=0.15)
 
 
 def test_an_older_jax_trains_and_writes_more_slowly_and_reads_as_fast(monkeypatch):
-    changes = {"model.remat": "none", "mesh.tensor": 1, "lora.rank": 16}
-    config, h100 = REGISTRY.read_config("alfworld_llama8b", changes), hardware.machine("h100")
-    planned = make_plan(config, decoder_of(config), h100)
-    rates = Rates(planned.spec, planned.replica, h100, slots=32)
+    rates = rates_on_an_h100("alfworld_llama8b", {"lora.rank": 16})
     monkeypatch.setattr(jax, "__version_info__", (0, 11, 2))
     reading = rates.reading
     monkeypatch.setattr(jax, "__version_info__", (0, 10, 2))

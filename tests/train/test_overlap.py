@@ -50,7 +50,7 @@ class Run:
             for _ in range(20_000):
                 step = max(self.log.by_step("loss"), default=0)
                 # Two quick steps can pass between looks.
-                if self.killed_at and (number, step) >= self.killed_at:
+                if self.killed_at and number == self.killed_at[0] and step >= self.killed_at[1]:
                     raise KeyboardInterrupt
                 if step == (number - 1) * LENGTH:
                     self.players[number] = model
